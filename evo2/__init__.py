@@ -1,0 +1,45 @@
+"""Evolve the harness of a coding agent, and find out whether the gain is real.
+
+The names here are the whole public API. Each is imported on first use, so that `evo2 --help` is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evo2.api import export_run, read_run, run_eval, run_search
+    from evo2.core.config import Campaign
+    from evo2.core.config_file import load_campaign
+    from evo2.core.errors import BadInput, Evo2Error, Outage
+    from evo2.doctor import check_campaign
+    from evo2.evaluate.progress import Progress
+    from evo2.report.result import EvalResult, SearchResult
+    from evo2.scaffold import init_campaign
+
+__all__ = [
+    "BadInput",
+    "Campaign",
+    "EvalResult",
+    "Evo2Error",
+    "Outage",
+    "Progress",
+    "SearchResult",
+    "check_campaign",
+    "export_run",
+    "init_campaign",
+    "load_campaign",
+    "read_run",
+    "run_eval",
+    "run_search",
+]
+
+_HOMES = ("core.errors", "core.config_file", "scaffold", "evaluate.progress", "api", "doctor")
+"""Lightest first."""
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            modules = (import_module(f"evo2.{home}") for home in _HOMES)
+            return next(getattr(module, name) for module in modules if hasattr(module, name))
+        raise AttributeError(f"module 'evo2' has no attribute '{name}'")

@@ -1,0 +1,161 @@
+"""The settings of a campaign."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
+Positive = Annotated[Amount, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Price(Section):
+    """Dollars per million tokens."""
+
+    input: Amount
+    output: Amount
+
+
+class ModelConfig(Section):
+    model: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    command: str | None = None
+    price: Price | None = None
+    max_tokens: Count | None = None
+    params: dict[str, JsonValue] = {}
+    context_tokens: Annotated[Whole, Field(ge=512)] | None = None
+    timeout_s: Positive = 900
+    retries: Whole = 6
+
+    @field_validator("base_url")
+    @classmethod
+    def _web_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+            raise ValueError("must be an address such as http://localhost:8000/v1")
+        if parts.username or parts.password:
+            raise ValueError("must not hold a password; name a variable in api_key_env")
+        return url.rstrip("/")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError("must be the name of an environment variable, not the key itself")
+        return name
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.command and self.base_url:
+            raise ValueError("give `command` or `base_url`, not both")
+        if not self.command and not self.model:
+            raise ValueError("needs `model`")
+        return self
+
+
+class SplitSizes(Section):
+    search: Whole = 0
+    select: Whole = 0
+    test: Whole = 0
+
+
+class TasksConfig(Section):
+    suite: str
+    path: Path | None = None
+    split: SplitSizes | None = None
+    repeats: Count = 1
+    test_timeout_s: Positive = 15
+
+
+class PoolConfig(Section):
+    rule: Literal["paper", "score"] = "paper"
+    root_chance: Annotated[Amount, Field(le=1)] = 0.2
+    floor: Positive = 0.05
+    best_per_depth: Count = 2
+    others_per_depth: Whole = 1
+
+
+class SearchConfig(Section):
+    method: Literal["evo2"] = "evo2"
+    iterations: Whole = 20
+    concurrency: Count | None = None
+    edits: Literal["any", "write", "adopt"] = "any"
+    recoveries: Whole = 2
+    offered: Count = 8
+    show_donor_patch: bool = True
+    finalists: Count = 3
+    pool: PoolConfig = PoolConfig()
+    builtin_strategies: bool = True
+    library: list[Path] = []
+    prompts: Path | None = None
+
+
+class SandboxConfig(Section):
+    backend: Literal["auto", "docker", "bubblewrap"] = "auto"
+    workers: Annotated[Count, Field(le=1024)] = 4
+    image: str = "python:3.12-slim"
+    python_image: str | None = None
+    timeout_s: Positive = 600
+    wall_s: Positive | None = None
+    max_calls: Count = 200
+    max_tokens: Count = 4_000_000
+    memory_mb: Annotated[Whole, Field(ge=128)] = 2048
+    processes: Annotated[Whole, Field(ge=32)] = 256
+    disk_mb: Annotated[Whole, Field(ge=8)] = 1024
+    coverage: bool = True
+
+    @property
+    def wall_limit_s(self) -> float:
+        return self.wall_s or max(3600, 3 * self.timeout_s)
+
+
+class BudgetConfig(Section):
+    usd: Positive | None = None
+    tokens: Count | None = None
+    hours: Positive | None = None
+
+
+class Campaign(Section):
+    """One YAML file. docs/config.md explains each key."""
+
+    harness: str
+    executor: ModelConfig
+    evolver: ModelConfig | None = None
+    tasks: TasksConfig
+    search: SearchConfig = SearchConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+    budget: BudgetConfig = BudgetConfig()
+    replay_from: list[Path] = []
+    seed: Whole = 0
+    folder: Path = Field(default=Path(), exclude=True)
+    """Where the file lies. An evolver's command runs there."""
+
+    @field_validator("executor")
+    @classmethod
+    def _no_command(cls, executor: ModelConfig) -> ModelConfig:
+        if executor.command:
+            raise ValueError("only the evolver can be a `command`; give `model`, and `base_url` for a server")
+        return executor
+
+    @property
+    def evolver_model(self) -> ModelConfig:
+        """By default the executor, less the reply limit and sampling settings that were chosen for tasks."""
+        return self.evolver or self.executor.model_copy(update={"max_tokens": None, "params": {}})

@@ -1,0 +1,113 @@
+"""From a YAML file and `--set` overrides to a Campaign, or to one line that says what is wrong."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import ValidationError
+
+from evo2.core.config import Campaign, Section
+from evo2.core.errors import BadInput, one_line
+from evo2.core.harness import LIBRARY
+from evo2.core.text import Json, read_text, suggest
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML lets a repeated key silently replace the first, which would drop a budget or a limit."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str, name: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{name}{line}: {error.problem}; mend the YAML there") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise BadInput(f"{name} is not valid YAML: {one_line(error)}") from None
+
+
+def load_campaign(path: str | Path, overrides: Iterable[str] = ()) -> Campaign:
+    """Read a campaign file. Each override is `key.path=value`. Relative paths start at the file."""
+    path = Path(path)
+    settings = parse_yaml(read_text(path, "config"), path)
+    if not isinstance(settings, dict):
+        raise BadInput(f"{path} holds no settings; `evo2 init` writes a file to start from")
+    for override in overrides:
+        _override(settings, override)
+    if "folder" in settings:
+        raise BadInput(f"{path}: unknown key 'folder'; {suggest('folder', _keys(()))}")
+    try:
+        campaign = Campaign.model_validate(_without_empty(settings))
+    except ValidationError as error:
+        raise BadInput(f"{path}: {_explain(error)}") from None
+    return _anchor(campaign, path.absolute().parent)
+
+
+def _override(settings: Json, override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted:
+        raise BadInput(f"--set {override}: write it as key.path=value")
+    *sections, key = dotted.strip().split(".")
+    for name in sections:
+        section = settings.get(name) or {}
+        if not isinstance(section, dict):
+            raise BadInput(f"--set {override}: '{name}' has no keys under it")
+        # A copy, since a YAML alias may share this section with another.
+        settings[name] = dict(section)
+        settings = settings[name]
+    settings[key] = text if key == "command" and text not in ("", "null") else parse_yaml(text, f"--set {dotted}")
+
+
+def _without_empty(settings: Json) -> Json:
+    """A section with all its lines commented out means the defaults."""
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _keys(location: tuple[int | str, ...]) -> list[str]:
+    section: type[Section] = Campaign
+    for name in location:
+        annotation = section.model_fields[str(name)].annotation
+        kinds = (annotation, *get_args(annotation))
+        section = next(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section))
+    return [name for name, field in section.model_fields.items() if not field.exclude]
+
+
+def _explain(failure: ValidationError) -> str:
+    """A misspelt key also shows as a missing one, so unknown keys come first."""
+    error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    where = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"unknown key '{where}'; {suggest(str(error['loc'][-1]), _keys(error['loc'][:-1]))}"
+    if error["type"] == "missing":
+        return f"the key '{where}' is missing; add it"
+    if error["type"] == "model_type":
+        return f"'{where}' must be a section with keys from {', '.join(_keys(error['loc']))}"
+    if error["type"] == "value_error":
+        return f"{where}: {error['msg'].removeprefix('Value error, ')}"
+    return f"{where}: {error['msg'].replace('Input should', 'should')}, not {one_line(repr(error['input']), 60)}"
+
+
+def _anchor(campaign: Campaign, folder: Path) -> Campaign:
+    def at(path: str | Path) -> Path:
+        return (folder / Path(path).expanduser()).resolve()
+
+    settings = campaign.model_dump()
+    if not campaign.harness.startswith(LIBRARY):
+        settings["harness"] = str(at(campaign.harness))
+    for model in (settings["executor"], settings["evolver"]):
+        if model and model["model"] and not model["base_url"] and at(model["model"]).is_dir():
+            model["model"] = str(at(model["model"]))
+    settings["tasks"]["path"] = campaign.tasks.path and at(campaign.tasks.path)
+    settings["search"]["prompts"] = campaign.search.prompts and at(campaign.search.prompts)
+    settings["search"]["library"] = [at(path) for path in campaign.search.library]
+    settings["replay_from"] = [at(path) for path in campaign.replay_from]
+    return Campaign.model_validate({**settings, "folder": folder})

@@ -1,0 +1,69 @@
+"""Trees of files held in memory."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from evo2.core.text import digest
+
+FileKind = Literal["file", "executable", "link"]
+
+FIXED_TIME = 1_700_000_000
+"""Every file in a sandbox has this time, so that a listing reads the same in each trial and replay holds."""
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    """For a link, its target."""
+    kind: FileKind = "file"
+
+    @property
+    def text(self) -> str | None:
+        """None for a link or a binary file."""
+        if self.kind == "link" or b"\0" in self.data:
+            return None
+        try:
+            return self.data.decode()
+        except UnicodeDecodeError:
+            return None
+
+
+Files = Mapping[str, File]
+Changes = Mapping[str, File | None]
+"""New content by path; None for a deleted file."""
+
+
+def is_inside(path: str) -> bool:
+    """Whether a relative path is in its one plain spelling and stays under its root."""
+    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+
+
+def files_digest(files: Files) -> str:
+    return digest({path: (file.kind, hashlib.sha256(file.data).hexdigest()) for path, file in files.items()})[:20]
+
+
+def changes_between(before: Files, after: Files) -> dict[str, File | None]:
+    return {path: after.get(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path)}
+
+
+def read_file(path: Path) -> File:
+    if path.is_symlink():
+        return File(os.fsencode(os.readlink(path)), "link")
+    return File(path.read_bytes(), "executable" if path.stat().st_mode & 0o100 else "file")
+
+
+def write_files(files: Files, root: Path) -> None:
+    """Write into a new or empty folder. Links come last, so that nothing is written through one."""
+    root.mkdir(parents=True, exist_ok=True)
+    for name, file in sorted(files.items(), key=lambda item: item[1].kind == "link"):
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if file.kind == "link":
+            path.symlink_to(os.fsdecode(file.data))
+        else:
+            path.write_bytes(file.data)
+            path.chmod(0o755 if file.kind == "executable" else 0o644)

@@ -1,0 +1,97 @@
+"""A harness: a folder with harness.toml, held as data. Nothing here runs it."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from evo2.core.errors import BadInput
+from evo2.core.files import File, Files, files_digest, read_file
+from evo2.core.paths import data_dir
+from evo2.core.text import decode, suggest
+
+MANIFEST = "harness.toml"
+LIBRARY = "library:"
+MAX_FILES = 2000
+MAX_BYTES = 20 << 20
+LEFT_OUT = (".git", ".venv", "venv", "node_modules", "__pycache__", ".*_cache", ".env", ".env.*", ".DS_Store")
+"""Caches and places for keys. They never enter a sandbox, a prompt or the run folder."""
+
+
+@dataclass(frozen=True)
+class Harness:
+    files: Files
+    command: str
+    frozen: tuple[str, ...]
+    digest: str
+
+    @classmethod
+    def from_files(cls, files: Files, where: object = "the harness") -> "Harness":
+        if MANIFEST not in files:
+            raise BadInput(f'{where} has no {MANIFEST}; add one with a line such as command = "sh $EVO2_HARNESS/run"')
+        name = f"{MANIFEST} of {where}"
+        try:
+            manifest = tomllib.loads(decode(files[MANIFEST].data, name))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise BadInput(f"{name} is not valid TOML: {error}") from None
+        for key in sorted(manifest.keys() - {"command", "frozen"}):
+            raise BadInput(f"{name}: unknown key '{key}'; {suggest(key, ['command', 'frozen'])}")
+        command, frozen = manifest.get("command"), manifest.get("frozen", [])
+        if not isinstance(command, str) or not command.strip() or "\0" in command:
+            raise BadInput(f"{name} needs `command`, the shell line that starts the agent")
+        if not isinstance(frozen, list) or not all(isinstance(glob, str) for glob in frozen):
+            raise BadInput(f'{name}: `frozen` must be a list of globs, such as ["vendor/*"]')
+        return cls(dict(sorted(files.items())), command, tuple(frozen), files_digest(files))
+
+    def is_frozen(self, path: str) -> bool:
+        """A glob covers what it matches and all beneath it, in any letter case."""
+        pure = PurePosixPath(path.lower())
+        names = [str(pure), *map(str, pure.parents[:-1])]
+        globs = {glob.lower().removeprefix("./").rstrip("/") for glob in self.frozen}
+        globs |= {glob.replace("**/", "") for glob in globs}
+        return any(fnmatchcase(name, glob) for name in names for glob in globs)
+
+
+def is_left_out(name: str) -> bool:
+    return any(fnmatchcase(name.lower(), glob.lower()) for glob in LEFT_OUT)
+
+
+def load_harness(source: str) -> Harness:
+    """Load a folder, or `library:NAME`."""
+    if source.startswith(LIBRARY):
+        known = {path.name: path for path in (data_dir("harness_library") / "harnesses").iterdir()}
+        name = source.removeprefix(LIBRARY)
+        if name not in known:
+            raise BadInput(f"the library has no harness '{name}'; {suggest(name, known)}")
+        return Harness.from_files(read_folder(known[name]), source)
+    folder = Path(source)
+    if not folder.is_dir():
+        raise BadInput(f"the harness folder {folder} does not exist; give a folder with {MANIFEST}, or library:NAME")
+    return Harness.from_files(read_folder(folder) if (folder / MANIFEST).is_file() else {}, folder)
+
+
+def read_folder(root: Path) -> dict[str, File]:
+    files: dict[str, File] = {}
+    size = 0
+    for folder, subfolders, names in os.walk(root):
+        links = [name for name in subfolders if Path(folder, name).is_symlink()]
+        subfolders[:] = [name for name in subfolders if not is_left_out(name) and not _is_run(Path(folder, name))]
+        for path in (Path(folder, name) for name in names + links if not is_left_out(name)):
+            if not path.is_symlink() and not path.is_file():
+                continue
+            size += path.lstat().st_size
+            if size > MAX_BYTES or len(files) >= MAX_FILES:
+                raise BadInput(
+                    f"{root} is over the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MB for a harness; "
+                    "keep only the agent's source there"
+                )
+            try:
+                files[path.relative_to(root).as_posix()] = read_file(path)
+            except OSError as error:
+                raise BadInput(f"cannot read {path}: {error.strerror}; mend its permissions") from None
+    return files
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / "run.db").exists()

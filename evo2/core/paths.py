@@ -1,0 +1,31 @@
+"""Where our data and our cache are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def data_dir(name: str) -> Path:
+    """One of configs, harness_library, sandbox and tasks: inside an installed package, or beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    installed = package / "data" / name
+    return installed if installed.is_dir() else package.parent / name
+
+
+def cache_dir() -> Path:
+    """Root's cache lies outside its home, because root's sandboxes run as `nobody`, who cannot enter there."""
+    default = "/var/cache/evo2" if os.geteuid() == 0 else platformdirs.user_cache_dir("evo2")
+    path = Path(os.environ.get("EVO2_CACHE", default)).absolute()
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Write so that a reader, or a crash, sees the old content or all of the new."""
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

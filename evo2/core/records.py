@@ -1,0 +1,179 @@
+"""What a campaign stores. Every record is frozen, and is kept as JSON."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from evo2.core.text import Json
+
+SEED = "seed"
+"""The id of the tree's root."""
+
+Outcome = Literal["finished", "crashed", "timed_out", "over_limit", "unscored"]
+Step = Literal["a", "b"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Cost(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Usage(Record):
+    """A campaign's bill, over all its starts."""
+
+    executor_calls: int = 0
+    executor_tokens: int = 0
+    replayed_calls: int = 0
+    replayed_tokens: int = 0
+    evolver_calls: int = 0
+    evolver_tokens: int = 0
+    usd: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.executor_tokens + self.evolver_tokens
+
+
+class Trial(Record):
+    """One harness on one task. Calls, tokens and dollars include what was replayed: they are the harness's cost."""
+
+    harness: str
+    task: str
+    repeat: int = 0
+    outcome: Outcome
+    score: float | None
+    """From 0 to 1. None only when unscored."""
+    feedback: str = ""
+    """Why the grader gave this score, or why there is none."""
+    note: str = ""
+    """Why the harness did not finish."""
+    items: dict[str, float] = {}
+    calls: int = 0
+    replayed_calls: int = 0
+    tokens: int = 0
+    replayed_tokens: int = 0
+    usd: float = 0.0
+    seconds: float = 0.0
+
+
+class Call(Record):
+    """One model call of a trial."""
+
+    key: str
+    request: Json
+    response: Json
+    replayed: bool = False
+    cost: Cost = Cost()
+
+
+class Trace(Record):
+    """All that a trial left behind."""
+
+    calls: list[Call] = []
+    output: str = ""
+    answer: dict[str, str] = {}
+    """The changed text files of the workspace, shortened."""
+    left_out: list[str] = []
+    """Changed files that were too large to grade."""
+    lines: dict[str, list[int]] = {}
+    """The lines of the harness's Python files that ran."""
+    lines_complete: bool = False
+    state: Json = {}
+    """What the suite carries out of the episode."""
+
+
+class Decision(Record):
+    """The Reflector's reply."""
+
+    action: Literal["revise", "crossover", "keep"]
+    directive: str = ""
+    donor: str | None = None
+
+
+class Node(Record):
+    """A variant in the tree, and the edit that made it."""
+
+    id: str
+    parent: str | None = None
+    donor: str | None = None
+    harness: str
+    commit: str
+    origin: Literal["seed", "written", "adopted"] = "seed"
+    adopted: list[str] = []
+    reason: str = ""
+    recovery: list[str] = []
+    score: float | None = None
+    """Mean over the search tasks. None until all are scored."""
+    tokens_per_task: float | None = None
+    ran: Literal["yes", "no", "unknown"] = "unknown"
+    """Whether the new code ran."""
+    spent: Usage = Usage()
+    """The campaign's bill when this variant had been scored."""
+
+
+Fault = Literal["malformed", "truncated", "unapplied", "forbidden", "no_op", "duplicate", "leak", "unstartable"]
+
+
+class Refusal(Record):
+    """A reply that made no variant."""
+
+    step: Literal["a", "reflect", "b"]
+    fault: Fault | Literal["invalid_crossover"]
+    detail: str
+    reason: str = ""
+    """What the evolver said it was trying."""
+
+
+class Iteration(Record):
+    number: int
+    parent: str
+    decision: Decision | None = None
+    refusal: Refusal | None = None
+    done: bool = False
+
+
+class Exchange(Record):
+    """One call to the evolver: a training record."""
+
+    iteration: int
+    step: Literal["a", "reflect", "b"]
+    attempt: int
+    base: str
+    """The node that the call was about."""
+    model: str
+    messages: list[Json]
+    choices: list[str] = []
+    tasks: list[str]
+    """The tasks that shaped the prompt, so that a later use can keep them off its test split."""
+    text: str
+    reasoning: str = ""
+    truncated: bool = False
+    cost: Cost = Cost()
+
+
+class Verdict(Record):
+    """The winner against the seed, on the test tasks. Gains are in score units: 0.1 is ten points."""
+
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+    shown: bool = False
+    winner: str | None = None
+    seed_score: float | None = None
+    winner_score: float | None = None
+    tasks: int = 0
+    looks: int = 0
+    """How many winners this run has sent to the test tasks."""
+    select: dict[str, float] = {}
+    note: str = ""
