@@ -1,0 +1,33 @@
+"""Sandbox backends behind one small interface."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from evo2.core.config import SandboxConfig
+from evo2.core.errors import BadInput, Outage
+from evo2.isolation.backend import Backend
+
+
+def open_backend(config: SandboxConfig, private: Iterable[Path] = (), *, needs_images: bool = False) -> Backend:
+    """`auto` takes the faster bubblewrap unless an image is asked for, and falls back on Docker."""
+    from evo2.isolation.bubblewrap import Bubblewrap
+
+    if config.backend == "bubblewrap":
+        return Bubblewrap(config, private)
+    if config.backend == "docker" or needs_images or config.image != SandboxConfig().image:
+        return _docker(config)
+    try:
+        return Bubblewrap(config, private)
+    except BadInput as no_bubblewrap:
+        try:
+            return _docker(config)
+        except Outage as no_docker:
+            if not no_docker.lasting:
+                raise
+            raise BadInput(f"harness code runs only in a sandbox, but {no_bubblewrap}, and {no_docker}") from None
+
+
+def _docker(config: SandboxConfig) -> Backend:
+    from evo2.isolation.docker import Docker
+
+    return Docker(config)

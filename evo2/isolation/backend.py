@@ -1,0 +1,65 @@
+"""All that a sandbox backend must do: start the guest, with pipes attached."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from evo2.core.harness import Harness
+
+RUNTIME = "/evo2/runtime"
+PYTHON = f"{RUNTIME}/bin/python3"
+HARNESS = "/evo2/harness"
+SCRATCH = "/tmp/.evo2"
+HOSTNAME = "sandbox"
+GUEST = [PYTHON, "-I", "-S", "-c", f"import sys; sys.path.append('{RUNTIME}/own'); import guest.main as m; m.main()"]
+ENVIRONMENT = {"PYTHONHASHSEED": "0", "TZ": "UTC", "LANG": "C.UTF-8", "EVO2_PYTHON": PYTHON}
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Spec:
+    workdir: str = "/workspace"
+    image: str | None = None
+    harness: Harness | None = None
+    """Mounted read-only."""
+
+
+class Guest(Protocol):
+    """A started guest process."""
+
+    @property
+    def own_disks(self) -> list[str]:
+        """File systems that hold only this sandbox's files, for the guest's disk watchdog."""
+
+    @property
+    def rlimits(self) -> Mapping[str, int]: ...
+
+    def read(self) -> bytes:
+        """Wait for some of its standard output. Empty at the end."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def passed_limit(self) -> str:
+        """Which cap the host itself sees passed: "memory", "disk", or "" for none."""
+
+    def outage(self) -> str:
+        """After an unexpected end: what the host, asking nothing of the guest, finds wrong outside it. Or ""."""
+
+    def last_words(self) -> str:
+        """The end of its standard error."""
+
+    def close(self) -> None:
+        """End it with all its descendants. Safe from any thread, and twice."""
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def caps(self) -> dict[str, str]:
+        """How each cap is held on this machine."""
+
+    def start(self, spec: Spec) -> Guest:
+        """Raises Outage."""
+
+    def close(self) -> None: ...

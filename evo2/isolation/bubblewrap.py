@@ -1,0 +1,169 @@
+"""Sandboxes from Linux namespaces, through bubblewrap. They see the host's /usr, read-only, and nothing else of it."""
+
+import contextlib
+import os
+import shutil
+import site
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from evo2.core.config import SandboxConfig
+from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.files import FIXED_TIME, write_files
+from evo2.core.harness import Harness
+from evo2.core.paths import cache_dir, data_dir
+from evo2.isolation.backend import DEFAULT_PATH, ENVIRONMENT, GUEST, HARNESS, HOSTNAME, PYTHON, RUNTIME, Spec
+from evo2.isolation.owners import Owner
+from evo2.isolation.runtime import host_runtime
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+ETC = {
+    "passwd": "root:x:0:0:root:/tmp:/bin/sh\n",
+    "group": "root:x:0:\n",
+    "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
+}
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+
+    def __init__(self, config: SandboxConfig, private: Iterable[Path] = ()) -> None:
+        """`private` names files and folders to hide even if they lie under /usr."""
+        program = shutil.which("bwrap")
+        if not program:
+            raise BadInput("bubblewrap is not installed (on Debian or Ubuntu: apt install bubblewrap)")
+        self._config = config
+        self._sized = "--size" in subprocess.run([program, "--help"], capture_output=True, text=True).stdout
+        self._mounts: dict[str, Path] = {}
+        self._lock = threading.Lock()
+        runtime = host_runtime()
+        self._owner = Owner(self.name)
+        self._base = [program, *self._namespaces(), *self._system(private), "--ro-bind", str(runtime), RUNTIME]
+        # The kernel holds no process limit against root, so root hands its sandboxes to `nobody` where it can.
+        self._as_root = os.geteuid() == 0
+        if self._as_root and shutil.which("setpriv") and not self._failure([*AS_NOBODY, *self._base]):
+            self._base, self._as_root = [*AS_NOBODY, *self._base], False
+        elif failure := self._failure(self._base):
+            self.close()
+            raise BadInput(f"bubblewrap cannot start a sandbox here ({failure}): it needs user namespaces")
+
+    def caps(self) -> dict[str, str]:
+        return {
+            "memory": "rlimit for each process, watchdog on the sum",
+            "processes": "watchdog only (the sandbox runs as root)" if self._as_root else "rlimit and watchdog",
+            "disk": "sized tmpfs and watchdog" if self._sized else "watchdog and a file size rlimit",
+        }
+
+    def start(self, spec: Spec) -> "_Process":
+        if spec.image:
+            raise BadInput(f"this task needs the image {spec.image}; set sandbox.backend=docker")
+        disks = [spec.workdir, "/tmp", "/dev/shm"]
+        size = ["--size", str(self._config.disk_mb << 20)] if self._sized else []
+        command = [*self._base, *(word for disk in disks for word in (*size, "--tmpfs", disk))]
+        rlimits = {
+            "RLIMIT_CORE": 0,
+            "RLIMIT_FSIZE": self._config.disk_mb << 20,
+            # Above the watchdog's limits, so that it names the cause; these stop what is too fast for it.
+            "RLIMIT_DATA": self._config.memory_mb << 21,
+            "RLIMIT_NPROC": 2 * self._config.processes,
+        }
+        try:
+            if spec.harness:
+                command += ["--ro-bind", str(self._mount(spec.harness)), HARNESS]
+            return _Process([*command, "--remount-ro", "/dev", "--remount-ro", "/", *GUEST], disks, rlimits)
+        except OSError as error:
+            raise Outage(f"cannot start a sandbox: {error}") from error
+
+    def close(self) -> None:
+        self._owner.close()
+
+    @staticmethod
+    def _namespaces() -> list[str]:
+        return [
+            *("--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0", "--cap-drop", "ALL"),
+            *("--as-pid-1", "--die-with-parent", "--new-session", "--hostname", HOSTNAME, "--chdir", "/"),
+            *("--proc", "/proc", "--dev", "/dev"),
+        ]
+
+    def _system(self, private: Iterable[Path]) -> list[str]:
+        words = []
+        for name in SYSTEM:
+            words += ["--symlink", os.readlink(name), name] if os.path.islink(name) else ["--ro-bind-try", name, name]
+        for name, content in ETC.items():
+            (self._owner.folder / name).write_text(content)
+            (self._owner.folder / name).chmod(0o644)
+            words += ["--ro-bind", str(self._owner.folder / name), f"/etc/{name}"]
+        ours = [data_dir("tasks").parent, cache_dir(), Path.home(), *map(Path, site.getsitepackages())]
+        hidden = {path.resolve() for path in (*private, *ours) if path.exists()}
+        for path in sorted(hidden):
+            if Path("/usr") in path.parents and not hidden.intersection(path.parents):
+                folder = ["--tmpfs", str(path), "--remount-ro", str(path)]
+                words += folder if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
+        return words
+
+    @staticmethod
+    def _failure(command: list[str]) -> str:
+        probe = subprocess.run([*command, PYTHON, "-I", "-S", "-c", ""], capture_output=True, text=True)
+        return (one_line(probe.stderr) or f"exit status {probe.returncode}") if probe.returncode else ""
+
+    def _mount(self, harness: Harness) -> Path:
+        with self._lock:
+            if harness.digest not in self._mounts:
+                root = Path(tempfile.mkdtemp(dir=self._owner.folder))
+                write_files(harness.files, root)
+                for path in [root, *root.rglob("*")]:
+                    if path.is_dir() and not path.is_symlink():
+                        path.chmod(0o755)
+                    os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
+                self._mounts[harness.digest] = root
+            return self._mounts[harness.digest]
+
+
+class _Process:
+    def __init__(self, command: list[str], own_disks: list[str], rlimits: Mapping[str, int]) -> None:
+        self.own_disks, self.rlimits = own_disks, rlimits
+        pipe = subprocess.PIPE
+        # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
+        self._process = subprocess.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            bufsize=0,
+            start_new_session=True,
+            env={**ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"},
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
+        os.set_blocking(self._stderr.fileno(), False)
+
+    def read(self) -> bytes:
+        return self._stdout.read(1 << 16)
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._stdin.write(rest) :]
+
+    def passed_limit(self) -> str:
+        return ""
+
+    def outage(self) -> str:
+        """Nothing inside can see the outer bwrap process, so a signal to it came from outside."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._process.wait(1) < 0:
+                return "the sandbox was killed from outside"
+        return ""
+
+    def last_words(self) -> str:
+        return (self._stderr.read(1 << 16) or b"").decode(errors="replace")[-500:]
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for pipe in (self._stdin, self._stdout, self._stderr):
+            pipe.close()

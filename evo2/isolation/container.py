@@ -1,0 +1,86 @@
+"""One running container, attached."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from docker import APIClient
+from docker.errors import DockerException, NotFound
+from docker.utils.socket import STDOUT, SocketError, next_frame_header, read_exactly
+
+from evo2.core.errors import one_line
+
+ENGINE_ERRORS = (DockerException, OSError)
+
+
+class Container:
+    def __init__(self, api: APIClient, container: str, disk_bytes: int, disk_is_full: Callable[[], bool]) -> None:
+        self.own_disks: list[str] = []
+        self.rlimits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": disk_bytes}
+        self._api, self._id, self._disk_bytes, self._disk_is_full = api, container, disk_bytes, disk_is_full
+        self._stderr = b""
+        self._closing = threading.Lock()
+        self._closed = False
+        self._stream: Any = None
+        try:
+            self._stream = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+            # Over a Unix or TCP socket the SDK gives a read-only file; over TLS or SSH, the socket itself.
+            self._socket: Any = getattr(self._stream, "_sock", self._stream)
+            self._socket.settimeout(None)
+            api.start(container)
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self) -> bytes:
+        with contextlib.suppress(SocketError):
+            while (header := next_frame_header(self._socket))[1] >= 0:
+                data: bytes = read_exactly(self._socket, header[1])
+                if header[0] != STDOUT:
+                    self._stderr = (self._stderr + data)[-500:]
+                elif data:
+                    return data
+        return b""
+
+    def write(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def passed_limit(self) -> str:
+        with contextlib.suppress(*ENGINE_ERRORS):
+            if self._api.inspect_container(self._id)["State"]["OOMKilled"]:
+                return "memory"
+            for listed in self._api.containers(all=True, size=True, filters={"id": self._id}):
+                if listed.get("SizeRw", 0) >= self._disk_bytes:
+                    return "disk"
+        return ""
+
+    def outage(self) -> str:
+        """An exit status proves nothing, since code inside can arrange one. The engine's record of a kill does."""
+        try:
+            state = self._api.inspect_container(self._id)["State"]
+            now = self._api.info()["SystemTime"]
+            kills = self._api.events(since=1, until=now, filters={"container": self._id, "event": "kill"})
+            if any(kills) or state["Status"] in ("removing", "dead", "paused"):
+                return "the container was stopped from outside"
+        except NotFound:
+            return "the container was removed from outside"
+        except ENGINE_ERRORS as error:
+            return f"the Docker engine stopped answering: {one_line(error, 120)}"
+        return "the disk of the Docker engine is full" if self._disk_is_full() else ""
+
+    def last_words(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def close(self) -> None:
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+            with contextlib.suppress(*ENGINE_ERRORS):
+                self._api.remove_container(self._id, force=True, v=True)
+            if self._stream is not None:
+                with contextlib.suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
+                self._stream._response.close()

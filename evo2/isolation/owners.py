@@ -1,0 +1,50 @@
+"""Which containers and scratch folders belong to a live campaign.
+
+Each campaign holds a lock in a folder of its own while it lives. The kernel frees the lock however the process ends,
+so a free lock marks leftovers that are safe to remove, and a held one protects a neighbour.
+"""
+
+import fcntl
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from evo2.core.paths import cache_dir
+
+
+class Owner:
+    def __init__(self, engine: str, remove: Callable[[str], None] = lambda owner: None) -> None:
+        """Clear up after dead campaigns on this engine. `remove` frees what the engine holds for an owner's id."""
+        self.id = uuid.uuid4().hex
+        self._remove = remove
+        owners = cache_dir() / "owners" / engine
+        owners.mkdir(parents=True, exist_ok=True)
+        self.folder = owners / self.id
+        with (owners / "lock").open("w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            for folder in owners.iterdir():
+                if folder.is_dir():
+                    self._sweep(folder)
+            self.folder.mkdir()
+            self._lock = (self.folder / "lock").open("w")
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        # A sandbox's user may pass through these, but only to a name that it is given.
+        for folder in (self.folder, owners, owners.parent):
+            folder.chmod(0o711)
+
+    def close(self) -> None:
+        try:
+            self._remove(self.id)
+            shutil.rmtree(self.folder, ignore_errors=True)
+        finally:
+            self._lock.close()
+
+    def _sweep(self, folder: Path) -> None:
+        try:
+            with (folder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._remove(folder.name)
+                shutil.rmtree(folder, ignore_errors=True)
+        except (BlockingIOError, FileNotFoundError):
+            return

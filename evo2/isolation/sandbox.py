@@ -1,0 +1,190 @@
+"""A running sandbox, the same on every backend."""
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import Literal, NoReturn, Self
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from evo2.core.config import SandboxConfig
+from evo2.core.episode import Ran
+from evo2.core.errors import Outage, SandboxLost, Stopped, one_line
+from evo2.core.files import FIXED_TIME, Changes, File, FileKind, is_inside
+from evo2.core.text import Json, well_formed
+from evo2.isolation.backend import RUNTIME, Backend, Spec
+from evo2.isolation.channel import Broken, Channel
+from evo2.isolation.requests import Handler, Requests
+
+PORT = 8377
+MAX_OUTPUT = 64 << 10
+MAX_FILE = 16 << 20
+MAX_CHANGE = 48 << 20
+MAX_CHANGED_FILES = 10_000
+ORDER_TIMEOUT_S = 120.0
+KILL_TIMEOUT_S = 10.0
+WATCH_EVERY_S = 2.0
+
+
+class _Done(BaseModel):
+    """Every field that a guest may answer with."""
+
+    error: str = ""
+    exit_code: int = 0
+    over: str = ""
+    found: bool = False
+    entries: list[tuple[object, FileKind | Literal["deleted"], NonNegativeInt]] = []
+    left_out: list[object] = []
+
+
+class Sandbox:
+    def __init__(self, backend: Backend, spec: Spec, config: SandboxConfig, stop: threading.Event) -> None:
+        self._config, self._stop = config, stop
+        self._guest = backend.start(spec)
+        self._channel = Channel(self._guest)
+        self._untouched = True
+        """Until a command has run, a failure cannot be the doing of anything inside."""
+        try:
+            self._await()
+            self._order({"op": "enter", "workdir": spec.workdir, "port": PORT if spec.harness else None})
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def set_up(self, workspace: Changes) -> None:
+        """Lay out the task's files, and take them as the base for `changes`."""
+        self._put(workspace)
+        self._order({"op": "mark"})
+
+    def put(self, changes: Changes) -> None:
+        # These may be a harness's files, so from here on a failure may be its doing.
+        self._untouched = False
+        self._put(changes)
+
+    def read(self, path: str) -> bytes | None:
+        done, body = self._order({"op": "read", "path": path, "limit": MAX_FILE})
+        return body if done.found else None
+
+    def changes(self) -> tuple[Changes, list[str]]:
+        """What differs since `set_up`, and the paths left out for their size."""
+        done, body = self._order({"op": "changes", "limits": [MAX_FILE, MAX_CHANGE, MAX_CHANGED_FILES]})
+        changes: dict[str, File | None] = {}
+        offset = 0
+        for path, kind, size in done.entries:
+            if not isinstance(path, str) or not is_inside(path):
+                self._lose("the guest named a path outside the workspace")
+            changes[path] = None if kind == "deleted" else File(body[offset : offset + size], kind)
+            offset += size
+        return changes, [well_formed(str(path)) for path in done.left_out]
+
+    def run(
+        self,
+        command: str,
+        *,
+        timeout_s: float,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        wall_s: float | None = None,
+        handler: Handler | None = None,
+    ) -> Ran:
+        """Time in `handler` counts toward `wall_s` alone. What the handler raises ends the command and is raised."""
+        self._untouched = False
+        order = {"op": "run", "command": command, "env": dict(env or {}), "last_on_path": f"{RUNTIME}/bin"}
+        self._channel.send({**order, "limits": self._limits()}, stdin)
+        requests = Requests(self._channel, handler)
+        started = watched = time.monotonic()
+        timed_out = over = ""
+        while not (answer := self._poll(requests)) and not requests.error:
+            now = time.monotonic()
+            if now - started - requests.waited_s() > timeout_s:
+                timed_out = f"ran past its limit of {timeout_s:g} s"
+            elif wall_s and now - started > wall_s:
+                timed_out = f"ran past the wall-clock limit of {wall_s:g} s"
+            elif now - watched > WATCH_EVERY_S:
+                over, watched = self._guest.passed_limit(), time.monotonic()
+            if timed_out or over:
+                self._channel.send({"op": "kill"})
+                break
+        try:
+            done, body = answer or self._await(KILL_TIMEOUT_S)
+        finally:
+            if requests.error:
+                raise requests.error
+        output = body[: MAX_OUTPUT + 100].decode(errors="replace")
+        if timed_out:
+            return Ran("timed_out", None, output, timed_out)
+        if done.exit_code:
+            over = over or one_line(done.over, 20) or self._guest.passed_limit()
+            if not over and "No space left on device" in output and (outage := self._guest.outage()):
+                raise Outage(outage)
+        if over:
+            return Ran("over_limit", None, output, f"passed the limit on {over}")
+        return Ran("exited", done.exit_code, output)
+
+    def _limits(self) -> Json:
+        return {
+            "output": MAX_OUTPUT,
+            "memory": self._config.memory_mb << 20,
+            "disk": self._config.disk_mb << 20,
+            "processes": self._config.processes,
+            "own_disks": self._guest.own_disks,
+            "rlimits": dict(self._guest.rlimits),
+        }
+
+    def _put(self, changes: Changes) -> None:
+        ordered = sorted(changes.items(), key=lambda item: item[1] is not None)
+        entries = [(path, file.kind, len(file.data)) if file else (path, "deleted", 0) for path, file in ordered]
+        body = b"".join(file.data for _, file in ordered if file)
+        self._order({"op": "put", "entries": entries, "time": FIXED_TIME}, body)
+
+    def _order(self, order: Json, body: bytes = b"") -> tuple[_Done, bytes]:
+        self._channel.send(order, body)
+        return self._await()
+
+    def _await(self, timeout_s: float = ORDER_TIMEOUT_S) -> tuple[_Done, bytes]:
+        deadline = time.monotonic() + timeout_s
+        while not (answer := self._poll()):
+            if time.monotonic() > deadline:
+                self._lose("the guest stopped answering")
+        return answer
+
+    def _poll(self, requests: Requests | None = None) -> tuple[_Done, bytes] | None:
+        if self._stop.is_set():
+            raise Stopped
+        try:
+            frame = self._channel.receive(0.05)
+            if frame is None:
+                return None
+            header, body = frame
+            if header.get("op") == "request":
+                # With no command running, it is the last request of one that was killed.
+                if requests:
+                    requests.serve(header, body)
+                return None
+            done = _Done.model_validate(header)
+        except Broken as error:
+            self._lose(str(error))
+        except ValidationError:
+            self._lose("the guest sent a bad frame")
+        if done.error:
+            self._lose(f"the sandbox failed: {one_line(done.error)}")
+        return done, body
+
+    def _lose(self, why: str) -> NoReturn:
+        if self._stop.is_set():
+            raise Stopped
+        if outage := self._guest.outage():
+            raise Outage(outage)
+        if self._untouched:
+            raise Outage(f"a sandbox failed to start: {one_line(self._guest.last_words()) or why}")
+        over = self._guest.passed_limit()
+        raise SandboxLost(f"passed the limit on {over}" if over else why, over_limit=bool(over))

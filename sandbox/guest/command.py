@@ -1,0 +1,126 @@
+"""Running one command under limits, and leaving nothing of it alive."""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SIGKILL = 9
+WATCH_EVERY_S = 0.1
+
+
+def kill_all() -> None:
+    """The guest is process 1, so this reaches every other process of the sandbox and nothing else."""
+    if os.getpid() != 1:
+        raise SystemExit("the guest must be process 1 of its own namespace")
+    try:
+        os.kill(-1, SIGKILL)
+    except ProcessLookupError:
+        return
+
+
+class Command:
+    def __init__(self, order: dict[str, Any], stdin: bytes) -> None:
+        self.limits = order["limits"]
+        self.head, self.tail, self.dropped = b"", b"", 0
+        self.pipe, writer = os.pipe()
+        source = os.memfd_create("stdin")
+        os.write(source, stdin)
+        os.lseek(source, 0, os.SEEK_SET)
+        self.pid = os.fork()
+        if self.pid == 0:
+            self._become(order, source, writer)
+        os.close(source)
+        os.close(writer)
+
+    def _become(self, order: dict[str, Any], source: int, writer: int) -> None:
+        try:
+            import _signal  # type: ignore[import-not-found]
+
+            for target, descriptor in enumerate((source, writer, writer)):
+                os.dup2(descriptor, target)
+            os.setsid()
+            for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
+                _signal.signal(ignored_by_python, _signal.SIG_DFL)
+            for name, value in order["limits"]["rlimits"].items():
+                hard = resource.getrlimit(getattr(resource, name))[1]
+                resource.setrlimit(getattr(resource, name), (value if hard < 0 else min(value, hard),) * 2)
+            env = {**os.environ, **order["env"], "PATH": f"{os.environ['PATH']}:{order['last_on_path']}"}
+            os.execve("/bin/sh", ["sh", "-c", order["command"]], env)
+        except OSError as error:
+            os.write(2, f"cannot start the command: {error}".encode())
+        finally:
+            os._exit(127)
+
+    def wait(self) -> tuple[dict[str, Any], bytes]:
+        """The command's own end is the end: a child left in the background does not keep it open."""
+        status, over, is_open = None, "", True
+        next_watch = time.monotonic() + WATCH_EVERY_S
+        while status is None:
+            if not is_open:
+                time.sleep(0.001)
+            elif select.select([self.pipe], [], [], 0.02)[0]:
+                is_open = self._collect()
+            status = self._reap()
+            if not over and time.monotonic() > next_watch:
+                next_watch = time.monotonic() + WATCH_EVERY_S
+                if over := self._passed_limit():
+                    kill_all()
+        over = over or (self._passed_limit() if status else "")
+        try:
+            while True:
+                kill_all()
+                os.waitpid(-1, 0)
+        except ChildProcessError:
+            pass
+        while self._collect():
+            pass
+        os.close(self.pipe)
+        gap = f"\n[... {self.dropped} bytes left out ...]\n".encode() if self.dropped else b""
+        return {"exit_code": os.waitstatus_to_exitcode(status), "over": over}, self.head + gap + self.tail
+
+    def _reap(self) -> int | None:
+        """Orphans become our children too."""
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == self.pid:
+                return status
+            if pid == 0:
+                return None
+
+    def _collect(self) -> bool:
+        data = os.read(self.pipe, 1 << 20)
+        half = self.limits["output"] // 2
+        room = half - len(self.head)
+        self.head += data[:room]
+        tail = self.tail + data[room:]
+        self.dropped += max(0, len(tail) - half)
+        self.tail = tail[-half:]
+        return bool(data)
+
+    def _passed_limit(self) -> str:
+        """Sums over the whole sandbox, which rlimits cannot express."""
+        pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+        if len(pids) >= self.limits["processes"]:
+            return "processes"
+        if sum(map(_private_memory, pids)) > self.limits["memory"]:
+            return "memory"
+        disks = map(os.statvfs, self.limits["own_disks"])
+        if sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks) >= self.limits["disk"]:
+            return "disk"
+        return ""
+
+
+def _private_memory(pid: str) -> int:
+    try:
+        with open(f"/proc/{pid}/statm", "rb") as file:
+            _, resident, shared, *_ = file.read().split()
+    except (OSError, ValueError):
+        return 0
+    return (int(resident) - int(shared)) * resource.getpagesize()

@@ -1,0 +1,129 @@
+"""The HTTP endpoint on loopback. It carries each request to the host and each reply back, and decides nothing.
+
+http.server would add 30 ms of imports to every trial.
+"""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import itertools
+import os
+from _queue import SimpleQueue
+
+from guest import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
+
+MAX_BODY = 16 << 20
+MAX_OPEN = 32
+
+_numbers = itertools.count()
+_waiting: dict[int, SimpleQueue[tuple[dict[str, Any], bytes]]] = {}
+_slots: SimpleQueue[None] = SimpleQueue()
+
+
+def listen(port: int) -> None:
+    server = _socket.socket()
+    server.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+    server.bind((b"127.0.0.1", port))
+    server.listen(256)
+    for _ in range(MAX_OPEN):
+        _slots.put(None)
+    _thread.start_new_thread(_accept, (server,))
+
+
+def deliver(header: dict[str, Any], body: bytes) -> None:
+    if header["id"] in _waiting:
+        _waiting[header["id"]].put((header, body))
+
+
+def _accept(server: Any) -> None:
+    while True:
+        descriptor, _ = server._accept()
+        try:
+            _thread.start_new_thread(_serve, (descriptor,))
+        except RuntimeError:
+            os.close(descriptor)
+
+
+def _serve(descriptor: int) -> None:
+    with open(descriptor, "rb") as reader:
+        try:
+            while _exchange(reader):
+                pass
+        except ValueError as error:
+            _write(descriptor, _head(400, "text/plain", f"Content-Length: {len(str(error))}") + str(error).encode())
+        except OSError:
+            pass
+
+
+def _exchange(reader: BinaryIO) -> bool:
+    """Serve one request, and say whether the connection stays open."""
+    first = reader.readline(8192).decode("latin-1")
+    if not first.strip():
+        return False
+    _, path, version = first.split()
+    headers = {}
+    while line := reader.readline(8192).decode("latin-1").strip():
+        name, _, value = line.lower().partition(":")
+        headers[name] = value.strip()
+    if headers.get("expect") == "100-continue":
+        _write(reader.fileno(), b"HTTP/1.1 100 Continue\r\n\r\n")
+    body = _read_body(reader, headers)
+    _slots.get()
+    number = next(_numbers)
+    _waiting[number] = SimpleQueue()
+    try:
+        frames.send({"op": "request", "id": number, "path": path}, body)
+        _relay(_waiting[number], reader.fileno())
+    finally:
+        del _waiting[number]
+        _slots.put(None)
+    return version == "HTTP/1.1" and headers.get("connection") != "close"
+
+
+def _read_body(reader: BinaryIO, headers: dict[str, str]) -> bytes:
+    def take(size: int, held: int = 0) -> bytes:
+        if not 0 <= size <= MAX_BODY - held:
+            raise ValueError(f"the request is over the limit of {MAX_BODY >> 20} MB")
+        return reader.read(size)
+
+    if headers.get("transfer-encoding") != "chunked":
+        return take(int(headers.get("content-length", 0)))
+    body = bytearray()
+    while size := int(reader.readline(64).split(b";")[0], 16):
+        body += take(size, len(body))
+        reader.readline(2)
+    reader.readline(2)
+    return bytes(body)
+
+
+def _relay(replies: SimpleQueue[tuple[dict[str, Any], bytes]], descriptor: int) -> None:
+    header, body = replies.get()
+    if not header["more"]:
+        _write(descriptor, _head(header["status"], "application/json", f"Content-Length: {len(body)}") + body)
+        return
+    _write(descriptor, _head(200, "text/event-stream", "Transfer-Encoding: chunked"))
+    while True:
+        _write(descriptor, b"%x\r\n%s\r\n%s" % (len(body), body, b"" if header["more"] else b"0\r\n\r\n"))
+        if not header["more"]:
+            return
+        header, body = replies.get()
+
+
+def _head(status: int, kind: str, length: str) -> bytes:
+    # The host has done all the retrying that can help; the last header tells OpenAI's clients so.
+    phrase = "OK" if status == 200 else "Error"
+    return f"HTTP/1.1 {status} {phrase}\r\nContent-Type: {kind}\r\n{length}\r\nX-Should-Retry: false\r\n\r\n".encode()
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    """A client that has left changes nothing: its reply is still awaited, so that open requests stay few."""
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except OSError:
+        pass

@@ -1,0 +1,78 @@
+"""Carry out the host's orders until it goes away. When this process ends, so does all else in the sandbox."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from guest import command, endpoint, frames, workspace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PR_SET_DUMPABLE = 4
+
+
+def main() -> None:
+    _shield()
+    _thread.stack_size(512 << 10)
+    frames.send({"op": "done"})
+    while frame := frames.receive():
+        header, body = frame
+        if header["op"] == "reply":
+            endpoint.deliver(header, body)
+        elif header["op"] == "kill":
+            command.kill_all()
+        else:
+            try:
+                _carry_out(header, body)
+            except (OSError, RuntimeError) as error:
+                frames.send({"op": "done", "error": str(error)})
+    os._exit(0)
+
+
+def _shield() -> None:
+    """Process 1 gets only the signals that it handles, and one that is not dumpable hides its pipes in /proc."""
+    import _signal  # type: ignore[import-not-found]
+
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    try:
+        import ctypes
+    except ImportError:
+        return
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def _carry_out(order: dict[str, Any], body: bytes) -> None:
+    result: dict[str, Any] = {}
+    data = b""
+    if order["op"] == "run":
+        _thread.start_new_thread(_finish, (command.Command(order, body),))
+        return
+    if order["op"] == "enter":
+        os.makedirs(order["workdir"], exist_ok=True)
+        os.chdir(order["workdir"])
+        if order["port"]:
+            endpoint.listen(order["port"])
+    elif order["op"] == "put":
+        workspace.put(order["entries"], body, order["time"])
+    elif order["op"] == "mark":
+        workspace.mark()
+    elif order["op"] == "read":
+        found = workspace.read(order["path"], order["limit"])
+        result, data = {"found": found is not None}, found or b""
+    elif order["op"] == "changes":
+        entries, data, left_out = workspace.changes(*order["limits"])
+        result = {"entries": entries, "left_out": left_out}
+    frames.send({"op": "done", **result}, data)
+
+
+def _finish(running: command.Command) -> None:
+    try:
+        result, output = running.wait()
+    except (OSError, MemoryError) as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    frames.send({"op": "done", **result}, output)

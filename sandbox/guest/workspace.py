@@ -1,0 +1,101 @@
+"""Putting files in, and taking changes out."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+CACHES = {"__pycache__", ".git", ".pytest_cache"}
+
+_marked: dict[str, tuple[int, ...]] = {}
+
+
+def put(entries: list[tuple[str, str, int]], body: bytes, time: int) -> None:
+    """Each entry is a path, a kind and a size. Whatever lies in the way is removed, never followed."""
+    offset = 0
+    for path, kind, size in entries:
+        data = body[offset : offset + size]
+        offset += size
+        if kind != "deleted":
+            _make_folder(os.path.dirname(path), follow=os.path.isabs(path))
+        _remove(path)
+        if kind == "deleted":
+            continue
+        if kind == "link":
+            os.symlink(data, os.fsencode(path))
+        else:
+            with open(path, "wb") as file:
+                file.write(data)
+            os.chmod(path, 0o755 if kind == "executable" else 0o644)
+        while path not in ("", "/"):
+            if not os.path.isabs(path) or not os.path.isdir(path):
+                os.utime(path, (time, time), follow_symlinks=False)
+            path = os.path.dirname(path)
+    os.utime(".", (time, time))
+
+
+def read(path: str, limit: int) -> bytes | None:
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read(limit)
+
+
+def mark() -> None:
+    _marked.clear()
+    _marked.update(_scan())
+
+
+def changes(file_limit: int, total_limit: int, count_limit: int) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
+    """Entries, their bytes, and what was left out. Small files go first, so a build product cannot crowd out a fix."""
+    now = _scan()
+    entries = [(path, "deleted", 0) for path in sorted(_marked.keys() - now.keys())]
+    body, left_out = bytearray(), []
+    for (size, mode, *_), path in sorted((facts, path) for path, facts in now.items() if _marked.get(path) != facts):
+        if size > min(file_limit, total_limit - len(body)) or len(entries) >= count_limit:
+            left_out.append(path)
+            continue
+        if stat.S_ISLNK(mode):
+            kind, data = "link", os.fsencode(os.readlink(path))
+        else:
+            os.chmod(path, mode | 0o400)
+            kind, data = "executable" if mode & 0o100 else "file", read(path, size) or b""
+        entries.append((path, kind, len(data)))
+        body += data
+    return entries, bytes(body), left_out[:100]
+
+
+def _scan() -> dict[str, tuple[int, ...]]:
+    found: dict[str, tuple[int, ...]] = {}
+    folders = ["."]
+    while folders:
+        try:
+            entries = list(os.scandir(folders.pop()))
+        except OSError:
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in CACHES:
+                    folders.append(entry.path)
+            elif entry.is_symlink() or entry.is_file():
+                info = entry.stat(follow_symlinks=False)
+                found[entry.path[2:]] = (info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns)
+    return found
+
+
+def _make_folder(path: str, follow: bool) -> None:
+    if path in ("", "/"):
+        return
+    _make_folder(os.path.dirname(path), follow)
+    if not os.path.isdir(path) or (os.path.islink(path) and not follow):
+        _remove(path)
+        os.mkdir(path)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        for name in os.listdir(path):
+            _remove(os.path.join(path, name))
+        os.rmdir(path)
+    elif os.path.lexists(path):
+        os.unlink(path)

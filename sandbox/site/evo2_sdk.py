@@ -1,0 +1,130 @@
+"""Optional helpers for a harness written in Python. Any OpenAI client works as well.
+
+What `run` returns holds no durations or addresses: a model that reads it is asked the same thing in every trial,
+so its replies can be replayed.
+"""
+
+from __future__ import annotations
+
+import _socket
+import json
+import os
+import re
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_TIMEOUT_S = 600
+MAX_OUTPUT = 32_000
+
+
+class ModelError(Exception):
+    """The request was refused."""
+
+
+class ContextOverflow(ModelError):
+    """The messages do not fit the model's context. Shorten them and ask again."""
+
+
+class Result:
+    """How a command ended. `code` is None when it timed out."""
+
+    def __init__(self, code: int | None, output: str) -> None:
+        self.code, self.output, self.ok = code, output, code == 0
+
+
+def load_task() -> dict[str, Any]:
+    """The task file: `instruction`, and `files` where the task names them."""
+    with open(os.environ["EVO2_TASK"], encoding="utf-8") as file:
+        return dict(json.load(file))
+
+
+def complete(messages: list[dict[str, Any]], **settings: Any) -> dict[str, Any]:
+    """One chat completion, whole. `settings` are OpenAI's request fields: temperature, max_tokens, stop, tools..."""
+    request = {"model": os.environ["EVO2_MODEL"], "messages": messages, **settings}
+    return _post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", request)
+
+
+def chat(messages: list[dict[str, Any]], **settings: Any) -> str:
+    """The text of the reply, without any reasoning. Empty when the model said nothing."""
+    text = complete(messages, **settings)["choices"][0]["message"].get("content") or ""
+    if "</think>" in text:
+        return text.rpartition("</think>")[2].lstrip("\n")
+    return "" if text.lstrip().startswith("<think>") else text
+
+
+def tool(name: str, **arguments: Any) -> dict[str, Any]:
+    """Call a tool that the suite serves."""
+    return _post(f"{os.environ['EVO2_TOOLS_URL']}/{name}", arguments)
+
+
+def run(command: str, timeout_s: float = 60) -> Result:
+    """Run a shell command with no input. It returns on time, and kills what the command left running."""
+    import contextlib
+    import select
+    import subprocess
+    import time
+
+    deadline = time.monotonic() + (timeout_s if 0 < timeout_s < MAX_TIMEOUT_S else MAX_TIMEOUT_S)
+    pipe, writer = os.pipe()
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    process = subprocess.Popen(
+        [shell, "-c", command], stdin=subprocess.DEVNULL, stdout=writer, stderr=writer, start_new_session=True
+    )
+    os.close(writer)
+    output, half, code, cut = b"", MAX_OUTPUT // 2, None, False
+    while time.monotonic() < deadline:
+        code = process.poll()
+        if code is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, 9)
+        ready = select.select([pipe], [], [], 0.02 if code is None else 0)[0]
+        data = os.read(pipe, 1 << 20) if ready else b""
+        output += data
+        if len(output) > MAX_OUTPUT:
+            output, cut = output[:half] + output[-half:], True
+        if not data and code is not None:
+            break
+        if ready and not data:
+            time.sleep(0.0005)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, 9)
+    process.wait()
+    os.close(pipe)
+    if cut:
+        output = output[:half] + b"\n[... output left out ...]\n" + output[half:]
+    text = _steady(output.decode(errors="replace"))
+    return Result(code, text if code is not None else text + "\n[the command timed out]")
+
+
+def check_examples(code: str, timeout_s: float = 5) -> Result:
+    """For single-function tasks: save `code` as solution.py and run the visible examples on it."""
+    with open("solution.py", "w", encoding="utf-8") as file:
+        file.write(code)
+    return run('"$EVO2_PYTHON" -B examples.py', timeout_s)
+
+
+def _steady(text: str) -> str:
+    text = re.sub(r" at 0x[0-9a-f]{6,}", " at 0x...", text)
+    return re.sub(r" in \d+\.\d+ ?(s|secs?|seconds)\b", "", text)
+
+
+def _post(url: str, payload: dict[str, Any]) -> dict[str, Any]:
+    """urllib would add 30 ms of imports to every trial."""
+    address, _, path = url[len("http://") :].partition("/")
+    host, _, port = address.partition(":")
+    body = json.dumps(payload).encode()
+    connection = _socket.socket()
+    try:
+        connection.connect((host.encode(), int(port)))
+        head = f"POST /{path} HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
+        connection.sendall(head.encode() + body)
+        reply = b"".join(iter(lambda: connection.recv(1 << 16), b""))
+    finally:
+        connection.close()
+    status, content = reply[9:12], reply.partition(b"\r\n\r\n")[2]
+    if status == b"200":
+        return dict(json.loads(content))
+    error = json.loads(content)["error"] if content.startswith(b"{") else {"message": content.decode()}
+    raise (ContextOverflow if error.get("code") == "context_length_exceeded" else ModelError)(error["message"])
