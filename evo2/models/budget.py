@@ -1,0 +1,87 @@
+"""One budget for both models, over all the starts of a campaign."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from evo2.core.config import BudgetConfig
+from evo2.core.errors import BudgetReached, Stopped
+from evo2.core.records import Cost, Usage
+
+
+class Budget:
+    """A call starts only if the calls in flight, each as dear as the dearest so far, would still leave something.
+
+    So the bill passes a cap by at most one call, plus what calls in flight cost beyond that record.
+    """
+
+    def __init__(self, caps: BudgetConfig, stored: Callable[[], Usage], stop: threading.Event) -> None:
+        self._caps, self._stored, self._stop = caps, stored, stop
+        self._began = time.monotonic() - stored().seconds
+        self._changed = threading.Condition()
+        self._in_flight: list[str] = []
+        self._dearest: dict[str, Cost] = {}
+        self.held_back = Usage()
+        """What the search must leave for the verdict."""
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def spent(self) -> Usage:
+        return self._stored().model_copy(update={"seconds": self.seconds()})
+
+    def passed(self, more: Usage) -> str:
+        """Which cap would be used up after spending `more`; "" for none."""
+        caps, spent = self._caps, self._stored()
+        if caps.usd and spent.usd + more.usd >= caps.usd:
+            return "budget.usd"
+        if caps.tokens and spent.tokens + more.tokens >= caps.tokens:
+            return "budget.tokens"
+        if caps.hours and self.seconds() + more.seconds >= caps.hours * 3600:
+            return "budget.hours"
+        return ""
+
+    def check_time(self) -> None:
+        """Replayed work costs no money, but it does take time."""
+        if self._caps.hours and self.seconds() + self.held_back.seconds >= self._caps.hours * 3600:
+            raise BudgetReached("budget.hours")
+
+    @contextlib.contextmanager
+    def call(self, payer: str) -> Iterator[Callable[[Cost], None]]:
+        """Admit one paid call. Inside, store its cost, and tell it to the function given."""
+        with self._changed:
+            while True:
+                if self._stop.is_set():
+                    raise Stopped
+                if cap := self.passed(self.held_back):
+                    raise BudgetReached(cap)
+                if self._has_room():
+                    break
+                self._changed.wait(0.2)
+            self._in_flight.append(payer)
+        try:
+            yield lambda cost: self._learn(payer, cost)
+        finally:
+            with self._changed:
+                self._in_flight.remove(payer)
+                self._changed.notify_all()
+
+    def settle(self, timeout_s: float) -> None:
+        """Wait for the calls in flight, so that what is billed is also stored."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._in_flight, timeout_s)
+
+    def _has_room(self) -> bool:
+        if not (self._caps.usd or self._caps.tokens):
+            return True
+        if not self._dearest.keys() >= set(self._in_flight):
+            return False
+        flying = [self._dearest[payer] for payer in self._in_flight]
+        tokens, usd = sum(cost.tokens for cost in flying), sum(cost.usd for cost in flying)
+        return not self.passed(Usage(executor_tokens=self.held_back.tokens + tokens, usd=self.held_back.usd + usd))
+
+    def _learn(self, payer: str, cost: Cost) -> None:
+        with self._changed:
+            old = self._dearest.get(payer, Cost())
+            self._dearest[payer] = Cost(input_tokens=max(old.tokens, cost.tokens), usd=max(old.usd, cost.usd))

@@ -1,0 +1,106 @@
+"""An evolver that is any program: it reads a prompt and prints a reply."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from evo2.core.config import ModelConfig
+from evo2.core.errors import BadInput, Outage, Stopped, one_line
+from evo2.core.text import Json
+from evo2.models.model import Ask, completion, content_text, estimate_tokens
+
+MAX_REPLY = 4 << 20
+CANNOT_RUN = (126, 127)
+
+
+class CommandModel:
+    """The command is the user's own, so it runs on the host. What it prints is data."""
+
+    def __init__(self, config: ModelConfig, folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self._command = str(config.command)
+        self._running: set[subprocess.Popen[bytes]] = set()
+
+    def complete(self, ask: Ask) -> Json:
+        prompt = "\n\n".join(
+            f"# Your reply so far\n\n{text}" if message["role"] == "assistant" else text
+            for message in ask.body["messages"]
+            if (text := content_text(message["content"]))
+        )
+        reply = self._run(prompt, ask)
+        text = reply[:MAX_REPLY].decode("utf-8-sig", errors="replace")
+        answer = ({"content": text}, "length" if len(reply) > MAX_REPLY else "stop")
+        return completion(self._config.model or "command", [answer], estimate_tokens(prompt), estimate_tokens(text))
+
+    def context_tokens(self) -> None:
+        return None
+
+    def check(self) -> str:
+        with contextlib.suppress(ValueError, StopIteration):
+            program = next(word for word in shlex.split(self._command) if "=" not in word)
+            ask_shell = ["sh", "-c", 'command -v "$0"', os.path.expanduser(os.path.expandvars(program))]
+            if (
+                not shutil.which(program)
+                and subprocess.run(ask_shell, cwd=self._folder, capture_output=True).returncode
+            ):
+                raise BadInput(f"evolver.command starts with '{program}', which is not a program here; mend it")
+        return f"the command `{self._command}`"
+
+    def close(self) -> None:
+        for process in list(self._running):
+            _kill(process)
+
+    def _run(self, prompt: str, ask: Ask) -> bytes:
+        env = {"EVO2_ROLE": ask.role, "EVO2_SEED": str(ask.seed), "EVO2_CHOICES": json.dumps(list(ask.choices))}
+        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            stdin.write(prompt.encode(errors="replace"))
+            stdin.seek(0)
+            process = subprocess.Popen(
+                self._command,
+                shell=True,
+                cwd=self._folder,
+                env={**os.environ, **env},
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+            self._running.add(process)
+            try:
+                status = self._wait(process, ask, stdout.fileno())
+            finally:
+                _kill(process)
+                self._running.discard(process)
+            if status:
+                stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
+                said = one_line(stderr.read().decode(errors="replace")) or "it printed no error"
+                message = f"evolver.command ended with status {status} ({said}); mend it"
+                raise BadInput(message) if status in CANNOT_RUN else Outage(message)
+            stdout.seek(0)
+            return stdout.read(MAX_REPLY + 1)
+
+    def _wait(self, process: "subprocess.Popen[bytes]", ask: Ask, output: int) -> int:
+        deadline = time.monotonic() + self._config.timeout_s
+        while os.fstat(output).st_size <= MAX_REPLY:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.1)
+            if ask.stop.is_set():
+                raise Stopped
+            if process.returncode is not None:
+                return process.returncode
+            if time.monotonic() > deadline:
+                raise Outage(f"evolver.command took over {self._config.timeout_s:g} s; raise evolver.timeout_s")
+        return 0
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()

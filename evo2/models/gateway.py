@@ -1,0 +1,160 @@
+"""One trial's door to the executor: it pins the model, enforces the trial's limits and records the trace."""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+from evo2.core.config import SandboxConfig
+from evo2.core.errors import Rejected
+from evo2.core.records import Call
+from evo2.core.text import Json, digest, well_formed
+from evo2.models import streams
+from evo2.models.replay import Executor
+
+PASSED_ON = {
+    *("messages", "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format"),
+    *("temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty"),
+    *("n", "seed", "stop", "logit_bias", "logprobs", "top_logprobs", "reasoning_effort", "reasoning", "verbosity"),
+    *("continue_final_message", "add_generation_prompt", "chat_template_kwargs", "structured_outputs"),
+}
+"""Other fields could pick another model, a dearer tier or a web search, or carry ids that defeat replay."""
+MAX_SAMPLES = 16
+MAX_TRACE_BYTES = 256 << 20
+
+
+class OverLimit(Exception):
+    """The trial has used up its calls or tokens."""
+
+
+class Missed(Exception):
+    """A dry run has reached a call that would have to be paid for."""
+
+    def __init__(self, request: Json) -> None:
+        self.request = request
+
+
+class Gateway:
+    def __init__(self, executor: Executor, limits: SandboxConfig, task: str, repeat: int, *, dry: bool = False) -> None:
+        self._executor, self._limits, self._task, self._repeat, self._dry = executor, limits, task, repeat, dry
+        self._lock = threading.Lock()
+        self._sent: Counter[str] = Counter()
+        self._asked = self._tokens = self._bytes = 0
+        self._calls: dict[int, Call] = {}
+
+    @property
+    def calls(self) -> list[Call]:
+        """In the order they were asked."""
+        with self._lock:
+            return [self._calls[number] for number in sorted(self._calls)]
+
+    def handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
+        route = path.partition("?")[0].rstrip("/").removeprefix("/v1")
+        try:
+            if route == "/chat/completions":
+                return 200, self._chat(body, send)
+            if route == "/models":
+                model = {"id": self._executor.config.model, "object": "model", "created": 0, "owned_by": "evo2"}
+                return 200, json.dumps({"object": "list", "data": [model]}).encode()
+            raise Rejected("only /v1/chat/completions and /v1/models are served", status=404, code="not_found")
+        except Rejected as refusal:
+            return refusal.status, json.dumps(error_body(refusal)).encode()
+
+    def _chat(self, body: bytes, send: Callable[[bytes], None]) -> bytes:
+        number = self._admit(len(body))
+        asked = _parse(body)
+        request = self._pin(asked)
+        request_digest = digest(request)
+        with self._lock:
+            key = self._executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
+            self._sent[request_digest] += 1
+        streamed = []
+
+        def relay(chunk: Json) -> None:
+            if chunk.get("choices"):
+                streamed.append(True)
+                send(streams.event(chunk))
+
+        try:
+            call = self._executor.stored(key, request) if self._dry else None
+            if self._dry and not call:
+                raise Missed(request)
+            call = call or self._executor.call(key, request, relay if asked.get("stream") else None)
+        except Rejected as refusal:
+            self._record(number, Call(key=key, request=request, response=error_body(refusal)))
+            raise
+        self._record(number, call)
+        if not asked.get("stream"):
+            return json.dumps(call.response).encode()
+        for chunk in [] if streamed else streams.disassemble(call.response):
+            send(streams.event(chunk))
+        options = asked.get("stream_options")
+        if isinstance(options, dict) and options.get("include_usage"):
+            send(streams.event(streams.usage_chunk(call.response)))
+        return streams.DONE
+
+    def _admit(self, size: int) -> int:
+        with self._lock:
+            self._asked += 1
+            self._bytes += size
+            if self._asked > self._limits.max_calls:
+                raise OverLimit(f"passed the limit of {self._limits.max_calls} model calls")
+            if self._tokens >= self._limits.max_tokens:
+                raise OverLimit(f"passed the limit of {self._limits.max_tokens} tokens")
+            if self._bytes > MAX_TRACE_BYTES:
+                raise OverLimit(f"passed the limit of {MAX_TRACE_BYTES >> 20} MB of requests")
+            return self._asked
+
+    def _record(self, number: int, call: Call) -> None:
+        with self._lock:
+            self._calls[number] = call
+            self._tokens += call.cost.tokens
+
+    def _pin(self, asked: Json) -> Json:
+        config = self._executor.config
+        request = {**config.params, **{key: asked[key] for key in asked.keys() & PASSED_ON if asked[key] is not None}}
+        wanted = asked.get("max_completion_tokens") or asked.get("max_tokens") or request.get("max_tokens")
+        if wanted is not None and (type(wanted) is not int or wanted < 1):
+            raise Rejected("max_tokens must be a whole number above 0")
+        if limits := [limit for limit in (wanted, config.max_tokens) if limit]:
+            request["max_tokens"] = min(*limits, self._limits.max_tokens)
+        if request.get("n", 1) not in range(1, MAX_SAMPLES + 1):
+            raise Rejected(f"n must be from 1 to {MAX_SAMPLES}")
+        return request
+
+
+def error_body(refusal: Rejected) -> Json:
+    return {"error": {"message": well_formed(str(refusal)), "type": "invalid_request_error", "code": refusal.code}}
+
+
+def _parse(body: bytes) -> Json:
+    try:
+        # Once more through UTF-8: stray surrogates become "?", and NaN, which no server takes, is refused.
+        asked = json.loads(well_formed(json.dumps(json.loads(body), ensure_ascii=False, allow_nan=False)))
+    except (ValueError, RecursionError):
+        raise Rejected("the request is not JSON") from None
+    messages = asked.get("messages") if isinstance(asked, dict) else None
+    if not messages or not isinstance(messages, list) or not all(isinstance(item, dict) for item in messages):
+        raise Rejected("`messages` must be a list of messages")
+    if _depth(asked) > 64:
+        raise Rejected("the request is nested over 64 levels deep")
+    if any(_is_link(part) for item in messages if isinstance(item.get("content"), list) for part in item["content"]):
+        raise Rejected("the sandbox has no network, so the server may not fetch an address for it; use a data: URL")
+    return dict(asked)
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        level = [child for item in level if isinstance(item, dict | list) for child in _children(item)]
+        depth += 1
+    return depth
+
+
+def _children(item: Json | list[object]) -> list[object]:
+    return list(item.values()) if isinstance(item, dict) else item
+
+
+def _is_link(part: object) -> bool:
+    links = [value for key, value in part.items() if key.endswith("_url")] if isinstance(part, dict) else []
+    return any(not str(link.get("url") if isinstance(link, dict) else link).startswith("data:") for link in links)

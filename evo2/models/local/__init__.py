@@ -1,0 +1,95 @@
+"""A transformers model in this process, behind the same requests as a server."""
+
+import json
+import re
+import threading
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, Field, ValidationError
+
+from evo2.core.config import ModelConfig
+from evo2.core.errors import Rejected
+from evo2.core.text import Json
+from evo2.models.model import Ask, completion
+
+if TYPE_CHECKING:
+    from evo2.models.local.engine import Engine
+
+DEFAULT_MAX_TOKENS = 2048
+
+_loading = threading.Lock()
+_engines: dict[str, tuple["Engine", set[object]]] = {}
+"""Loaded models and their users: an executor and an evolver of the same name share the weights and the batches."""
+
+
+class Settings(BaseModel):
+    """The request fields that have an effect in process. With no temperature, decoding is greedy."""
+
+    messages: list[Json]
+    tools: list[Json] | None = None
+    max_tokens: int = Field(DEFAULT_MAX_TOKENS, ge=1)
+    temperature: float = Field(0, ge=0, le=100)
+    top_p: float = Field(1, gt=0, le=1)
+    top_k: int = 0
+    n: int = 1
+    stop: list[str] | str = []
+    continue_final_message: bool = False
+    chat_template_kwargs: dict[str, bool] = {}
+
+
+class LocalModel:
+    """Loads on first use, so a run that only replays never imports torch."""
+
+    def __init__(self, config: ModelConfig, name: str) -> None:
+        self._model, self._name = str(config.model), name
+
+    def complete(self, ask: Ask) -> Json:
+        try:
+            settings = Settings.model_validate(ask.body)
+        except ValidationError as error:
+            raise Rejected(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+        prompt_tokens, samples = self._engine().generate(settings, ask)
+        answers = [_answer(sample.text, sample.finish_reason, bool(settings.tools)) for sample in samples]
+        return completion(self._model, answers, prompt_tokens, sum(len(sample.tokens) for sample in samples))
+
+    def context_tokens(self) -> int:
+        return self._engine().context_tokens
+
+    def check(self) -> str:
+        engine = self._engine()
+        return f"{self._model} in process on {engine.device}" + ("" if engine.batches else ", one request at a time")
+
+    def close(self) -> None:
+        if self._model not in _engines:
+            return
+        with _loading:
+            engine, users = _engines[self._model]
+            users.discard(self)
+            if not users:
+                del _engines[self._model]
+                engine.close()
+
+    def _engine(self) -> "Engine":
+        with _loading:
+            if self._model not in _engines:
+                from evo2.models.local.engine import Engine
+                from evo2.models.local.loading import load
+
+                _engines[self._model] = Engine(*load(self._model, self._name)), set()
+            engine, users = _engines[self._model]
+            users.add(self)
+            return engine
+
+
+def _answer(text: str, finish_reason: str, has_tools: bool) -> tuple[Json, str]:
+    """Tool calls are read in the `<tool_call>` form that Qwen and most open chat templates ask for."""
+    pattern = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+    try:
+        found = [json.loads(call) for call in pattern.findall(text)] if has_tools else []
+        functions = [{"name": call["name"], "arguments": json.dumps(call.get("arguments", {}))} for call in found]
+    except (ValueError, KeyError, TypeError):
+        functions = []
+    if not functions:
+        return {"content": text}, finish_reason
+    calls = [{"id": f"call_{n}", "type": "function", "function": function} for n, function in enumerate(functions)]
+    return {"content": pattern.sub("", text).strip() or None, "tool_calls": calls}, "tool_calls"

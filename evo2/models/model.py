@@ -1,0 +1,95 @@
+"""The one way to call a model: an OpenAI chat request in, a chat completion out."""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from evo2.core.text import Json, well_formed
+
+CHARS_PER_TOKEN = 3
+"""Low on purpose: an estimate should overstate a prompt's size."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    body: Json
+    role: str = ""
+    """`proposer` or `reflector`; empty for the executor."""
+    choices: Sequence[str] = ()
+    """If given, the reply should be exactly one of these."""
+    seed: int = 0
+    on_chunk: Callable[[Json], None] | None = None
+    """Gets each chunk as it comes, from a model that can stream."""
+    on_waste: Callable[[Json], None] = lambda response: None
+    """Gets each response that was billed but is not the one returned."""
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+class Model(Protocol):
+    def complete(self, ask: Ask) -> Json:
+        """Raises Rejected when the request is at fault, and Outage when the world is."""
+
+    def context_tokens(self) -> int | None:
+        """The size of the context, if the model says. Costs nothing."""
+
+    def check(self) -> str:
+        """Make sure, at no cost, that the model can be reached, and describe it."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str
+    truncated: bool
+
+
+def read_reply(completion: Json) -> Reply:
+    """Part the answer from the reasoning, wherever the server put that."""
+    choice = completion["choices"][0]
+    message = choice["message"]
+    text = content_text(message.get("content"))
+    reasoning = content_text(message.get("reasoning_content") or message.get("reasoning"))
+    truncated = choice.get("finish_reason") == "length"
+    # Tags count only where models put them: an edit may well hold code that mentions one.
+    if opened := re.match(r"\s*<think>", text):
+        thought, closed, text = text[opened.end() :].partition("</think>")
+        reasoning, truncated = reasoning + thought, truncated or not closed
+    elif not reasoning and (end := re.search(r"^</think>\s*?$", text, re.MULTILINE)):
+        reasoning, text = text[: end.start()], text[end.end() :]
+    return Reply(well_formed(text).lstrip("\n"), well_formed(reasoning).strip(), truncated)
+
+
+def content_text(content: object) -> str:
+    """A message's content is text, null, or a list of parts."""
+    if isinstance(content, list):
+        return "".join(content_text(part.get("text")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
+def completion(model: str, answers: Sequence[tuple[Json, str]], input_tokens: int, output_tokens: int) -> Json:
+    """Each answer is a message and its finish reason."""
+    return {
+        "id": "chatcmpl-evo2",
+        "object": "chat.completion",
+        "created": 0,
+        "model": model,
+        "choices": [
+            {"index": index, "message": {"role": "assistant", **message}, "finish_reason": reason}
+            for index, (message, reason) in enumerate(answers)
+        ],
+        "usage": {
+            "prompt_tokens": input_tokens,
+            "completion_tokens": output_tokens,
+            "total_tokens": input_tokens + output_tokens,
+        },
+    }
+
+
+def estimate_tokens(value: object) -> int:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return -(-len(text) // CHARS_PER_TOKEN)

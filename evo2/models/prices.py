@@ -1,0 +1,58 @@
+"""What a call costs."""
+
+from evo2.core.config import ModelConfig
+from evo2.core.records import Cost
+from evo2.core.text import Json
+from evo2.models.model import estimate_tokens
+
+
+class Prices:
+    """The config's price; else nothing for a model in process; else the genai-prices package's, if it has one."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self._config = config
+        self._is_free = not (config.price or config.base_url or config.command)
+        self._provider = None if config.price or not config.base_url else self._find_provider()
+        self.known = bool(config.price or self._is_free or self._provider)
+
+    def usd(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
+        if price := self._config.price:
+            return (input_tokens * price.input + output_tokens * price.output) / 1e6
+        if not self._provider:
+            return 0.0
+        import genai_prices
+
+        usage = genai_prices.Usage(
+            input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=min(cached_tokens, input_tokens)
+        )
+        return float(genai_prices.calc_price(usage, str(self._config.model), provider_id=self._provider).total_price)
+
+    def cost(self, request: Json, response: Json) -> Cost:
+        """A server that reports no usage is metered by the length of the text."""
+        usage = response.get("usage")
+        input_tokens, output_tokens = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+        if input_tokens is None:
+            input_tokens = estimate_tokens([request.get("messages"), request.get("tools")])
+        if output_tokens is None:
+            output_tokens = estimate_tokens(response.get("choices"))
+        # Some servers count reasoning in the total alone.
+        output_tokens = max(output_tokens, (_count(usage, "total_tokens") or 0) - input_tokens)
+        cached = _count(usage.get("prompt_tokens_details"), "cached_tokens") if isinstance(usage, dict) else 0
+        usd = self.usd(input_tokens, output_tokens, cached or 0)
+        return Cost(input_tokens=input_tokens, output_tokens=output_tokens, usd=usd)
+
+    def _find_provider(self) -> str | None:
+        """By address only: the same model name on the user's own server has another price."""
+        import genai_prices
+
+        try:
+            usage = genai_prices.Usage(input_tokens=1)
+            found = genai_prices.calc_price(usage, str(self._config.model), provider_api_url=self._config.base_url)
+        except LookupError:
+            return None
+        return found.provider.id
+
+
+def _count(usage: object, name: str) -> int | None:
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return value if type(value) is int and value >= 0 else None

@@ -1,0 +1,79 @@
+"""The frozen executor: each reply is paid for once, and served again at no cost."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Protocol
+
+from evo2.core.config import ModelConfig
+from evo2.core.records import Call, Cost
+from evo2.core.text import Json, digest
+from evo2.models.budget import Budget
+from evo2.models.model import Ask, Model
+from evo2.models.prices import Prices
+
+
+class Replies(Protocol):
+    def find(self, key: str) -> tuple[Json, Cost] | None: ...
+
+    def pay(self, key: str | None, response: Json, cost: Cost) -> None:
+        """Store a reply and its cost in one transaction. With no key, the cost alone."""
+
+
+def identity(config: ModelConfig) -> Json:
+    """What makes two executors the same one. An address does not."""
+    return config.model_dump(include={"model", "max_tokens", "params"})
+
+
+class Executor:
+    def __init__(
+        self, config: ModelConfig, model: Model, replies: Replies, budget: Budget, seed: int, stop: threading.Event
+    ) -> None:
+        self.config = config
+        self._model, self._replies, self._budget, self._stop = model, replies, budget, stop
+        self._prices = Prices(config)
+        self._scope = digest(identity(config), seed)
+        self._lock = threading.Lock()
+        self._flights: dict[str, Future[None]] = {}
+
+    def key(self, request_digest: str, task: str, repeat: int, times_sent: int) -> str:
+        return digest(self._scope, request_digest, task, repeat, times_sent)[:32]
+
+    def stored(self, key: str, request: Json) -> Call | None:
+        found = self._replies.find(key)
+        return Call(key=key, request=request, response=found[0], cost=found[1], replayed=True) if found else None
+
+    def call(self, key: str, request: Json, on_chunk: Callable[[Json], None] | None) -> Call:
+        """Trials that miss the same key at once share one call, and its failure too."""
+        while True:
+            with self._lock:
+                theirs = self._flights.get(key)
+                if not theirs:
+                    mine = self._flights[key] = Future()
+                    break
+            theirs.result()
+        try:
+            call = self.stored(key, request) or self._pay(key, request, on_chunk)
+        except BaseException as error:
+            self._land(key)
+            mine.set_exception(error)
+            raise
+        self._land(key)
+        mine.set_result(None)
+        return call
+
+    def _land(self, key: str) -> None:
+        with self._lock:
+            del self._flights[key]
+
+    def _pay(self, key: str, request: Json, on_chunk: Callable[[Json], None] | None) -> Call:
+        def waste(response: Json) -> None:
+            self._replies.pay(None, response, self._prices.cost(request, response))
+
+        with self._budget.call("executor") as learn:
+            ask = Ask(request, seed=int(key[:12], 16), on_chunk=on_chunk, on_waste=waste, stop=self._stop)
+            response = self._model.complete(ask)
+            cost = self._prices.cost(request, response)
+            self._replies.pay(key, response, cost)
+            learn(cost)
+        return Call(key=key, request=request, response=response, cost=cost)
