@@ -1,0 +1,77 @@
+"""Suites whose answer is one Python function in solution.py."""
+
+import json
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from evo2.core.episode import Episode, Grade, Task
+from evo2.core.errors import BadInput
+from evo2.core.files import File
+from evo2.core.text import well_formed
+
+SOLUTION = "solution.py"
+GRADER = '"$EVO2_PYTHON" -S -B "${EVO2_PYTHON%/bin/*}/own/grade_function.py"'
+
+
+def function_task(
+    task_id: str,
+    *,
+    instruction: str,
+    entry_point: str,
+    examples: Sequence[str],
+    tests: str,
+    reference: str,
+    prelude: str = "",
+    group: str | None = None,
+) -> Task:
+    """`prelude` runs before the solution, in its namespace. `examples` are the asserts that the harness may see."""
+    script = [
+        "# The visible examples. Run this file to try solution.py on them.",
+        *([f"exec({prelude!r})"] if prelude else []),
+        "__name__ = 'solution'",
+        "exec(compile(open('solution.py', 'rb').read(), 'solution.py', 'exec'))",
+        *(examples or [entry_point]),
+    ]
+    return Task(
+        id=task_id,
+        instruction=well_formed(instruction),
+        group=group or task_id,
+        workspace={"examples.py": File(well_formed("\n".join(script) + "\n").encode())},
+        public={"files": [SOLUTION], "entry_point": entry_point, "examples": list(examples)},
+        hidden={"prelude": prelude, "tests": tests, "entry_point": entry_point},
+        reference=reference,
+    )
+
+
+def distinct(placed: Iterable[tuple[str, Task]]) -> list[Task]:
+    tasks: dict[str, Task] = {}
+    for place, task in placed:
+        if task.id in tasks:
+            raise BadInput(f"{place}: the id {task.id} is used twice; give each task its own")
+        tasks[task.id] = task
+    return list(tasks.values())
+
+
+@dataclass(frozen=True)
+class FunctionSuite:
+    tasks: Sequence[Task]
+    protocol: str
+    timeout_s: float
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        with episode.workspace():
+            episode.attempt()
+            changes = episode.changes()
+        if not changes.get(SOLUTION):
+            return Grade(0, f"{SOLUTION} was not written")
+        # Only a grader that ran every test prints this, so an early exit or a printed "passed" earns nothing.
+        proof = secrets.token_hex(16)
+        with episode.fresh() as box:
+            box.put(changes)
+            ran = box.run(GRADER, timeout_s=self.timeout_s, stdin=json.dumps({**task.hidden, "proof": proof}).encode())
+        if ran.end != "exited":
+            return Grade(0, f"the solution {ran.note} in the hidden tests")
+        if ran.output.strip() == proof:
+            return Grade(1)
+        return Grade(0, ran.output.strip()[-400:] or "the solution ended the process before the tests were done")

@@ -1,0 +1,54 @@
+"""HumanEval (Chen et al. 2021, MIT licence)."""
+
+import ast
+import re
+
+from pydantic import BaseModel
+
+from evo2.core.config import TasksConfig
+from evo2.core.episode import Task
+from evo2.suites.functions import FunctionSuite, distinct, function_task
+from evo2.suites.rows import download, read_rows
+
+URL = "https://raw.githubusercontent.com/openai/human-eval/master/data/HumanEval.jsonl.gz"
+
+
+class Row(BaseModel):
+    task_id: str | int
+    prompt: str
+    entry_point: str
+    test: str
+    canonical_solution: str = ""
+
+
+def load(config: TasksConfig) -> FunctionSuite:
+    rows = read_rows(config.path or download(URL), Row)
+    tasks = distinct((place, _task(row)) for place, row in rows)
+    return FunctionSuite(tasks, "humaneval: docstring shown, tests hidden, 1 try", config.test_timeout_s)
+
+
+def _task(row: Row) -> Task:
+    # The official scorer runs the prompt before the completion, and some tests use the helpers that it defines.
+    return function_task(
+        str(row.task_id),
+        instruction=f"Write this Python function in full.\n\n```python\n{row.prompt.strip()}\n```",
+        entry_point=row.entry_point,
+        examples=_examples(row),
+        tests=f"{row.test}\ncheck({row.entry_point})\n",
+        reference=row.canonical_solution,
+        prelude=row.prompt if _parses(row.prompt) else f"{row.prompt}\n    pass\n",
+    )
+
+
+def _examples(row: Row) -> list[str]:
+    """The docstring's `>>>` examples that show a plain value."""
+    shown = re.findall(rf">>> *({re.escape(row.entry_point)}\(.*\)) *\n *(\S.*)", row.prompt)
+    return [line for call, value in shown if _parses(line := f"assert {call} == {value.strip()}")]
+
+
+def _parses(source: str) -> bool:
+    try:
+        ast.parse(source)
+    except (SyntaxError, ValueError):
+        return False
+    return True
