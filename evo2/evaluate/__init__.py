@@ -1,0 +1,1 @@
+"""One trial, many trials, and the statistics on them."""

@@ -1,0 +1,104 @@
+"""Many trials: stored ones are not run again, and unscored ones are retried."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from statistics import fmean
+
+from evo2.core.episode import Task
+from evo2.core.errors import BudgetReached, Outage, Stopped
+from evo2.core.harness import Harness
+from evo2.core.records import Trace, Trial
+from evo2.evaluate.trial import DryRun, Rig, dry_run, run_trial, unscored
+from evo2.models.budget import Budget
+from evo2.store.run import Run
+
+TRIES = 2
+RETRY_PAUSE_S = 1.0
+UNSCORED_IN_A_ROW = 8
+"""After this many with no scored trial between them, the fault is general and the rest are not tried."""
+
+
+def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
+    """The mean over repeats, for each task that has a score."""
+    scores = defaultdict(list)
+    for trial in trials:
+        if trial.score is not None:
+            scores[trial.task].append(trial.score)
+    return {task: fmean(values) for task, values in scores.items()}
+
+
+class Evaluator:
+    def __init__(self, rig: Rig, run: Run, budget: Budget, repeats: int) -> None:
+        self._rig, self._run, self._budget, self._repeats = rig, run, budget, repeats
+        self._pool = ThreadPoolExecutor(rig.config.workers, thread_name_prefix="trial")
+        self._lock = threading.Lock()
+        self._unscored_in_a_row = 0
+        self._general_fault: BaseException | None = None
+        self.queued = self.finished = 0
+
+    def score(self, harness: Harness, tasks: Sequence[Task]) -> list[Trial]:
+        """Every trial, scored; or else, once those that can be have been stored, the reason is raised."""
+        return self.score_all([harness], tasks)[0]
+
+    def score_all(self, harnesses: Sequence[Harness], tasks: Sequence[Task]) -> list[list[Trial]]:
+        wanted = [(task, repeat) for task in tasks for repeat in range(self._repeats)]
+        stored = {
+            (trial.harness, trial.task, trial.repeat): trial
+            for harness in harnesses
+            for trial in self._run.trials(harness.digest)
+            if trial.score is not None
+        }
+        futures = [
+            self._pool.submit(self._try, harness, task, repeat)
+            for harness in harnesses
+            for task, repeat in wanted
+            if (harness.digest, task.id, repeat) not in stored
+        ]
+        with self._lock:
+            self.queued += len(futures)
+        wait(futures)
+        errors = [error for future in futures if (error := future.exception())]
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, BudgetReached | Stopped))
+        stored |= {(trial.harness, trial.task, trial.repeat): trial for trial in (each.result() for each in futures)}
+        return [[stored[harness.digest, task.id, repeat] for task, repeat in wanted] for harness in harnesses]
+
+    def dry_runs(self, harness: Harness, tasks: Sequence[Task]) -> list[DryRun]:
+        return list(self._pool.map(lambda task: dry_run(self._rig, harness, task), tasks))
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _try(self, harness: Harness, task: Task, repeat: int) -> Trial:
+        tries = 0
+        while True:
+            if self._rig.stop.is_set():
+                raise Stopped
+            if self._general_fault:
+                raise self._general_fault
+            self._budget.check_time()
+            tries += 1
+            try:
+                trial, trace = run_trial(self._rig, harness, task, repeat)
+                self._run.save_trial(trial, trace)
+            except Outage as outage:
+                if tries < TRIES and not outage.lasting:
+                    self._rig.stop.wait(RETRY_PAUSE_S)
+                    continue
+                with self._lock:
+                    self._unscored_in_a_row += 1
+                    if outage.lasting or self._unscored_in_a_row >= UNSCORED_IN_A_ROW:
+                        self._general_fault = outage
+                self._run.save_trial(unscored(harness, task, repeat, outage), Trace())
+                raise
+            except (BudgetReached, Stopped):
+                raise
+            except Exception as error:
+                self._general_fault = error
+                raise
+            with self._lock:
+                self._unscored_in_a_row = 0
+                self.finished += 1
+            return trial

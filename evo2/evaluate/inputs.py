@@ -1,0 +1,62 @@
+"""Everything that a campaign reads, loaded and checked before a run folder is made or anything is spent."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from evo2.core.config import Campaign, ModelConfig
+from evo2.core.episode import Suite
+from evo2.core.errors import BadInput
+from evo2.core.harness import Harness, load_harness
+from evo2.core.text import Json, digest
+from evo2.isolation import open_backend
+from evo2.isolation.backend import Backend
+from evo2.models.prices import Prices
+from evo2.models.replay import identity
+from evo2.models.server import read_key
+from evo2.suites import load_suite
+
+SCORING_LIMITS = {"timeout_s", "wall_s", "max_calls", "max_tokens", "memory_mb", "processes", "disk_mb"}
+MIN_KEY_LENGTH = 12
+"""A shorter one is a placeholder, such as EMPTY, that source code may hold by chance."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    campaign: Campaign
+    harness: Harness
+    suite: Suite
+
+    @classmethod
+    def load(cls, campaign: Campaign) -> "Inputs":
+        return cls(campaign, load_harness(campaign.harness), load_suite(campaign.tasks))
+
+    def check_model(self, config: ModelConfig, name: str) -> None:
+        budget = self.campaign.budget
+        if budget.usd and not budget.tokens and not Prices(config).known:
+            raise BadInput(
+                f"budget.usd cannot hold, as the {name} has no known price; give {name}.price or budget.tokens"
+            )
+        key = read_key(config, name).encode()
+        for path, file in self.harness.files.items():
+            if len(key) >= MIN_KEY_LENGTH and key in file.data:
+                raise BadInput(f"the harness's file {path} holds the {name}'s key; take it out, as we add the key")
+
+    def open_backend(self, *private: Path) -> Backend:
+        campaign = self.campaign
+        paths = [path for path in (*private, campaign.tasks.path, campaign.folder) if path]
+        return open_backend(campaign.sandbox, paths, needs_images=any(task.image for task in self.suite.tasks))
+
+    def identity(self, backend: Backend) -> Json:
+        """What must stay the same for a run's scores to be comparable, by the config key that sets it."""
+        campaign = self.campaign
+        tasks = sorted((task.id, digest(task.instruction, task.public, task.hidden)) for task in self.suite.tasks)
+        return {
+            "harness": self.harness.digest,
+            "seed": campaign.seed,
+            "tasks": digest(self.suite.protocol, tasks),
+            **{f"executor.{key}": value for key, value in identity(campaign.executor).items()},
+            **{f"tasks.{key}": value for key, value in campaign.tasks.model_dump(exclude={"suite", "path"}).items()},
+            **{f"sandbox.{key}": value for key, value in campaign.sandbox.model_dump(include=SCORING_LIMITS).items()},
+            "sandbox.backend": backend.name,
+            "sandbox.image": campaign.sandbox.image,
+        }

@@ -1,0 +1,23 @@
+"""What a running campaign tells whoever watches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evo2.core.records import Usage
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    """`eval`, or in a search: `seed`, `search`, `select`, `test`."""
+    done: int
+    total: int
+    """Iterations in the `search` phase; trials in the others."""
+    best: float | None
+    usage: Usage
+    seconds_left: float | None
+    message: str = ""
+    """Something that has just happened. It may hold a model's words."""
+
+
+Watcher = Callable[[Progress], None]

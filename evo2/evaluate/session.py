@@ -1,0 +1,131 @@
+"""One start of a campaign: its run folder, sandboxes, executor and budget, opened together and closed in order."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.records import SEED, Node
+from evo2.core.text import Json
+from evo2.evaluate.evaluator import Evaluator
+from evo2.evaluate.inputs import Inputs
+from evo2.evaluate.progress import Progress, Watcher
+from evo2.evaluate.trial import Rig
+from evo2.isolation.backend import Backend
+from evo2.models import open_model
+from evo2.models.budget import Budget
+from evo2.models.model import Model
+from evo2.models.replay import Executor
+from evo2.store.replies import StoredReplies
+from evo2.store.run import Run
+
+TICK_S = 0.5
+INTERRUPT_GRACE_S = 2.0
+
+
+class Session:
+    def __init__(
+        self, inputs: Inputs, run: Run, backend: Backend, model: Model, replies: StoredReplies, watcher: Watcher | None
+    ) -> None:
+        self.inputs, self.campaign, self.run = inputs, inputs.campaign, run
+        self.stop = threading.Event()
+        self.budget = Budget(self.campaign.budget, run.usage, self.stop)
+        executor = Executor(self.campaign.executor, model, replies, self.budget, self.campaign.seed, self.stop)
+        self.rig = Rig(inputs.suite, backend, executor, self.campaign.sandbox, self.stop)
+        self.evaluator = Evaluator(self.rig, run, self.budget, self.campaign.tasks.repeats)
+        self.best: float | None = None
+        self._watcher = watcher
+        self._telling = threading.Lock()
+        self._saved_seconds = run.usage().seconds
+        self.begin("")
+
+    def begin(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
+        """Start a phase. `count` gives what is done and the total; by default, the trials asked for from now on."""
+        finished, queued = self.evaluator.finished, self.evaluator.queued
+        count = count or (lambda: (self.evaluator.finished - finished, self.evaluator.queued - queued))
+        self._phase = (phase, count, count()[0], time.monotonic())
+
+    def tell(self, message: str = "") -> None:
+        if not self._watcher:
+            return
+        phase, count, done_before, began = self._phase
+        (done, total), spent, left = count(), self.budget.spent(), None
+        if done > done_before:
+            pace = (time.monotonic() - began) / (done - done_before)
+            left = pace * (total - done) + self.budget.held_back.seconds
+            if hours := self.campaign.budget.hours:
+                left = min(left, max(0, hours * 3600 - spent.seconds))
+        with self._telling:
+            self._watcher(Progress(phase, done, total, self.best, spent, left, message))
+
+    def warn(self, message: str) -> None:
+        """Shown now, and kept for the summary."""
+        self.run.set(warnings=[*self.run.get("warnings", []), message])
+        self.tell(f"Warning: {message}")
+
+    def end(self, stopped: str, because: str) -> None:
+        self.run.set(stopped=stopped, stopped_because=because)
+
+    def save_clock(self) -> None:
+        seconds = self.budget.seconds()
+        self.run.add_usage(seconds=seconds - self._saved_seconds)
+        self._saved_seconds = seconds
+
+    def tick(self) -> None:
+        while not self.stop.wait(TICK_S):
+            with contextlib.suppress(Outage):
+                self.save_clock()
+                self.tell()
+
+
+@contextlib.contextmanager
+def open_session(inputs: Inputs, out: Path, kind: str, watcher: Watcher | None = None) -> Iterator[Session]:
+    campaign = inputs.campaign
+    inputs.check_model(campaign.executor, "executor")
+    with contextlib.ExitStack() as stack:
+        model = stack.enter_context(contextlib.closing(open_model(campaign.executor, "executor", campaign.folder)))
+        others = [stack.enter_context(Run(path)) for path in campaign.replay_from]
+        backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
+        run = stack.enter_context(Run(out, writable=True))
+        _claim(run, inputs, {"command": kind, **inputs.identity(backend)})
+        run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
+        session = Session(inputs, run, backend, model, StoredReplies(run, others), watcher)
+        ticker = threading.Thread(target=session.tick, daemon=True)
+        ticker.start()
+        grace_s = campaign.executor.timeout_s
+        try:
+            yield session
+        except BaseException as error:
+            interrupted = isinstance(error, KeyboardInterrupt)
+            grace_s = INTERRUPT_GRACE_S if interrupted else grace_s
+            with contextlib.suppress(Outage):
+                stopped = "interrupted" if interrupted else "outage" if isinstance(error, Outage) else "error"
+                session.end(stopped, one_line(error, 600) or "interrupted")
+            raise
+        finally:
+            session.stop.set()
+            session.evaluator.close()
+            session.budget.settle(grace_s)
+            ticker.join()
+            with contextlib.suppress(Outage):
+                session.save_clock()
+
+
+def _claim(run: Run, inputs: Inputs, identity: Json) -> None:
+    """Begin a new run, or make sure that this is the same campaign as before."""
+    before = run.get("identity", identity)
+    if changed := [key for key in before if before[key] != identity.get(key)]:
+        if run.has_paid() or len(run.nodes()) > 1:
+            key = changed[0]
+            was = "" if key in ("harness", "tasks") else f" (it was {before[key]})"
+            raise BadInput(
+                f"{run.folder} was made with another {key}{was}, and its scores would not be comparable; "
+                "change that back, or choose a new --out and name this run in replay_from"
+            )
+        run.clear()
+    run.set(identity=identity, config=inputs.campaign.model_dump(mode="json"))
+    if not run.nodes():
+        commit = run.harnesses.commit(inputs.harness, SEED, None, "The seed harness")
+        run.save_node(Node(id=SEED, harness=inputs.harness.digest, commit=commit))

@@ -1,0 +1,32 @@
+"""`evo2 eval`: score one harness."""
+
+from pathlib import Path
+
+from evo2.core.config import Campaign
+from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.text import suggest
+from evo2.evaluate.inputs import Inputs
+from evo2.evaluate.progress import Watcher
+from evo2.evaluate.session import open_session
+from evo2.suites.split import split_tasks
+
+
+def evaluate_harness(campaign: Campaign, out: Path, side: str | None, watcher: Watcher | None) -> None:
+    inputs = Inputs.load(campaign)
+    tasks = list(inputs.suite.tasks)
+    if campaign.tasks.split or side:
+        sides = vars(split_tasks(tasks, campaign.tasks.split, campaign.seed))
+        if side and side not in sides:
+            raise BadInput(f"there is no split '{side}'; {suggest(side, sides)}")
+        tasks = [task for name in sides if side in (None, name) for task in sides[name]]
+        if not tasks:
+            raise BadInput(f"the {side} split is empty; raise tasks.split.{side}")
+    with open_session(inputs, out, "eval", watcher) as session:
+        session.run.set(tasks=[task.id for task in tasks])
+        session.begin("eval")
+        try:
+            session.evaluator.score(inputs.harness, tasks)
+        except BudgetReached as cap:
+            session.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
+        else:
+            session.end("done", "every task was scored")

@@ -1,0 +1,55 @@
+"""A paired gain with its interval and p-value. docs/verdict.md gives the method and how often it errs."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+RESAMPLES = 9999
+
+
+@dataclass(frozen=True)
+class Gain:
+    gain: float
+    low: float
+    high: float
+    p: float
+
+
+def paired_gain(before: Mapping[str, float], after: Mapping[str, float], groups: Mapping[str, str], seed: int) -> Gain:
+    """Both hold a score for the same tasks. The tasks of a group rise and fall together, so each group counts once."""
+    if not before or before.keys() != after.keys():
+        raise ValueError("a paired comparison needs the same tasks on both sides")
+    differences = defaultdict(list)
+    for task in sorted(before):
+        differences[groups[task]].append(after[task] - before[task])
+    sums = np.array([sum(values) for values in differences.values()])
+    sizes = np.array([len(values) for values in differences.values()])
+    random = np.random.default_rng(seed)
+    gain = float(sums.sum() / sizes.sum())
+    largest = max(abs(value) for values in differences.values() for value in values)
+    low, high = _interval(sums, sizes, largest or 1.0, random)
+    return Gain(gain, min(low, gain), max(high, gain), _sign_flip_p(sums[np.abs(sums) > 1e-12], random))
+
+
+def _interval(sums: np.ndarray, sizes: np.ndarray, largest: float, random: np.random.Generator) -> tuple[float, float]:
+    """A Bayesian bootstrap over groups. One imagined win and one loss keep it from being too narrow when few differ."""
+    sums, sizes = np.append(sums, [largest, -largest]), np.append(sizes, [1, 1])
+    # Alike groups are drawn as one, with a weight that is the sum of theirs.
+    kinds, counts = np.unique(np.column_stack([sums, sizes]), axis=0, return_counts=True)
+    weights = random.standard_gamma(counts, size=(RESAMPLES, len(counts)))
+    low, high = np.quantile((weights @ kinds[:, 0]) / (weights @ kinds[:, 1]), [0.025, 0.975])
+    return float(low), float(high)
+
+
+def _sign_flip_p(sums: np.ndarray, random: np.random.Generator) -> float:
+    """Two-sided. If the harnesses are alike, each group's difference is as likely to have had the other sign."""
+    from scipy import stats
+
+    if len(sums) < 2:
+        return 1.0
+    if np.allclose(np.abs(sums), abs(sums[0])):
+        return float(stats.binomtest(int((sums > 0).sum()), len(sums)).pvalue)
+    test = stats.permutation_test((sums,), np.sum, permutation_type="samples", n_resamples=RESAMPLES, rng=random)
+    return float(test.pvalue)

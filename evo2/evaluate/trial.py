@@ -1,0 +1,204 @@
+"""One harness on one task. Only this code assigns outcomes."""
+
+import contextlib
+import json
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from evo2.core.config import SandboxConfig
+from evo2.core.episode import Grade, Ran, Suite, Task, Tool
+from evo2.core.errors import BadInput, Outage, Rejected, SandboxLost
+from evo2.core.files import Changes, File
+from evo2.core.harness import Harness
+from evo2.core.records import Outcome, Trace, Trial
+from evo2.core.text import Json, clip, well_formed
+from evo2.isolation.backend import HARNESS, RUNTIME, SCRATCH, Backend, Spec
+from evo2.isolation.sandbox import PORT, Sandbox
+from evo2.models.gateway import Gateway, Missed, OverLimit, error_body
+from evo2.models.replay import Executor
+
+TASK_FILE = f"{SCRATCH}/task.json"
+LINES_FILE = f"{SCRATCH}/lines"
+MAX_TOOL_CALLS = 10_000
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What every trial of a campaign shares."""
+
+    suite: Suite
+    backend: Backend
+    executor: Executor
+    config: SandboxConfig
+    stop: threading.Event
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """A trial that ends at the first call that would have to be paid for."""
+
+    trial: Trial | None
+    output: str
+    missed: Json | None
+
+    @property
+    def started(self) -> bool:
+        """Whether the harness got as far as the model, or ended well without it."""
+        return self.trial is None or self.trial.calls > 0 or self.trial.outcome == "finished"
+
+
+def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: bool = False) -> tuple[Trial, Trace]:
+    """Raises Outage when the trial is unscored."""
+    episode = _Episode(rig, harness, task, Gateway(rig.executor, rig.config, task.id, repeat, dry=dry))
+    began = time.monotonic()
+    try:
+        grade = rig.suite.play(task, episode)
+    except SandboxLost as lost:
+        grade = Grade(0, f"nothing could be graded: {lost}")
+    if not all(map(_is_score, [grade.score, *grade.items.values()])):
+        raise BadInput(f"the suite gave {task.id} the score {grade.score!r}; its scores must be numbers from 0 to 1")
+    calls = episode.gateway.calls
+    trial = Trial(
+        harness=harness.digest,
+        task=task.id,
+        repeat=repeat,
+        outcome=episode.outcome,
+        note=episode.note,
+        score=grade.score,
+        feedback=well_formed(grade.feedback),
+        items=dict(grade.items),
+        calls=len(calls),
+        replayed_calls=sum(call.replayed for call in calls),
+        tokens=sum(call.cost.tokens for call in calls),
+        replayed_tokens=sum(call.cost.tokens for call in calls if call.replayed),
+        usd=sum(call.cost.usd for call in calls),
+        seconds=time.monotonic() - began,
+    )
+    return trial, episode.trace.model_copy(update={"calls": calls, "state": grade.state})
+
+
+def dry_run(rig: Rig, harness: Harness, task: Task) -> DryRun:
+    try:
+        trial, trace = run_trial(rig, harness, task, dry=True)
+    except Missed as missed:
+        return DryRun(None, "", missed.request)
+    return DryRun(trial, trace.output, None)
+
+
+def _is_score(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value) and 0 <= value <= 1
+
+
+class _Episode:
+    def __init__(self, rig: Rig, harness: Harness, task: Task, gateway: Gateway) -> None:
+        self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
+        self._box: Sandbox | None = None
+        self._tools: Mapping[str, Tool] = {}
+        self._tool_lock = threading.Lock()
+        self._tool_calls = 0
+        self.outcome: Outcome = "finished"
+        self.note = ""
+        self.trace = Trace()
+
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[Sandbox]:
+        with self._open(self._harness) as self._box:
+            try:
+                yield self._box
+            except SandboxLost as lost:
+                if self.outcome == "finished":
+                    self.outcome, self.note = "over_limit" if lost.over_limit else "crashed", str(lost)
+                raise
+
+    def fresh(self) -> contextlib.AbstractContextManager[Sandbox]:
+        return self._open(None)
+
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, Tool] | None = None) -> Ran:
+        assert self._box, "attempt() needs an open workspace"
+        config, self._tools = self._rig.config, tools or {}
+        if instruction is not None:
+            self._box.put({TASK_FILE: self._task_file(instruction)})
+        try:
+            ran = self._box.run(
+                self._harness.command,
+                env=self._environment(),
+                timeout_s=config.timeout_s,
+                wall_s=config.wall_limit_s,
+                handler=self._handle,
+            )
+        except OverLimit as over:
+            ran = Ran("over_limit", None, "", str(over))
+        if ran.end != "exited":
+            self.outcome, self.note = ran.end, ran.note
+        else:
+            self.outcome, self.note = ("crashed", f"exit status {ran.exit_code}") if ran.exit_code else ("finished", "")
+        self._note(output=self.trace.output + ran.output)
+        self._note_lines(self._box.read(LINES_FILE) or b"")
+        return ran
+
+    def changes(self) -> Changes:
+        assert self._box, "changes() needs an open workspace"
+        changes, left_out = self._box.changes()
+        texts = {path: file.text if file else "(deleted)" for path, file in list(changes.items())[:20]}
+        answer = {well_formed(path): clip(text, 8000) for path, text in texts.items() if text is not None}
+        self._note(answer=answer, left_out=left_out)
+        return changes
+
+    @contextlib.contextmanager
+    def _open(self, harness: Harness | None) -> Iterator[Sandbox]:
+        rig, task = self._rig, self._task
+        with Sandbox(rig.backend, Spec(task.workdir, task.image, harness), rig.config, rig.stop) as box:
+            box.set_up({**task.workspace, **({TASK_FILE: self._task_file(task.instruction)} if harness else {})})
+            yield box
+
+    def _task_file(self, instruction: str) -> File:
+        return File(json.dumps({"instruction": instruction, **self._task.public}).encode())
+
+    def _environment(self) -> dict[str, str]:
+        return {
+            "EVO2_HARNESS": HARNESS,
+            "EVO2_TASK": TASK_FILE,
+            "EVO2_MODEL": str(self._rig.executor.config.model),
+            "EVO2_TOOLS_URL": f"http://127.0.0.1:{PORT}/tools",
+            "EVO2_LINES": LINES_FILE if self._rig.config.coverage else "",
+            "OPENAI_BASE_URL": f"http://127.0.0.1:{PORT}/v1",
+            "OPENAI_API_KEY": "evo2-placeholder",
+            "PYTHONPATH": f"{RUNTIME}/own/site",
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+
+    def _handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
+        if not path.startswith("/tools/"):
+            return self.gateway.handle(path, body, send)
+        with self._tool_lock:
+            self._tool_calls += 1
+            if self._tool_calls > MAX_TOOL_CALLS:
+                raise OverLimit(f"passed the limit of {MAX_TOOL_CALLS} tool calls")
+            try:
+                tool, arguments = self._tools.get(path.removeprefix("/tools/")), json.loads(body)
+                if not tool or not isinstance(arguments, dict):
+                    raise ValueError(f"post a JSON object to one of these tools: {sorted(self._tools)}")
+                return 200, json.dumps(tool(arguments)).encode()
+            except (ValueError, RecursionError) as error:
+                return 400, json.dumps(error_body(Rejected(str(error)))).encode()
+
+    def _note(self, **fields: object) -> None:
+        self.trace = self.trace.model_copy(update=fields)
+
+    def _note_lines(self, record: bytes) -> None:
+        entries = set(record.decode(errors="replace").split("\n"))
+        lines: dict[str, list[int]] = {}
+        for number, _, path in (entry.partition(" ") for entry in entries):
+            if number.isdecimal() and len(number) < 9 and path in self._harness.files:
+                lines.setdefault(path, []).append(int(number))
+        self._note(
+            lines={path: sorted(lines[path]) for path in sorted(lines)},
+            lines_complete=bool(lines) and "incomplete" not in entries,
+        )
+
+
+def unscored(harness: Harness, task: Task, repeat: int, outage: Outage) -> Trial:
+    return Trial(harness=harness.digest, task=task.id, repeat=repeat, outcome="unscored", score=None, note=str(outage))

@@ -1,0 +1,1 @@
+"""The run folder: SQLite, git and traces."""

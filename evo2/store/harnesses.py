@@ -1,0 +1,79 @@
+"""harnesses.git: a commit and a branch for each variant."""
+
+import json
+import os
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+
+from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.files import FIXED_TIME, File, FileKind
+from evo2.core.harness import Harness
+from evo2.core.records import SEED
+
+MODES: dict[FileKind, int] = {"file": 0o100644, "executable": 0o100755, "link": 0o120000}
+
+
+class HarnessRepo:
+    def __init__(self, path: Path, *, writable: bool) -> None:
+        if not shutil.which("git"):
+            raise BadInput("git is not installed; install it (on Debian or Ubuntu: apt install git)")
+        import git
+
+        if writable:
+            # We are the only writer, so a lock file can only be left from a kill.
+            for stale in [*path.glob("*.lock"), *path.glob("refs/**/*.lock")]:
+                stale.unlink()
+            git.Repo.init(path, bare=True, initial_branch=SEED).close()
+        try:
+            self._repo = git.Repo(path)
+        except git.GitError:
+            raise BadInput(f"{path} is missing or damaged; copy a run folder whole") from None
+        self._lock = threading.Lock()
+
+    def commit(self, harness: Harness, branch: str, parent: str | None, message: str) -> str:
+        """The author and date are fixed, so the same campaign makes the same commits."""
+        import git
+
+        def data(content: bytes) -> bytes:
+            return b"data %d\n%s\n" % (len(content), content)
+
+        with self._lock, tempfile.TemporaryFile() as script:
+            script.write(f"commit refs/heads/{branch}\ncommitter Evo2 <> {FIXED_TIME} +0000\n".encode())
+            script.write(data(message.replace("\0", "").encode(errors="replace")))
+            script.write(f"from {parent}\ndeleteall\n".encode() if parent else b"")
+            for path, file in harness.files.items():
+                name = os.fsencode(json.dumps(path, ensure_ascii=False))
+                script.write(b"M %o inline %s\n%s" % (MODES[file.kind], name, data(file.data)))
+            script.seek(0)
+            try:
+                self._repo.git.fast_import("--quiet", "--force", istream=script)
+                return str(self._repo.git.rev_parse(f"refs/heads/{branch}"))
+            except git.GitCommandError as error:
+                raise Outage(f"cannot write to {self._repo.git_dir}: {one_line(error.stderr)}") from error
+
+    def load(self, commit: str) -> Harness:
+        kinds = {mode: kind for kind, mode in MODES.items()}
+        files = {}
+        with self._lock:
+            for entry in self._output("ls-tree", "-rz", commit).split(b"\0")[:-1]:
+                facts, _, path = entry.partition(b"\t")
+                mode, _, blob = facts.decode().split()
+                files[os.fsdecode(path)] = File(self._repo.git.get_object_data(blob)[3], kinds[int(mode, 8)])
+        return Harness.from_files(files)
+
+    def patch(self, before: str, after: str) -> bytes:
+        return self._output("diff-tree", "-p", "--binary", "--no-renames", before, after)
+
+    def close(self) -> None:
+        self._repo.git.clear_cache()
+
+    def _output(self, *words: str) -> bytes:
+        import git
+
+        try:
+            call = getattr(self._repo.git, words[0])
+            return bytes(call(*words[1:], stdout_as_string=False, strip_newline_in_stdout=False))
+        except git.GitCommandError as error:
+            raise BadInput(f"{self._repo.git_dir} is damaged ({one_line(error.stderr)}); restore it") from None

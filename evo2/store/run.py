@@ -1,0 +1,178 @@
+"""A run folder. One process writes it; any number may read it meanwhile."""
+
+import fcntl
+import gzip
+import json
+import re
+import time
+import zlib
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar
+
+from evo2.core.errors import BadInput, Outage
+from evo2.core.paths import write_whole
+from evo2.core.records import Exchange, Iteration, Node, Record, Trace, Trial, Usage
+from evo2.core.text import digest
+from evo2.store.database import Database
+from evo2.store.harnesses import HarnessRepo
+
+DATABASE = "run.db"
+LOCK = "run.lock"
+
+R = TypeVar("R", bound=Record)
+
+
+class Run:
+    def __init__(self, folder: str | Path, *, writable: bool = False) -> None:
+        self.folder = Path(folder)
+        self._writable = writable
+        self._lock = self._take_lock() if writable else None
+        if not writable and not (self.folder / DATABASE).is_file():
+            raise BadInput(f"{folder} is not a run folder (it has no {DATABASE}); give the --out of an earlier command")
+        try:
+            self.db = Database(self.folder / DATABASE, writable=writable)
+        except BaseException:
+            self._free_lock()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "harnesses" in vars(self):
+            self.harnesses.close()
+        self.db.close()
+        self._free_lock()
+
+    @cached_property
+    def harnesses(self) -> HarnessRepo:
+        return HarnessRepo(self.folder / "harnesses.git", writable=self._writable)
+
+    def is_live(self) -> bool:
+        try:
+            with (self.folder / LOCK).open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def get(self, key: str, default: Any = None) -> Any:
+        rows = self.db.rows("SELECT value FROM meta WHERE key = ?", key)
+        return json.loads(rows[0][0]) if rows else default
+
+    def set(self, **values: object) -> None:
+        with self.db.transaction():
+            for key, value in values.items():
+                self.db.rows("REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
+
+    def usage(self) -> Usage:
+        return Usage(**dict(self.db.rows("SELECT name, amount FROM totals")))
+
+    def add_usage(self, **amounts: float) -> None:
+        for name, amount in amounts.items():
+            self.db.rows(
+                "INSERT INTO totals VALUES (?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
+                name,
+                amount,
+            )
+
+    def save_trial(self, trial: Trial, trace: Trace) -> None:
+        """The trace goes first, so that every stored trial has one."""
+        path = self.trace_path(trial)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, gzip.compress(_dump(trace).encode(), 3))
+        except OSError as error:
+            raise Outage(f"cannot write to {self.folder}: {error.strerror}; free some space", lasting=True) from error
+        with self.db.transaction():
+            self.db.rows(
+                "REPLACE INTO trials VALUES (?, ?, ?, ?)", trial.harness, trial.task, trial.repeat, _dump(trial)
+            )
+            if trial.score is not None:
+                self.add_usage(replayed_calls=trial.replayed_calls, replayed_tokens=trial.replayed_tokens)
+
+    def trials(self, harness: str) -> list[Trial]:
+        return self._records(Trial, "SELECT record FROM trials WHERE harness = ? ORDER BY task, repeat", harness)
+
+    def trace_path(self, trial: Trial) -> Path:
+        name = re.sub(r"[^A-Za-z0-9_-]", "-", trial.task)[:80]
+        return self.folder / "traces" / trial.harness / f"{name}.{digest(trial.task)[:8]}.{trial.repeat}.json.gz"
+
+    def trace(self, trial: Trial) -> Trace:
+        """Empty if the file is gone or damaged: a trace is evidence, and no score depends on it."""
+        try:
+            return Trace.model_validate(json.loads(gzip.decompress(self.trace_path(trial).read_bytes())))
+        except (OSError, EOFError, ValueError, zlib.error):
+            return Trace()
+
+    def save_node(self, node: Node) -> None:
+        self.db.rows(
+            "INSERT INTO nodes VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record", node.id, _dump(node)
+        )
+
+    def nodes(self) -> list[Node]:
+        """Parents come before their children."""
+        return self._records(Node, "SELECT record FROM nodes ORDER BY rowid")
+
+    def save_iteration(self, iteration: Iteration) -> None:
+        self.db.rows("REPLACE INTO iterations VALUES (?, ?)", iteration.number, _dump(iteration))
+
+    def iterations(self) -> list[Iteration]:
+        return self._records(Iteration, "SELECT record FROM iterations ORDER BY number")
+
+    def save_exchange(self, exchange: Exchange) -> None:
+        """With its cost, in one transaction."""
+        place = (exchange.iteration, exchange.step, exchange.attempt)
+        with self.db.transaction():
+            self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(exchange))
+            self.add_usage(evolver_calls=1, evolver_tokens=exchange.cost.tokens, usd=exchange.cost.usd)
+
+    def exchange(self, iteration: int, step: str, attempt: int) -> Exchange | None:
+        query = "SELECT record FROM exchanges WHERE iteration = ? AND step = ? AND attempt = ?"
+        return next(iter(self._records(Exchange, query, iteration, step, attempt)), None)
+
+    def exchanges(self) -> list[Exchange]:
+        return self._records(Exchange, "SELECT record FROM exchanges ORDER BY iteration, rowid")
+
+    def has_paid(self) -> bool:
+        return bool(self.db.rows("SELECT 1 FROM totals WHERE name IN ('executor_calls', 'evolver_calls')"))
+
+    def clear(self) -> None:
+        """Forget a start that paid for nothing."""
+        with self.db.transaction():
+            for table in ("meta", "totals", "trials", "nodes", "iterations"):
+                self.db.rows(f"DELETE FROM {table}")
+
+    def _records(self, kind: type[R], query: str, *values: object) -> list[R]:
+        return [kind.model_validate(json.loads(record)) for (record,) in self.db.rows(query, *values)]
+
+    def _take_lock(self) -> IO[str]:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            names = {path.name for path in self.folder.iterdir()}
+            if names and not names & {DATABASE, LOCK}:
+                raise BadInput(f"{self.folder} holds other files and is not a run folder; choose another --out")
+            lock = (self.folder / LOCK).open("w")
+        except OSError as error:
+            raise BadInput(
+                f"cannot use {self.folder} as a run folder: {error.strerror}; choose another --out"
+            ) from None
+        for _ in range(10):  # a reader holds the lock for an instant to see whether we live
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.05)
+            else:
+                return lock
+        lock.close()
+        raise BadInput(f"another campaign is writing to {self.folder}; stop it or choose another --out")
+
+    def _free_lock(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+
+def _dump(record: Record) -> str:
+    """Python's encoder, unlike pydantic's, takes the stray surrogates that a model's reply may hold."""
+    return json.dumps(record.model_dump())
