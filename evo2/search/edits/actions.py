@@ -1,0 +1,50 @@
+"""The edit actions that a reply can hold. `end` is where each one's text ends in the reply."""
+
+from dataclasses import dataclass
+
+from evo2.core.records import Fault
+
+
+@dataclass(frozen=True)
+class Replace:
+    path: str | None
+    """None if the reply named no file."""
+    old: str
+    new: str
+    end: int = 0
+
+
+@dataclass(frozen=True)
+class Write:
+    path: str
+    content: str
+    end: int = 0
+
+
+@dataclass(frozen=True)
+class Delete:
+    path: str
+    end: int = 0
+
+
+@dataclass(frozen=True)
+class Adopt:
+    name: str
+    end: int = 0
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Something that began like an action."""
+
+    why: str
+    end: int = 0
+
+
+Action = Replace | Write | Delete | Adopt | Unreadable
+
+
+class EditError(Exception):
+    def __init__(self, fault: Fault, detail: str, path: str | None = None) -> None:
+        super().__init__(detail)
+        self.fault, self.path = fault, path

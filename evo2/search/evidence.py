@@ -1,0 +1,174 @@
+"""What the evolver is shown about a variant. All of it comes from search tasks."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from statistics import fmean
+
+from evo2.core.episode import Task
+from evo2.core.records import Call, Node, Trace, Trial
+from evo2.evaluate.evaluator import task_scores
+from evo2.models.model import content_text, read_reply
+from evo2.search.failures import failure_kind, group_failures
+from evo2.search.mechanism import Mechanism, first_difference, judge
+from evo2.search.tree import Tree
+from evo2.store.run import Run
+
+
+@dataclass(frozen=True)
+class Example:
+    """One trial, as a conversation."""
+
+    title: str
+    task: Task
+    trial: Trial
+    turns: list[tuple[str, str]]
+    answer: dict[str, str]
+    output: str
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    score: float
+    trials: int
+    calls_per_task: float
+    tokens_per_task: float
+    cut_off_replies: int
+    failures: list[tuple[str, int]]
+    failure_texts: list[str]
+    examples: list[Example]
+    """The most telling first: one of each kind of failure, then a success, then more failures."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    fixed: list[str]
+    broken: list[str]
+    mechanism: Mechanism
+    examples: list[Example]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Something that has been tried."""
+
+    on: str
+    made: str | None
+    reason: str
+    result: str
+
+
+MAX_EXAMPLES = 8
+
+
+class Evidence:
+    def __init__(self, run: Run, tree: Tree, tasks: Sequence[Task]) -> None:
+        self._run, self._tree = run, tree
+        self._tasks = {task.id: task for task in tasks}
+
+    def trials(self, node: Node) -> list[Trial]:
+        return [trial for trial in self._run.trials(node.harness) if trial.task in self._tasks]
+
+    def evaluation(self, node: Node, rng: random.Random) -> Evaluation:
+        """`rng` varies the examples from one prompt to the next."""
+        trials = self.trials(node)
+        rng.shuffle(trials)
+        groups = group_failures(trials)
+        rounds = [[trial for trial in each if trial] for each in zip_longest(*groups.values())] or [[]]
+        passed = [trial for trial in trials if trial.score == 1][:1]
+        rest = [trial for each in rounds[1:] for trial in each]
+        shown = [*rounds[0], *rest][:3] + passed + [*rounds[0], *rest][3:]
+        cut_off, texts = 0, []
+        for trial in trials:
+            trace = self._run.trace(trial)
+            is_cut = sum("choices" in call.response and read_reply(call.response).truncated for call in trace.calls)
+            cut_off += is_cut
+            if trial.score != 1:
+                texts.append(f"{failure_kind(trial)}\n{trial.feedback}\n{trace.output[-500:]}{' cut off' * is_cut}")
+        return Evaluation(
+            score=fmean(task_scores(trials).values()),
+            trials=len(trials),
+            calls_per_task=fmean(trial.calls for trial in trials),
+            tokens_per_task=fmean(trial.tokens for trial in trials),
+            cut_off_replies=cut_off,
+            failures=[(kind, len(group)) for kind, group in groups.items()],
+            failure_texts=texts,
+            examples=[self._example("Passed" if each.score == 1 else "Failed", each) for each in shown[:MAX_EXAMPLES]],
+        )
+
+    def comparison(self, parent: Node, child: Node) -> Comparison:
+        pairs = list(zip(self.trials(parent), self.trials(child), strict=True))
+        traces = [(self._run.trace(before), self._run.trace(after)) for before, after in pairs]
+        files = self._tree.harness(parent).files, self._tree.harness(child).files
+        kinds: dict[str, list[Example]] = {"Broken by the edit": [], "Fixed by the edit": []}
+        for (before, after), both in zip(pairs, traces, strict=True):
+            title = "Broken by the edit" if (after.score or 0) < (before.score or 0) else "Fixed by the edit"
+            if before.score != after.score and len(kinds[title]) < MAX_EXAMPLES:
+                at = first_difference(*both)
+                where = "with the same model calls" if at is None else f"from model call {at + 1} on"
+                kinds[title].append(self._example(f"{title}, {where}", after))
+        old, new = (task_scores(pair[side] for pair in pairs) for side in (0, 1))
+        return Comparison(
+            fixed=[task for task in new if new[task] > old[task]],
+            broken=[task for task in new if new[task] < old[task]],
+            mechanism=judge(*files, traces, self._run.get("self_divergence", 0)),
+            examples=[example for each in zip_longest(*kinds.values()) for example in each if example],
+        )
+
+    def attempts(self, node: Node) -> list[Attempt]:
+        """The most relevant first: the edits of this node, then those that made it, then the newest of the rest."""
+        attempts = [
+            Attempt(each.parent, each.id, each.reason, self._result(each))
+            for each in reversed(self._tree.nodes())
+            if each.parent
+        ]
+        for iteration in reversed(self._run.iterations()):
+            if (refusal := iteration.refusal) and refusal.step != "reflect" and refusal.reason:
+                on = iteration.parent if refusal.step == "a" else f"{iteration.number}a"
+                attempts.append(Attempt(on, None, refusal.reason, f"refused: {refusal.detail.partition(chr(10))[0]}"))
+        line = {each.id for each in self._tree.lineage(node.id)}
+        return sorted(attempts, key=lambda attempt: (attempt.on != node.id, attempt.made not in line))
+
+    def _result(self, node: Node) -> str:
+        if node.score is None:
+            return "being scored"
+        gain = node.score - (self._tree[str(node.parent)].score or 0)
+        return f"{100 * node.score:.0f}% ({100 * gain:+.0f} points)" + (", had no effect" if node.ran == "no" else "")
+
+    def _example(self, title: str, trial: Trial) -> Example:
+        trace = self._run.trace(trial)
+        return Example(title, self._tasks[trial.task], trial, list(_turns(trace)), trace.answer, trace.output.strip())
+
+
+def _turns(trace: Trace) -> Iterator[tuple[str, str]]:
+    """Each call's reply, after those of its messages that the call before did not hold."""
+    known: Counter[str] = Counter()
+    for number, call in enumerate(trace.calls, 1):
+        sent = [(str(message.get("role")), _words(message)) for message in call.request["messages"]]
+        for role, text in sent:
+            if known[text.strip()] > 0:
+                known[text.strip()] -= 1
+            else:
+                yield f"call {number}, {role}", text
+        label, reply = _reply(call)
+        yield f"call {number}, {label}", reply
+        known = Counter(text.strip() for text in [reply, *(text for _, text in sent)])
+
+
+def _reply(call: Call) -> tuple[str, str]:
+    if "choices" not in call.response:
+        return "refused", call.response["error"]["message"]
+    reply = read_reply(call.response)
+    text = _words({**call.response["choices"][0]["message"], "content": reply.text})
+    settings = [f"{key} {call.request[key]}" for key in ("temperature", "max_tokens") if key in call.request]
+    notes = [*settings, *(["cut off"] if reply.truncated else [])]
+    return "reply" + (f" ({', '.join(notes)})" if notes else ""), text or "(empty)"
+
+
+def _words(message: dict[str, object]) -> str:
+    calls = message.get("tool_calls")
+    used = [call.get("function") for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+    return "\n".join(filter(None, [content_text(message.get("content")), *map(json.dumps, used)]))

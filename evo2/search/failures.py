@@ -1,0 +1,25 @@
+"""Failed trials, grouped by kind."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from evo2.core.records import Trial
+
+
+def failure_kind(trial: Trial) -> str:
+    """One line that alike failures share: names and numbers are blanked."""
+    if trial.outcome != "finished":
+        return f"the harness {trial.outcome.replace('_', ' ').replace('over limit', 'was stopped')}: {trial.note}"
+    line = trial.feedback.strip().partition("\n")[0] or "a low score, with no feedback"
+    line = "SyntaxError" if line.startswith(("SyntaxError", "IndentationError")) else line
+    return re.sub(r"""'[^']*'|"[^"]*"|\w+\(\)|\b\d+\b""", "…", line)[:120]
+
+
+def group_failures(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    """The largest group comes first."""
+    groups = defaultdict(list)
+    for trial in trials:
+        if trial.score is not None and trial.score < 1:
+            groups[failure_kind(trial)].append(trial)
+    return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))

@@ -1,0 +1,157 @@
+"""The strategy library: what ships with us, what earlier campaigns found, and what this one has found so far."""
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from evo2.core.config import SearchConfig
+from evo2.core.episode import Task
+from evo2.core.files import Files, files_digest
+from evo2.core.paths import data_dir
+from evo2.core.records import Node
+from evo2.core.text import clip, digest, suggest
+from evo2.search.edits.actions import EditError
+from evo2.search.edits.merge import merge
+from evo2.search.failures import failure_kind
+from evo2.search.strategy import About, Strategy, read_strategies
+from evo2.search.tree import Tree
+from evo2.store.run import DATABASE, Run
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A strategy as it stands toward one candidate."""
+
+    name: str
+    description: str
+    gains: list[float]
+    patch: str
+    present: bool
+    adoptable: bool
+    """Its patch merges, and makes a harness that has not been tried."""
+
+
+def load_strategies(config: SearchConfig) -> list[Strategy]:
+    strategies = read_strategies(data_dir("harness_library") / "strategies") if config.builtin_strategies else []
+    for path in config.library:
+        if (path / DATABASE).exists():
+            with Run(path) as run:
+                strategies += Library([], Tree(run), run).to_carry_over()
+        else:
+            strategies += read_strategies(path)
+    return list({strategy.name: strategy for strategy in strategies}.values())
+
+
+def unspoiled(strategies: Sequence[Strategy], tasks: Sequence[Task], held_out: Sequence[Task]) -> list[Strategy]:
+    """Those that no held-out task shaped, nor any task related to one."""
+    groups = {task.group for task in held_out}
+    barred = {task.id for task in tasks if task.group in groups}
+    return [strategy for strategy in strategies if barred.isdisjoint(strategy.about.tasks)]
+
+
+class Library:
+    def __init__(self, given: Sequence[Strategy], tree: Tree, run: Run) -> None:
+        self._given = {strategy.name: strategy for strategy in given}
+        self._tree, self._run = tree, run
+        self._own: dict[str, Strategy] = {}
+        self._lock = threading.Lock()
+
+    def find(self, name: str) -> Strategy | None:
+        """A strategy by name, or the edit of any scored variant by its id."""
+        if name in self._tree and self._tree[name].parent and self._tree[name].score is not None:
+            return self._of_node(self._tree[name])
+        return self._given.get(name)
+
+    def strategies(self) -> list[Strategy]:
+        """A written edit is admitted if it raised the score and its code may have run."""
+        written = [node for node in self._tree.scored() if node.origin == "written" and node.ran != "no"]
+        own = [self._of_node(node) for node in written if self._gain(self._start(node), node) > 0]
+        return [self._with_gains(strategy) for strategy in (*own, *self._given.values())]
+
+    def to_carry_over(self) -> list[Strategy]:
+        """This campaign's own entries, under names that mean the same in any run."""
+        return [
+            dataclasses.replace(strategy, name=f"edit-{digest(files_digest(strategy.after))[:6]}")
+            for strategy in self.strategies()
+            if strategy.name not in self._given
+        ]
+
+    def has(self, node: Node, strategy: Strategy) -> bool:
+        in_lineage = any(strategy.name in (each.id, each.donor, *each.adopted) for each in self._tree.lineage(node.id))
+        # A variant's own line may have been undone since, so for those the source alone decides.
+        return strategy.is_in(self._tree.harness(node).files) or (in_lineage and strategy.name in self._given)
+
+    def adopt(self, name: str, files: Files) -> Files:
+        strategy = self.find(name)
+        if not strategy:
+            known = [each.name for each in self.strategies()]
+            raise EditError("unapplied", f"the library has no strategy '{name}'; {suggest(name, known)}")
+        if strategy.is_in(files):
+            raise EditError("no_op", f"the harness already has {name}")
+        merged = merge(files, strategy.before, strategy.after)
+        if merged is None:
+            raise EditError("unapplied", f"the patch of {name} does not fit this harness; write the edit instead")
+        return merged
+
+    def offers(self, node: Node, failures: Sequence[str], count: int, *, adoptable_only: bool) -> list[Offer]:
+        """The `count` most promising for this candidate: by the failures that show their signs, and their record."""
+
+        def promise(strategy: Strategy) -> tuple[bool, float, str]:
+            about = strategy.about
+            signalled = sum(any(sign in text for sign in about.signs) for text in failures) / max(1, len(failures))
+            record = fmean(about.gains) if about.gains else 0
+            is_foreign = not strategy.before.keys() & self._tree.harness(node).files.keys() - {"harness.toml"}
+            return self.has(node, strategy), is_foreign - signalled - record, digest(strategy.name, node.id)
+
+        offers: list[Offer] = []
+        for strategy in sorted(self.strategies(), key=promise):
+            if len(offers) < count and ((offer := self.offer(node, strategy)).adoptable or not adoptable_only):
+                offers.append(offer)
+        return offers
+
+    def offer(self, node: Node, strategy: Strategy) -> Offer:
+        present = self.has(node, strategy)
+        merged = None if present else merge(self._tree.harness(node).files, strategy.before, strategy.after)
+        is_new = merged is not None and files_digest(merged) not in {each.harness for each in self._tree.nodes()}
+        patch = strategy.patch.decode(errors="replace")
+        return Offer(strategy.name, strategy.about.description, strategy.about.gains, patch, present, is_new)
+
+    def _start(self, node: Node) -> Node:
+        """A revision completes the edit before it, so the two make one mechanism."""
+        parent = self._tree[str(node.parent)]
+        return self._tree[parent.parent] if node.id.endswith("b") and not node.donor and parent.parent else parent
+
+    @staticmethod
+    def _gain(before: Node, after: Node) -> float:
+        return round((after.score or 0) - (before.score or 0), 6)
+
+    def _with_gains(self, strategy: Strategy) -> Strategy:
+        users = [
+            node
+            for node in self._tree.scored()
+            if {*node.adopted, *filter(None, [node.donor])} == {strategy.name} and node.parent
+        ]
+        gains = [*strategy.about.gains, *(self._gain(self._tree[str(node.parent)], node) for node in users)]
+        return dataclasses.replace(strategy, about=strategy.about.model_copy(update={"gains": gains}))
+
+    def _of_node(self, node: Node) -> Strategy:
+        with self._lock:
+            if node.id not in self._own:
+                self._own[node.id] = self._describe(self._start(node), node)
+            return self._own[node.id]
+
+    def _describe(self, start: Node, node: Node) -> Strategy:
+        searched = set(self._run.get("split")["search"])
+        scores = {trial.task: trial.score or 0 for trial in self._run.trials(node.harness) if trial.task in searched}
+        mended = [trial for trial in self._run.trials(start.harness) if scores.get(trial.task, 0) > (trial.score or 0)]
+        steps = self._tree.lineage(node.id)[len(self._tree.lineage(start.id)) :]
+        about = About(
+            description=" Then: ".join(clip(" ".join(step.reason.split()), 500) for step in steps),
+            signs=sorted({failure_kind(trial) for trial in mended}),
+            gains=[self._gain(start, node)],
+            tasks=self._run.get("tasks_seen"),
+        )
+        files = self._tree.harness(start).files, self._tree.harness(node).files
+        return Strategy(node.id, about, *files, self._run.harnesses.patch(start.commit, node.commit))

@@ -1,0 +1,109 @@
+"""Rendering a prompt template with as much evidence as the evolver's context holds."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+from jinja2.sandbox import SandboxedEnvironment
+
+from evo2.core.errors import BadInput, one_line
+from evo2.core.harness import Harness
+from evo2.core.text import clip, read_text, suggest, well_formed
+from evo2.models.model import CHARS_PER_TOKEN, estimate_tokens
+
+BUILT_IN = Path(__file__).parent / "prompts"
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How much of each kind of evidence a template should show."""
+
+    examples: int
+    turns: int
+    chars: int
+    """For one message, answer or output."""
+    attempts: int
+    source_share: float
+    """Of the context."""
+
+
+DETAILS = (
+    Detail(examples=6, turns=12, chars=1500, attempts=20, source_share=0.7),
+    Detail(examples=4, turns=8, chars=900, attempts=12, source_share=0.7),
+    Detail(examples=3, turns=6, chars=500, attempts=8, source_share=0.6),
+    Detail(examples=2, turns=4, chars=400, attempts=5, source_share=0.5),
+    Detail(examples=1, turns=2, chars=300, attempts=3, source_share=0.4),
+    Detail(examples=1, turns=2, chars=200, attempts=2, source_share=0.15),
+    Detail(examples=0, turns=0, chars=150, attempts=0, source_share=0.1),
+    Detail(examples=0, turns=0, chars=100, attempts=0, source_share=0),
+)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: str
+    frozen: bool
+    text: str | None
+    """None if it is not shown."""
+
+
+class Prompts:
+    def __init__(self, folder: Path | None) -> None:
+        """A file in `folder` takes the place of the built-in template of the same name."""
+        sources = {path.name: path.read_text(encoding="utf-8") for path in BUILT_IN.glob("*.j2")}
+        self._folder = folder or BUILT_IN
+        if folder:
+            own = {path.name: read_text(path, "template") for path in folder.glob("*.j2")}
+            if not own.keys() & sources.keys():
+                mend = suggest(next(iter(own), ""), sources)
+                raise BadInput(f"search.prompts: {folder} holds no template with a known name; {mend}")
+            sources |= own
+        self._jinja = SandboxedEnvironment(
+            loader=jinja2.DictLoader(sources), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
+        self._jinja.filters |= {"clip": clip, "fence": fence, "line": one_line, "points": lambda x: f"{100 * x:+.0f}"}
+        for name in sources:
+            try:
+                self._jinja.get_template(name)
+            except jinja2.TemplateSyntaxError as error:
+                raise BadInput(f"{self._folder / name}, line {error.lineno}: {error.message}") from None
+
+    def fit(self, name: str, tokens: int, harness: Harness, focus: str, values: dict[str, object]) -> str:
+        """Files named in `focus` are the last to be left out."""
+        for detail in DETAILS:
+            source = list(_source(harness, focus, int(tokens * CHARS_PER_TOKEN * detail.source_share)))
+            prompt = self.render(name, detail=detail, source=source, **values)
+            if estimate_tokens(prompt) <= tokens:
+                return prompt
+        raise BadInput(
+            f"the shortest prompt needs {estimate_tokens(prompt)} tokens and the evolver has room for {tokens}; "
+            "raise evolver.context_tokens, or lower evolver.max_tokens or search.offered"
+        )
+
+    def render(self, name: str, **values: object) -> str:
+        try:
+            return well_formed(self._jinja.get_template(f"{name}.j2").render(values)).strip()
+        except (jinja2.TemplateError, TypeError) as error:
+            raise BadInput(f"the template {name}.j2 in {self._folder} fails: {one_line(error)}; mend it") from None
+
+
+def fence(text: str, language: str = "") -> str:
+    """Fenced so that nothing in the text can close the fence."""
+    marks = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
+    return f"{marks}{language}\n{text.rstrip(chr(10))}\n{marks}"
+
+
+def _source(harness: Harness, focus: str, room: int) -> Iterator[SourceFile]:
+    """Whole files or none, since an edit must quote them exactly."""
+    focus += harness.command
+    for path in sorted(
+        harness.files, key=lambda path: (harness.is_frozen(path), path not in focus, len(harness.files[path].data))
+    ):
+        text = harness.files[path].text
+        if text is not None and (cost := len(text) + len(path) + 12) <= room:
+            room -= cost
+            yield SourceFile(path, harness.is_frozen(path), text.removeprefix("\ufeff").replace("\r\n", "\n"))
+        else:
+            yield SourceFile(path, harness.is_frozen(path), None)

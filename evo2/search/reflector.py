@@ -1,0 +1,90 @@
+"""The Reflector: it reads what an edit did, and says revise, crossover or keep."""
+
+import json
+import re
+
+from evo2.core.records import Decision, Exchange, Node, Refusal
+from evo2.core.text import Json, clip, well_formed
+from evo2.search.context import Context
+from evo2.search.evolver import Question
+from evo2.search.library import Offer
+
+MAX_OBJECTS = 200
+
+
+def reflect(context: Context, iteration: int, node: Node) -> Decision | Refusal:
+    parent, adopt_only = context.tree[str(node.parent)], context.config.edits == "adopt"
+    evaluation = context.evidence.evaluation(node, context.rng("examples", iteration, "reflect"))
+    offers = context.library.offers(node, evaluation.failure_texts, context.config.offered, adoptable_only=adopt_only)
+    diff = context.tree.diff(parent, node)
+    values = {
+        **context.facts(),
+        "node": node,
+        "parent": parent,
+        "diff": diff,
+        "evaluation": evaluation,
+        "comparison": context.evidence.comparison(parent, node),
+        "attempts": [attempt for attempt in context.evidence.attempts(node) if attempt.made != node.id],
+        "offers": [offer for offer in offers if offer.name != node.id],
+    }
+    question = Question(
+        iteration,
+        "reflect",
+        node.id,
+        lambda tokens: context.prompts.fit("reflector", tokens, context.tree.harness(node), diff, values),
+        _choices(offers) if adopt_only else (),
+    )
+    so_far = follow_up = ""
+    for attempt in range(context.config.recoveries + 1):
+        exchange = context.evolver.ask(question, attempt, so_far, follow_up)
+        result = read_decision(exchange)
+        if isinstance(result, Decision) and result.action == "crossover":
+            result = _check_donor(context, node, result)
+        if isinstance(result, Decision):
+            break
+        so_far, follow_up = exchange.text, f"That cannot be used: {result.detail}. Reply with the JSON object only."
+    return result
+
+
+def read_decision(exchange: Exchange) -> Decision | Refusal:
+    def refuse(detail: str) -> Refusal:
+        return Refusal(step="reflect", fault="truncated" if exchange.truncated else "malformed", detail=detail)
+
+    found = _last_object(exchange.text) or ({} if exchange.truncated else _last_object(exchange.reasoning))
+    if not found:
+        return refuse("the reply was cut off" if exchange.truncated else "the reply holds no JSON object with `action`")
+    action, directive, donor = str(found["action"]).strip().lower(), found.get("directive") or "", found.get("donor")
+    if action not in ("revise", "crossover", "keep"):
+        return refuse("`action` must be revise, crossover or keep")
+    if not isinstance(directive, str) or (action == "revise" and not directive.strip()):
+        return refuse("`directive` must be text that says what to change")
+    name = well_formed(str(donor)).strip()[:200] if action == "crossover" and donor is not None else None
+    return Decision.model_validate({"action": action, "directive": clip(well_formed(directive), 8000), "donor": name})
+
+
+def _last_object(text: str) -> Json:
+    """Models wrap JSON in prose and fences, and may show an example before the answer."""
+    decoder, last, end = json.JSONDecoder(strict=False), {}, 0
+    for start in [found.start() for found in re.finditer(r'\{\s*"', text)][-MAX_OBJECTS:]:
+        try:
+            value, stop = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            continue
+        if start >= end and "action" in value:
+            last, end = value, stop
+    return last
+
+
+def _check_donor(context: Context, node: Node, decision: Decision) -> Decision | Refusal:
+    strategy = context.library.find(decision.donor or "")
+    if strategy and not context.library.has(node, strategy):
+        return decision
+    detail = f"the candidate already has {decision.donor}" if strategy else "`donor` must be the name of a listed donor"
+    return Refusal(step="reflect", fault="invalid_crossover", detail=detail)
+
+
+def _choices(offers: list[Offer]) -> list[str]:
+    decisions = [{"action": "keep"}]
+    decisions += [{"action": "revise", "directive": "Adopt a strategy for the failures that remain."}] * bool(offers)
+    decisions += [{"action": "crossover", "donor": each.name, "directive": f"Adopt {each.name}."} for each in offers]
+    return [json.dumps(decision) for decision in decisions]

@@ -1,0 +1,51 @@
+"""From a tree of scores to one winner and a verdict. The search score nominates; it never decides."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+
+from evo2.core.episode import Task
+from evo2.core.records import SEED, Node, Verdict
+from evo2.evaluate.stats import paired_gain
+from evo2.suites.split import Split
+
+LEVEL = 0.05
+
+Scorer = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[str, float]]]
+"""Takes the split's name, nodes and tasks. Gives each node's score on each task."""
+
+
+def finalists(nodes: Sequence[Node], count: int) -> list[Node]:
+    """The best variants that did no worse than the seed, which is `nodes[0]`. Of equals, the cheaper and then older."""
+    able = [node for node in nodes[1:] if node.score is not None and node.score >= (nodes[0].score or 0)]
+    return sorted(able, key=lambda node: (-(node.score or 0), node.tokens_per_task or 0))[:count]
+
+
+def decide(
+    seed: Node, entrants: Sequence[Node], split: Split, score: Scorer, earlier_winners: Sequence[str], rng_seed: int
+) -> Verdict:
+    """`earlier_winners` have been on the test tasks before. Each one more makes the bar higher."""
+    field, select = [seed, *entrants], {}
+    if entrants and split.select:
+        results = score("select", field, split.select)
+        select = {node.id: fmean(scores.values()) for node, scores in zip(field, results, strict=True)}
+    winner = max(field, key=lambda node: (round(select.get(node.id, 0), 9), node.score))
+    if winner.id == SEED:
+        note = "no variant beat the seed, so the test tasks were not used"
+        return Verdict(gain=0, low=0, high=0, p=1, winner=SEED, select=select, looks=len(earlier_winners), note=note)
+    if not split.test:
+        return Verdict(winner=winner.id, select=select, note="there are no test tasks")
+    looks = len({*earlier_winners, winner.id})
+    before, after = score("test", [seed, winner], split.test)
+    result = paired_gain(before, after, {task.id: task.group for task in split.test}, rng_seed)
+    return Verdict(
+        **vars(result),
+        shown=result.low > 0 and result.p < LEVEL / looks,
+        winner=winner.id,
+        seed_score=fmean(before.values()),
+        winner_score=fmean(after.values()),
+        tasks=len(before),
+        looks=looks,
+        select=select,
+        note=f"this run has looked at its test tasks {looks} times, so p must be under {LEVEL / looks:.3g}"
+        * (looks > 1),
+    )
