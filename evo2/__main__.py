@@ -1,0 +1,3 @@
+from evo2.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `evo2` command."""

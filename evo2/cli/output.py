@@ -1,0 +1,61 @@
+"""What a command prints, and how it exits."""
+
+import contextlib
+import errno
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import typer
+
+import evo2
+from evo2.core.errors import BadInput, Evo2Error, Outage, one_line
+
+BAD_INPUT = 2
+PAUSED = 3
+INTERRUPTED = 130
+
+
+def answer(content: str | Mapping[str, object]) -> None:
+    text = content if isinstance(content, str) else json.dumps(content, indent=2)
+    print(printable(text))
+
+
+def show_run(result: "evo2.EvalResult | evo2.SearchResult", as_json: bool) -> None:
+    from evo2.report.summary import summary
+
+    report = Path(result.run, "report.html")
+    answer(result.model_dump() if as_json else summary(result) + (f"\nReport: {report}" if report.exists() else ""))
+
+
+@contextlib.contextmanager
+def exits(as_json: bool, out: Path | None = None) -> Iterator[None]:
+    """Turn a failure into one line and an exit status. In JSON, a paused run still shows all that it has."""
+    try:
+        yield
+        return
+    except BadInput as error:
+        status, line = BAD_INPUT, f"Error: {error}"
+    except Outage as error:
+        status, line = PAUSED, f"Paused: {error}. Nothing is lost; run the same command again."
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EACCES, errno.EROFS):
+            raise
+        status, line = PAUSED, f"Paused: {error}. Mend that and run the same command again."
+    except KeyboardInterrupt:
+        status, line = INTERRUPTED, "Interrupted. Run the same command to go on."
+    line = one_line(line, 2000)
+    print(printable(line), file=sys.stderr)
+    if as_json:
+        state = {}
+        with contextlib.suppress(Evo2Error):
+            state = evo2.read_run(out).model_dump() if out and status != BAD_INPUT else {}
+        answer({**state, "error": line})
+    raise typer.Exit(status)
+
+
+def printable(text: str) -> str:
+    """A model's or a server's words must not be able to steer the terminal."""
+    text = "".join(char if char.isprintable() or char == "\n" else " " for char in text)
+    return text.encode(sys.stdout.encoding or "utf-8", errors="replace").decode(sys.stdout.encoding or "utf-8")

@@ -1,0 +1,101 @@
+"""`evo2 doctor`: check a campaign and estimate its cost, without one paid call."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable
+
+from evo2.core.config import Campaign, SandboxConfig
+from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.records import Record
+from evo2.evaluate.session import Session
+from evo2.evaluate.trial import DryRun
+from evo2.isolation import open_backend
+from evo2.isolation.backend import Backend
+from evo2.models import open_model
+from evo2.report.summary import dollars
+from evo2.search.campaign import Plan
+from evo2.search.estimate import Estimate, budget_warning, estimate, first_call
+from evo2.store.replies import StoredReplies
+from evo2.store.run import Run
+
+
+class Check(Record):
+    name: str
+    ok: bool
+    detail: str
+    outage: bool = False
+
+
+class Checkup(Record):
+    ok: bool
+    checks: list[Check]
+    warnings: list[str]
+    estimate: Estimate | None
+
+
+def check_campaign(campaign: Campaign | None = None) -> Checkup:
+    """With no campaign, only the sandbox is checked. A campaign whose files cannot be loaded raises BadInput."""
+    plan = Plan.load(campaign) if campaign else None
+    checks: list[Check] = []
+    backends: list[Backend] = []
+    starts: list[DryRun] = []
+
+    def check(name: str, work: Callable[[], str]) -> None:
+        try:
+            checks.append(Check(name=name, ok=True, detail=work()))
+        except (BadInput, Outage) as error:
+            checks.append(Check(name=name, ok=False, detail=str(error), outage=isinstance(error, Outage)))
+
+    def sandbox() -> str:
+        backend = plan.inputs.open_backend() if plan else open_backend(SandboxConfig())
+        backends.append(stack.enter_context(contextlib.closing(backend)))
+        return f"{backend.name}; " + "; ".join(f"{cap}: {how}" for cap, how in backend.caps().items())
+
+    def harness(plan: Plan) -> str:
+        starts.append(start := _start(plan, backends[0]))
+        if not start.started and start.trial:
+            raise BadInput(f"the harness does not start ({start.trial.note}): {one_line(start.output[-300:])}")
+        return f"{len(plan.inputs.harness.files)} files; it " + ("calls the model" if start.missed else "makes no call")
+
+    with contextlib.ExitStack() as stack:
+        check("sandbox", sandbox)
+        if not plan or not campaign:
+            return Checkup(ok=checks[0].ok, checks=checks, warnings=[], estimate=None)
+        sides = ", ".join(f"{len(tasks)} {side}" for side, tasks in vars(plan.split).items())
+        check("tasks", lambda: f"{len(plan.inputs.suite.tasks)} loaded; {sides} ({plan.inputs.suite.protocol})")
+        if backends:
+            check("harness", lambda: harness(plan))
+        for name, config in (("executor", campaign.executor), ("evolver", campaign.evolver)):
+            if config:
+                model = stack.enter_context(contextlib.closing(open_model(config, name, campaign.folder)))
+                check(name, model.check)
+    warnings, cost = list(plan.warnings), None
+    if starts and starts[0].started:
+        per_trial = first_call(campaign, starts[0].missed)
+        cost = estimate(campaign, plan.split, per_trial, campaign.search.iterations)
+        checks.append(Check(name="cost", ok=True, detail=_describe(cost)))
+        warnings += filter(None, [budget_warning(campaign, plan.split, per_trial)])
+    return Checkup(ok=all(each.ok for each in checks), checks=checks, warnings=warnings, estimate=cost)
+
+
+def _start(plan: Plan, backend: Backend) -> DryRun:
+    campaign = plan.inputs.campaign
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Run(scratch, writable=True) as run,
+        contextlib.closing(open_model(campaign.executor, "executor", campaign.folder)) as model,
+    ):
+        session = Session(plan.inputs, run, backend, model, StoredReplies(run), None)
+        try:
+            return session.evaluator.dry_runs(plan.inputs.harness, plan.split.search[:1])[0]
+        finally:
+            session.stop.set()
+            session.evaluator.close()
+
+
+def _describe(cost: Estimate) -> str:
+    money = "no known price" if cost.usd is None else dollars(cost.usd)
+    return (
+        f"up to {cost.trials:,} trials, about {cost.tokens:,} tokens, {money}, if a trial makes one call and none is "
+        "replayed. For an agent that makes many, measure with `evo2 eval --split search`"
+    )

@@ -1,0 +1,81 @@
+"""A run as plain records. `--json` prints these, and the Python API returns them."""
+
+from statistics import fmean
+
+from evo2.core.errors import BadInput
+from evo2.core.records import SEED, Iteration, Node, Record, Trial, Usage, Verdict
+from evo2.evaluate.evaluator import task_scores
+from evo2.store.run import Run
+
+
+class Result(Record):
+    run: str
+    protocol: str
+    stopped: str | None
+    """`done`, `iterations`, `budget`, `outage`, `interrupted`, `error` or `killed`. None while it runs."""
+    stopped_because: str
+    usage: Usage
+    warnings: list[str]
+
+
+class EvalResult(Result):
+    score: float | None
+    """None until every trial is scored."""
+    score_so_far: float | None
+    tasks: int
+    trials: list[Trial]
+
+
+class SearchResult(Result):
+    nodes: list[Node]
+    best: str
+    """The winner's id; before the verdict, the leader on the search tasks."""
+    verdict: Verdict
+    iterations: list[Iteration]
+    edits: str
+    """What the evolver was allowed: `any`, `write` or `adopt`."""
+
+
+def read_result(run: Run) -> EvalResult | SearchResult:
+    with run.db.transaction():
+        if not run.get("kind"):
+            raise BadInput(f"{run.folder} holds no results yet; run `evo2 eval` or `evo2 search` on it")
+        stopped, because = run.get("stopped"), run.get("stopped_because")
+        if not stopped:
+            live = run.is_live()
+            stopped, because = (None, "still running") if live else ("killed", "its process ended without notice")
+        shared = Result(
+            run=str(run.folder),
+            protocol=run.get("protocol"),
+            stopped=stopped,
+            stopped_because=because,
+            usage=run.usage(),
+            warnings=run.get("warnings"),
+        )
+        return _eval(run, shared) if run.get("kind") == "eval" else _search(run, shared)
+
+
+def _eval(run: Run, shared: Result) -> EvalResult:
+    order = {task: place for place, task in enumerate(run.get("tasks", []))}
+    trials = [trial for trial in run.trials(run.nodes()[0].harness) if trial.task in order]
+    scores = task_scores(trials)
+    mean = fmean(scores.values()) if scores else None
+    is_whole = sum(trial.score is not None for trial in trials) == len(order) * run.get("config")["tasks"]["repeats"]
+    trials.sort(key=lambda trial: order[trial.task])
+    return EvalResult(
+        **vars(shared), score=mean if is_whole else None, score_so_far=mean, tasks=len(order), trials=trials
+    )
+
+
+def _search(run: Run, shared: Result) -> SearchResult:
+    nodes = run.nodes()
+    verdict = Verdict.model_validate(run.get("verdict") or {"note": "the test tasks have not been run"})
+    leader = max(nodes, key=lambda node: node.score or 0).id if nodes else SEED
+    return SearchResult(
+        **vars(shared),
+        nodes=nodes,
+        best=verdict.winner or leader,
+        verdict=verdict,
+        iterations=run.iterations(),
+        edits=run.get("config")["search"]["edits"],
+    )

@@ -1,0 +1,102 @@
+"""A run in a few plain sentences, for the terminal and the report."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from evo2.core.records import SEED, Node, Usage, Verdict
+from evo2.report.result import EvalResult, SearchResult
+from evo2.search.failures import group_failures
+
+MAX_ROWS = 15
+
+
+def summary(result: EvalResult | SearchResult) -> str:
+    lines = _eval_lines(result) if isinstance(result, EvalResult) else _search_lines(result)
+    ending = [
+        f"Protocol: {result.protocol}",
+        f"{'Stopped' if result.stopped else 'State'}: {result.stopped_because}",
+        *usage_lines(result.usage),
+        *(f"Warning: {warning}" for warning in result.warnings),
+    ]
+    return "\n".join([*lines, "", *ending])
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60} h {minutes % 60} min"
+        if minutes >= 60
+        else f"{minutes} min {rest} s"
+        if minutes
+        else f"{rest} s"
+    )
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def usage_lines(usage: Usage) -> list[str]:
+    evolver = f"; {usage.evolver_tokens:,} evolver tokens" if usage.evolver_calls else ""
+    money = f"; {dollars(usage.usd)}" if usage.usd else ""
+    return [
+        f"Paid: {usage.executor_calls:,} executor calls, {usage.executor_tokens:,} tokens{evolver}{money}; "
+        + duration(usage.seconds),
+        f"Replayed at no cost: {usage.replayed_calls:,} calls, {usage.replayed_tokens:,} tokens",
+    ]
+
+
+def verdict_lines(verdict: Verdict) -> list[str]:
+    if verdict.gain is None or verdict.low is None or verdict.high is None or not verdict.tasks:
+        return [f"Verdict: {'none' if verdict.gain is None else 'not shown'}; {verdict.note}."]
+    return [
+        f"Verdict: {'gain shown' if verdict.shown else 'not shown'}. On {verdict.tasks} test tasks, {verdict.winner} "
+        f"scores {verdict.winner_score:.1%} and the seed {verdict.seed_score:.1%}.",
+        f"The gain is {100 * verdict.gain:+.1f} points (95% interval {100 * verdict.low:+.1f} to "
+        f"{100 * verdict.high:+.1f}, p = {verdict.p:.2g}){f'; {verdict.note}' if verdict.note else ''}.",
+    ]
+
+
+def authorship(result: SearchResult) -> str:
+    origins = Counter(node.origin for node in result.nodes)
+    refused = sum(iteration.refusal is not None for iteration in result.iterations)
+    limit = "The evolver was limited to adopting library strategies, and wrote no code. " * (result.edits == "adopt")
+    return f"{limit}Edits: {origins['written']} written, {origins['adopted']} adopted, {refused} refused."
+
+
+def edit_label(node: Node) -> str:
+    if node.id == SEED:
+        return ""
+    what = ", ".join(node.adopted) if node.origin == "adopted" else " ".join(node.reason.split())
+    return f"{node.origin}{f', crossover from {node.donor}' if node.donor else ''}: {what}"
+
+
+def _search_lines(result: SearchResult) -> Iterator[str]:
+    ranked = sorted(result.nodes, key=lambda node: (node.id not in (SEED, result.best), -(node.score or 0)))
+    shown = {node.id for node in ranked[:MAX_ROWS]}
+    yield "  variant  parent  search  select  edit"
+    for node in result.nodes:
+        if node.id in shown:
+            search, select = (
+                "-" if x is None else f"{x:.1%}" for x in (node.score, result.verdict.select.get(node.id))
+            )
+            mark, edit = "*" if node.id == result.best else " ", edit_label(node)[:70]
+            yield f"{mark} {node.id:<8} {node.parent or '-':<6} {search:>7} {select:>7}  {edit}".rstrip()
+    if hidden := len(result.nodes) - len(shown):
+        yield f"  and {hidden} more, in the report"
+    yield ""
+    yield from verdict_lines(result.verdict)
+    yield authorship(result)
+
+
+def _eval_lines(result: EvalResult) -> Iterator[str]:
+    scored = [trial for trial in result.trials if trial.score is not None]
+    if result.score is not None:
+        yield f"Score: {result.score:.1%} on {result.tasks} tasks"
+    else:
+        so_far = f"; their mean is {result.score_so_far:.1%}" if scored else ""
+        yield f"Score: none yet. {len(scored)} trials on {result.tasks} tasks are scored{so_far}"
+    outcomes = Counter(trial.outcome for trial in result.trials)
+    yield "Outcomes: " + (", ".join(f"{count} {name}" for name, count in outcomes.most_common()) or "none")
+    for kind, trials in list(group_failures(scored).items())[:5]:
+        yield f"  {len(trials)} failed: {kind} (such as {trials[0].task})"
