@@ -140,14 +140,18 @@ class _Process:
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
         os.set_blocking(self._stderr.fileno(), False)
+        # A pipe is never closed under a thread that uses it: its number could go to another sandbox's pipe.
+        self._reading, self._writing = threading.Lock(), threading.Lock()
 
     def read(self) -> bytes:
-        return self._stdout.read(1 << 16)
+        with self._reading:
+            return self._stdout.read(1 << 16)
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
-        while rest:
-            rest = rest[self._stdin.write(rest) :]
+        with self._writing:
+            while rest:
+                rest = rest[self._stdin.write(rest) :]
 
     def passed_limit(self) -> str:
         return ""
@@ -165,5 +169,8 @@ class _Process:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        for pipe in (self._stdin, self._stdout, self._stderr):
-            pipe.close()
+        with self._writing:
+            self._stdin.close()
+        with self._reading:
+            self._stdout.close()
+        self._stderr.close()

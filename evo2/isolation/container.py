@@ -22,6 +22,8 @@ class Container:
         self._api, self._id, self._disk_bytes, self._disk_is_full = api, container, disk_bytes, disk_is_full
         self._stderr = b""
         self._closing = threading.Lock()
+        # The socket is never closed under a thread that uses it: its number could go to another sandbox's socket.
+        self._reading, self._writing = threading.Lock(), threading.Lock()
         self._closed = False
         self._stream: Any = None
         try:
@@ -35,7 +37,7 @@ class Container:
             raise
 
     def read(self) -> bytes:
-        with contextlib.suppress(SocketError):
+        with self._reading, contextlib.suppress(SocketError):
             while (header := next_frame_header(self._socket))[1] >= 0:
                 data: bytes = read_exactly(self._socket, header[1])
                 if header[0] != STDOUT:
@@ -45,7 +47,8 @@ class Container:
         return b""
 
     def write(self, data: bytes) -> None:
-        self._socket.sendall(data)
+        with self._writing:
+            self._socket.sendall(data)
 
     def passed_limit(self) -> str:
         with contextlib.suppress(*ENGINE_ERRORS):
@@ -83,4 +86,5 @@ class Container:
             if self._stream is not None:
                 with contextlib.suppress(OSError):
                     self._socket.shutdown(socket.SHUT_RDWR)
-                self._stream._response.close()
+                with self._reading, self._writing:
+                    self._stream._response.close()
