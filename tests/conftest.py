@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from standin import StandIn
+from world import World, by_role
+
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def server():
+    standin = StandIn(by_role())
+    yield standin
+    standin.close()
+
+
+@pytest.fixture
+def world(tmp_path, server):
+    return World(tmp_path, server)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("EVO2_TEST_DATA"):
+        pytest.skip("set EVO2_TEST_DATA to a folder of public benchmark data (see docs/development.md)")
+    return Path(os.environ["EVO2_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def docker_image():
+    if not os.environ.get("EVO2_TEST_IMAGE"):
+        pytest.skip("set EVO2_TEST_IMAGE to a Docker image with python3 (see docs/development.md)")
+    return os.environ["EVO2_TEST_IMAGE"]
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def on_backend(request):
+    """Overrides that choose each backend in turn."""
+    image = [f"sandbox.image={request.getfixturevalue('docker_image')}"] if request.param == "docker" else []
+    return [f"sandbox.backend={request.param}", *image]

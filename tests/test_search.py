@@ -1,0 +1,303 @@
+"""Whole searches in real sandboxes, with scripted models."""
+
+import json
+import subprocess
+
+import pytest
+from standin import error, said
+from world import AGENT, EXTRACT, KEEP, block, by_role, chatty, solution, task_number
+
+import evo2
+from evo2.store.run import Run
+
+SPLIT = "tasks.split={search: 3, select: 2, test: 7}"
+LAST_LINE = 'open("solution.py", "w").write(code)'
+
+
+def decide(action, directive="", donor=None):
+    return json.dumps({"action": action, "directive": directive, "donor": donor})
+
+
+def append(line):
+    return f"Add {line}\n" + block(LAST_LINE, f"{LAST_LINE}\n{line}")
+
+
+def test_a_real_gain_is_shown_and_an_output_edit_costs_no_executor_call(world, on_backend):
+    world.tasks(12)
+    result = world.search(SPLIT, *on_backend)
+    assert [(node.id, node.parent, node.score) for node in result.nodes] == [("seed", None, 0), ("1a", "seed", 1)]
+    assert (result.best, result.verdict.gain, result.verdict.shown) == ("1a", 1, True)
+    assert result.verdict.p == pytest.approx(2 / 2**7)
+    assert len(world.server.asked()) == result.usage.executor_calls == result.usage.replayed_calls == 12
+    assert (result.nodes[1].origin, result.nodes[1].ran) == ("written", "yes")
+
+
+def test_resuming_a_finished_run_asks_nothing_even_after_a_move(world):
+    first = world.search()
+    asked = len(world.server.requests)
+    moved = world.out.rename(world.folder / "moved")
+    again = world.search(out=moved)
+    assert len(world.server.requests) == asked
+    assert (again.nodes, again.verdict, again.usage.tokens) == (first.nodes, first.verdict, first.usage.tokens)
+
+
+def test_variants_are_commits_that_plain_git_reads_and_the_winner_exports(world):
+    world.search()
+    git = ["git", "-C", world.out / "harnesses.git"]
+    log = subprocess.run([*git, "log", "--format=%s", "1a"], capture_output=True, text=True, check=True).stdout
+    assert log.splitlines() == ["Save only the fenced code.", "The seed harness"]
+    subprocess.run([*git, "fsck", "--strict"], check=True)
+    evo2.export_run(world.out, "harness", world.folder / "winner")
+    assert world.eval("harness=winner", out=world.folder / "check").score == 1
+
+
+def test_revise_crossover_and_keep(world):
+    world.server.script = by_role(
+        proposer=[EXTRACT, append("a = 1"), EXTRACT, append("b = 2"), append("c = 3")],
+        reflector=[KEEP, decide("crossover", "Bring in extraction.", "1a"), decide("revise", "Also set c in agent.py")],
+    )
+    result = world.search("search.iterations=3", "search.pool.root_chance=1")
+    assert [(node.id, node.parent, node.donor, node.score) for node in result.nodes[1:]] == [
+        ("1a", "seed", None, 1),
+        ("2a", "seed", None, 0),
+        ("2b", "2a", "1a", 1),
+        ("3a", "seed", None, 0),
+        ("3b", "3a", None, 0),
+    ]
+    assert [iteration.decision.action for iteration in result.iterations] == ["keep", "crossover", "revise"]
+    proposals, reflections = world.server.asked("proposer"), world.server.asked("reflector")
+    assert "- 1a: Save only the fenced code. Measured: +100 points." in reflections[1].prompt
+    assert "Bring in extraction." in proposals[2].prompt
+    assert "Also set c in agent.py" in proposals[4].prompt
+    with Run(world.out) as run:
+        stored = run.exchanges()
+    assert [each.messages for each in stored] == [
+        r.body["messages"] for r in world.server.requests if r.role != "executor"
+    ]
+
+
+def test_prompts_hold_the_evidence_and_nothing_of_held_out_tasks(world):
+    world.tasks(12)
+    dead = "def never():\n    return 'unreached'\n\nif not reply:\n    never()\ncode = reply"
+    world.server.script = by_role(proposer=[block("code = reply", dead), EXTRACT])
+    result = world.search(SPLIT, "search.iterations=2", "search.pool.root_chance=1")
+    proposals, reflections = world.server.asked("proposer"), world.server.asked("reflector")
+    for expected in (AGENT, "- 3: SyntaxError", "Here's the code:"):
+        assert expected in proposals[0].prompt
+    assert "Did the new code run? No." in reflections[0].prompt
+    assert "ran in 0: agent.py, line 6: return 'unreached'" in reflections[0].prompt
+    assert "- 1a, on seed:" in proposals[1].prompt
+    assert "Tasks fixed: 3. Tasks broken: 0." in reflections[1].prompt
+    assert "-code = reply" in reflections[1].prompt
+    assert [node.ran for node in result.nodes[1:]] == ["no", "yes"]
+    with Run(world.out) as run:
+        split, stored = run.get("split"), json.dumps([each.model_dump() for each in run.exchanges()])
+    assert all(f"{task.partition('/')[2]}(" in stored for task in split["search"])
+    assert not any(f"{task.partition('/')[2]}(" in stored for task in split["select"] + split["test"])
+    assert "(100)" not in stored  # the hidden test
+
+
+THINKING = f"<think>Perhaps:\n{EXTRACT}"
+REFUSED = {
+    "prose": ("I would extract the code.", "malformed"),
+    "empty": (said(None), "malformed"),
+    "absent text": (block("code = answer", "code = 1"), "unapplied"),
+    "one good and one bad block": (EXTRACT + block("no such line", "x"), "unapplied"),
+    "frozen": ("notes.txt\n```\nnew\n```", "forbidden"),
+    "outside": ("../grader.py\n```\nx = 1\n```", "forbidden"),
+    "cut-off thinking": (said(THINKING, "length"), "truncated"),
+    "cut-off reasoning field": (said("", "length", reasoning_content=EXTRACT), "truncated"),
+    "no-op": (block("code = reply", "code = reply"), "no_op"),
+    "task id": (append("# for starter/add_2"), "leak"),
+    "reference": (append(r'"def add_3(value):\n    total = value + 3\n    return total"'), "leak"),
+    "does not start": (block("task = load_task()", "task = load_task("), "unstartable"),
+}
+
+
+@pytest.mark.parametrize(("reply", "fault"), REFUSED.values(), ids=REFUSED)
+def test_a_bad_edit_is_refused_whole_and_buys_no_evaluation(world, reply, fault):
+    world.harness(frozen=["*.txt"], files={"notes.txt": "old\n"})
+    world.server.script = by_role(proposer=reply)
+    result = world.search()
+    assert [node.id for node in result.nodes] == ["seed"]
+    assert result.iterations[0].refusal.fault == fault
+    assert (len(world.server.asked()), len(world.server.asked("reflector"))) == (1, 0)
+    assert (result.best, result.verdict.shown, result.verdict.looks) == ("seed", False, 0)
+
+
+RECOVERED = {
+    "edit in reasoning": ([f"{THINKING}</think>\nDone."], ["extraction"]),
+    "second try": (["Let me think.", EXTRACT], ["retry"]),
+    "later block fails": ([append("a = 1") + block("code = answer", "x"), EXTRACT], ["continuation"]),
+    "cut off in a later block": (
+        [said(append("a = 1") + "agent.py\n<<<<<<< SEARCH\nco", "length"), EXTRACT],
+        ["continuation"],
+    ),
+    "mended so that it starts": ([EXTRACT + append("a = ("), block("a = (", "a = 1")], ["continuation"]),
+}
+
+
+@pytest.mark.parametrize(("replies", "recovery"), RECOVERED.values(), ids=RECOVERED)
+def test_recovery(world, replies, recovery):
+    world.server.script = by_role(proposer=list(replies))
+    child = world.search().nodes[1]
+    assert (child.score, child.recovery) == (1, recovery)
+    evo2.export_run(world.out, "harness", world.folder / "winner")
+    assert ("a = 1" in (world.folder / "winner/agent.py").read_text()) == (recovery == ["continuation"])
+
+
+def test_continuation_is_cut_after_the_last_edit_that_applied(world):
+    world.server.script = by_role(proposer=[append("a = 1") + block("code = answer", "FAILED"), EXTRACT])
+    world.search()
+    _, so_far, follow_up = (message["content"] for message in world.server.asked("proposer")[1].body["messages"])
+    assert so_far == append("a = 1").strip()
+    assert "the nearest is `code = reply`" in follow_up
+    assert f"{LAST_LINE}\na = 1" in follow_up
+
+
+@pytest.mark.parametrize(
+    ("reply", "fault"),
+    [
+        ("Looks fine.", "malformed"),
+        (decide("revise"), "malformed"),
+        (decide("crossover", "x", "nobody"), "invalid_crossover"),
+        (decide("crossover", "x", "1a"), "invalid_crossover"),
+        (said(f"<think>{KEEP}", "length"), "truncated"),
+    ],
+)
+def test_a_bad_reflection_keeps_the_candidate_and_stays_on_record(world, reply, fault):
+    world.server.script = by_role(reflector=reply)
+    result = world.search()
+    assert (result.best, result.iterations[0].refusal.fault, result.iterations[0].decision) == ("1a", fault, None)
+
+
+def test_each_trial_runs_its_own_variant_while_iterations_run_at_once(world):
+    numbers = iter(range(100))
+
+    def marked(request):
+        return f"marker.py\n```\nprint('MARK {next(numbers)}')\n```\n" + append("import marker")
+
+    world.server.script = by_role(proposer=marked)
+    result = world.search("search.iterations=4", "search.concurrency=4", "search.pool.root_chance=1")
+    with Run(world.out) as run:
+        for node in result.nodes[1:]:
+            source = run.harnesses.load(node.commit).files["marker.py"].text
+            assert {f"print('{run.trace(trial).output.strip()}')\n" for trial in run.trials(node.harness)} == {source}
+    assert len(result.nodes) == 5
+
+
+def test_a_repair_step_pays_only_on_the_tasks_that_reach_it(world):
+    world.tasks(8)
+    world.server.script = by_role(
+        executor=lambda request: solution(request, "again" in request.prompt or task_number(request) > 1),
+        proposer=append(
+            "from evo2_sdk import check_examples\nif not check_examples(code).ok:\n"
+            '    check_examples(chat([{"role": "user", "content": task["instruction"] + " again"}]))'
+        ),
+    )
+    result = world.search("tasks.split={search: 8}")
+    assert [node.score for node in result.nodes] == [0.75, 1]
+    assert (result.usage.executor_calls, result.usage.replayed_calls) == (8 + 2, 8)
+    assert "Fixed by the edit, from model call 2 on" in world.server.asked("reflector")[0].prompt
+    assert (result.verdict.gain, result.verdict.note) == (None, "there are no test tasks")
+
+
+def test_a_harness_that_differs_from_itself_is_named_and_its_mechanism_unknown(world):
+    source = AGENT.replace('task["instruction"]', 'task["instruction"] + __import__("os").urandom(4).hex()')
+    world.harness(source, files={"notes.txt": "old\n"})
+    world.server.script = by_role(proposer="notes.txt\n```\nnew\n```")
+    result = world.search()
+    assert result.nodes[1].ran == "unknown"
+    assert any("other requests on 100%" in warning for warning in result.warnings)
+
+
+def test_an_extended_run_counts_its_looks_at_the_test_tasks(world):
+    world.tasks(12)
+    world.server.script = by_role(
+        executor=lambda request: chatty(request) if task_number(request) % 2 else f"Sure!\n{solution(request)}",
+        proposer=[EXTRACT, block("code = reply", 'code = reply[reply.index("def") :].split("```")[0]')],
+    )
+    sets = ["tasks.split={search: 4, select: 4, test: 4}", "search.pool.root_chance=1"]
+    assert world.search(*sets).verdict.looks == 1
+    verdict = world.search(*sets, "search.iterations=2").verdict
+    assert (verdict.winner, verdict.looks) == ("2a", 2)
+    assert "2 times" in verdict.note
+
+
+def test_the_budget_stops_the_search_in_time_for_a_verdict(world):
+    world.tasks(12)
+    numbers = iter(range(100))
+
+    def reworded(request):
+        return block('task["instruction"]', f'task["instruction"] + " {next(numbers)}"') + EXTRACT
+
+    world.server.script = by_role(proposer=reworded)
+    sets = [SPLIT, "search.iterations=50", "search.pool.root_chance=1", "budget.tokens=900"]
+    result = world.search(*sets)
+    assert (result.stopped, result.verdict.shown) == ("budget", True)
+    assert result.usage.tokens == 15 * len(world.server.requests) <= 900
+    assert "budget.tokens ended the search" in result.stopped_because
+    assert world.search(*sets).usage.tokens == result.usage.tokens
+
+
+def test_a_budget_that_the_seed_would_eat_is_warned_of_before_any_spending(world):
+    spent_at_warning = []
+
+    def watch(progress):
+        if "budget.tokens is 20" in progress.message:
+            spent_at_warning.append(len(world.server.requests))
+
+    result = evo2.run_search(world.campaign("budget.tokens=20"), world.out, on_progress=watch)
+    assert spent_at_warning == [0]
+    assert (result.stopped, result.verdict.shown) == ("budget", False)
+
+
+def test_a_prompt_that_overflows_is_sent_again_shorter(world):
+    world.harness(files={"big.txt": "word " * 4000})
+    too_long = error(400, "This model's maximum context length is 2048 tokens")
+    world.server.script = by_role(proposer=lambda request: too_long if len(request.prompt) > 9000 else EXTRACT)
+    assert world.search().best == "1a"
+    first, *_, last = world.server.asked("proposer")
+    assert "word word" in first.prompt
+    assert "Not shown: big.txt" in last.prompt
+    assert AGENT in last.prompt
+
+
+def test_users_can_replace_a_template(world):
+    (world.folder / "prompts").mkdir()
+    (world.folder / "prompts/proposer_a.j2").write_bytes("\ufeffMend {{ node.id }}.\r\nNow.".encode())
+    world.search("search.prompts=prompts")
+    assert world.server.asked("proposer")[0].prompt == "Mend seed.\nNow."
+
+
+def test_the_evolver_can_be_a_command(world):
+    (world.folder / "proposer").write_text(EXTRACT)
+    (world.folder / "reflector").write_text(KEEP)
+    result = world.search('evolver.command=cat > "$EVO2_ROLE.prompt"; cat "$EVO2_ROLE"')
+    assert (result.best, result.iterations[0].decision.action) == ("1a", "keep")
+    assert AGENT in (world.folder / "proposer.prompt").read_text()
+    assert result.usage.evolver_tokens > 0
+
+
+def test_an_evolver_limited_to_adopting_cannot_write(world):
+    world.server.script = by_role(proposer=[block("    code = reply", "    code = ''"), "adopt extract-code"])
+    result = world.search("harness=library:raw", "search.edits=adopt", "search.builtin_strategies=true")
+    child = result.nodes[1]
+    assert (child.origin, child.adopted, child.score) == ("adopted", ["extract-code"], 1)
+    assert "adopt extract-code" in world.server.asked("proposer")[0].body["structured_outputs"]["choice"]
+
+
+@pytest.mark.parametrize("carrier", ["run", "exported"])
+def test_the_library_carries_over_unless_held_out_tasks_shaped_it(world, carrier):
+    world.search()
+    evo2.export_run(world.out, "library", world.folder / "exported")
+    (name,) = (path.name for path in (world.folder / "exported").iterdir())
+    world.harness("import os\n" + AGENT)
+    world.server.script = by_role(proposer=f"adopt {name}")
+    later = world.search(f"search.library=[{carrier}]", out=world.folder / "later")
+    assert (later.nodes[1].adopted, later.nodes[1].score) == ([name], 1)
+    assert f"- {name}: Save only the fenced code. Measured: +100 points." in world.server.asked("proposer")[-1].prompt
+
+    reshuffled = world.search(f"search.library=[{carrier}]", "seed=1", out=world.folder / "reshuffled")
+    assert len(reshuffled.nodes) == 1
+    assert any("1 library entries are left out" in warning for warning in reshuffled.warnings)
