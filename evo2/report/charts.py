@@ -1,0 +1,96 @@
+"""Where things go in the charts. Places are percentages, so a chart fits any width and its text keeps its size."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from evo2.core.records import Node, Verdict
+
+MAX_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    labels: dict[float, str]
+
+    @classmethod
+    def covering(cls, low: float, high: float, label: Callable[[float], str]) -> "Axis":
+        """Ends and ticks fall on round numbers. `high` must be above `low`."""
+        unit = 10.0 ** math.floor(math.log10((high - low) / MAX_STEPS))
+        step = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor * MAX_STEPS >= high - low)
+        first, last = math.floor(round(low / step, 9)), math.ceil(round(high / step, 9))
+        return cls(first * step, last * step, {n * step: label(n * step) for n in range(first, last + 1)})
+
+    def place(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(self.place(value), label) for value, label in self.labels.items()]
+
+
+@dataclass(frozen=True)
+class IntervalChart:
+    ticks: list[tuple[float, str]]
+    zero: float
+    low: float
+    gain: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Point:
+    node: Node
+    x: float
+    y: float
+    """From the bottom."""
+
+
+@dataclass(frozen=True)
+class CostChart:
+    unit: str
+    x: Axis
+    y: Axis
+    points: list[Point]
+    best_so_far: list[tuple[float, float]]
+    """The corners of a staircase."""
+
+
+def interval_chart(verdict: Verdict) -> IntervalChart | None:
+    if verdict.gain is None or verdict.low is None or verdict.high is None or not verdict.tasks:
+        return None
+    # There is always room on both sides of zero, or it would read as the chart's edge.
+    axis = Axis.covering(min(verdict.low, -0.02), max(verdict.high, 0.02), lambda x: f"{100 * x:+.0f}" if x else "0")
+    return IntervalChart(axis.ticks, *map(axis.place, (0, verdict.low, verdict.gain, verdict.high)))
+
+
+def cost_chart(nodes: Sequence[Node]) -> CostChart | None:
+    scored = [(node, node.score) for node in nodes if node.score is not None]
+    if not scored:
+        return None
+    if in_dollars := any(node.spent.usd for node, _ in scored):
+        costs = [node.spent.usd for node, _ in scored]
+        x = Axis.covering(0, max(costs), lambda usd: "$" + f"{usd:,.8f}".rstrip("0").rstrip("."))
+    else:
+        costs = [node.spent.tokens for node, _ in scored]
+        x = Axis.covering(0, max(*costs, MAX_STEPS), _short)
+    scores = [score for _, score in scored]
+    y = Axis.covering(max(0, min(scores) - 0.05), min(1, max(scores) + 0.05), lambda score: f"{score:.0%}")
+    points = [Point(node, x.place(cost), y.place(score)) for (node, score), cost in zip(scored, costs, strict=True)]
+    points.sort(key=lambda point: point.x)
+    return CostChart("dollars" if in_dollars else "tokens", x, y, points, _staircase(points))
+
+
+def _staircase(points: Sequence[Point]) -> list[tuple[float, float]]:
+    corners = [(points[0].x, points[0].y)]
+    for point in points:
+        if point.y > (best := corners[-1][1]):
+            corners += [(point.x, best), (point.x, point.y)]
+    return [*corners, (points[-1].x, corners[-1][1])]
+
+
+def _short(count: float) -> str:
+    size, suffix = next((each for each in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= each[0]), (1, ""))
+    return f"{count / size:g}{suffix}"

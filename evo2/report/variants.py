@@ -1,0 +1,95 @@
+"""What the report says about each variant."""
+
+from dataclasses import dataclass
+
+from evo2.core.errors import BadInput
+from evo2.core.records import Decision, Node
+from evo2.report.result import SearchResult
+from evo2.report.tree_figure import lineage
+from evo2.store.run import Run
+
+MAX_DIFF_LINES = 400
+MAX_DIFF_CHARS = 30_000
+MAX_LINE_CHARS = 1_000
+
+
+@dataclass(frozen=True)
+class Diff:
+    lines: list[tuple[str, str]]
+    """Each line's kind (`file`, `hunk`, `added`, `removed`, `same` or `note`) and text."""
+    added: int
+    removed: int
+    clipped: bool
+
+
+@dataclass(frozen=True)
+class Variant:
+    node: Node
+    change: float | None
+    """In the search score, from the parent's."""
+    decision: Decision | None
+    """What the Reflector said about this variant."""
+    asked_by: Decision | None
+    """What the Reflector said about the parent, where that led to this variant."""
+    diff: Diff | None
+    leads_to_best: bool
+
+
+def read_variants(run: Run, result: SearchResult) -> dict[str, Variant]:
+    nodes, trunk = {node.id: node for node in result.nodes}, lineage(result.nodes, result.best)
+    about = {f"{iteration.number}a": iteration.decision for iteration in result.iterations}
+    behind = {f"{iteration.number}b": iteration.decision for iteration in result.iterations}
+    variants = {}
+    for node in result.nodes:
+        parent = nodes.get(node.parent or "")
+        before = parent.score if parent else None
+        variants[node.id] = Variant(
+            node,
+            change=None if node.score is None or before is None else node.score - before,
+            decision=about.get(node.id),
+            asked_by=behind.get(node.id),
+            diff=_diff(run, parent, node) if parent else None,
+            leads_to_best=node.id in trunk,
+        )
+    return variants
+
+
+def parse_diff(patch: str) -> Diff:
+    lines, in_hunk = [], False
+    # Only position tells a header from content: a removed line "-- x" reads "--- x".
+    for line in patch.removesuffix("\n").split("\n"):
+        if line.startswith("diff --git "):
+            lines.append(("file", _file_name(line)))
+            in_hunk = False
+        elif line.startswith("@@"):
+            lines.append(("hunk", line))
+            in_hunk = True
+        elif in_hunk:
+            lines.append(({"+": "added", "-": "removed", "\\": "note"}.get(line[:1], "same"), line))
+        elif line.startswith(("new file ", "deleted file ", "old mode ", "new mode ", "GIT binary patch")):
+            lines.append(("note", line))
+    kinds, shown = [kind for kind, _ in lines], _head(lines)
+    return Diff(shown, kinds.count("added"), kinds.count("removed"), clipped=shown != lines)
+
+
+def _diff(run: Run, parent: Node, node: Node) -> Diff:
+    try:
+        return parse_diff(run.harnesses.patch(parent.commit, node.commit).decode(errors="replace"))
+    except BadInput as error:
+        return Diff([("note", f"The diff cannot be read: {error}")], 0, 0, clipped=False)
+
+
+def _file_name(header: str) -> str:
+    """Nothing is renamed, so the header names one path twice; git quotes an unusual one."""
+    both = header.removeprefix("diff --git ")
+    return both[: len(both) // 2].replace("a/", "", 1)
+
+
+def _head(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    shown, room = [], MAX_DIFF_CHARS
+    for kind, text in lines[:MAX_DIFF_LINES]:
+        short = text if len(text) <= MAX_LINE_CHARS else text[:MAX_LINE_CHARS] + "…"
+        if (room := room - len(short)) < 0:
+            break
+        shown.append((kind, short))
+    return shown

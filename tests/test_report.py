@@ -1,0 +1,248 @@
+"""report.html, from real runs, read as a browser would."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from standin import error
+from world import EXTRACT, KEEP, block, by_role, solution, task_number
+
+from evo2.core.errors import Outage
+from evo2.core.records import Node, Usage, Verdict
+from evo2.report.charts import cost_chart, interval_chart
+from evo2.report.html import write_report
+from evo2.report.tree_figure import tree_figure
+from evo2.report.variants import MAX_DIFF_LINES, parse_diff
+from evo2.store.run import Run
+
+LAST_LINE = 'open("solution.py", "w").write(code)'
+HOSTILE = """"'></title></pre></svg><script>document.title="ran"</script><img src=x onerror=alert(1)>{{7*7}}"""
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.html, self.elements, self._open, self._texts = html, [], [], {}
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+        if tag in ("html", "section", "article"):
+            self._open.append(dict(attributes).get("id", tag))
+
+    def handle_endtag(self, tag):
+        if tag in ("html", "section", "article"):
+            self._open.pop()
+
+    def handle_data(self, data):
+        for name in self._open:
+            self._texts.setdefault(name, []).append(data)
+
+    def text(self, section="html"):
+        return " ".join(" ".join(self._texts[section]).split())
+
+    def having(self, tag, name):
+        return [found for each, found in self.elements if each == tag and name in found.get("class", "").split()]
+
+    def check_inert(self):
+        assert not {tag for tag, _ in self.elements} & {"script", "img", "link", "iframe"}
+        assert not [name for _, found in self.elements for name in found if name.startswith("on") or name == "src"]
+        targets = {f"#{found['id']}" for _, found in self.elements if "id" in found}
+        assert {found["href"] for _, found in self.elements if "href" in found} <= targets
+
+
+def read(folder):
+    page = Page((folder / "report.html").read_text(encoding="utf-8"))
+    page.check_inert()
+    return page
+
+
+def rewrite(folder):
+    with Run(folder) as run:
+        write_report(run)
+    return read(folder)
+
+
+def append(line, reason="Add a line."):
+    return f"{reason}\n" + block(LAST_LINE, f"{LAST_LINE}\n{line}")
+
+
+def decide(action, directive, donor=None):
+    return json.dumps({"action": action, "directive": directive, "donor": donor})
+
+
+def node(name, parent=None, **fields):
+    return Node(id=name, parent=parent, harness=name, commit=name, **fields)
+
+
+def test_a_search_tells_its_verdict_and_every_variant(world):
+    world.tasks(10)
+    world.server.script = by_role(
+        proposer=[EXTRACT, append("a = 1"), EXTRACT, block("not in the file", "x")],
+        reflector=[KEEP, decide("crossover", "Bring in extraction.", "1a")],
+    )
+    world.search(
+        "tasks.split={search: 2, select: 1, test: 7}",
+        "search.iterations=3",
+        "search.pool.root_chance=1",
+        "search.finalists=1",
+        "executor.price={input: 1000, output: 1000}",
+    )
+    page = read(world.out)
+    assert page.text("verdict").startswith("Gain shown")
+    for fact in ("Gain, points +100.0", "p-value 0.016", "Looks at the test tasks 1", "all 3 iterations are done"):
+        assert fact in page.text("verdict")
+    assert [found["href"] for found in page.having("a", "best")] == ["#variant-1a"] * 2
+    assert len(page.having("path", "edge")) == 4
+    assert len(page.having("path", "crossover")) == 1
+    assert "the dollars that the campaign had spent" in page.text("cost")
+    assert "1a ★ winner 100.0% 100.0% +100.0 seed 0.0% 0.0%" in page.text("finalists")
+    assert "The Reflector said crossover from 1a Bring in extraction." in page.text("variant-2a")
+    for fact in ("written", "100.0% ( +100.0 )", "Parent 2a Donor 1a New code ran yes", "Save only the fenced code."):
+        assert fact in page.text("variant-2b")
+    assert '<span class="removed">-code = reply</span>' in page.html
+    assert "Iteration 3 unapplied" in page.text("refused")
+    assert "Executor, paid 10 150" in page.text("bill")
+    assert "Backend bubblewrap Memory 2,048 MB (" in page.text("setup")
+
+    with Run(world.out, writable=True) as run:
+        config, verdict = run.get("config"), run.get("verdict")
+        config["search"]["edits"] = "adopt"
+        run.set(config=config, verdict={**verdict, "shown": False}, stopped="outage", warnings=["Too few tasks"])
+    told = rewrite(world.out).text("verdict")
+    assert told.startswith("Gain not shown")
+    for fact in ("limited to adopting", "Warning: Too few tasks", "started again after this verdict"):
+        assert fact in told
+
+
+def test_an_eval_lists_its_trials(world):
+    world.server.script = by_role(executor=lambda request: solution(request, right=task_number(request) > 0))
+    world.eval()
+    page = read(world.out)
+    assert page.text("score").startswith("75.0% on 4 tasks Finished 4")
+    assert re.findall(r"add_(\d) ([\d.]+)% finished", page.text("trials")) == [
+        ("0", "0.0"),
+        *((number, "100.0") for number in "123"),
+    ]
+    assert "Executor, paid 4 60" in page.text("bill")
+
+
+@pytest.mark.parametrize(("command", "headline"), [("search", "No verdict"), ("eval", "No score yet")])
+def test_a_run_paused_before_any_score_has_a_page(world, command, headline):
+    world.server.script = lambda request: error(503, "down for repairs")
+    with pytest.raises(Outage):
+        getattr(world, command)("executor.retries=0")
+    page = read(world.out)
+    assert headline in page.text()
+    assert not page.having("a", "best")
+    with Run(world.out, writable=True) as run:
+        run.db.rows("DELETE FROM nodes")
+    assert re.search("no (variants|results) yet", rewrite(world.out).text())
+
+
+def test_a_folder_with_no_results_has_a_page(tmp_path):
+    with Run(tmp_path, writable=True):
+        assert "no results yet" in rewrite(tmp_path).text()
+
+
+def test_a_huge_diff_an_unscored_variant_and_a_lost_repository(world):
+    lines = "\n".join(f"value_{number} = {number}" for number in range(1000))
+    world.server.script = by_role(proposer=append(lines))
+    child = world.search().nodes[1]
+    with Run(world.out, writable=True) as run:
+        run.save_node(child.model_copy(update={"score": None, "tokens_per_task": None}))
+    told = rewrite(world.out).text("variant-1a")
+    for fact in ("not scored yet", "+1,000", "+value_0 = 0", "This diff is clipped", child.commit[:12]):
+        assert fact in told
+    assert "value_999" not in told
+    shutil.rmtree(world.out / "harnesses.git")
+    assert "The diff cannot be read" in rewrite(world.out).text("variant-1a")
+
+
+def test_hostile_task_names_and_feedback_stay_text(world):
+    world.tasks(1)
+    (trial,) = world.eval().trials
+    name = f"{HOSTILE}\x1b"
+    with Run(world.out, writable=True) as run:
+        run.save_trial(trial.model_copy(update={"task": name, "feedback": f"x\n{HOSTILE}\0\ud800"}), run.trace(trial))
+        run.set(tasks=[name])
+    told = rewrite(world.out).text("trials")
+    assert HOSTILE + r"\x1b" in told
+    assert HOSTILE + r"\x00\ud800" in told
+
+
+def test_in_chromium_hostile_text_stays_text_and_no_script_runs(world):
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not browser:
+        pytest.skip("Chromium is not on PATH; install it (on Debian: apt install chromium)")
+    world.server.script = by_role(
+        proposer=[append(f"# diff {HOSTILE}\u202e", f"reason {HOSTILE}"), block(HOSTILE, "x")],
+        reflector=decide("revise", f"directive {HOSTILE}"),
+    )
+    child = world.search().nodes[1]
+    with Run(world.out, writable=True) as run:
+        run.save_node(child.model_copy(update={"reason": f"{child.reason}\0\x1b\ud800"}))
+    html = rewrite(world.out).html
+
+    def load(text):
+        path = world.folder / "loaded.html"
+        path.write_text(text, encoding="utf-8")
+        quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+        flags = ["--headless", "--no-first-run", *(f"--disable-{each}" for each in quiet)]
+        flags += [f"--user-data-dir={world.folder / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+        done = subprocess.run([browser, *flags, "--dump-dom", path.as_uri()], capture_output=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return Page(done.stdout.decode())
+
+    page = load(html)
+    page.check_inert()
+    for text in (rf"reason {HOSTILE}\x00\x1b\ud800", rf"+# diff {HOSTILE}\u202e", f"directive {HOSTILE}"):
+        assert text in page.text("variant-1a")
+
+    planted = html.replace("</main>", "<script>document.body.id = 'ran'</script></main>")
+    assert ("body", {}) in load(planted).elements
+    assert ("body", {"id": "ran"}) in load(planted.replace("Content-Security-Policy", "none")).elements
+
+
+def test_a_large_tree_has_no_overlap_and_its_best_line_is_the_top_row():
+    nodes = [node("0", score=0), *(node(str(n), str(n // 3), score=n / 300) for n in range(1, 300))]
+    figure = tree_figure(nodes, "299")
+    boxes = {box.node.id: box for box in figure.boxes}
+    assert len({(box.x, box.y) for box in figure.boxes}) == 300
+    assert all(boxes[each.parent].x < boxes[each.id].x for each in nodes[1:])
+    assert all(box.x + figure.scale.box_width < figure.width and box.y < figure.height for box in figure.boxes)
+    assert [name for name, box in boxes.items() if box.y == boxes["0"].y] == ["0", "1", "3", "11", "33", "99", "299"]
+    assert (boxes["0"].shade, boxes["299"].shade) == (0, figure.shades - 1)
+
+
+def test_a_donor_from_the_library_draws_no_edge():
+    figure = tree_figure([node("seed"), node("1b", "seed", donor="extract-code")], None)
+    assert [edge.kind for edge in figure.edges] == ["parent"]
+
+
+def test_the_best_so_far_follows_spending_and_never_falls():
+    runs = [("seed", 0.0, 100), ("1a", 1.0, 400), ("2a", 0.6, 200), ("3a", 0.2, 500), ("4a", None, 0)]
+    chart = cost_chart([node(name, score=score, spent=Usage(executor_tokens=tokens)) for name, score, tokens in runs])
+    assert (chart.unit, len(chart.points)) == ("tokens", 4)
+    assert chart.best_so_far == [(20, 0), (40, 0), (40, 60), (80, 60), (80, 100), (100, 100)]
+
+
+@pytest.mark.parametrize(("low", "high"), [(-0.3, -0.1), (-0.05, 0.2), (0, 0), (1, 1)])
+def test_an_interval_is_drawn_on_the_right_side_of_zero(low, high):
+    chart = interval_chart(Verdict(gain=(low + high) / 2, low=low, high=high, tasks=5))
+    assert 0 < chart.zero < 100
+    assert 0 <= chart.low <= chart.gain <= chart.high <= 100
+    assert (chart.low > chart.zero, chart.high < chart.zero) == (low > 0, high < 0)
+
+
+def test_changed_lines_that_look_like_headers_are_still_changes():
+    header = "diff --git a/a b.sql b/a b.sql\nindex 1..2 100644\n--- a/a b.sql\n+++ b/a b.sql\n@@ -1 +1 @@\n"
+    diff = parse_diff(header + "--- old\n+++ new\n")
+    assert diff.lines == [("file", "a b.sql"), ("hunk", "@@ -1 +1 @@"), ("removed", "--- old"), ("added", "+++ new")]
+    assert not diff.clipped
+    assert parse_diff(header + "+" + "x" * 100_000).clipped
+    assert len(parse_diff(header + "+x\n" * 5000).lines) == MAX_DIFF_LINES
