@@ -156,6 +156,11 @@ class Campaign(Section):
         return executor
 
     @property
+    def evolver_section(self) -> str:
+        """Where the user set the evolver up, for messages."""
+        return "evolver" if self.evolver else "executor"
+
+    @property
     def evolver_model(self) -> ModelConfig:
         """By default the executor, less the reply limit and sampling settings that were chosen for tasks."""
         return self.evolver or self.executor.model_copy(update={"max_tokens": None, "params": {}})

@@ -5,7 +5,7 @@ class Evo2Error(Exception):
     """Root of all our errors."""
 
 
-class BadInput(Evo2Error, ValueError):
+class BadInput(Evo2Error):
     """The user gave something that cannot work. Exit status 2."""
 
 

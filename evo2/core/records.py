@@ -151,6 +151,7 @@ class Exchange(Record):
     base: str
     """The node that the call was about."""
     model: str
+    seed: int = 0
     messages: list[Json]
     choices: list[str] = []
     tasks: list[str]

@@ -30,8 +30,7 @@ def write_report(run: Run) -> None:
 
 
 def _page(run: Run) -> tuple[str, Json]:
-    kind = run.get("kind")
-    if not kind or (kind == "eval" and not run.nodes()):
+    if not run.get("kind") or not run.nodes():
         return "empty.j2", {}
     result = read_result(run)
     shared = {"result": result, **{key: run.get(key, {}) for key in ("caps", "identity", "config", "split")}}
@@ -53,7 +52,6 @@ def _search_values(run: Run, result: SearchResult) -> Json:
     return {
         "best": best,
         "best_title": "winner" if result.verdict.winner else "leader",
-        "looks": len(run.get("tested", [])),
         "variants": read_variants(run, result),
         "interval": interval_chart(result.verdict),
         "tree": tree_figure(result.nodes, best),

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from evo2.core.errors import BadInput
-from evo2.core.records import SEED, Iteration, Node, Record, Trial, Usage, Verdict
+from evo2.core.records import Iteration, Node, Record, Trial, Usage, Verdict
 from evo2.evaluate.evaluator import task_scores
 from evo2.store.run import Run
 
@@ -38,7 +38,7 @@ class SearchResult(Result):
 
 def read_result(run: Run) -> EvalResult | SearchResult:
     with run.db.transaction():
-        if not run.get("kind"):
+        if not run.get("kind") or not run.nodes():
             raise BadInput(f"{run.folder} holds no results yet; run `evo2 eval` or `evo2 search` on it")
         stopped, because = run.get("stopped"), run.get("stopped_because")
         if not stopped:
@@ -69,8 +69,9 @@ def _eval(run: Run, shared: Result) -> EvalResult:
 
 def _search(run: Run, shared: Result) -> SearchResult:
     nodes = run.nodes()
-    verdict = Verdict.model_validate(run.get("verdict") or {"note": "the test tasks have not been run"})
-    leader = max(nodes, key=lambda node: node.score or 0).id if nodes else SEED
+    pending = {"note": "the finals are not done", "looks": len(run.get("tested", []))}
+    verdict = Verdict.model_validate(run.get("verdict") or pending)
+    leader = max(nodes, key=lambda node: node.score or 0).id
     return SearchResult(
         **vars(shared),
         nodes=nodes,

@@ -60,7 +60,8 @@ def verdict_lines(verdict: Verdict) -> list[str]:
 def authorship(result: SearchResult) -> str:
     origins = Counter(node.origin for node in result.nodes)
     refused = sum(iteration.refusal is not None for iteration in result.iterations)
-    limit = "The evolver was limited to adopting library strategies, and wrote no code. " * (result.edits == "adopt")
+    is_limited = result.edits == "adopt" and not origins["written"]
+    limit = "The evolver was limited to adopting library strategies, and wrote no code. " * is_limited
     return f"{limit}Edits: {origins['written']} written, {origins['adopted']} adopted, {refused} refused."
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evo2.core.config import Campaign
+from evo2.core.config import Campaign, ModelConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.records import SEED, Node, Trial, Usage
@@ -14,6 +14,7 @@ from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.session import open_session
 from evo2.models import open_model
+from evo2.models.model import Model
 from evo2.search.context import Context
 from evo2.search.edits.merge import merge
 from evo2.search.estimate import budget_warning, first_call
@@ -43,7 +44,7 @@ class Plan:
     @classmethod
     def load(cls, campaign: Campaign) -> "Plan":
         inputs = Inputs.load(campaign)
-        inputs.check_model(campaign.evolver_model, "evolver" if campaign.evolver else "executor")
+        inputs.check_model(campaign.evolver_model, campaign.evolver_section)
         split = split_tasks(inputs.suite.tasks, campaign.tasks.split, campaign.seed)
         if not split.search:
             raise BadInput("tasks.split.search is 0, so there is nothing to search on; raise it")
@@ -63,27 +64,36 @@ class Plan:
 def search(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     plan = Plan.load(campaign)
     with (
-        contextlib.closing(open_model(campaign.evolver_model, "evolver", campaign.folder)) as evolver,
+        contextlib.closing(open_model(campaign.evolver_model, campaign.evolver_section, campaign.folder)) as evolver,
         open_session(plan.inputs, out, "search", watcher) as session,
     ):
         run = session.run
         carried = {task for strategy in plan.strategies for task in strategy.about.tasks}
         seen = {*run.get("tasks_seen", []), *carried, *(task.id for task in plan.split.search)}
         run.set(split=plan.split.ids(), tasks_seen=sorted(seen))
-        for warning in plan.warnings:
-            session.warn(warning)
         asked = [campaign.search.iterations, campaign.search.finalists, campaign.budget.model_dump()]
         if (ending := run.get("ending")) and ending["asked"] == asked:
+            run.set(warnings=ending["warnings"])
             session.end(ending["stopped"], ending["because"])
             return
+        if verdict := run.get("verdict"):
+            run.set(verdict=None, earlier_verdicts=[*run.get("earlier_verdicts", []), verdict])
         run.set(ending=None)
-        if campaign.evolver_model.command or campaign.evolver_model.base_url:
-            # A mistake in the evolver's address should show before the seed's trials are paid for.
-            with contextlib.suppress(*([] if campaign.evolver_model.command else [BadInput])):
-                evolver.check()
+        _check_early(evolver, campaign.evolver_model)
+        for warning in plan.warnings:
+            session.warn(warning)
         stopped, because = _search(Context(session, plan.split, plan.strategies, plan.prompts, evolver))
-        run.set(ending={"asked": asked, "stopped": stopped, "because": because})
+        run.set(ending={"asked": asked, "stopped": stopped, "because": because, "warnings": run.get("warnings")})
         session.end(stopped, because)
+
+
+def _check_early(evolver: Model, config: ModelConfig) -> None:
+    """A mistake in the evolver's settings should show before the seed's trials are paid for."""
+    if config.base_url:
+        with contextlib.suppress(BadInput):  # some servers answer for models that they do not list
+            evolver.check()
+    else:
+        evolver.check()
 
 
 def _search(context: Context) -> tuple[str, str]:

@@ -81,6 +81,7 @@ class Evolver:
                 attempt=attempt,
                 base=question.base,
                 model=self._config.model or "command",
+                seed=seed,
                 messages=messages,
                 choices=list(question.choices),
                 tasks=run.get("tasks_seen"),

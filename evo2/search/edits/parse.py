@@ -46,18 +46,21 @@ class _Parser:
         self.at = 0
         self.named: str | None = None
         """The path on the last line that was not blank."""
+        self.carried: str | None = None
+        """Blocks that follow one another need name their file only once."""
+        self.wrapping = False
+        """Whether we are inside a fence that is around actions, not around a file."""
         self.result = Parsed()
 
     def parse(self) -> Parsed:
-        wrapping = False
         while self.at < len(self.lines):
             line = self.lines[self.at]
             self.at += 1
             if SEARCH.fullmatch(line):
                 self._block()
             elif fence := FENCE.fullmatch(line):
-                if wrapping or self._wraps_actions():
-                    wrapping = not wrapping
+                if self.wrapping or self._wraps_actions():
+                    self.wrapping = not self.wrapping
                 else:
                     self._fenced(fence[1], fence[2])
             elif action := self._command(line):
@@ -65,7 +68,8 @@ class _Parser:
             elif path := self._path(line):
                 self.named = path
             else:
-                self.named = None if line.strip() else self.named
+                if line.strip():
+                    self.named = self.carried = None
                 self.result.prose.append(line)
         return self.result
 
@@ -75,8 +79,7 @@ class _Parser:
 
     def _add(self, action: Action) -> None:
         self.result.actions.append(action)
-        # Blocks that follow one another need name their file only once.
-        self.named = action.path if isinstance(action, Replace) else None
+        self.named, self.carried = None, action.path if isinstance(action, Replace) else None
 
     def _command(self, line: str) -> Action | None:
         found = COMMAND.fullmatch(line.strip().strip("*`").removesuffix("."))
@@ -94,7 +97,6 @@ class _Parser:
         return name if name in self.known or re.fullmatch(r"[\w./+@-]*[./][\w+@-]*\w", name) else None
 
     def _wraps_actions(self) -> bool:
-        """Whether the fence just opened is around actions, not around a file."""
         first, second = [*self.lines[self.at : self.at + 2], "", ""][:2]
         if SEARCH.fullmatch(first) or (SEARCH.fullmatch(second) and (self._path(first) or not first.strip())):
             return True
@@ -109,7 +111,14 @@ class _Parser:
                 dividers = [index for index, line in enumerate(body) if DIVIDER.fullmatch(line)]
                 exact = [index for index in dividers if body[index].strip() == "======="] or dividers
                 if len(exact) == 1:
-                    self._add(Replace(self.named, "".join(body[: exact[0]]), "".join(body[exact[0] + 1 :]), self._end))
+                    self._add(
+                        Replace(
+                            self.named or self.carried,
+                            "".join(body[: exact[0]]),
+                            "".join(body[exact[0] + 1 :]),
+                            self._end,
+                        )
+                    )
                 else:
                     self._add(Unreadable("a block must hold exactly one ======= line; else give the whole file"))
                 return
@@ -127,7 +136,7 @@ class _Parser:
         if path and depth:
             self._add(Unreadable(f"the fence around {path} is not closed"))
         elif has_blocks and not (path and len(marker) > 3):
-            self.at = start  # blocks after a remark, inside one fence
+            self.at, self.wrapping = start, True  # blocks after a remark, inside one fence
         elif path and (language not in ("diff", "patch") or path.endswith((".diff", ".patch"))):
             self._add(Write(path, content, self._end))
         else:
