@@ -13,5 +13,4 @@ search:
   finalists: 2
   pool: {rule: score}
 sandbox: {workers: 32, timeout_s: 60}
-budget: {hours: 0.15}
 seed: 0

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+OUT ?= runs/demo
+BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
+
+.PHONY: demo test lint install
+
+demo: install
+	@command -v bwrap >/dev/null || $(BIN)/evo2 doctor >/dev/null 2>&1 || { $(APT) bubblewrap; }
+	$(BIN)/evo2 search configs/demo.yaml --out $(OUT)
+
+test: install
+	@command -v bwrap >/dev/null || { $(APT) bubblewrap; }
+	$(BIN)/pytest -n 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	for harness in harness_library/harnesses/*/; do $(BIN)/mypy --allow-any-generics $$harness || exit; done
+	$(BIN)/lint-imports
+
+install: .venv/installed
+	@command -v git >/dev/null || { $(APT) git; }
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT) python3 python3-venv; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[local,dev]'
+	touch $@

@@ -1,0 +1,174 @@
+"""The commands, their JSON and their errors."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+from world import EXTRACT, by_role
+
+import evo2
+from evo2.cli.main import app
+from evo2.core.paths import data_dir
+
+
+def run(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def test_from_init_to_export(world):
+    folder, out = world.folder / "new", world.out
+    assert run("init", folder).exit_code == 0
+    assert run("init", folder).exit_code == 2
+    sets = [
+        *("--set", "executor.model=standin", "--set", f"executor.base_url={world.server.url}"),
+        *("--set", "tasks={suite: starter, path: ../tasks.jsonl}", "--set", "search.iterations=1"),
+        *("--set", "executor.price={input: 1, output: 2}"),
+    ]
+    checkup = json.loads(run("doctor", folder / "campaign.yaml", *sets, "--json").stdout)
+    assert [check["name"] for check in checkup["checks"] if check["ok"]] == [
+        "sandbox",
+        "tasks",
+        "harness",
+        "executor",
+        "cost",
+    ]
+    assert checkup["estimate"]["usd"] > 0
+    assert world.server.requests == []
+
+    world.server.script = by_role(proposer="adopt add-imports")
+    searched = json.loads(run("search", folder / "campaign.yaml", "--out", out, *sets, "--json").stdout)
+    assert {"id", "parent", "donor", "score"} <= searched["nodes"][1].keys()
+    assert {"gain", "low", "high", "p", "shown"} <= searched["verdict"].keys()
+    assert {"executor_calls", "executor_tokens", "replayed_calls", "evolver_tokens", "usd"} <= searched["usage"].keys()
+    assert (searched["best"], searched["stopped"]) == ("seed", "iterations")
+    assert json.loads(run("status", out, "--json").stdout) == searched
+    assert "Verdict: not shown" in run("status", out).stdout
+    assert (out / "report.html").exists()
+
+    assert run("export", out, "harness", "--to", folder / "winner", "--node", "1a").exit_code == 0
+    assert (folder / "winner/imports.py").exists()
+    assert "not an empty folder" in run("export", out, "harness", "--to", folder / "winner").stderr
+    run("export", out, "exchanges", "--to", folder / "calls")
+    assert json.loads((folder / "calls/exchanges.jsonl").read_text().split("\n")[0])["text"] == "adopt add-imports"
+
+
+def test_eval_runs_every_task_or_one_side(world):
+    result = json.loads(run("eval", world.config, "--out", world.out, "--json").stdout)
+    assert [(t["task"], t["outcome"], t["score"]) for t in result["trials"]] == [
+        (f"starter/add_{n}", "finished", 0) for n in range(4)
+    ]
+    assert "Score: 0.0% on 2 tasks" in run("eval", world.config, "--out", world.out, "--split", "test").stdout
+
+
+def test_a_models_words_cannot_steer_the_terminal(world):
+    world.server.script = by_role(proposer="\x1b[2J[bold]Hi\n" + EXTRACT)
+    result = run("search", world.config, "--out", world.out)
+    for text in (result.stdout, result.stderr):
+        assert "[bold]Hi" in text
+        assert "\x1b" not in text
+
+
+BAD = {
+    "sandbox.worker=2": "unknown key 'sandbox.worker'; did you mean 'workers'?",
+    "budgte.usd=2": "did you mean 'budget'?",
+    "sandbox.workers=0": "sandbox.workers: should be greater than or equal to 1",
+    "search.iterations=yes": "must be a number",
+    "budget.usd=.nan": "budget.usd",
+    "budget=5": "must be a section",
+    "sandbox.backend=podman": "'auto', 'docker' or 'bubblewrap'",
+    "executor.base_url=localhost:8000": "must be an address",
+    "executor.api_key_env=EVO2_NO_SUCH_VARIABLE": "export the key",
+    "executor=null": "'executor' is missing",
+    "evolver.command=no-such-program": "not a program",
+    "tasks.suite=mbp": "did you mean 'mbpp'?",
+    "tasks.path=absent.jsonl": "absent.jsonl: No such file",
+    "tasks.suite=humaneval": "line 1: `task_id` is missing",
+    "tasks.split={search: 9}": "the suite has 4",
+    "harness=.": "has no harness.toml",
+    "harness=library:row": "did you mean 'raw'?",
+    "search.prompts=agent": "holds no template",
+    "search.library=[agent]": "holds no strategy.toml",
+    "search.edits=adopt": "no library patch fits",
+    "budget.usd=5": "no known price",
+    "seed": "key.path=value",
+}
+
+
+@pytest.mark.parametrize(("override", "message"), BAD.items(), ids=BAD)
+def test_bad_input_is_one_line_and_status_2(world, override, message):
+    result = run("search", world.config, "--out", world.out, "--set", override, "--json")
+    assert result.exit_code == 2
+    assert result.stderr == json.loads(result.stdout)["error"] + "\n"
+    assert message in result.stderr
+    assert world.server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no settings"),
+        ("a: [1\n", "line 2"),
+        ("budget: {}\nbudget: {}\n", "line 2: the key 'budget' is given twice"),
+    ],
+)
+def test_a_damaged_config(world, text, message):
+    world.config.write_text(text)
+    result = run("doctor", world.config)
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_files_saved_on_windows_read_like_clean_ones(world):
+    clean = world.campaign()
+    for path in (world.config, world.folder / "agent/harness.toml"):
+        path.write_bytes(b"\xef\xbb\xbf\r\n" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert world.campaign() == clean
+    assert {trial.outcome for trial in world.eval().trials} == {"finished"}
+
+
+@pytest.mark.parametrize("command", ["eval", "search", "doctor"])
+def test_an_unreachable_server_is_status_3(world, command):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"executor.base_url=http://127.0.0.1:{unused.getsockname()[1]}/v1"
+        result = run(command, world.config, "--set", address, *(["--out", world.out] * (command != "doctor")))
+    assert result.exit_code == 3
+    assert "start it or mend executor.base_url" in result.output
+
+
+def test_with_no_sandbox_it_refuses_and_says_how_to_get_one(world, monkeypatch):
+    monkeypatch.setenv("PATH", str(world.folder))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{world.folder}/none.sock")
+    result = run("eval", world.config, "--out", world.out, "--set", "sandbox.backend=auto")
+    assert (result.exit_code, world.out.exists()) == (2, False)
+    assert "apt install bubblewrap" in result.stderr
+
+
+def test_a_folder_of_other_files_is_not_taken_for_a_run(world):
+    assert "holds other files" in run("eval", world.config, "--out", world.folder).stderr
+    assert "not a run folder" in run("status", world.folder).stderr
+
+
+def test_doctor_names_a_harness_that_does_not_start(world):
+    world.harness("import absent_module")
+    result = run("doctor", world.config)
+    assert (result.exit_code, "absent_module" in result.stdout) == (2, True)
+
+
+@pytest.mark.parametrize("preset", sorted(data_dir("configs").glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_preset_stays_the_same_campaign_through_init(tmp_path, preset):
+    copy, original = evo2.load_campaign(evo2.init_campaign(tmp_path, preset.stem)), evo2.load_campaign(preset)
+    assert copy.model_dump() == {**original.model_dump(), "harness": str(tmp_path / "harness")}
+
+
+def test_a_search_against_a_server_never_imports_torch(world):
+    script = (
+        "import evo2, sys; evo2.run_search(evo2.load_campaign(sys.argv[1]), sys.argv[2]); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, world.config, world.out], text=True) == "False\n"
+
+
+def test_every_public_name_exists():
+    assert [getattr(evo2, name).__name__ for name in evo2.__all__] == evo2.__all__
