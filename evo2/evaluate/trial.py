@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +15,7 @@ from evo2.core.harness import Harness
 from evo2.core.records import Outcome, Trace, Trial
 from evo2.core.text import Json, clip, well_formed
 from evo2.isolation.backend import HARNESS, RUNTIME, SCRATCH, Backend, Spec
+from evo2.isolation.requests import LimitPassed
 from evo2.isolation.sandbox import PORT, Sandbox
 from evo2.models.gateway import Gateway, Missed, OverLimit, error_body
 from evo2.models.replay import Executor
@@ -23,6 +23,8 @@ from evo2.models.replay import Executor
 TASK_FILE = f"{SCRATCH}/task.json"
 LINES_FILE = f"{SCRATCH}/lines"
 MAX_TOOL_CALLS = 10_000
+BAD_ARGUMENTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What a tool raises on input that it did not expect. A harness must not end the campaign with that."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,9 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
         grade = rig.suite.play(task, episode)
     except SandboxLost as lost:
         grade = Grade(0, f"nothing could be graded: {lost}")
-    if not all(map(_is_score, [grade.score, *grade.items.values()])):
-        raise BadInput(f"the suite gave {task.id} the score {grade.score!r}; its scores must be numbers from 0 to 1")
+    for score in [grade.score, *grade.items.values()] if isinstance(grade, Grade) else [None]:
+        if not _is_score(score):
+            raise BadInput(f"the suite gave {task.id} the score {score!r}; its scores must be numbers from 0 to 1")
     calls = episode.gateway.calls
     trial = Trial(
         harness=harness.digest,
@@ -89,7 +92,7 @@ def dry_run(rig: Rig, harness: Harness, task: Task) -> DryRun:
 
 
 def _is_score(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value) and 0 <= value <= 1
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1
 
 
 class _Episode:
@@ -112,6 +115,8 @@ class _Episode:
                 if self.outcome == "finished":
                     self.outcome, self.note = "over_limit" if lost.over_limit else "crashed", str(lost)
                 raise
+            finally:
+                self._box = None
 
     def fresh(self) -> contextlib.AbstractContextManager[Sandbox]:
         return self._open(None)
@@ -129,8 +134,10 @@ class _Episode:
                 wall_s=config.wall_limit_s,
                 handler=self._handle,
             )
-        except OverLimit as over:
-            ran = Ran("over_limit", None, "", str(over))
+        finally:
+            # No tool may change the suite's state while the suite grades.
+            with self._tool_lock:
+                self._tools = {}
         if ran.end != "exited":
             self.outcome, self.note = ran.end, ran.note
         else:
@@ -142,7 +149,8 @@ class _Episode:
     def changes(self) -> Changes:
         assert self._box, "changes() needs an open workspace"
         changes, left_out = self._box.changes()
-        texts = {path: file.text if file else "(deleted)" for path, file in list(changes.items())[:20]}
+        written_first = sorted(changes.items(), key=lambda item: item[1] is None)
+        texts = {path: file.text if file else "(deleted)" for path, file in written_first[:20]}
         answer = {well_formed(path): clip(text, 8000) for path, text in texts.items() if text is not None}
         self._note(answer=answer, left_out=left_out)
         return changes
@@ -171,19 +179,27 @@ class _Episode:
         }
 
     def _handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
-        if not path.startswith("/tools/"):
+        if path.startswith("/tools/"):
+            return self._use_tool(path.removeprefix("/tools/"), body)
+        try:
             return self.gateway.handle(path, body, send)
+        except OverLimit as over:
+            raise LimitPassed(str(over)) from None
+
+    def _use_tool(self, name: str, body: bytes) -> tuple[int, bytes]:
         with self._tool_lock:
             self._tool_calls += 1
             if self._tool_calls > MAX_TOOL_CALLS:
-                raise OverLimit(f"passed the limit of {MAX_TOOL_CALLS} tool calls")
+                raise LimitPassed(f"passed the limit of {MAX_TOOL_CALLS} tool calls")
             try:
-                tool, arguments = self._tools.get(path.removeprefix("/tools/")), json.loads(body)
+                tool, arguments = self._tools.get(name), json.loads(body)
                 if not tool or not isinstance(arguments, dict):
                     raise ValueError(f"post a JSON object to one of these tools: {sorted(self._tools)}")
-                return 200, json.dumps(tool(arguments)).encode()
-            except (ValueError, RecursionError) as error:
-                return 400, json.dumps(error_body(Rejected(str(error)))).encode()
+                result = tool(arguments)
+            except BAD_ARGUMENTS as error:
+                why = str(error) if isinstance(error, ValueError) else f"bad arguments: {type(error).__name__}: {error}"
+                return 400, json.dumps(error_body(Rejected(why))).encode()
+            return 200, json.dumps(result).encode()
 
     def _note(self, **fields: object) -> None:
         self.trace = self.trace.model_copy(update=fields)

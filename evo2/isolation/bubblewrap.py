@@ -1,8 +1,10 @@
 """Sandboxes from Linux namespaces, through bubblewrap. They see the host's /usr, read-only, and nothing else of it."""
 
 import contextlib
+import itertools
 import os
 import shutil
+import signal
 import site
 import subprocess
 import tempfile
@@ -25,7 +27,7 @@ ETC = {
     "group": "root:x:0:\n",
     "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
 }
-AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+AS_NOBODY = ["--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 class Bubblewrap:
@@ -42,14 +44,18 @@ class Bubblewrap:
         self._lock = threading.Lock()
         runtime = host_runtime()
         self._owner = Owner(self.name)
-        self._base = [program, *self._namespaces(), *self._system(private), "--ro-bind", str(runtime), RUNTIME]
+        view = [*self._disk("/"), "--proc", "/proc", "--dev", "/dev", *self._system(private)]
+        plain = [program, *self._namespaces(), *view, "--ro-bind", str(runtime), RUNTIME]
         # The kernel holds no process limit against root, so root hands its sandboxes to `nobody` where it can.
-        self._as_root = os.geteuid() == 0
-        if self._as_root and shutil.which("setpriv") and not self._failure([*AS_NOBODY, *self._base]):
-            self._base, self._as_root = [*AS_NOBODY, *self._base], False
-        elif failure := self._failure(self._base):
-            self.close()
-            raise BadInput(f"bubblewrap cannot start a sandbox here ({failure}): it needs user namespaces")
+        setpriv = shutil.which("setpriv") if os.geteuid() == 0 else None
+        users = [[setpriv, *AS_NOBODY], []] if setpriv else [[]]
+        # In a user namespace of its own, a command could mount a disk that no cap covers.
+        for user, nesting in itertools.product(users, (["--disable-userns"], [])):
+            self._base, self._as_root = [*user, *plain, *nesting], os.geteuid() == 0 and not user
+            if not (failure := self._failure(self._base)):
+                return
+        self.close()
+        raise BadInput(f"bubblewrap cannot start a sandbox here ({failure}): it needs user namespaces")
 
     def caps(self) -> dict[str, str]:
         return {
@@ -61,9 +67,8 @@ class Bubblewrap:
     def start(self, spec: Spec) -> "_Process":
         if spec.image:
             raise BadInput(f"this task needs the image {spec.image}; set sandbox.backend=docker")
-        disks = [spec.workdir, "/tmp", "/dev/shm"]
-        size = ["--size", str(self._config.disk_mb << 20)] if self._sized else []
-        command = [*self._base, *(word for disk in disks for word in (*size, "--tmpfs", disk))]
+        disks = sorted({"/", spec.workdir, "/tmp", "/dev/shm"})
+        command = [*self._base, *(word for disk in disks[1:] for word in self._disk(disk))]
         rlimits = {
             "RLIMIT_CORE": 0,
             "RLIMIT_FSIZE": self._config.disk_mb << 20,
@@ -74,7 +79,7 @@ class Bubblewrap:
         try:
             if spec.harness:
                 command += ["--ro-bind", str(self._mount(spec.harness)), HARNESS]
-            return _Process([*command, "--remount-ro", "/dev", "--remount-ro", "/", *GUEST], disks, rlimits)
+            return _Process([*command, "--remount-ro", "/dev", *GUEST], disks, rlimits)
         except OSError as error:
             raise Outage(f"cannot start a sandbox: {error}") from error
 
@@ -86,8 +91,10 @@ class Bubblewrap:
         return [
             *("--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0", "--cap-drop", "ALL"),
             *("--as-pid-1", "--die-with-parent", "--new-session", "--hostname", HOSTNAME, "--chdir", "/"),
-            *("--proc", "/proc", "--dev", "/dev"),
         ]
+
+    def _disk(self, path: str) -> list[str]:
+        return [*(["--size", str(self._config.disk_mb << 20)] if self._sized else []), "--tmpfs", path]
 
     def _system(self, private: Iterable[Path]) -> list[str]:
         words = []
@@ -167,7 +174,10 @@ class _Process:
         return (self._stderr.read(1 << 16) or b"").decode(errors="replace")[-500:]
 
     def close(self) -> None:
-        self._process.kill()
+        # The whole group: in its first moments the inner bwrap would outlive the outer one, and hold our pipes.
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         with self._writing:
             self._stdin.close()

@@ -27,6 +27,7 @@ class Channel:
         self._inbox: queue.Queue[Frame | Broken] = queue.Queue(2)
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._closed = threading.Event()
+        self._broken: Broken | None = None
         for work in (self._read_all, self._write_all):
             threading.Thread(target=work, daemon=True).start()
 
@@ -36,10 +37,11 @@ class Channel:
 
     def receive(self, timeout_s: float) -> Frame | None:
         try:
-            frame = self._inbox.get(timeout=timeout_s)
+            frame = self._broken or self._inbox.get(timeout=timeout_s)
         except queue.Empty:
             return None
         if isinstance(frame, Broken):
+            self._broken = frame
             raise frame
         return frame
 

@@ -2,17 +2,20 @@
 
 import contextlib
 import socket
+import struct
 import threading
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from docker import APIClient
 from docker.errors import DockerException, NotFound
-from docker.utils.socket import STDOUT, SocketError, next_frame_header, read_exactly
 
 from evo2.core.errors import one_line
 
 ENGINE_ERRORS = (DockerException, OSError)
+STREAM_AND_SIZE = struct.Struct(">BxxxI")
+STDOUT = 1
 
 
 class Container:
@@ -37,14 +40,24 @@ class Container:
             raise
 
     def read(self) -> bytes:
-        with self._reading, contextlib.suppress(SocketError):
-            while (header := next_frame_header(self._socket))[1] >= 0:
-                data: bytes = read_exactly(self._socket, header[1])
-                if header[0] != STDOUT:
+        with self._reading, contextlib.suppress(EOFError, OSError):
+            while True:
+                stream, size = STREAM_AND_SIZE.unpack(self._take(STREAM_AND_SIZE.size))
+                data = self._take(size)
+                if stream != STDOUT:
                     self._stderr = (self._stderr + data)[-500:]
                 elif data:
                     return data
         return b""
+
+    def _take(self, size: int) -> bytes:
+        """The SDK's reader polls before each read, and so waits for ever on bytes that TLS already holds."""
+        data = b""
+        while len(data) < size:
+            if not (part := self._socket.recv(size - len(data))):
+                raise EOFError
+            data += part
+        return data
 
     def write(self, data: bytes) -> None:
         with self._writing:
@@ -52,7 +65,9 @@ class Container:
 
     def passed_limit(self) -> str:
         with contextlib.suppress(*ENGINE_ERRORS):
-            if self._api.inspect_container(self._id)["State"]["OOMKilled"]:
+            # While it runs the guest tells which command met the cap; the engine's flag would blame later ones too.
+            state = self._api.inspect_container(self._id)["State"]
+            if state["OOMKilled"] and not state["Running"]:
                 return "memory"
             for listed in self._api.containers(all=True, size=True, filters={"id": self._id}):
                 if listed.get("SizeRw", 0) >= self._disk_bytes:
@@ -63,15 +78,16 @@ class Container:
         """An exit status proves nothing, since code inside can arrange one. The engine's record of a kill does."""
         try:
             state = self._api.inspect_container(self._id)["State"]
-            now = self._api.info()["SystemTime"]
-            kills = self._api.events(since=1, until=now, filters={"container": self._id, "event": "kill"})
-            if any(kills) or state["Status"] in ("removing", "dead", "paused"):
+            # By the engine's own clock, and in seconds: it refuses a date, and the SDK then shows no events.
+            now = datetime.fromisoformat(self._api.info()["SystemTime"]).timestamp()
+            kills = self._api.events(since=1, until=f"{now:.6f}", filters={"container": self._id, "event": "kill"})
+            if list(kills) or state["Status"] in ("removing", "dead", "paused"):
                 return "the container was stopped from outside"
         except NotFound:
             return "the container was removed from outside"
         except ENGINE_ERRORS as error:
             return f"the Docker engine stopped answering: {one_line(error, 120)}"
-        return "the disk of the Docker engine is full" if self._disk_is_full() else ""
+        return "the disk of the Docker engine is full" if self._disk_is_full() and not self.passed_limit() else ""
 
     def last_words(self) -> str:
         return self._stderr.decode(errors="replace")

@@ -3,10 +3,12 @@
 import contextlib
 import fcntl
 import io
+import posixpath
 import shlex
 import shutil
 import tarfile
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 
 import docker
@@ -49,11 +51,11 @@ class Docker:
             self._info = self._api.info()
         except (DockerException, OSError) as error:
             raise Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True) from error
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._images: dict[str, Json] = {}
-        self._volumes: dict[str, str] = {}
-        with _engine_faults("remove what an earlier campaign left"):
-            self._owner = Owner(f"docker-{digest(self._info.get('ID'))[:12]}", self._remove_owned)
+        self._filled: set[str] = set()
+        self._owner = Owner(f"docker-{digest(self._info.get('ID'))[:12]}", self._remove_owned)
         self._labels = {OWNER_LABEL: self._owner.id}
         try:
             with _engine_faults("prepare the sandbox's Python"):
@@ -71,11 +73,14 @@ class Docker:
 
     def start(self, spec: Spec) -> Container:
         config = self._config
+        if self._disk_is_full():
+            raise Outage(f"the disk of the Docker engine is full; free some of {self._info['DockerRootDir']}")
         with _engine_faults("start a container"):
-            image = self._image(spec.image or config.image)
+            name = spec.image or config.image
+            image = self._image(name)
             binds = [f"{self._runtime}:{RUNTIME}:ro"]
             if spec.harness:
-                binds.append(f"{self._harness_volume(spec.harness)}:{HARNESS}:ro")
+                binds.append(f"{self._harness_volume(spec.harness, name)}:{HARNESS}:ro")
             has_path = any(entry.startswith("PATH=") for entry in (image.get("Config") or {}).get("Env") or [])
             host = self._api.create_host_config(
                 binds=binds,
@@ -97,15 +102,15 @@ class Docker:
                 stdin_open=True,
                 environment=ENVIRONMENT if has_path else {**ENVIRONMENT, "PATH": DEFAULT_PATH},
                 healthcheck={"test": ["NONE"]},
+                # Else the SDK copies the proxies of ~/.docker/config.json, passwords too, into the environment.
+                use_config_proxy=False,
                 labels=self._labels,
                 host_config=host,
             )
             return Container(self._api, created["Id"], config.disk_mb << 20, self._disk_is_full)
 
     def close(self) -> None:
-        # What a dead engine cannot remove now, the next start does.
-        with contextlib.suppress(*ENGINE_ERRORS):
-            self._owner.close()
+        self._owner.close()
         self._api.close()
 
     def _disk_is_full(self) -> bool:
@@ -116,16 +121,25 @@ class Docker:
             return False
         return self._api.base_url.startswith("http+docker://local") and free < MIN_FREE_BYTES
 
-    def _remove_owned(self, owner: str) -> None:
+    def _remove_owned(self, owner: str) -> bool:
         owned = {"label": f"{OWNER_LABEL}={owner}"}
-        for container in self._api.containers(all=True, filters=owned):
-            with contextlib.suppress(NotFound):
-                self._api.remove_container(container["Id"], force=True, v=True)
-        for volume in self._api.volumes(filters=owned).get("Volumes") or []:
-            self._api.remove_volume(volume["Name"], force=True)
+        try:
+            for container in self._api.containers(all=True, filters=owned):
+                with contextlib.suppress(APIError):
+                    self._api.remove_container(container["Id"], force=True, v=True)
+            for volume in self._api.volumes(filters=owned).get("Volumes") or []:
+                self._api.remove_volume(volume["Name"], force=True)
+            return not self._api.containers(all=True, filters=owned)
+        except ENGINE_ERRORS:
+            return False
+
+    def _turn(self, name: str) -> threading.Lock:
+        """A lock for each image and volume, so that one long pull holds up no other task."""
+        with self._lock:
+            return self._turns[name]
 
     def _image(self, name: str) -> Json:
-        with self._lock:
+        with self._turn(name):
             if name not in self._images:
                 with contextlib.suppress(ImageNotFound):
                     self._images[name] = self._api.inspect_image(name)
@@ -143,6 +157,7 @@ class Docker:
             self._image(image)["Id"],
             entrypoint=["/bin/sh", "-c", script],
             user="0",
+            use_config_proxy=False,
             labels=self._labels,
             host_config=host,
         )["Id"]
@@ -151,15 +166,22 @@ class Docker:
         finally:
             self._api.remove_container(container, force=True, v=True)
 
-    def _harness_volume(self, harness: Harness) -> str:
-        with self._lock:
-            if harness.digest not in self._volumes:
-                volume = f"evo2-{self._owner.id[:12]}-{harness.digest}"
+    def _harness_volume(self, harness: Harness, image: str) -> str:
+        volume = f"evo2-{self._owner.id[:12]}-{harness.digest}"
+        with self._turn(volume):
+            # For a volume that was pruned the engine would mount an empty one, and the harness would get the blame.
+            try:
+                self._api.inspect_volume(volume)
+            except NotFound:
+                self._filled.discard(volume)
+            if volume not in self._filled:
                 self._api.create_volume(volume, labels=self._labels)
-                with self._filler(self._config.image, volume, HARNESS) as container:
-                    self._api.put_archive(container, HARNESS, _archive(harness.files))
-                self._volumes[harness.digest] = volume
-            return self._volumes[harness.digest]
+                parent, folder = posixpath.split(HARNESS)
+                files = {f"{folder}/{path}": file for path, file in harness.files.items()}
+                with self._filler(image, volume, HARNESS) as container:
+                    self._api.put_archive(container, parent, _archive(files))
+                self._filled.add(volume)
+        return volume
 
     def _find_runtime(self) -> str:
         """The volume with our interpreter, copied once from an image that has one and shared by all campaigns."""

@@ -14,8 +14,11 @@ from evo2.core.paths import cache_dir
 
 
 class Owner:
-    def __init__(self, engine: str, remove: Callable[[str], None] = lambda owner: None) -> None:
-        """Clear up after dead campaigns on this engine. `remove` frees what the engine holds for an owner's id."""
+    def __init__(self, engine: str, remove: Callable[[str], bool] = lambda owner: True) -> None:
+        """Clear up after dead campaigns on this engine.
+
+        `remove` frees what the engine holds for an owner's id. If it says that it could not, a later start tries again.
+        """
         self.id = uuid.uuid4().hex
         self._remove = remove
         owners = cache_dir() / "owners" / engine
@@ -35,8 +38,8 @@ class Owner:
 
     def close(self) -> None:
         try:
-            self._remove(self.id)
-            shutil.rmtree(self.folder, ignore_errors=True)
+            if self._remove(self.id):
+                shutil.rmtree(self.folder, ignore_errors=True)
         finally:
             self._lock.close()
 
@@ -44,7 +47,7 @@ class Owner:
         try:
             with (folder / "lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._remove(folder.name)
-                shutil.rmtree(folder, ignore_errors=True)
+                if self._remove(folder.name):
+                    shutil.rmtree(folder, ignore_errors=True)
         except (BlockingIOError, FileNotFoundError):
             return

@@ -14,6 +14,10 @@ Handler = Callable[[str, bytes, Callable[[bytes], None]], tuple[int, bytes]]
 """Takes a path, a body and a way to stream parts of the reply. Gives the status and the reply's last part."""
 
 
+class LimitPassed(Exception):
+    """A handler raises this to end the command as `over_limit`."""
+
+
 class Requests:
     def __init__(self, channel: Channel, handler: Handler | None) -> None:
         self._channel, self._handler = channel, handler
@@ -22,6 +26,10 @@ class Requests:
         self._waited = self._waiting_since = 0.0
         self.error: BaseException | None = None
         """What a handler raised. The command must not go on after it."""
+
+    @property
+    def are_open(self) -> bool:
+        return self._open > 0
 
     def waited_s(self) -> float:
         with self._lock:
@@ -46,7 +54,6 @@ class Requests:
             reply(last, status, more=False)
         except Exception as error:  # noqa: BLE001 - the trial's own thread raises it
             self.error = self.error or error
-            self._channel.send({"op": "kill"})
         finally:
             with self._lock:
                 self._open -= 1

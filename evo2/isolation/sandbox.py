@@ -1,5 +1,6 @@
 """A running sandbox, the same on every backend."""
 
+import math
 import threading
 import time
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from evo2.core.files import FIXED_TIME, Changes, File, FileKind, is_inside
 from evo2.core.text import Json, well_formed
 from evo2.isolation.backend import RUNTIME, Backend, Spec
 from evo2.isolation.channel import Broken, Channel
-from evo2.isolation.requests import Handler, Requests
+from evo2.isolation.requests import Handler, LimitPassed, Requests
 
 PORT = 8377
 MAX_OUTPUT = 64 << 10
@@ -42,6 +43,7 @@ class Sandbox:
         self._config, self._stop = config, stop
         self._guest = backend.start(spec)
         self._channel = Channel(self._guest)
+        self._base: Changes = {}
         self._untouched = True
         """Until a command has run, a failure cannot be the doing of anything inside."""
         try:
@@ -62,6 +64,7 @@ class Sandbox:
 
     def set_up(self, workspace: Changes) -> None:
         """Lay out the task's files, and take them as the base for `changes`."""
+        self._base = workspace
         self._put(workspace)
         self._order({"op": "mark"})
 
@@ -76,15 +79,19 @@ class Sandbox:
 
     def changes(self) -> tuple[Changes, list[str]]:
         """What differs since `set_up`, and the paths left out for their size."""
-        done, body = self._order({"op": "changes", "limits": [MAX_FILE, MAX_CHANGE, MAX_CHANGED_FILES]})
+        # They must fit into a fresh sandbox, and leave room for the tests.
+        total = min(MAX_CHANGE, (self._config.disk_mb << 20) // 2)
+        done, body = self._order({"op": "changes", "limits": [MAX_FILE, total, MAX_CHANGED_FILES]})
         changes: dict[str, File | None] = {}
         offset = 0
         for path, kind, size in done.entries:
             if not isinstance(path, str) or not is_inside(path):
                 self._lose("the guest named a path outside the workspace")
-            changes[path] = None if kind == "deleted" else File(body[offset : offset + size], kind)
+            file = None if kind == "deleted" else File(body[offset : offset + size], kind)
+            if file is None or file != self._base.get(path):
+                changes[path] = file
             offset += size
-        return changes, [well_formed(str(path)) for path in done.left_out]
+        return changes, [well_formed(path) for path in done.left_out if isinstance(path, str)]
 
     def run(
         self,
@@ -101,29 +108,38 @@ class Sandbox:
         order = {"op": "run", "command": command, "env": dict(env or {}), "last_on_path": f"{RUNTIME}/bin"}
         self._channel.send({**order, "limits": self._limits()}, stdin)
         requests = Requests(self._channel, handler)
-        started = watched = time.monotonic()
+        started = time.monotonic()
+        deadline, next_watch = started + (wall_s or math.inf), started + WATCH_EVERY_S
         timed_out = over = ""
-        while not (answer := self._poll(requests)) and not requests.error:
+        while not (answer := self._poll(requests)):
             now = time.monotonic()
             if now - started - requests.waited_s() > timeout_s:
                 timed_out = f"ran past its limit of {timeout_s:g} s"
-            elif wall_s and now - started > wall_s:
+            elif now > deadline:
                 timed_out = f"ran past the wall-clock limit of {wall_s:g} s"
-            elif now - watched > WATCH_EVERY_S:
-                over, watched = self._guest.passed_limit(), time.monotonic()
-            if timed_out or over:
+            elif now > next_watch:
+                over = self._guest.passed_limit()
+                # No request is served during a look, which is slow when there are many files.
+                next_watch = now + max(WATCH_EVERY_S, 10 * (time.monotonic() - now))
+            if timed_out or over or requests.error:
                 self._channel.send({"op": "kill"})
                 break
         try:
             done, body = answer or self._await(KILL_TIMEOUT_S)
+            # A harness may give up on a model that is down. That is still an outage, and a late reply still its cost.
+            while requests.are_open and not requests.error and time.monotonic() < deadline:
+                if self._stop.wait(0.002):
+                    raise Stopped
         finally:
-            if requests.error:
+            if requests.error and not isinstance(requests.error, LimitPassed):
                 raise requests.error
         output = body[: MAX_OUTPUT + 100].decode(errors="replace")
+        if requests.error:
+            return Ran("over_limit", None, output, str(requests.error))
         if timed_out:
             return Ran("timed_out", None, output, timed_out)
         if done.exit_code:
-            over = over or one_line(done.over, 20) or self._guest.passed_limit()
+            over = over or well_formed(one_line(done.over, 20)) or self._guest.passed_limit()
             if not over and "No space left on device" in output and (outage := self._guest.outage()):
                 raise Outage(outage)
         if over:
@@ -176,7 +192,7 @@ class Sandbox:
         except ValidationError:
             self._lose("the guest sent a bad frame")
         if done.error:
-            self._lose(f"the sandbox failed: {one_line(done.error)}")
+            self._lose(f"the sandbox failed: {well_formed(one_line(done.error))}")
         return done, body
 
     def _lose(self, why: str) -> NoReturn:

@@ -7,12 +7,19 @@ import resource
 import select
 import time
 
+from guest.watchdog import Watchdog
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 SIGKILL = 9
 WATCH_EVERY_S = 0.1
+DIE_FIRST = '{ echo 1000 > /proc/self/oom_score_adj; } 2> /dev/null; exec /bin/sh -c "$1"'
+"""When memory runs out the kernel must take the command, not the guest, or the workspace would be lost.
+
+A shell writes it, because a fork of the guest, which is not dumpable, may not.
+"""
 
 
 def kill_all() -> None:
@@ -28,6 +35,7 @@ def kill_all() -> None:
 class Command:
     def __init__(self, order: dict[str, Any], stdin: bytes) -> None:
         self.limits = order["limits"]
+        self.watchdog = Watchdog(self.limits)
         self.head, self.tail, self.dropped = b"", b"", 0
         self.pipe, writer = os.pipe()
         source = os.memfd_create("stdin")
@@ -51,8 +59,7 @@ class Command:
             for name, value in order["limits"]["rlimits"].items():
                 hard = resource.getrlimit(getattr(resource, name))[1]
                 resource.setrlimit(getattr(resource, name), (value if hard < 0 else min(value, hard),) * 2)
-            env = {**os.environ, **order["env"], "PATH": f"{os.environ['PATH']}:{order['last_on_path']}"}
-            os.execve("/bin/sh", ["sh", "-c", order["command"]], env)
+            os.execve("/bin/sh", ["sh", "-c", DIE_FIRST, "sh", order["command"]], _environment(order))
         except OSError as error:
             os.write(2, f"cannot start the command: {error}".encode())
         finally:
@@ -70,9 +77,9 @@ class Command:
             status = self._reap()
             if not over and time.monotonic() > next_watch:
                 next_watch = time.monotonic() + WATCH_EVERY_S
-                if over := self._passed_limit():
+                if over := self.watchdog.passed_limit():
                     kill_all()
-        over = over or (self._passed_limit() if status else "")
+        over = over or (self.watchdog.passed_limit() if status else "")
         try:
             while True:
                 kill_all()
@@ -104,23 +111,10 @@ class Command:
         self.tail = tail[-half:]
         return bool(data)
 
-    def _passed_limit(self) -> str:
-        """Sums over the whole sandbox, which rlimits cannot express."""
-        pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
-        if len(pids) >= self.limits["processes"]:
-            return "processes"
-        if sum(map(_private_memory, pids)) > self.limits["memory"]:
-            return "memory"
-        disks = map(os.statvfs, self.limits["own_disks"])
-        if sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks) >= self.limits["disk"]:
-            return "disk"
-        return ""
 
-
-def _private_memory(pid: str) -> int:
-    try:
-        with open(f"/proc/{pid}/statm", "rb") as file:
-            _, resident, shared, *_ = file.read().split()
-    except (OSError, ValueError):
-        return 0
-    return (int(resident) - int(shared)) * resource.getpagesize()
+def _environment(order: dict[str, Any]) -> dict[str, str]:
+    """An image's own search paths stay in force."""
+    env = {**os.environ, **order["env"], "PATH": f"{os.environ['PATH']}:{order['last_on_path']}"}
+    if "PYTHONPATH" in order["env"] and os.environ.get("PYTHONPATH"):
+        env["PYTHONPATH"] += f":{os.environ['PYTHONPATH']}"
+    return env

@@ -21,6 +21,7 @@ MAX_BODY = 16 << 20
 MAX_OPEN = 32
 
 _numbers = itertools.count()
+_commands_ended = 0
 _waiting: dict[int, SimpleQueue[tuple[dict[str, Any], bytes]]] = {}
 _slots: SimpleQueue[None] = SimpleQueue()
 
@@ -36,23 +37,31 @@ def listen(port: int) -> None:
 
 
 def deliver(header: dict[str, Any], body: bytes) -> None:
-    if header["id"] in _waiting:
-        _waiting[header["id"]].put((header, body))
+    if replies := _waiting.get(header["id"]):
+        replies.put((header, body))
+
+
+def abandon() -> None:
+    """The command has ended. Its requests must neither hold the next one's slots nor be sent in its name."""
+    global _commands_ended
+    _commands_ended += 1
+    for number in list(_waiting):
+        deliver({"id": number, "status": 503, "more": False}, b"")
 
 
 def _accept(server: Any) -> None:
     while True:
         descriptor, _ = server._accept()
         try:
-            _thread.start_new_thread(_serve, (descriptor,))
+            _thread.start_new_thread(_serve, (descriptor, _commands_ended))
         except RuntimeError:
             os.close(descriptor)
 
 
-def _serve(descriptor: int) -> None:
+def _serve(descriptor: int, command: int) -> None:
     with open(descriptor, "rb") as reader:
         try:
-            while _exchange(reader):
+            while _exchange(reader, command):
                 pass
         except ValueError as error:
             _write(descriptor, _head(400, "text/plain", f"Content-Length: {len(str(error))}") + str(error).encode())
@@ -60,7 +69,7 @@ def _serve(descriptor: int) -> None:
             pass
 
 
-def _exchange(reader: BinaryIO) -> bool:
+def _exchange(reader: BinaryIO, command: int) -> bool:
     """Serve one request, and say whether the connection stays open."""
     first = reader.readline(8192).decode("latin-1")
     if not first.strip():
@@ -77,6 +86,8 @@ def _exchange(reader: BinaryIO) -> bool:
     number = next(_numbers)
     _waiting[number] = SimpleQueue()
     try:
+        if command != _commands_ended:
+            return False
         frames.send({"op": "request", "id": number, "path": path}, body)
         _relay(_waiting[number], reader.fileno())
     finally:

@@ -17,6 +17,7 @@ PR_SET_DUMPABLE = 4
 
 def main() -> None:
     _shield()
+    os.umask(0o022)
     _thread.stack_size(512 << 10)
     frames.send({"op": "done"})
     while frame := frames.receive():
@@ -48,12 +49,11 @@ def _shield() -> None:
 def _carry_out(order: dict[str, Any], body: bytes) -> None:
     result: dict[str, Any] = {}
     data = b""
+    workspace.enter(order.get("workdir"))
     if order["op"] == "run":
         _thread.start_new_thread(_finish, (command.Command(order, body),))
         return
     if order["op"] == "enter":
-        os.makedirs(order["workdir"], exist_ok=True)
-        os.chdir(order["workdir"])
         if order["port"]:
             endpoint.listen(order["port"])
     elif order["op"] == "put":
@@ -75,4 +75,5 @@ def _finish(running: command.Command) -> None:
     except (OSError, MemoryError) as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
+    endpoint.abandon()
     frames.send({"op": "done", **result}, output)

@@ -8,6 +8,16 @@ import stat
 CACHES = {"__pycache__", ".git", ".pytest_cache"}
 
 _marked: dict[str, tuple[int, ...]] = {}
+_root = "/"
+
+
+def enter(root: str | None) -> None:
+    """By name, before every order: a command may have removed the folder, or made it anew."""
+    global _root
+    _root = root or _root
+    os.makedirs(_root, exist_ok=True)
+    _unlock(_root)
+    os.chdir(_root)
 
 
 def put(entries: list[tuple[str, str, int]], body: bytes, time: int) -> None:
@@ -27,18 +37,18 @@ def put(entries: list[tuple[str, str, int]], body: bytes, time: int) -> None:
             with open(path, "wb") as file:
                 file.write(data)
             os.chmod(path, 0o755 if kind == "executable" else 0o644)
-        while path not in ("", "/"):
-            if not os.path.isabs(path) or not os.path.isdir(path):
-                os.utime(path, (time, time), follow_symlinks=False)
-            path = os.path.dirname(path)
-    os.utime(".", (time, time))
+        _set_times(path, time)
+    _set_times(_root, time)
 
 
 def read(path: str, limit: int) -> bytes | None:
     if not os.path.isfile(path):
         return None
-    with open(path, "rb") as file:
-        return file.read(limit)
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except OSError:
+        return None
 
 
 def mark() -> None:
@@ -58,7 +68,8 @@ def changes(file_limit: int, total_limit: int, count_limit: int) -> tuple[list[t
         if stat.S_ISLNK(mode):
             kind, data = "link", os.fsencode(os.readlink(path))
         else:
-            os.chmod(path, mode | 0o400)
+            if not os.access(path, os.R_OK):
+                os.chmod(path, mode | 0o400)
             kind, data = "executable" if mode & 0o100 else "file", read(path, size) or b""
         entries.append((path, kind, len(data)))
         body += data
@@ -69,18 +80,35 @@ def _scan() -> dict[str, tuple[int, ...]]:
     found: dict[str, tuple[int, ...]] = {}
     folders = ["."]
     while folders:
+        folder = folders.pop()
         try:
-            entries = list(os.scandir(folders.pop()))
+            _unlock(folder)
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name not in CACHES:
+                        folders.append(entry.path)
+                elif entry.is_symlink() or entry.is_file():
+                    info = entry.stat(follow_symlinks=False)
+                    found[entry.path[2:]] = (info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns)
         except OSError:
             continue
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                if entry.name not in CACHES:
-                    folders.append(entry.path)
-            elif entry.is_symlink() or entry.is_file():
-                info = entry.stat(follow_symlinks=False)
-                found[entry.path[2:]] = (info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns)
     return found
+
+
+def _unlock(folder: str) -> None:
+    """The guest has no more rights than the command, which may have taken them off a folder."""
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK) and not os.statvfs(folder).f_flag & os.ST_RDONLY:
+        os.chmod(folder, os.stat(folder).st_mode | 0o700)
+
+
+def _set_times(path: str, time: int) -> None:
+    """Of every folder above it too, since `ls -la` shows them."""
+    try:
+        os.utime(path, (time, time), follow_symlinks=False)
+    except OSError:
+        return
+    if os.path.dirname(path) not in ("", path):
+        _set_times(os.path.dirname(path), time)
 
 
 def _make_folder(path: str, follow: bool) -> None:
@@ -90,10 +118,12 @@ def _make_folder(path: str, follow: bool) -> None:
     if not os.path.isdir(path) or (os.path.islink(path) and not follow):
         _remove(path)
         os.mkdir(path)
+    _unlock(path)
 
 
 def _remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
+        _unlock(path)
         for name in os.listdir(path):
             _remove(os.path.join(path, name))
         os.rmdir(path)

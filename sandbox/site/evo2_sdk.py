@@ -60,8 +60,7 @@ def tool(name: str, **arguments: Any) -> dict[str, Any]:
 
 
 def run(command: str, timeout_s: float = 60) -> Result:
-    """Run a shell command with no input. It returns on time, and kills what the command left running."""
-    import contextlib
+    """Run a shell command with no input. It returns on time, and kills what it left running, except under setsid."""
     import select
     import subprocess
     import time
@@ -74,22 +73,17 @@ def run(command: str, timeout_s: float = 60) -> Result:
     )
     os.close(writer)
     output, half, code, cut = b"", MAX_OUTPUT // 2, None, False
-    while time.monotonic() < deadline:
+    while code is None and time.monotonic() < deadline:
         code = process.poll()
-        if code is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, 9)
         ready = select.select([pipe], [], [], 0.02 if code is None else 0)[0]
+        # One read empties the pipe, so a child that prints for ever does not hold us once the command has ended.
         data = os.read(pipe, 1 << 20) if ready else b""
         output += data
         if len(output) > MAX_OUTPUT:
             output, cut = output[:half] + output[-half:], True
-        if not data and code is not None:
-            break
         if ready and not data:
             time.sleep(0.0005)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, 9)
+    _kill_session(process.pid)
     process.wait()
     os.close(pipe)
     if cut:
@@ -105,9 +99,21 @@ def check_examples(code: str, timeout_s: float = 5) -> Result:
     return run('"$EVO2_PYTHON" -B examples.py', timeout_s)
 
 
+def _kill_session(leader: int) -> None:
+    """Its process group is not enough: `timeout` and job control start groups of their own."""
+    import contextlib
+
+    with contextlib.suppress(OSError):
+        os.killpg(leader, 9)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), 9)
+
+
 def _steady(text: str) -> str:
     text = re.sub(r" at 0x[0-9a-f]{6,}", " at 0x...", text)
-    return re.sub(r" in \d+\.\d+ ?(s|secs?|seconds)\b", "", text)
+    return re.sub(r" in \d+\.\d+ ?(s|secs?|seconds)\b( \(\d+:\d\d:\d\d\))?", "", text)
 
 
 def _post(url: str, payload: dict[str, Any]) -> dict[str, Any]:
