@@ -51,14 +51,7 @@ class Budget:
     def call(self, payer: str) -> Iterator[Callable[[Cost], None]]:
         """Admit one paid call. Inside, store its cost, and tell it to the function given."""
         with self._changed:
-            while True:
-                if self._stop.is_set():
-                    raise Stopped
-                if cap := self.passed(self.held_back):
-                    raise BudgetReached(cap)
-                if self._has_room():
-                    break
-                self._changed.wait(0.2)
+            self._wait_for_room()
             self._in_flight.append(payer)
         try:
             yield lambda cost: self._learn(payer, cost)
@@ -67,10 +60,29 @@ class Budget:
                 self._in_flight.remove(payer)
                 self._changed.notify_all()
 
+    def readmit(self, payer: str) -> None:
+        """Inside `call`, once the cost of a useless response is stored: to ask again is to pay for another call."""
+        with self._changed:
+            self._in_flight.remove(payer)
+            try:
+                self._wait_for_room()
+            finally:
+                self._in_flight.append(payer)
+
     def settle(self, timeout_s: float) -> None:
         """Wait for the calls in flight, so that what is billed is also stored."""
         with self._changed:
             self._changed.wait_for(lambda: not self._in_flight, timeout_s)
+
+    def _wait_for_room(self) -> None:
+        while True:
+            if self._stop.is_set():
+                raise Stopped
+            if cap := self.passed(self.held_back):
+                raise BudgetReached(cap)
+            if self._has_room():
+                return
+            self._changed.wait(0.2)
 
     def _has_room(self) -> bool:
         if not (self._caps.usd or self._caps.tokens):

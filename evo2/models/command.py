@@ -3,8 +3,7 @@
 import contextlib
 import json
 import os
-import shlex
-import shutil
+import re
 import signal
 import subprocess
 import tempfile
@@ -43,14 +42,11 @@ class CommandModel:
         return None
 
     def check(self) -> str:
-        with contextlib.suppress(ValueError, StopIteration):
-            program = next(word for word in shlex.split(self._command) if "=" not in word)
-            ask_shell = ["sh", "-c", 'command -v "$0"', os.path.expanduser(os.path.expandvars(program))]
-            if (
-                not shutil.which(program)
-                and subprocess.run(ask_shell, cwd=self._folder, capture_output=True).returncode
-            ):
-                raise BadInput(f"evolver.command starts with '{program}', which is not a program here; mend it")
+        """Only a plain first word is looked up: what other shell syntax runs shows only when it is run."""
+        if word := re.match(r"\s*([\w./~+-]+)(\s|$)", self._command):
+            ask_shell = ["sh", "-c", 'command -v "$0"', os.path.expanduser(word[1])]
+            if subprocess.run(ask_shell, cwd=self._folder, capture_output=True).returncode:
+                raise BadInput(f"evolver.command starts with '{word[1]}', which is not a program here; mend it")
         return f"the command `{self._command}`"
 
     def close(self) -> None:
@@ -74,7 +70,7 @@ class CommandModel:
             )
             self._running.add(process)
             try:
-                status = self._wait(process, ask, stdout.fileno())
+                status = self._wait(process, ask, stdout.fileno(), stderr.fileno())
             finally:
                 _kill(process)
                 self._running.discard(process)
@@ -86,7 +82,7 @@ class CommandModel:
             stdout.seek(0)
             return stdout.read(MAX_REPLY + 1)
 
-    def _wait(self, process: "subprocess.Popen[bytes]", ask: Ask, output: int) -> int:
+    def _wait(self, process: "subprocess.Popen[bytes]", ask: Ask, output: int, errors: int) -> int:
         deadline = time.monotonic() + self._config.timeout_s
         while os.fstat(output).st_size <= MAX_REPLY:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -95,6 +91,10 @@ class CommandModel:
                 raise Stopped
             if process.returncode is not None:
                 return process.returncode
+            if os.fstat(errors).st_size > MAX_REPLY:
+                # Only the end is ever shown, and an endless log would fill the disk. The command shares this offset.
+                os.lseek(errors, 0, os.SEEK_SET)
+                os.ftruncate(errors, 0)
             if time.monotonic() > deadline:
                 raise Outage(f"evolver.command took over {self._config.timeout_s:g} s; raise evolver.timeout_s")
         return 0

@@ -140,6 +140,9 @@ def _parse(body: bytes) -> Json:
         raise Rejected("the request is nested over 64 levels deep")
     if any(_is_link(part) for item in messages if isinstance(item.get("content"), list) for part in item["content"]):
         raise Rejected("the sandbox has no network, so the server may not fetch an address for it; use a data: URL")
+    tools = asked.get("tools") or []
+    if not isinstance(tools, list) or not all(map(_is_own_tool, tools)):
+        raise Rejected("`tools` must be a list of functions; the server may not run a tool, such as a web search")
     return dict(asked)
 
 
@@ -155,6 +158,10 @@ def _children(item: Json | list[object]) -> list[object]:
     return list(item.values()) if isinstance(item, dict) else item
 
 
+def _is_own_tool(tool: object) -> bool:
+    return isinstance(tool, dict) and tool.get("type", "function") in ("function", "custom")
+
+
 def _is_link(part: object) -> bool:
-    links = [value for key, value in part.items() if key.endswith("_url")] if isinstance(part, dict) else []
+    links = [value for key, value in part.items() if value and key.endswith("_url")] if isinstance(part, dict) else []
     return any(not str(link.get("url") if isinstance(link, dict) else link).startswith("data:") for link in links)

@@ -24,7 +24,7 @@ class Ask:
     on_chunk: Callable[[Json], None] | None = None
     """Gets each chunk as it comes, from a model that can stream."""
     on_waste: Callable[[Json], None] = lambda response: None
-    """Gets each response that was billed but is not the one returned."""
+    """Gets each response that was billed but is not the one returned. It may raise, to stop further tries."""
     stop: threading.Event = field(default_factory=threading.Event)
 
 
@@ -54,14 +54,24 @@ def read_reply(completion: Json) -> Reply:
     message = choice["message"]
     text = content_text(message.get("content"))
     reasoning = content_text(message.get("reasoning_content") or message.get("reasoning"))
-    truncated = choice.get("finish_reason") == "length"
+    truncated = choice.get("finish_reason") in ("length", "content_filter")
     # Tags count only where models put them: an edit may well hold code that mentions one.
     if opened := re.match(r"\s*<think>", text):
         thought, closed, text = text[opened.end() :].partition("</think>")
         reasoning, truncated = reasoning + thought, truncated or not closed
-    elif not reasoning and (end := re.search(r"^</think>\s*?$", text, re.MULTILINE)):
+    elif (
+        not reasoning
+        and (end := re.search(r"^</think>\s*?$", text, re.MULTILINE))
+        and not _quotes_tags(text[: end.start()])
+    ):
         reasoning, text = text[: end.start()], text[end.end() :]
     return Reply(well_formed(text).lstrip("\n"), well_formed(reasoning).strip(), truncated)
+
+
+def _quotes_tags(text: str) -> bool:
+    """Whether the text ends inside an edit that has an opening tag, as an edit to a prompt may."""
+    before, opened, _ = text.rpartition("<think>")
+    return bool(opened) and (before.count("```") % 2 == 1 or before.rfind("<<<<<<<") > before.rfind(">>>>>>>"))
 
 
 def content_text(content: object) -> str:

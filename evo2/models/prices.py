@@ -28,9 +28,11 @@ class Prices:
         return float(genai_prices.calc_price(usage, str(self._config.model), provider_id=self._provider).total_price)
 
     def cost(self, request: Json, response: Json) -> Cost:
-        """A server that reports no usage is metered by the length of the text."""
+        """A server that reports no usage, or only zeros, is metered by the length of the text."""
         usage = response.get("usage")
         input_tokens, output_tokens = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+        if not (input_tokens or output_tokens):
+            input_tokens = output_tokens = None
         if input_tokens is None:
             input_tokens = estimate_tokens([request.get("messages"), request.get("tools")])
         if output_tokens is None:

@@ -69,6 +69,7 @@ class Executor:
     def _pay(self, key: str, request: Json, on_chunk: Callable[[Json], None] | None) -> Call:
         def waste(response: Json) -> None:
             self._replies.pay(None, response, self._prices.cost(request, response))
+            self._budget.readmit("executor")
 
         with self._budget.call("executor") as learn:
             ask = Ask(request, seed=int(key[:12], 16), on_chunk=on_chunk, on_waste=waste, stop=self._stop)

@@ -5,7 +5,6 @@ import os
 import random
 import ssl
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import httpx
@@ -15,9 +14,12 @@ from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected, Stoppe
 from evo2.core.text import Json, suggest
 from evo2.models import streams
 from evo2.models.model import Ask
-from evo2.models.server_errors import Passing, classify
+from evo2.models.server_errors import Passing, classify, classify_within
 
 PROBE = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
+DOUBTS = 3
+"""After a request has failed so often, a probe tells whether the server or the request is at fault."""
+UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError)
 
 
 def read_key(config: ModelConfig, name: str) -> str:
@@ -43,18 +45,23 @@ class ServerModel:
         )
         self._has_answered = threading.Event()
         self._limit_field = "max_tokens"
-        self._constrains = True
+        self._constrains = self._streams = True
 
     def complete(self, ask: Ask) -> Json:
-        retries = 0
+        retries, doubts, others_work = 0, 0, False
         while True:
             try:
-                return self._send(ask)
+                return self._send(ask, self._constrains)
             except Passing as failure:
-                if failure.doubtful and retries == min(2, self._config.retries) and self._is_well(ask):
-                    return self._last_try(ask)
-                if retries >= self._config.retries:
-                    raise Outage(f"the {self._name}'s server at {self._url} {failure}") from None
+                if failure.doubtful and others_work:
+                    raise Rejected(f"the server {failure}", status=500, code="server_error") from None
+                doubts += failure.doubtful
+                is_last = retries >= self._config.retries or failure.bad_input
+                others_work = failure.doubtful and (is_last or doubts >= DOUBTS) and self._is_well(ask)
+                if others_work:
+                    continue
+                if is_last:
+                    raise self._given_up(failure) from None
                 backoff = min(30, 0.5 * 2**retries) * random.uniform(0.75, 1.25)
                 if ask.stop.wait(backoff if failure.wait_s is None else failure.wait_s):
                     raise Stopped from None
@@ -95,27 +102,26 @@ class ServerModel:
             lasting=True,
         )
 
+    def _given_up(self, failure: Passing) -> BadInput | Outage:
+        message = f"the {self._name}'s server at {self._url} {failure}"
+        if failure.bad_input:
+            return BadInput(f"{message}; check {self._name}.model, and that {self._name}.base_url ends in /v1")
+        return Outage(message)
+
     def _is_well(self, ask: Ask) -> bool:
         try:
-            ask.on_waste(self._send(Ask(PROBE, role=ask.role, on_waste=ask.on_waste)))
+            ask.on_waste(self._send(Ask(PROBE, role=ask.role, on_waste=ask.on_waste), constrain=False))
         except (Passing, Rejected):
             return False
         return True
 
-    def _last_try(self, ask: Ask) -> Json:
-        """The server answers others. If it fails this request again, the request is at fault."""
-        try:
-            return self._send(ask)
-        except Passing as failure:
-            raise Rejected(f"the server {failure}", status=500, code="server_error") from None
-
-    def _send(self, ask: Ask) -> Json:
+    def _send(self, ask: Ask, constrain: bool) -> Json:
         body = {**ask.body, "model": self._config.model}
         if "max_tokens" in body:
             body[self._limit_field] = body.pop("max_tokens")
-        if ask.choices and self._constrains:
+        if ask.choices and constrain:
             body["structured_outputs"] = {"choice": list(ask.choices)}
-        if ask.on_chunk:
+        if ask.on_chunk and self._streams:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         try:
             return self._post(body, ask)
@@ -124,64 +130,80 @@ class ServerModel:
         except Rejected as refusal:
             if "max_tokens" in body and "max_completion_tokens" in str(refusal) and "support" in str(refusal):
                 self._limit_field = "max_completion_tokens"
-            elif "structured_outputs" in body:
-                self._constrains = False
-            else:
+                return self._send(ask, constrain)
+            if not (ask.choices and constrain):
                 raise
-        return self._send(ask)
+        answer = self._send(ask, constrain=False)
+        self._constrains = False
+        return answer
 
     def _post(self, body: Json, ask: Ask) -> Json:
-        headers = {"Content-Type": "application/json", **({"X-Evo2-Role": ask.role} if ask.role else {})}
-        url, chunks = f"{self._url}/chat/completions", []
+        chunks: list[Json] = []
         try:
-            with self._client.stream("POST", url, content=json.dumps(body), headers=headers) as response:
-                self._has_answered.set()
-                if not response.is_success:
-                    response.read()
-                    raise classify(response, self._name, self._key)
-                if ask.on_chunk and "event-stream" in response.headers.get("content-type", ""):
-                    for chunk in _chunks(response):
-                        chunks.append(chunk)
-                        ask.on_chunk(chunk)
-                    answer: Any = streams.assemble(chunks)
-                    if not all(choice["finish_reason"] for choice in answer["choices"]):
-                        raise ValueError("the stream was cut off")
-                else:
-                    answer = json.loads(response.read())
-        except (httpx.HTTPError, ValueError, TypeError, AttributeError) as error:
-            if isinstance(error, BadInput):
-                raise
+            answer = self._receive(body, ask, chunks)
+        except (httpx.HTTPError, Passing, Rejected, *UNREADABLE) as error:
             if any(chunk.get("choices") for chunk in chunks):
-                # The harness has seen part of a reply, so only a new trial can start clean.
-                ask.on_waste(streams.assemble(chunks))
-                raise Outage(f"the {self._name}'s server broke off a stream: {one_line(error, 100)}") from None
+                raise self._broken_stream(chunks, ask, error) from None
+            if isinstance(error, Passing | Rejected):
+                raise
             if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and not self._has_answered.is_set():
                 raise self._unreachable(error) from None
             garbled = not isinstance(error, httpx.HTTPError)
             what = "sent something that is not a reply" if garbled else "failed"
             raise Passing(f"{what} ({one_line(error, 100) or type(error).__name__})", doubtful=garbled) from None
-        if not _is_completion(answer):
-            if isinstance(answer, dict) and answer.get("usage"):
-                ask.on_waste(answer)
-            raise Passing("sent a reply with no message in it", doubtful=True)
-        return dict(answer)
+        if _is_completion(answer):
+            return dict(answer)
+        if isinstance(answer, dict) and answer.get("usage"):
+            ask.on_waste(answer)
+        if isinstance(answer, dict) and answer.get("error"):
+            raise classify_within(answer, self._name, self._key)
+        raise Passing("sent a reply with no whole message in it", doubtful=True)
 
-
-def _chunks(response: httpx.Response) -> Iterator[Json]:
-    """Lines are split as bytes, because text may hold characters that Python takes for line ends."""
-    rest = b""
-    for data in response.iter_bytes():
-        *lines, rest = (rest + data).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and (payload := line[5:].strip()) != b"[DONE]":
-                chunk = json.loads(payload)
+    def _receive(self, body: Json, ask: Ask, chunks: list[Json]) -> Any:
+        """Adds to `chunks` as they come, so that the caller has them after a failure."""
+        headers = {"Content-Type": "application/json", **({"X-Evo2-Role": ask.role} if ask.role else {})}
+        url = f"{self._url}/chat/completions"
+        with self._client.stream("POST", url, content=json.dumps(body), headers=headers) as response:
+            self._has_answered.set()
+            if not response.is_success:
+                response.read()
+                raise classify(response, self._name, self._key)
+            if "event-stream" not in response.headers.get("content-type", ""):
+                return json.loads(response.read())
+            for chunk in streams.parse(response.iter_bytes()):
                 if chunk.get("error"):
-                    raise ValueError("an error came in the stream")
-                yield chunk
+                    raise classify_within(chunk, self._name, self._key)
+                chunks.append(chunk)
+                if ask.on_chunk:
+                    ask.on_chunk(chunk)
+        answer = streams.assemble(chunks)
+        if not _is_completion(answer) or not all(choice["finish_reason"] for choice in answer["choices"]):
+            raise ValueError("the stream was cut off")
+        return answer
+
+    def _broken_stream(self, chunks: list[Json], ask: Ask, error: Exception) -> Outage:
+        """The harness has seen part of a reply, so only a new trial can start clean.
+
+        From now on replies are fetched whole. Else a request that breaks every stream would never be scored.
+        """
+        self._streams = False
+        try:
+            billed = streams.assemble(chunks)
+        except UNREADABLE:
+            billed = {}
+        ask.on_waste(billed)
+        return Outage(f"the {self._name}'s server broke off a stream: {one_line(error, 100)}")
 
 
 def _is_completion(answer: Any) -> bool:
     choices = answer.get("choices") if isinstance(answer, dict) else None
-    if not isinstance(choices, list) or not choices:
+    return isinstance(choices, list) and bool(choices) and all(map(_is_choice, choices))
+
+
+def _is_choice(choice: Any) -> bool:
+    """What passes is stored and replayed for ever, so a reply that the server gave up on must not."""
+    message = choice.get("message") if isinstance(choice, dict) else None
+    if not isinstance(message, dict) or choice.get("finish_reason") in ("error", "abort"):
         return False
-    return all(isinstance(choice, dict) and isinstance(choice.get("message"), dict) for choice in choices)
+    calls = message.get("tool_calls") or []
+    return isinstance(calls, list) and all(isinstance(call, dict) for call in calls)

@@ -1,50 +1,66 @@
 """Whose fault a server's error is, and whether asking again can help."""
 
 import email.utils
+import json
 import re
 import time
 
 import httpx
 
-from evo2.core.errors import BadInput, ContextOverflow, Evo2Error, Outage, Rejected, one_line
+from evo2.core.errors import ContextOverflow, Evo2Error, Outage, Rejected, one_line
+from evo2.core.text import Json
 
 OVERFLOW = re.compile(
     r"context[_ ](length|window|size)|maximum (model|context) length|max_model_len|prompt is too long"
-    r"|input is too long|too many (input )?tokens|input token count.*exceeds",
+    r"|input is too long|too many (input )?tokens|input token count.*exceeds|max_tokens must be at least 1, got -",
     re.IGNORECASE,
 )
 MAX_WAIT_S = 600.0
+SHORT_KEY = 8
 
 
 class Passing(Exception):
     """A failure that may pass."""
 
-    def __init__(self, message: str, *, wait_s: float | None = None, doubtful: bool = False) -> None:
+    def __init__(
+        self, message: str, *, wait_s: float | None = None, doubtful: bool = False, bad_input: bool = False
+    ) -> None:
         super().__init__(message)
         self.wait_s = wait_s
         self.doubtful = doubtful
         """The request itself may have caused it, so it is an outage only if a harmless request fails too."""
+        self.bad_input = bad_input
+        """If a harmless request fails too, the config is wrong, and waiting cannot help."""
 
 
 def classify(response: httpx.Response, name: str, key: str) -> Evo2Error | Passing:
     """`name` is the config section. Servers echo a wrong key, so `key` is blanked in whatever is passed on."""
-    status = response.status_code
-    body = response.text.replace(key, "[key]") if key else response.text
-    said = _message(response)
-    said = one_line(said.replace(key, "[key]") if key else said, 500)
+    return _classify(response.status_code, response.text, retry_after(response.headers.get("retry-after")), name, key)
+
+
+def classify_within(answer: Json, name: str, key: str) -> Evo2Error | Passing:
+    """For an error inside a 200, as proxies and streams send it. Its code is often the status that it stands for."""
+    code = answer["error"].get("code") if isinstance(answer["error"], dict) else None
+    status = code if isinstance(code, int) and 400 <= code < 600 else 500
+    return _classify(status, json.dumps({"error": answer["error"]}), None, name, key)
+
+
+def _classify(status: int, body: str, wait_s: float | None, name: str, key: str) -> Evo2Error | Passing:
+    said = one_line(_blank(_message(body), key), 500)
     answered = f"answered {status} ({said[:200]})"
     if status == 401:
         return Outage(f"the {name}'s server {answered}; check the key that {name}.api_key_env names", lasting=True)
     if status == 402 or (status == 429 and "insufficient_quota" in body):
         return Outage(f"the {name}'s server {answered}; add credit to the account", lasting=True)
     if status in (404, 405) or 300 <= status < 400:
-        return BadInput(f"the {name}'s server {answered}; check {name}.model, and that {name}.base_url ends in /v1")
+        # Routers also answer 404 to a request that no provider supports, such as one with an image.
+        return Passing(answered, doubtful=True, bad_input=True)
     if status == 413 or "request too large" in said.lower() or (status in (400, 422, 500) and OVERFLOW.search(body)):
         return ContextOverflow(said)
     if status in (403, 500):
         return Passing(answered, doubtful=True)
     if status in (408, 409, 429) or status > 500:
-        return Passing(answered, wait_s=retry_after(response.headers.get("retry-after")))
+        return Passing(answered, wait_s=wait_s)
     return Rejected(said, status=status)
 
 
@@ -55,17 +71,24 @@ def retry_after(header: str | None) -> float | None:
     try:
         seconds = float(header)
     except ValueError:
-        try:
-            seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
-        except (ValueError, OverflowError):
+        date = email.utils.parsedate_tz(header)
+        if not date or not 1970 <= date[0] <= 9999:
             return None
+        seconds = email.utils.mktime_tz(date) - time.time()
     return min(max(0.0, seconds), MAX_WAIT_S)
 
 
-def _message(response: httpx.Response) -> str:
+def _blank(text: str, key: str) -> str:
+    """A placeholder such as `x` is blanked only as a whole word, or it would garble the words that we look for."""
+    if len(key) >= SHORT_KEY:
+        return text.replace(key, "[key]")
+    return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
+
+
+def _message(body: str) -> str:
     try:
-        error = response.json()
-    except ValueError:
-        return response.text
+        error = json.loads(body)
+    except (ValueError, RecursionError):
+        return body
     error = error.get("error", error) if isinstance(error, dict) else error
     return str(error.get("message", error) if isinstance(error, dict) else error)

@@ -1,7 +1,8 @@
 """Between a stream of chunks and the whole completion that is stored and replayed."""
 
+import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from evo2.core.text import Json
 
@@ -14,24 +15,38 @@ def event(chunk: Json) -> bytes:
     return b"data: " + json.dumps(chunk).encode() + b"\n\n"
 
 
+def parse(parts: Iterable[bytes]) -> Iterator[Json]:
+    """Lines are split as bytes, because text may hold characters that Python takes for line ends."""
+    rest = b""
+    for data in itertools.chain(parts, [b"\n"]):
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and (payload := line[5:].strip()) not in (b"", b"[DONE]"):
+                chunk = json.loads(payload)
+                if not isinstance(chunk, dict):
+                    raise ValueError("a chunk is not a JSON object")
+                yield chunk
+
+
 def assemble(chunks: Iterable[Json]) -> Json:
     whole: Json = {}
     choices: dict[int, Json] = {}
-    calls: dict[int, dict[int, Json]] = {}
+    calls: dict[int, dict[int, list[Json]]] = {}
     for chunk in chunks:
-        whole.update({key: value for key, value in chunk.items() if value is not None})
+        whole.update({key: value for key, value in chunk.items() if value not in (None, "")})
         for part in chunk.get("choices") or []:
-            index = part.get("index", 0)
+            index = part.get("index") or 0
             choice = choices.setdefault(index, {"index": index, "message": {"role": "assistant", "content": None}})
             delta = dict(part.get("delta") or {})
             for position, call in enumerate(delta.pop("tool_calls", None) or []):
                 call = dict(call)
-                _merge(calls.setdefault(index, {}).setdefault(call.pop("index", position), {}), call)
+                number = call.pop("index", None)
+                _add_call(calls.setdefault(index, {}).setdefault(position if number is None else number, []), call)
             _merge(choice["message"], delta)
             _merge(choice, {"logprobs": part.get("logprobs")})
             choice["finish_reason"] = part.get("finish_reason") or choice.get("finish_reason")
     for index, numbered in calls.items():
-        choices[index]["message"]["tool_calls"] = [numbered[number] for number in sorted(numbered)]
+        choices[index]["message"]["tool_calls"] = [call for number in sorted(numbered) for call in numbered[number]]
     return {**whole, "object": "chat.completion", "choices": [choices[index] for index in sorted(choices)]}
 
 
@@ -41,7 +56,7 @@ def disassemble(completion: Json) -> list[Json]:
     for index, choice in enumerate(completion["choices"]):
         delta = dict(choice["message"])
         if delta.get("tool_calls"):
-            delta["tool_calls"] = [{"index": number, **call} for number, call in enumerate(delta["tool_calls"])]
+            delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(delta["tool_calls"])]
         chunks += [
             _chunk(completion, [{"index": index, "delta": delta, "logprobs": choice.get("logprobs")}]),
             _chunk(completion, [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}]),
@@ -58,10 +73,19 @@ def _chunk(completion: Json, choices: list[Json]) -> Json:
     return {**head, "object": "chat.completion.chunk", "choices": [{"finish_reason": None, **c} for c in choices]}
 
 
+def _add_call(calls: list[Json], delta: Json) -> None:
+    """Some servers give every call the same index, or none. A name with a new id then starts the next call."""
+    named = delta.get("id") and (delta.get("function") or {}).get("name")
+    if not calls or (named and calls[-1].get("id", delta["id"]) != delta["id"]):
+        calls.append({})
+    _merge(calls[-1], delta)
+
+
 def _merge(whole: Json, delta: Json) -> None:
     for key, value in delta.items():
         if isinstance(value, dict):
-            _merge(whole.setdefault(key, {}), value)
+            whole[key] = whole.get(key) or {}
+            _merge(whole[key], value)
         elif isinstance(value, str | list) and key not in NAMES and type(whole.get(key)) is type(value):
             whole[key] = whole[key] + value
         elif value is not None and (value or key not in whole or whole[key] is None):

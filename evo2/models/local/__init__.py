@@ -31,7 +31,7 @@ class Settings(BaseModel):
     temperature: float = Field(0, ge=0, le=100)
     top_p: float = Field(1, gt=0, le=1)
     top_k: int = 0
-    n: int = 1
+    n: int = Field(1, ge=1)
     stop: list[str] | str = []
     continue_final_message: bool = False
     chat_template_kwargs: dict[str, bool] = {}

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from transformers import DynamicCache
+from transformers.cache_utils import DynamicLayer
 
 from evo2.models.local.sample import Sample
 
@@ -19,6 +20,13 @@ def next_logits(network: Any, tokens: list[list[int]], cache: Any, **more: Any) 
     output = network(input_ids=torch.tensor(tokens, device=network.device), use_cache=True, logits_to_keep=1, **more)
     logits: torch.Tensor = output.logits[:, -1].float().cpu()
     return logits
+
+
+def can_batch(network: Any) -> bool:
+    """A batch needs plain attention in every layer, and a model that can be told each row's position."""
+    told = "position_ids" in inspect.signature(network.forward).parameters
+    plain = all(type(layer) is DynamicLayer for layer in DynamicCache(config=network.config).layers)
+    return told and plain and not getattr(network.config, "alibi", False)
 
 
 class Batch(DynamicCache):
@@ -94,7 +102,7 @@ class Batch(DynamicCache):
 
 
 class Alone:
-    """One sample on the model's own cache, for models with sliding windows or recurrent layers."""
+    """One sample on the model's own cache, for models with sliding windows, ALiBi or recurrent layers."""
 
     def __init__(self, network: Any, sample: Sample, cache: Any) -> None:
         self.samples = [sample]

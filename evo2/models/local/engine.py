@@ -10,12 +10,11 @@ from typing import Any
 import jinja2
 import torch
 from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer
 
 from evo2.core.errors import ContextOverflow, Outage, Rejected, Stopped, one_line
-from evo2.core.text import Json
+from evo2.core.text import Json, well_formed
 from evo2.models.local import Settings
-from evo2.models.local.batch import Alone, Batch, Past, next_logits
+from evo2.models.local.batch import Alone, Batch, Past, can_batch, next_logits
 from evo2.models.local.sample import Sample
 from evo2.models.model import Ask, content_text
 
@@ -29,7 +28,7 @@ class Engine:
         self._network, self._tokenizer = network, tokenizer
         self.device = str(network.device)
         self.context_tokens = int(getattr(network.config.get_text_config(), "max_position_embeddings", 4096))
-        self.batches = all(type(layer) is DynamicLayer for layer in DynamicCache(config=network.config).layers)
+        self.batches = can_batch(network)
         ends = network.generation_config.eos_token_id
         ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._ends = [end for end in ends if end is not None]
@@ -78,11 +77,11 @@ class Engine:
                 continue_final_message=settings.continue_final_message,
                 **flags,
             )
-        except (jinja2.TemplateError, ValueError, TypeError, KeyError, AttributeError) as error:
+        except (jinja2.TemplateError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise Rejected(f"the chat template refuses these messages: {one_line(error)}") from None
         if not text:
             raise Rejected("the messages make an empty prompt")
-        return list(self._tokenizer.encode(text, add_special_tokens=False))
+        return list(self._tokenizer.encode(well_formed(text), add_special_tokens=False))
 
     def _serve(self) -> None:
         with torch.inference_mode():

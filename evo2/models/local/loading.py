@@ -23,10 +23,11 @@ def load(model: str, name: str) -> tuple[Any, Any]:
     if not sys.stderr.isatty():
         library.logging.disable_progress_bar()
     try:
-        tokenizer = library.AutoTokenizer.from_pretrained(model)
+        tokenizer = library.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
         # Few processors compute in 16 bits as fast as in 32.
-        network = library.AutoModelForCausalLM.from_pretrained(model, dtype="float32" if device == "cpu" else "auto")
-    except (OSError, ValueError) as error:
+        dtype = "float32" if device == "cpu" else "auto"
+        network = library.AutoModelForCausalLM.from_pretrained(model, dtype=dtype, trust_remote_code=False)
+    except Exception as error:  # noqa: BLE001 - each file format's reader has errors of its own
         raise BadInput(
             f"cannot load {name}.model '{model}' in process ({one_line(error, 120)}); "
             f"check the name, or give {name}.base_url if a server has it"

@@ -54,7 +54,9 @@ class Sample:
         if settings.top_p == 1 and settings.top_k <= 0:
             return int(torch.multinomial(chances, 1, generator=self._random))
         chances, tokens = (part[: settings.top_k if settings.top_k > 0 else None] for part in chances.sort(-1, True))
-        chances = chances * (chances.cumsum(-1) - chances < settings.top_p * chances.sum())
+        kept = chances.cumsum(-1) - chances < settings.top_p * chances.sum()
+        kept[0] = True  # a tiny top_p rounds to zero
+        chances = chances * kept
         return int(tokens[torch.multinomial(chances, 1, generator=self._random)])
 
     def _decode(self, tokens: list[int]) -> str:

@@ -1,0 +1,301 @@
+"""The in-process model, on tiny random networks, against transformers' own generate()."""
+
+import contextlib
+import json
+import string
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from evo2.core.config import ModelConfig
+from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected, Stopped
+from evo2.models import open_model
+from evo2.models.local import _answer
+from evo2.models.model import Ask
+
+NEEDS = "the in-process model needs: pip install 'evo2-harness[local]'"
+torch = pytest.importorskip("torch", reason=NEEDS)
+transformers = pytest.importorskip("transformers", reason=NEEDS)
+tokenizers = pytest.importorskip("tokenizers", reason=NEEDS)
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONTEXT = 700
+TEMPLATE = (
+    "{% for m in messages %}{% if m.role == 'stranger' %}{{ raise_exception('unknown role') }}{% endif %}"
+    "{{ m.role }}: {{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.arguments.path }}{% endfor %}"
+    "<end>{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}"
+)
+
+
+class Tiny:
+    """A random network with one token for each character, saved in a folder."""
+
+    def __init__(self, folder, kind="Llama", half=False, **more):
+        vocabulary = {token: number for number, token in enumerate(["<end>", *string.printable])}
+        core = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+        core.decoder = tokenizers.decoders.Fuse()
+        self.tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=core, eos_token="<end>", chat_template=TEMPLATE
+        )
+        config = getattr(transformers, f"{kind}Config")(
+            vocab_size=len(vocabulary),
+            hidden_size=32,
+            intermediate_size=64,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            max_position_embeddings=CONTEXT,
+            initializer_range=0.3,  # large enough that every token of the prompt sways the reply
+            bos_token_id=None,
+            eos_token_id=0,
+            **more,
+        )
+        torch.manual_seed(0)
+        self.network = transformers.AutoModelForCausalLM.from_config(config).eval()
+        if half:
+            for weight in self.network.parameters():
+                weight.data = weight.data.half().float()
+        self.network.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        self.folder = folder
+
+    def expected(self, prompt, max_tokens, prefill=""):
+        tokens = torch.tensor([self.tokenizer.encode(f"user: {prompt}<end>assistant: {prefill}")])
+        made = self.network.generate(tokens, do_sample=False, max_new_tokens=max_tokens, pad_token_id=0)
+        return self.tokenizer.decode(made[0, tokens.shape[1] :]).removesuffix("<end>")
+
+
+def opened(folder, name="executor"):
+    return contextlib.closing(open_model(ModelConfig(model=str(folder)), name, Path()))
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return Tiny(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture
+def model(tiny):
+    with opened(tiny.folder) as model:
+        yield model
+
+
+def ask(model, prompt="Hello", max_tokens=12, seed=0, choices=(), **fields):
+    body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": max_tokens, **fields}
+    return model.complete(Ask(body, seed=seed, choices=choices))
+
+
+def texts(*arguments, **fields):
+    return [choice["message"]["content"] for choice in ask(*arguments, **fields)["choices"]]
+
+
+def before_each_pass(model, action):
+    """`action` gets the shape of the input: rows and tokens."""
+    return model._engine()._network.register_forward_pre_hook(
+        lambda network, arguments, keywords: action(*keywords["input_ids"].shape), with_kwargs=True
+    )
+
+
+def staggered(model, jobs):
+    """Start one more job at every third forward pass. Gives the replies and the shape of each pass."""
+    engine, later, shapes, futures = model._engine(), list(jobs[1:]), [], []
+
+    def on_pass(rows, tokens):
+        shapes.append((rows, tokens))
+        if later and len(shapes) % 3 == 0:
+            futures.append(pool.submit(texts, model, *later.pop(0)))
+            while engine._waiting.empty() and not futures[-1].done():
+                time.sleep(0.001)
+
+    with ThreadPoolExecutor(len(jobs)) as pool, before_each_pass(model, on_pass):
+        replies = texts(model, *jobs[0])
+        for future in futures:
+            replies += future.result()
+    return replies, shapes
+
+
+SHARED = "Write a function that " * 5
+JOBS = [
+    (SHARED + "adds", 40),
+    ("Hi", 5),
+    (SHARED + "sorts a list", 25),
+    (SHARED + "adds", 8),
+    ("A long one. " * 45, 12),
+    ("x", 1),
+    (SHARED[:50], 30),
+    ("Hello", 20),
+]
+
+
+def test_batches_that_requests_join_and_leave_equal_generate(tiny, model):
+    replies, shapes = staggered(model, JOBS)
+    assert replies == [tiny.expected(*job) for job in JOBS]
+    assert len(set(replies)) == len(JOBS)
+    assert max(rows for rows, _ in shapes) >= 3
+    assert len(shapes) < sum(map(len, replies)) * 0.6
+
+
+def test_only_the_new_end_of_a_prompt_is_read(tiny, model):
+    read = []
+    with before_each_pass(model, lambda rows, tokens: read.append(tokens)):
+        for prompt in (SHARED + "a", SHARED + "b", SHARED + "b"):
+            assert texts(model, prompt, 1) == [tiny.expected(prompt, 1)]
+    tail = len("b") + 1 + len("assistant: ")
+    assert read == [len("user: " + SHARED) + tail, tail, 1]
+
+
+@pytest.mark.parametrize(("kind", "more"), [("Mistral", {"sliding_window": 8}), ("Bloom", {})])
+def test_a_model_with_a_sliding_window_or_alibi_runs_each_request_alone(tmp_path, kind, more):
+    other = Tiny(tmp_path, kind, **more)
+    with opened(tmp_path) as model:
+        replies, shapes = staggered(model, JOBS[:4])
+        assert "one request at a time" in model.check()
+    assert replies == [other.expected(*job) for job in JOBS[:4]]
+    assert {rows for rows, _ in shapes} == {1}
+
+
+def packed_layers(model):
+    return sum(type(layer).__name__ == "PackedLinear" for layer in model._engine()._network.modules())
+
+
+def test_weights_are_packed_only_if_they_fit_16_bits_and_give_the_same_replies(tmp_path, model):
+    if "fbgemm" not in torch.backends.quantized.supported_engines:
+        pytest.skip("this torch has no kernels for packed weights")
+    half = Tiny(tmp_path, half=True, attention_bias=True)
+    with opened(tmp_path) as packed:
+        assert (packed_layers(model), packed_layers(packed)) == (0, 2 * 7 + 1)
+        assert staggered(packed, JOBS[:4])[0] == [half.expected(*job) for job in JOBS[:4]]
+
+
+def test_max_tokens_and_stop_strings_end_a_reply(tiny, model):
+    whole = tiny.expected("Hello", 12)
+    reply = ask(model)
+    assert (reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]) == ("length", 12)
+    assert reply["usage"]["prompt_tokens"] == len("user: Hello") + 1 + len("assistant: ")
+    for stop in (whole[5:8], ["", whole[9:], whole[5:8]]):
+        [choice] = ask(model, stop=stop)["choices"]
+        assert (choice["message"]["content"], choice["finish_reason"]) == (whole.partition(whole[5:8])[0], "stop")
+
+
+def test_the_end_token_ends_a_reply_and_is_not_in_it(model):
+    ended = [c for c in ask(model, max_tokens=100, temperature=100, n=8)["choices"] if c["finish_reason"] == "stop"]
+    assert ended
+    assert all(len(choice["message"]["content"]) < 100 for choice in ended)
+    assert not any("<end>" in choice["message"]["content"] for choice in ended)
+
+
+def test_samples_differ_and_follow_their_seed_whatever_shares_the_batch(model):
+    three = texts(model, temperature=1, n=3, seed=7)
+    assert len(set(three)) == 3
+    assert texts(model, temperature=1, seed=7) == three[:1]
+    assert texts(model, temperature=1, seed=100)[0] not in three
+
+
+@pytest.mark.parametrize("fields", [{"top_k": 1}, {"top_p": 1e-3}, {"top_p": 1e-300, "top_k": 10**30}])
+def test_the_narrowest_sampling_is_greedy(tiny, model, fields):
+    assert texts(model, temperature=5, **fields) == [tiny.expected("Hello", 12)]
+
+
+def test_a_constrained_reply_is_one_of_the_choices(model):
+    choices = ["adopt a", "adopt ab", "keep"]
+    assert set(texts(model, max_tokens=1, choices=choices, temperature=100, n=40)) == set(choices)
+
+
+def test_a_prefilled_reply_is_continued(tiny, model):
+    messages = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "def f("}]
+    assert texts(model, messages=messages, continue_final_message=True) == [tiny.expected("Hello", 12, "def f(")]
+
+
+def test_a_reply_stops_at_the_context_and_a_longer_prompt_overflows(model):
+    usage = ask(model, "x" * (CONTEXT - 20))["usage"]
+    assert usage["total_tokens"] == model.context_tokens() == CONTEXT
+    with pytest.raises(ContextOverflow):
+        ask(model, "x" * (CONTEXT - 18))
+
+
+def called(arguments):
+    return [{"role": "assistant", "tool_calls": [{"function": {"name": "cat", "arguments": arguments}}]}]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"temperature": -1},
+        {"n": 0},
+        {"stop": 7},
+        {"messages": [{"role": "stranger", "content": "Hello"}]},
+        {"messages": called("{")},
+        {"messages": called("[" * 100_000)},
+    ],
+)
+def test_a_bad_request_is_the_senders_fault(model, fields):
+    with pytest.raises(Rejected):
+        ask(model, **fields)
+
+
+def test_half_a_surrogate_pair_in_a_tool_call_is_replaced(model):
+    assert texts(model, messages=called('{"path": "\\ud800"}')) == texts(model, messages=called('{"path": "?"}'))
+
+
+def test_tool_calls_are_read_from_the_text_only_when_whole():
+    text = 'Look.<tool_call>{"name": "ls", "arguments": {"path": "."}}</tool_call>'
+    message, reason = _answer(text, "stop", has_tools=True)
+    [call] = message["tool_calls"]
+    assert (message["content"], reason, call["function"]["name"]) == ("Look.", "tool_calls", "ls")
+    assert json.loads(call["function"]["arguments"]) == {"path": "."}
+    broken = text.replace("}}", "}")
+    assert _answer(broken, "stop", has_tools=True) == ({"content": broken}, "stop")
+
+
+def test_a_failed_pass_is_an_outage_that_the_engine_survives(tiny, model):
+    def fail(rows, tokens):
+        if tokens == 1:
+            raise RuntimeError("out of memory")
+
+    with before_each_pass(model, fail), pytest.raises(Outage, match="out of memory"):
+        ask(model)
+    assert texts(model) == [tiny.expected("Hello", 12)]
+
+
+def test_a_stop_ends_the_wait(model):
+    request, answered = Ask({"messages": [{"role": "user", "content": "Hello"}]}), threading.Event()
+    request.stop.set()
+    with before_each_pass(model, lambda rows, tokens: answered.wait(5) and None), pytest.raises(Stopped):
+        model.complete(request)
+    answered.set()
+
+
+def test_two_roles_share_the_weights_until_the_last_one_closes(tiny, model):
+    engine = model._engine()
+    with opened(tiny.folder, "evolver") as evolver:
+        assert evolver._engine() is engine
+    assert texts(model) == [tiny.expected("Hello", 12)]
+    assert model._engine() is engine
+
+
+@pytest.mark.parametrize("damage", ["no folder", "model.safetensors", "config.json"])
+def test_a_model_that_cannot_be_loaded_is_bad_input(tmp_path, damage):
+    folder = tmp_path / "model"
+    if damage != "no folder":
+        (Tiny(folder).folder / damage).write_text("cut off")
+    with opened(folder) as model, pytest.raises(BadInput, match=r"cannot load executor\.model"):
+        model.check()
+
+
+def test_an_eval_on_a_real_model_and_its_replay(world, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    weights = hub.try_to_load_from_cache(SMALL_MODEL, "model.safetensors")
+    if not isinstance(weights, str):
+        pytest.skip(f"run `hf download {SMALL_MODEL}` first")
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    world.tasks(2)
+    executor = f"executor={{model: {SMALL_MODEL}, max_tokens: 16}}"
+    result = world.eval(executor)
+    assert [(trial.outcome, trial.calls) for trial in result.trials] == [("finished", 1)] * 2
+    assert (result.usage.executor_calls, result.usage.usd, world.server.requests) == (2, 0, [])
+    monkeypatch.setattr("evo2.models.local.loading.load", lambda *_: pytest.fail("a replay must not load the model"))
+    again = world.eval(executor, "replay_from=[run]", out=world.folder / "again")
+    assert (again.usage.replayed_calls, again.usage.replayed_tokens) == (2, result.usage.executor_tokens)

@@ -1,0 +1,337 @@
+"""The model clients: whose fault a failure is, and what a reply holds."""
+
+import email.utils
+import json
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from standin import Raw, error, said
+from world import by_role, solution, task_number
+
+import evo2
+from evo2.core.config import ModelConfig
+from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected, Stopped
+from evo2.models import open_model
+from evo2.models.command import MAX_REPLY
+from evo2.models.model import Ask, read_reply
+from evo2.models.server import PROBE
+from evo2.models.server_errors import MAX_WAIT_S, retry_after
+
+KEY = "made-up-key-0123456789"
+HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
+OPENAI_OVERFLOW = {"error": {"message": "Please reduce the length of the messages.", "code": "context_length_exceeded"}}
+VLLM_OVERFLOW = {"object": "error", "message": "This model's maximum context length is 4096 tokens.", "code": 400}
+
+
+class Waits(threading.Event):
+    """A stop signal that notes each wait and skips it."""
+
+    def __init__(self):
+        super().__init__()
+        self.seconds = []
+
+    def wait(self, timeout=None):
+        self.seconds.append(timeout)
+        return self.is_set()
+
+
+@pytest.fixture
+def connect(server, monkeypatch):
+    models = []
+
+    def connect(replies, key=KEY, **settings):
+        monkeypatch.setenv("MADE_UP_KEY", key)
+        server.script = by_role(executor=replies)
+        settings = {"model": "standin", "base_url": server.url, "api_key_env": "MADE_UP_KEY", **settings}
+        models.append(open_model(ModelConfig(**settings), "executor", Path()))
+        return models[-1]
+
+    yield connect
+    for model in models:
+        model.close()
+
+
+def text_of(model, body=HELLO, **fields):
+    return read_reply(model.complete(Ask(body, **{"stop": Waits(), **fields}))).text
+
+
+def unless_probe(replies):
+    others = by_role(executor=replies)
+    return lambda request: "OK" if request.body["messages"] == PROBE["messages"] else others(request)
+
+
+def test_a_429_is_waited_out_for_the_seconds_or_until_the_date_it_names(connect):
+    date = email.utils.formatdate(time.time() + 300, usegmt=True)
+    model, waits = connect([error(429, "slow", Retry_After=7), error(429, "slow", Retry_After=date), "Hi"]), Waits()
+    assert text_of(model, stop=waits) == "Hi"
+    assert waits.seconds == [7, pytest.approx(300, abs=30)]
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [("soon", None), ("-3", 0), ("nan", 0), ("1e9", MAX_WAIT_S), ("Sun, 06 Nov 1994 08:49:37 GMT", 0)],
+)
+def test_an_odd_retry_after_is_bounded_or_ignored(header, seconds):
+    assert retry_after(header) == seconds
+
+
+def test_a_stop_ends_the_wait(connect, server):
+    stop = threading.Event()
+    model = connect(lambda request: stop.set() or error(429, "slow", Retry_After=500))
+    with pytest.raises(Stopped):
+        text_of(model, stop=stop)
+    assert len(server.requests) == 1
+
+
+def test_a_trial_that_meets_two_429s_scores_normally(world):
+    world.tasks(1)
+    world.server.script = by_role([error(429, "slow", Retry_After=0)] * 2 + [solution])
+    result = world.eval("executor.retries=2")
+    assert (result.score, result.usage.executor_calls, len(world.server.requests)) == (1, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("reply", "sent", "lasting"),
+    [
+        (error(429, "slow"), 4, False),
+        (error(503, "busy"), 4, False),
+        (Raw(200, {"error": {"message": "slow", "code": 429}}), 4, False),
+        (error(401, f"Incorrect API key: {KEY}"), 1, True),
+        (Raw(401, f"<p>{KEY}</p>".encode()), 1, True),
+        (error(429, "insufficient_quota"), 1, True),
+    ],
+)
+def test_outages_never_echo_the_key(connect, server, reply, sent, lasting):
+    with pytest.raises(Outage) as raised:
+        text_of(connect(reply, retries=3))
+    assert (len(server.requests), raised.value.lasting) == (sent, lasting)
+    assert KEY not in str(raised.value)
+
+
+@pytest.mark.parametrize("reply", [error(429, "slow", Retry_After=0), error(401, "who?")])
+def test_an_outage_leaves_the_trial_unscored_until_it_is_run_again(world, reply):
+    world.tasks(1)
+    world.server.script = by_role(reply)
+    with pytest.raises(Outage):
+        world.eval()
+    assert [(trial.outcome, trial.score) for trial in evo2.read_run(world.out).trials] == [("unscored", None)]
+    world.server.script = solution
+    assert world.eval().score == 1
+
+
+def test_a_port_that_nothing_listens_on_is_an_outage_at_once(connect):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        model, waits = connect("", base_url=f"http://127.0.0.1:{ours.getsockname()[1]}/v1"), Waits()
+        with pytest.raises(Outage, match=r"cannot reach.*executor\.base_url"):
+            text_of(model, stop=waits)
+        with pytest.raises(Outage, match="cannot reach"):
+            model.check()
+    assert waits.seconds == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Raw(400, OPENAI_OVERFLOW),
+        Raw(400, VLLM_OVERFLOW),
+        error(400, "The decoder prompt (length 5000) is longer than the maximum model length of 4096."),
+        error(400, "max_tokens must be at least 1, got -904."),
+        Raw(200, {"error": VLLM_OVERFLOW}),
+        lambda request: Raw(200, iter([b"data: " + json.dumps({"error": VLLM_OVERFLOW}).encode() + b"\n\n"])),
+    ],
+)
+def test_an_overflow_is_sent_once_even_with_a_key_that_is_one_of_its_letters(connect, server, reply):
+    with pytest.raises(ContextOverflow):
+        text_of(connect(reply, key="x"))
+    assert len(server.requests) == 1
+
+
+CATCHES = """\
+from evo2_sdk import ContextOverflow, chat, load_task
+
+task = load_task()["instruction"]
+try:
+    code = chat([{"role": "user", "content": task + "LONG"}])
+except ContextOverflow:
+    if "add_0" in task:
+        raise
+    code = chat([{"role": "user", "content": task}])
+open("solution.py", "w").write(code)
+"""
+
+
+@pytest.mark.parametrize("body", [OPENAI_OVERFLOW, VLLM_OVERFLOW])
+def test_a_harness_can_catch_an_overflow_and_crashes_if_it_does_not(world, body):
+    world.tasks(2)
+    world.harness(CATCHES)
+    world.server.script = lambda request: Raw(400, body) if "LONG" in request.prompt else solution(request)
+    assert [(trial.outcome, trial.score) for trial in world.eval().trials] == [("crashed", 0), ("finished", 1)]
+    assert len(world.server.requests) == 3
+
+
+def test_a_request_that_alone_causes_500s_counts_against_the_harness(world):
+    world.tasks(2)
+    world.server.script = unless_probe(lambda request: solution(request) if task_number(request) else error(500, "ow"))
+    result = world.eval("executor.retries=0")
+    assert [(trial.outcome, trial.score) for trial in result.trials] == [("crashed", 0), ("finished", 1)]
+    assert result.usage.executor_calls == 2, "the probe is billed too"
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [error(500, "ow"), error(500, "ow"), error(429, "slow"), error(500, "ow")],
+        [error(404, "no provider takes images")],
+        [error(403, "flagged")],
+    ],
+)
+def test_a_request_cannot_pass_its_own_failure_off_as_the_worlds(connect, replies):
+    with pytest.raises(Rejected):
+        text_of(connect(unless_probe(list(replies))))
+
+
+def test_a_429_after_a_good_probe_is_not_the_requests_fault(connect):
+    assert text_of(connect(unless_probe([*[error(500, "ow")] * 3, error(429, "slow"), "Hi"]))) == "Hi"
+
+
+def test_500s_for_every_request_are_an_outage_and_404s_a_wrong_config(connect):
+    with pytest.raises(Outage, match="500"):
+        text_of(connect(error(500, "ow")))
+    with pytest.raises(BadInput, match="ends in /v1"):
+        text_of(connect(error(404, "no such model")))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"<html>",
+        b"\xff\xfe\x00",
+        pytest.param(b"[" * 100_000, id="deep"),
+        b"null",
+        [],
+        {"choices": []},
+        {"choices": [{"message": None}]},
+        said(None, tool_calls=["f"]),
+        said("Half an ans", "abort"),
+    ],
+)
+def test_a_garbage_200_is_asked_again_and_is_an_outage_if_endless(connect, body):
+    assert text_of(connect([Raw(200, body), "Hi"])) == "Hi"
+    with pytest.raises(Outage):
+        text_of(connect(Raw(200, body), retries=1))
+
+
+def test_max_completion_tokens_is_learnt_once(connect, server):
+    refusal = error(400, "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.")
+    model = connect(lambda request: refusal if "max_tokens" in request.body else "Hi", key="x")
+    assert [text_of(model, {**HELLO, "max_tokens": limit}) for limit in (5, 6)] == ["Hi", "Hi"]
+    assert [request.body.get("max_completion_tokens") for request in server.requests] == [None, 5, 6]
+
+
+def test_choices_are_given_up_only_when_the_server_refuses_them(connect, server):
+    model = connect([error(400, "bad prompt"), error(400, "bad prompt"), error(400, "unknown field"), "a"])
+    with pytest.raises(Rejected):
+        text_of(model, choices=["a"])
+    assert [text_of(model, choices=["a"]) for _ in range(2)] == ["a", "a"]
+    assert ["structured_outputs" in request.body for request in server.requests] == [True, False, True, False, False]
+
+
+def test_a_refusal_of_the_senders_own_constraint_is_final(connect, server):
+    with pytest.raises(Rejected, match="bad regex"):
+        text_of(connect(error(400, "bad regex")), {**HELLO, "structured_outputs": {"regex": "("}})
+    assert len(server.requests) == 1
+
+
+def test_check_reads_the_list_of_models_and_pays_nothing(connect, server):
+    server.models = [{"id": "standin", "max_model_len": 4096}]
+    assert connect("").context_tokens() == 4096
+    with pytest.raises(BadInput, match="did you mean 'standin'"):
+        connect("", model="standing").check()
+    assert server.requests == []
+
+
+PROMPT_EDIT = "p.txt\n<<<<<<< SEARCH\nx\n=======\nReply as:\n<think>\nplan\n</think>\n>>>>>>> REPLACE"
+
+
+@pytest.mark.parametrize(
+    ("completion", "text", "reasoning", "truncated"),
+    [
+        (said("edit", reasoning_content="hm"), "edit", "hm", False),
+        (said("edit", reasoning="hm"), "edit", "hm", False),
+        (said("\n<think>hm</think>\n\n  edit"), "  edit", "hm", False),
+        (said("hm\n</think>\n\nedit"), "edit", "hm", False),
+        (said("<think>draft edit", "length"), "", "draft edit", True),
+        (said("<think>draft edit"), "", "draft edit", True),
+        (said(None, "length", reasoning_content="draft edit"), "", "draft edit", True),
+        (said("half an ed", "length"), "half an ed", "", True),
+        (said("half an ed", "content_filter"), "half an ed", "", True),
+        (said(None), "", "", False),
+        (said([{"type": "text", "text": "ed"}, {"type": "text", "text": "it \ud800"}]), "edit ?", "", False),
+        (said('x.split("</think>")'), 'x.split("</think>")', "", False),
+        (said(PROMPT_EDIT), PROMPT_EDIT, "", False),
+    ],
+)
+def test_the_answer_is_parted_from_the_reasoning(completion, text, reasoning, truncated):
+    reply = read_reply(completion)
+    assert (reply.text, reply.reasoning, reply.truncated) == (text, reasoning, truncated)
+
+
+@pytest.fixture
+def command(tmp_path):
+    return lambda line, **settings: open_model(ModelConfig(command=line, **settings), "evolver", tmp_path)
+
+
+def test_a_command_reads_the_prompt_in_the_campaigns_folder(command, tmp_path):
+    (tmp_path / "note").write_bytes(b"\xff ")
+    assert text_of(command('cat note -; echo " $EVO2_ROLE"'), role="proposer") == "\ufffd Hello proposer\n"
+
+
+def test_a_command_that_fails_is_an_outage_that_quotes_it(command):
+    with pytest.raises(Outage, match=r"status 3 \(not logged in\)"):
+        text_of(command("echo half an edit; echo not logged in >&2; exit 3"))
+
+
+def test_a_command_that_hangs_is_killed_with_its_children(command, tmp_path):
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(Stopped):
+        text_of(command("sleep 60"), stop=stop)
+    with pytest.raises(Outage, match=r"evolver\.timeout_s"):
+        text_of(command("trap '' TERM; (while :; do echo >> beats; sleep 0.02; done) & wait", timeout_s=1))
+    time.sleep(0.1)
+    beats = (tmp_path / "beats").read_text()
+    time.sleep(0.3)
+    assert (tmp_path / "beats").read_text() == beats
+
+
+def test_a_command_that_is_not_found_is_bad_input(command):
+    model = command("./no-such-program --fast")
+    with pytest.raises(BadInput, match="no-such-program"):
+        model.check()
+    with pytest.raises(BadInput, match="127"):
+        text_of(model)
+
+
+@pytest.mark.parametrize("line", ["cat", "cd . && cat", "(cat)", "A=1 cat", "$(command -v cat)", "cat|cat"])
+def test_check_passes_a_command_that_works(command, line):
+    assert line in command(line).check()
+    assert text_of(command(line)) == "Hello"
+
+
+def test_endless_output_is_a_cut_off_reply(command):
+    reply = read_reply(command("yes").complete(Ask(HELLO)))
+    assert (len(reply.text), reply.truncated) == (MAX_REPLY, True)
+
+
+def test_a_huge_log_is_not_kept(command, tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        f"import os, time\nos.write(2, b'x' * {2 * MAX_REPLY})\n"
+        f"while os.fstat(2).st_size > {MAX_REPLY}:\n    time.sleep(0.01)\nprint('edit')\n"
+    )
+    assert text_of(command(f'"{sys.executable}" noisy.py', timeout_s=20)) == "edit\n"
