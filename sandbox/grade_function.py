@@ -6,6 +6,8 @@ import json
 import os
 import sys
 
+WRONG = "wrong result in a hidden test"
+
 
 def explain(error: BaseException, entry_point: str) -> str:
     """The evolver reads this, so it tells nothing of the tests or their values."""
@@ -22,9 +24,18 @@ def explain(error: BaseException, entry_point: str) -> str:
     if line is None and isinstance(error, NameError) and entry_point in str(error):
         return "solution.py does not define the function that was asked for"
     if line is None:
-        return "wrong result in a hidden test" if isinstance(error, AssertionError) else f"{kind} in a hidden test"
+        return WRONG if isinstance(error, AssertionError) else f"{kind} in a hidden test"
     detail = f": {str(error)[:100]}" if type(error) in (NameError, TypeError, ModuleNotFoundError) else ""
     return f"{kind} in a hidden test{detail}\n  solution.py, line {line}"
+
+
+def on_examples(examples: list[str], names: dict[str, object]) -> str:
+    """Whether the harness could have seen the failure for itself, which decides what an edit can do about it."""
+    try:
+        exec("\n".join(examples), names)
+    except BaseException:  # noqa: BLE001
+        return "; the visible example fails too"
+    return "; the visible example passes" if examples else ""
 
 
 def main() -> None:
@@ -43,7 +54,9 @@ def main() -> None:
             run(compile(file.read(), "solution.py", "exec", dont_inherit=True), vars(module))
         run(tests, vars(module))
     except BaseException as error:  # noqa: BLE001 - an exit is a failure like any other
-        write(report, explain(error, order["entry_point"]).encode(errors="replace"))
+        why = explain(error, order["entry_point"])
+        why += on_examples(order["examples"], vars(module)) if why == WRONG else ""
+        write(report, why.encode(errors="replace"))
     else:
         write(report, order["proof"].encode())
     leave(0)

@@ -39,7 +39,7 @@ def test_starter_tests_reject_a_function_that_repeats_the_example(world):
     }
     world.server.script = lambda request: answers[request.prompt]
     result = world.eval("tasks.path=null")
-    assert {trial.feedback for trial in result.trials} == {"wrong result in a hidden test"}
+    assert {trial.feedback for trial in result.trials} == {"wrong result in a hidden test; the visible example passes"}
 
 
 def test_humaneval_shows_the_examples_of_its_docstrings(data):

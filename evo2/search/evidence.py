@@ -110,12 +110,14 @@ class Evidence:
                 at = first_difference(*both)
                 where = "with the same model calls" if at is None else f"from model call {at + 1} on"
                 kinds[title].append(self._example(f"{title}, {where}", after))
+        broken, fixed = kinds.values()
         old, new = (task_scores(pair[side] for pair in pairs) for side in (0, 1))
         return Comparison(
             fixed=[task for task in new if new[task] > old[task]],
             broken=[task for task in new if new[task] < old[task]],
             mechanism=judge(*files, traces, self._run.get("self_divergence", 0)),
-            examples=[example for each in zip_longest(*kinds.values()) for example in each if example],
+            # One fix shows that an edit works; what it broke is what the Reflector must study.
+            examples=[*broken[:1], *fixed[:1], *broken[1:]],
         )
 
     def attempts(self, node: Node) -> list[Attempt]:

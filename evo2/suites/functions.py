@@ -39,7 +39,7 @@ def function_task(
         group=group or task_id,
         workspace={"examples.py": File(well_formed("\n".join(script) + "\n").encode())},
         public={"files": [SOLUTION], "entry_point": entry_point, "examples": list(examples)},
-        hidden={"prelude": prelude, "tests": tests, "entry_point": entry_point},
+        hidden={"prelude": prelude, "tests": tests, "entry_point": entry_point, "examples": list(examples)},
         reference=reference,
     )
 
