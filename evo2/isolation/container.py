@@ -79,8 +79,8 @@ class Container:
         try:
             state = self._api.inspect_container(self._id)["State"]
             # By the engine's own clock, and in seconds: it refuses a date, and the SDK then shows no events.
-            now = datetime.fromisoformat(self._api.info()["SystemTime"]).timestamp()
-            kills = self._api.events(since=1, until=f"{now:.6f}", filters={"container": self._id, "event": "kill"})
+            now: Any = f"{datetime.fromisoformat(self._api.info()['SystemTime']).timestamp():.6f}"
+            kills = self._api.events(since=1, until=now, filters={"container": self._id, "event": "kill"})
             if list(kills) or state["Status"] in ("removing", "dead", "paused"):
                 return "the container was stopped from outside"
         except NotFound:
