@@ -287,9 +287,10 @@ def test_a_model_that_cannot_be_loaded_is_bad_input(tmp_path, damage):
 
 def test_an_eval_on_a_real_model_and_its_replay(world, monkeypatch):
     hub = pytest.importorskip("huggingface_hub")
-    weights = hub.try_to_load_from_cache(SMALL_MODEL, "model.safetensors")
-    if not isinstance(weights, str):
-        pytest.skip(f"run `hf download {SMALL_MODEL}` first")
+    try:
+        hub.snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+    except hub.errors.LocalEntryNotFoundError:
+        pytest.skip(f"{SMALL_MODEL} is not cached, and the hub cannot be reached")
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
     world.tasks(2)
     executor = f"executor={{model: {SMALL_MODEL}, max_tokens: 16}}"

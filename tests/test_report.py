@@ -115,8 +115,9 @@ def test_a_search_tells_its_verdict_and_every_variant(world):
         run.set(config=config, verdict={**verdict, "shown": False}, stopped="outage", warnings=["Too few tasks"])
     told = rewrite(world.out).text("verdict")
     assert told.startswith("Gain not shown")
-    for fact in ("limited to adopting", "Warning: Too few tasks", "started again after this verdict"):
+    for fact in ("Warning: Too few tasks", "started again after this verdict"):
         assert fact in told
+    assert "wrote no code" not in told, "edits written before the limit was set still count"
 
 
 def test_an_eval_lists_its_trials(world):

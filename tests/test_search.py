@@ -285,6 +285,7 @@ def test_an_evolver_limited_to_adopting_cannot_write(world):
     child = result.nodes[1]
     assert (child.origin, child.adopted, child.score) == ("adopted", ["extract-code"], 1)
     assert "adopt extract-code" in world.server.asked("proposer")[0].body["structured_outputs"]["choice"]
+    assert "limited to adopting" in (world.out / "report.html").read_text()
 
 
 @pytest.mark.parametrize("carrier", ["run", "exported"])
@@ -298,6 +299,7 @@ def test_the_library_carries_over_unless_held_out_tasks_shaped_it(world, carrier
     assert (later.nodes[1].adopted, later.nodes[1].score) == ([name], 1)
     assert f"- {name}: Save only the fenced code. Measured: +100 points." in world.server.asked("proposer")[-1].prompt
 
-    reshuffled = world.search(f"search.library=[{carrier}]", "seed=1", out=world.folder / "reshuffled")
+    held_out = "seed=4"  # Moves the first campaign's one search task to another split.
+    reshuffled = world.search(f"search.library=[{carrier}]", held_out, out=world.folder / "reshuffled")
     assert len(reshuffled.nodes) == 1
     assert any("1 library entries are left out" in warning for warning in reshuffled.warnings)
