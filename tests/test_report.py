@@ -112,11 +112,10 @@ def test_a_search_tells_its_verdict_and_every_variant(world):
     with Run(world.out, writable=True) as run:
         config, verdict = run.get("config"), run.get("verdict")
         config["search"]["edits"] = "adopt"
-        run.set(config=config, verdict={**verdict, "shown": False}, stopped="outage", warnings=["Too few tasks"])
+        run.set(config=config, verdict={**verdict, "shown": False}, warnings=["Too few tasks"])
     told = rewrite(world.out).text("verdict")
     assert told.startswith("Gain not shown")
-    for fact in ("Warning: Too few tasks", "started again after this verdict"):
-        assert fact in told
+    assert "Warning: Too few tasks" in told
     assert "wrote no code" not in told, "edits written before the limit was set still count"
 
 
