@@ -7,33 +7,53 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evo2.api import export_run, read_run, run_eval, run_search
+    from evo2.api import check_tasks, export_run, read_run, run_eval, run_grade, run_search
     from evo2.core.config import Campaign
     from evo2.core.config_file import load_campaign
+    from evo2.core.episode import Answer, Episode, Grade, Task
     from evo2.core.errors import BadInput, Evo2Error, Outage
+    from evo2.core.files import File
     from evo2.doctor import check_campaign
+    from evo2.evaluate.check import CheckResult
     from evo2.evaluate.progress import Progress
     from evo2.report.result import EvalResult, SearchResult
     from evo2.scaffold import init_campaign
 
 __all__ = [
+    "Answer",
     "BadInput",
     "Campaign",
+    "CheckResult",
+    "Episode",
     "EvalResult",
     "Evo2Error",
+    "File",
+    "Grade",
     "Outage",
     "Progress",
     "SearchResult",
+    "Task",
     "check_campaign",
+    "check_tasks",
     "export_run",
     "init_campaign",
     "load_campaign",
     "read_run",
     "run_eval",
+    "run_grade",
     "run_search",
 ]
 
-_HOMES = ("core.errors", "core.config_file", "scaffold", "evaluate.progress", "api", "doctor")
+_HOMES = (
+    "core.errors",
+    "core.files",
+    "core.episode",
+    "core.config_file",
+    "scaffold",
+    "evaluate.progress",
+    "api",
+    "doctor",
+)
 """Lightest first."""
 
 if not TYPE_CHECKING:

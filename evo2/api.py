@@ -1,11 +1,15 @@
 """What the commands do, as functions."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from evo2.core.config import Campaign
 from evo2.core.errors import Evo2Error, Outage
+from evo2.evaluate import check
+from evo2.evaluate.check import CheckResult
+from evo2.evaluate.predictions import grade_predictions
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import evaluate_harness
 from evo2.report import export
@@ -35,6 +39,35 @@ def run_search(campaign: Campaign, out: str | Path, *, on_progress: Watcher | No
     return result
 
 
+def run_grade(
+    campaign: Campaign,
+    predictions: str | Path,
+    out: str | Path,
+    *,
+    split: str | None = None,
+    on_progress: Watcher | None = None,
+) -> EvalResult:
+    """Score a file of predictions on the campaign's tasks. The same `out` resumes."""
+    with _reporting(out):
+        grade_predictions(campaign, Path(predictions), Path(out), split, on_progress)
+    result = read_run(out)
+    assert isinstance(result, EvalResult)
+    return result
+
+
+def check_tasks(
+    campaign: Campaign,
+    out: str | Path | None = None,
+    *,
+    repeats: int = 3,
+    cheats: bool = True,
+    on_progress: Watcher | None = None,
+) -> CheckResult:
+    """Find the tasks that are broken, flaky or open to a cheat. Later searches skip them. The same `out` resumes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return check.check_tasks(campaign, Path(out or scratch), repeats, cheats, on_progress)
+
+
 def read_run(folder: str | Path) -> EvalResult | SearchResult:
     """The state of a run, which may still be going."""
     with Run(folder) as run:
@@ -42,7 +75,7 @@ def read_run(folder: str | Path) -> EvalResult | SearchResult:
 
 
 def export_run(folder: str | Path, what: str, to: str | Path, *, node: str | None = None) -> None:
-    """Write the `harness` (the winner, or `node`), the `library` or the `exchanges` into a new folder."""
+    """Write the `harness` or `predictions` (of the winner, or `node`), the `library` or the `exchanges`."""
     with Run(folder) as run:
         export.export(run, what, Path(to), node)
 

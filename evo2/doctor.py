@@ -87,6 +87,7 @@ def _start(plan: Plan, backend: Backend) -> DryRun:
     ):
         session = Session(plan.inputs, run, backend, model, StoredReplies(run), None)
         try:
+            session.install_dependencies()
             return session.evaluator.dry_runs(plan.inputs.harness, plan.split.search[:1])[0]
         finally:
             session.stop.set()

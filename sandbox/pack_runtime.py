@@ -17,6 +17,11 @@ UNUSED = shutil.ignore_patterns(
     *("site-packages", "dist-packages", "test", "idlelib", "tkinter", "turtledemo", "ensurepip", "lib2to3"),
     *("config-*", "_tkinter*", "_test*", "*.opt-?.pyc", "sitecustomize*"),
 )
+UNLISTED = (
+    *("libgcc_s.so.1", "libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"),
+    *("libstdc++.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"),
+)
+"""Libraries that glibc opens by name, and those that a manylinux wheel may count on."""
 
 
 def libraries(binaries: list[Path]) -> set[Path]:
@@ -34,8 +39,7 @@ def pack(target: Path) -> None:
     shared = target / "shared"
     shared.mkdir()
     found = libraries([executable, *source.glob("lib-dynload/*.so")])
-    # glibc opens libgcc_s by name when a thread exits, so no binary lists it.
-    found |= {path.with_name("libgcc_s.so.1") for path in found if path.with_name("libgcc_s.so.1").exists()}
+    found |= {path.with_name(name) for path in found for name in UNLISTED if path.with_name(name).exists()}
     for library in found:
         shutil.copy(library, shared / library.name)
     loader = next(library.name for library in found if library.name.startswith("ld-"))

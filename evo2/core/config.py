@@ -80,9 +80,13 @@ class SplitSizes(Section):
 class TasksConfig(Section):
     suite: str
     path: Path | None = None
+    ids: list[str] | Path | None = None
+    options: dict[str, Any] = {}
+    """The suite's own settings, which it checks."""
     split: SplitSizes | None = None
     repeats: Count = 1
-    test_timeout_s: Positive = 15
+    test_timeout_s: Positive | None = None
+    skip_broken: bool = True
 
 
 class PoolConfig(Section):
@@ -102,6 +106,7 @@ class SearchConfig(Section):
     offered: Count = 8
     show_donor_patch: bool = True
     finalists: Count = 3
+    report: Literal["winner", "better-of-top-two"] = "winner"
     pool: PoolConfig = PoolConfig()
     builtin_strategies: bool = True
     library: list[Path] = []
@@ -113,6 +118,8 @@ class SandboxConfig(Section):
     workers: Annotated[Count, Field(le=1024)] = 4
     image: str = "python:3.12-slim"
     python_image: str | None = None
+    network: str = "bridge"
+    image_disk_gb: Positive = 100
     timeout_s: Positive = 600
     wall_s: Positive | None = None
     max_calls: Count = 200

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import ValidationError
 
-from evo2.core.config import Campaign, Section
+from evo2.core.config import Campaign, Section, TasksConfig
 from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import LIBRARY
 from evo2.core.text import Json, read_text, suggest
+
+NOTHING_TO_RUN = {"harness": f"{LIBRARY}raw", "executor": {"model": "none"}}
+
+Options = TypeVar("Options", bound=Section)
 
 
 class _Loader(yaml.SafeLoader):
@@ -35,8 +39,11 @@ def parse_yaml(text: str, name: object) -> Any:
         raise BadInput(f"{name} is not valid YAML: {one_line(error)}") from None
 
 
-def load_campaign(path: str | Path, overrides: Iterable[str] = ()) -> Campaign:
-    """Read a campaign file. Each override is `key.path=value`. Relative paths start at the file."""
+def load_campaign(path: str | Path, overrides: Iterable[str] = (), *, tasks_only: bool = False) -> Campaign:
+    """Read a campaign file. Each override is `key.path=value`. Relative paths start at the file.
+
+    With `tasks_only`, for grading and checking, the file needs no harness and no executor.
+    """
     path = Path(path)
     settings = parse_yaml(read_text(path, "config"), path)
     if not isinstance(settings, dict):
@@ -44,12 +51,21 @@ def load_campaign(path: str | Path, overrides: Iterable[str] = ()) -> Campaign:
     for override in overrides:
         _override(settings, override)
     if "folder" in settings:
-        raise BadInput(f"{path}: unknown key 'folder'; {suggest('folder', _keys(()))}")
+        raise BadInput(f"{path}: unknown key 'folder'; {suggest('folder', _keys(Campaign, ()))}")
+    if tasks_only:
+        settings |= NOTHING_TO_RUN
     try:
         campaign = Campaign.model_validate(_without_empty(settings))
     except ValidationError as error:
-        raise BadInput(f"{path}: {_explain(error)}") from None
+        raise BadInput(f"{path}: {_explain(Campaign, error)}") from None
     return _anchor(campaign, path.absolute().parent)
+
+
+def read_options(config: TasksConfig, shape: type[Options]) -> Options:
+    try:
+        return shape.model_validate(config.options)
+    except ValidationError as error:
+        raise BadInput(f"tasks.options of {config.suite}: {_explain(shape, error)}") from None
 
 
 def _override(settings: Json, override: str) -> None:
@@ -72,8 +88,7 @@ def _without_empty(settings: Json) -> Json:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _keys(location: tuple[int | str, ...]) -> list[str]:
-    section: type[Section] = Campaign
+def _keys(section: type[Section], location: tuple[int | str, ...]) -> list[str]:
     for name in location:
         annotation = section.model_fields[str(name)].annotation
         kinds = (annotation, *get_args(annotation))
@@ -81,16 +96,17 @@ def _keys(location: tuple[int | str, ...]) -> list[str]:
     return [name for name, field in section.model_fields.items() if not field.exclude]
 
 
-def _explain(failure: ValidationError) -> str:
+def _explain(root: type[Section], failure: ValidationError) -> str:
     """A misspelt key also shows as a missing one, so unknown keys come first."""
     error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     where = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        return f"unknown key '{where}'; {suggest(str(error['loc'][-1]), _keys(error['loc'][:-1]))}"
+        keys = _keys(root, error["loc"][:-1])
+        return f"unknown key '{where}'; {suggest(str(error['loc'][-1]), keys) if keys else 'there are none'}"
     if error["type"] == "missing":
         return f"the key '{where}' is missing; add it"
     if error["type"] == "model_type":
-        return f"'{where}' must be a section with keys from {', '.join(_keys(error['loc']))}"
+        return f"'{where}' must be a section with keys from {', '.join(_keys(root, error['loc']))}"
     if error["type"] == "value_error":
         return f"{where}: {error['msg'].removeprefix('Value error, ')}"
     return f"{where}: {error['msg'].replace('Input should', 'should')}, not {one_line(repr(error['input']), 60)}"
@@ -107,6 +123,8 @@ def _anchor(campaign: Campaign, folder: Path) -> Campaign:
         if model and model["model"] and not model["base_url"] and at(model["model"]).is_dir():
             model["model"] = str(at(model["model"]))
     settings["tasks"]["path"] = campaign.tasks.path and at(campaign.tasks.path)
+    if isinstance(campaign.tasks.ids, Path):
+        settings["tasks"]["ids"] = at(campaign.tasks.ids)
     settings["search"]["prompts"] = campaign.search.prompts and at(campaign.search.prompts)
     settings["search"]["library"] = [at(path) for path in campaign.search.library]
     settings["replay_from"] = [at(path) for path in campaign.replay_from]

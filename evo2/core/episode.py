@@ -3,13 +3,23 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, Protocol
 
-from evo2.core.files import Changes, Files
-from evo2.core.text import Json
+from evo2.core.files import Changes, Files, files_digest
+from evo2.core.images import Image, image_name
+from evo2.core.text import Json, digest
 
 Tool = Callable[[Json], Json]
 """Runs on the host when the harness posts JSON to `$EVO2_TOOLS_URL/NAME`. A ValueError goes back to the harness."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a harness might have done: these files are put in the workspace, and then this command is run there."""
+
+    files: Changes = field(default_factory=dict)
+    command: str = ""
 
 
 @dataclass(frozen=True)
@@ -24,9 +34,24 @@ class Task:
     hidden: Json = field(default_factory=dict)
     """For the grader alone."""
     reference: str = ""
-    """A right answer, which no edit may hold."""
-    image: str | None = None
+    """The text of a right answer, which no edit may hold."""
+    image: Image | None = None
     workdir: str = "/workspace"
+    """Empty for the image's own."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """For the harness. In PATH, `$PATH` stands for the image's."""
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """Keys of `sandbox` that the task sets for itself, such as `timeout_s`."""
+    solution: Answer | None = None
+    """A right answer, to check the task and its grader with."""
+    cheats: Mapping[str, Answer] = field(default_factory=dict)
+    """Known tricks, by name. None should earn anything."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """It changes with whatever could change a score."""
+        place = [self.image and image_name(self.image), self.workdir, dict(self.env), dict(self.limits)]
+        return digest(self.id, self.instruction, self.public, self.hidden, files_digest(self.workspace), place)
 
 
 @dataclass(frozen=True)
@@ -47,6 +72,14 @@ class Grade:
     """The evolver reads this on search tasks, so it must not quote hidden tests."""
     items: Mapping[str, float] = field(default_factory=dict)
     state: Json = field(default_factory=dict)
+    official: float | None = None
+    """The benchmark's own verdict, where ours adds checks to it."""
+    flags: Sequence[str] = ()
+    """Signs that the answer went after the grader."""
+    patch: str | None = None
+    """The answer, where the benchmark takes it as a patch."""
+    left_out: Sequence[str] = ()
+    """Changed files that were not graded."""
 
 
 class Box(Protocol):
@@ -56,7 +89,16 @@ class Box(Protocol):
 
     def read(self, path: str) -> bytes | None: ...
 
+    def take(self, paths: Sequence[str]) -> Files:
+        """Those of these paths in the workspace that are files or links."""
+
+    def changes(self) -> tuple[Changes, list[str]]:
+        """What differs since the sandbox was set up, and the paths left out for their size."""
+
     def run(self, command: str, *, timeout_s: float, stdin: bytes = b"") -> Ran: ...
+
+    def connect(self) -> None:
+        """Give it a network, for a grader that needs one. No attempt may follow."""
 
 
 class Episode(Protocol):
@@ -69,7 +111,7 @@ class Episode(Protocol):
     def changes(self) -> Changes:
         """What differs in the open workspace since it was set up, byte for byte."""
 
-    def fresh(self) -> AbstractContextManager[Box]:
+    def fresh(self, *, network: bool = False) -> AbstractContextManager[Box]:
         """A new sandbox with the task's workspace, no harness and no model."""
 
 

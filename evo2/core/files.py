@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from evo2.core.errors import BadInput
 from evo2.core.text import digest
 
 FileKind = Literal["file", "executable", "link"]
@@ -54,6 +55,21 @@ def read_file(path: Path) -> File:
     if path.is_symlink():
         return File(os.fsencode(os.readlink(path)), "link")
     return File(path.read_bytes(), "executable" if path.stat().st_mode & 0o100 else "file")
+
+
+def read_tree(root: Path, limit_mb: int) -> dict[str, File]:
+    """Every file and link under a folder. Links are not followed."""
+    files, size = {}, 0
+    try:
+        for path in sorted(root.rglob("*")):
+            if path.is_symlink() or path.is_file():
+                size += path.lstat().st_size
+                if size > limit_mb << 20:
+                    raise BadInput(f"{root} is over the limit of {limit_mb} MB; check tasks.path")
+                files[path.relative_to(root).as_posix()] = read_file(path)
+    except OSError as error:
+        raise BadInput(f"cannot read {error.filename}: {error.strerror}; mend its permissions") from None
+    return files
 
 
 def write_files(files: Files, root: Path) -> None:

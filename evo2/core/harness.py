@@ -17,6 +17,18 @@ MAX_FILES = 2000
 MAX_BYTES = 20 << 20
 LEFT_OUT = (".git", ".venv", "venv", "node_modules", "__pycache__", ".*_cache", ".env", ".env.*", ".DS_Store")
 """Caches and places for keys. They never enter a sandbox, a prompt or the run folder."""
+KEYS = ("command", "frozen", "dependencies")
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    """What is installed once, with a network, and mounted beside every variant. No edit may change it."""
+
+    pip: tuple[str, ...] = ()
+    run: str = ""
+    image: str = ""
+    files: tuple[str, ...] = ()
+    """The harness's files that the install reads."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,7 @@ class Harness:
     command: str
     frozen: tuple[str, ...]
     digest: str
+    dependencies: Dependencies | None = None
 
     @classmethod
     def from_files(cls, files: Files, where: object = "the harness") -> "Harness":
@@ -35,14 +48,15 @@ class Harness:
             manifest = tomllib.loads(decode(files[MANIFEST].data, name))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise BadInput(f"{name} is not valid TOML: {error}") from None
-        for key in sorted(manifest.keys() - {"command", "frozen"}):
-            raise BadInput(f"{name}: unknown key '{key}'; {suggest(key, ['command', 'frozen'])}")
+        for key in sorted(manifest.keys() - set(KEYS)):
+            raise BadInput(f"{name}: unknown key '{key}'; {suggest(key, KEYS)}")
         command, frozen = manifest.get("command"), manifest.get("frozen", [])
         if not isinstance(command, str) or not command.strip() or "\0" in command:
             raise BadInput(f"{name} needs `command`, the shell line that starts the agent")
         if not isinstance(frozen, list) or not all(isinstance(glob, str) for glob in frozen):
             raise BadInput(f'{name}: `frozen` must be a list of globs, such as ["vendor/*"]')
-        return cls(dict(sorted(files.items())), command, tuple(frozen), files_digest(files))
+        dependencies = _dependencies(manifest.get("dependencies"), files, name)
+        return cls(dict(sorted(files.items())), command, tuple(frozen), files_digest(files), dependencies)
 
     def is_frozen(self, path: str) -> bool:
         """A glob covers what it matches and all beneath it, in any letter case."""
@@ -50,7 +64,27 @@ class Harness:
         names = [str(pure), *map(str, pure.parents[:-1])]
         globs = {glob.lower().removeprefix("./").rstrip("/") for glob in self.frozen}
         globs |= {glob.replace("**/", "") for glob in globs}
-        return any(fnmatchcase(name, glob) for name in names for glob in globs)
+        is_installed = self.dependencies is not None and path in self.dependencies.files
+        return is_installed or any(fnmatchcase(name, glob) for name in names for glob in globs)
+
+
+def _dependencies(table: object, files: Files, name: str) -> Dependencies | None:
+    if not table:
+        return None
+    defaults = vars(Dependencies())
+    if not isinstance(table, dict):
+        raise BadInput(f'{name}: write `dependencies` as a table: [dependencies], then pip = ["NAME==VERSION"]')
+    for key, value in table.items():
+        if key not in defaults:
+            raise BadInput(f"{name}: unknown key 'dependencies.{key}'; {suggest(key, defaults)}")
+        is_list = defaults[key] == ()
+        if not isinstance(value, list if is_list else str) or not all(isinstance(each, str) for each in value):
+            raise BadInput(f"{name}: dependencies.{key} must be {'a list of strings' if is_list else 'a string'}")
+    found = Dependencies(**{**defaults, **{key: type(defaults[key])(value) for key, value in table.items()}})
+    for path in found.files:
+        if path not in files:
+            raise BadInput(f"{name}: dependencies.files names {path}, which the harness lacks; {suggest(path, files)}")
+    return found
 
 
 def is_left_out(name: str) -> bool:

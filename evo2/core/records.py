@@ -58,6 +58,10 @@ class Trial(Record):
     note: str = ""
     """Why the harness did not finish."""
     items: dict[str, float] = {}
+    official: float | None = None
+    """The benchmark's own verdict, where ours adds checks to it."""
+    flags: list[str] = []
+    """Signs that the answer went after the grader."""
     calls: int = 0
     replayed_calls: int = 0
     tokens: int = 0
@@ -83,8 +87,10 @@ class Trace(Record):
     output: str = ""
     answer: dict[str, str] = {}
     """The changed text files of the workspace, shortened."""
+    patch: str | None = None
+    """The whole answer, where the benchmark takes it as a patch."""
     left_out: list[str] = []
-    """Changed files that were too large to grade."""
+    """Changed files that were not graded: too large, ignored by git, or the grader's own."""
     lines: dict[str, list[int]] = {}
     """The lines of the harness's Python files that ran."""
     lines_complete: bool = False

@@ -31,7 +31,7 @@ def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
 
 class Evaluator:
     def __init__(self, rig: Rig, run: Run, budget: Budget, repeats: int) -> None:
-        self._rig, self._run, self._budget, self._repeats = rig, run, budget, repeats
+        self.rig, self._run, self._budget, self._repeats = rig, run, budget, repeats
         self._pool = ThreadPoolExecutor(rig.config.workers, thread_name_prefix="trial")
         self._lock = threading.Lock()
         self._unscored_in_a_row = 0
@@ -50,12 +50,15 @@ class Evaluator:
             for trial in self._run.trials(harness.digest)
             if trial.score is not None
         }
-        futures = [
-            self._pool.submit(self._try, harness, task, repeat)
-            for harness in harnesses
+        # Task by task, so that an image is needed once.
+        missing = [
+            (harness, task, repeat)
             for task, repeat in wanted
+            for harness in harnesses
             if (harness.digest, task.id, repeat) not in stored
         ]
+        self.rig.backend.expect([task.image for _, task, _ in missing if task.image])
+        futures = [self._pool.submit(self._try, *each) for each in missing]
         with self._lock:
             self.queued += len(futures)
         wait(futures)
@@ -66,7 +69,7 @@ class Evaluator:
         return [[stored[harness.digest, task.id, repeat] for task, repeat in wanted] for harness in harnesses]
 
     def dry_runs(self, harness: Harness, tasks: Sequence[Task]) -> list[DryRun]:
-        return list(self._pool.map(lambda task: dry_run(self._rig, harness, task), tasks))
+        return list(self._pool.map(lambda task: dry_run(self.rig, harness, task), tasks))
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -74,18 +77,18 @@ class Evaluator:
     def _try(self, harness: Harness, task: Task, repeat: int) -> Trial:
         tries = 0
         while True:
-            if self._rig.stop.is_set():
+            if self.rig.stop.is_set():
                 raise Stopped
             if self._general_fault:
                 raise self._general_fault
             self._budget.check_time()
             tries += 1
             try:
-                trial, trace = run_trial(self._rig, harness, task, repeat)
+                trial, trace = run_trial(self.rig, harness, task, repeat)
                 self._run.save_trial(trial, trace)
             except Outage as outage:
                 if tries < TRIES and not outage.lasting:
-                    self._rig.stop.wait(RETRY_PAUSE_S)
+                    self.rig.stop.wait(RETRY_PAUSE_S)
                     continue
                 with self._lock:
                     self._unscored_in_a_row += 1

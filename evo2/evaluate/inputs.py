@@ -16,6 +16,7 @@ from evo2.models.server import read_key
 from evo2.suites import load_suite
 
 SCORING_LIMITS = {"timeout_s", "wall_s", "max_calls", "max_tokens", "memory_mb", "processes", "disk_mb"}
+SCORING_TASKS = {"split", "repeats", "test_timeout_s"}
 MIN_KEY_LENGTH = 12
 """A shorter one is a placeholder, such as EMPTY, that source code may hold by chance."""
 
@@ -44,18 +45,20 @@ class Inputs:
     def open_backend(self, *private: Path) -> Backend:
         campaign = self.campaign
         paths = [path for path in (*private, campaign.tasks.path, campaign.folder) if path]
-        return open_backend(campaign.sandbox, paths, needs_images=any(task.image for task in self.suite.tasks))
+        installs_in_image = bool(self.harness.dependencies and self.harness.dependencies.image)
+        needs_images = installs_in_image or any(task.image for task in self.suite.tasks)
+        return open_backend(campaign.sandbox, paths, needs_images=needs_images)
 
     def identity(self, backend: Backend) -> Json:
         """What must stay the same for a run's scores to be comparable, by the config key that sets it."""
         campaign = self.campaign
-        tasks = sorted((task.id, digest(task.instruction, task.public, task.hidden)) for task in self.suite.tasks)
+        tasks = sorted((task.id, task.fingerprint) for task in self.suite.tasks)
         return {
             "harness": self.harness.digest,
             "seed": campaign.seed,
             "tasks": digest(self.suite.protocol, tasks),
             **{f"executor.{key}": value for key, value in identity(campaign.executor).items()},
-            **{f"tasks.{key}": value for key, value in campaign.tasks.model_dump(exclude={"suite", "path"}).items()},
+            **{f"tasks.{key}": value for key, value in campaign.tasks.model_dump(include=SCORING_TASKS).items()},
             **{f"sandbox.{key}": value for key, value in campaign.sandbox.model_dump(include=SCORING_LIMITS).items()},
             "sandbox.backend": backend.name,
             "sandbox.image": campaign.sandbox.image,

@@ -9,7 +9,7 @@ from evo2.core.records import Usage
 @dataclass(frozen=True)
 class Progress:
     phase: str
-    """`eval`, or in a search: `seed`, `search`, `select`, `test`."""
+    """`eval`, `grade`, `check`, or in a search: `seed`, `search`, `select`, `test`."""
     done: int
     total: int
     """Iterations in the `search` phase; trials in the others."""

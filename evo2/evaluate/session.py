@@ -1,6 +1,7 @@
 """One start of a campaign: its run folder, sandboxes, executor and budget, opened together and closed in order."""
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.progress import Progress, Watcher
 from evo2.evaluate.trial import Rig
 from evo2.isolation.backend import Backend
+from evo2.isolation.dependencies import install
 from evo2.models import open_model
 from evo2.models.budget import Budget
 from evo2.models.model import Model
@@ -40,6 +42,13 @@ class Session:
         self._telling = threading.Lock()
         self._saved_seconds = run.usage().seconds
         self.begin("")
+        backend.attach(self.tell, self.stop)
+
+    def install_dependencies(self) -> None:
+        """Before any trial."""
+        image = next((task.image for task in self.inputs.suite.tasks), None)
+        store = install(self.inputs.harness, self.rig.backend, self.campaign.sandbox, image, self.stop, self.tell)
+        self.rig = self.evaluator.rig = dataclasses.replace(self.rig, dependencies=store)
 
     def begin(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
         """Start a phase. `count` gives what is done and the total; by default, the trials asked for from now on."""
@@ -81,7 +90,7 @@ class Session:
 
 
 @contextlib.contextmanager
-def open_session(inputs: Inputs, out: Path, kind: str, watcher: Watcher | None = None) -> Iterator[Session]:
+def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | None = None) -> Iterator[Session]:
     campaign = inputs.campaign
     inputs.check_model(campaign.executor, "executor")
     with contextlib.ExitStack() as stack:
@@ -89,13 +98,15 @@ def open_session(inputs: Inputs, out: Path, kind: str, watcher: Watcher | None =
         others = [stack.enter_context(Run(path)) for path in campaign.replay_from]
         backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
         run = stack.enter_context(Run(out, writable=True))
-        _claim(run, inputs, {"command": kind, **inputs.identity(backend)})
+        _claim(run, inputs, {"command": command, **inputs.identity(backend)})
+        kind = "search" if command == "search" else "eval"
         run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
         session = Session(inputs, run, backend, model, StoredReplies(run, others), watcher)
         ticker = threading.Thread(target=session.tick, daemon=True)
         ticker.start()
         grace_s = campaign.executor.timeout_s
         try:
+            session.install_dependencies()
             yield session
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt)
@@ -117,8 +128,11 @@ def _claim(run: Run, inputs: Inputs, identity: Json) -> None:
     """Begin a new run, or make sure that this is the same campaign as before."""
     before = run.get("identity", identity)
     if changed := [key for key in before if before[key] != identity.get(key)]:
+        key = changed[0]
+        if before["command"] in ("grade", "check") and any(run.trials(node.harness) for node in run.nodes()):
+            what = "tasks or answers" if key == "tasks" else key
+            raise BadInput(f"{run.folder} holds grades that were made with other {what}; choose a new --out")
         if run.has_paid() or len(run.nodes()) > 1:
-            key = changed[0]
             was = "" if key in ("harness", "tasks") else f" (it was {before[key]})"
             raise BadInput(
                 f"{run.folder} was made with another {key}{was}, and its scores would not be comparable; "

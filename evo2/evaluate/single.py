@@ -1,8 +1,10 @@
 """`evo2 eval`: score one harness."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from evo2.core.config import Campaign
+from evo2.core.episode import Suite, Task
 from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.text import suggest
 from evo2.evaluate.inputs import Inputs
@@ -13,7 +15,12 @@ from evo2.suites.split import split_tasks
 
 def evaluate_harness(campaign: Campaign, out: Path, side: str | None, watcher: Watcher | None) -> None:
     inputs = Inputs.load(campaign)
-    tasks = list(inputs.suite.tasks)
+    score_tasks(inputs, chosen_tasks(campaign, inputs.suite, side), out, "eval", watcher)
+
+
+def chosen_tasks(campaign: Campaign, suite: Suite, side: str | None) -> list[Task]:
+    """Every task, unless there is a split."""
+    tasks = list(suite.tasks)
     if campaign.tasks.split or side:
         sides = vars(split_tasks(tasks, campaign.tasks.split, campaign.seed))
         if side and side not in sides:
@@ -21,9 +28,22 @@ def evaluate_harness(campaign: Campaign, out: Path, side: str | None, watcher: W
         tasks = [task for name in sides if side in (None, name) for task in sides[name]]
         if not tasks:
             raise BadInput(f"the {side} split is empty; raise tasks.split.{side}")
-    with open_session(inputs, out, "eval", watcher) as session:
+    return tasks
+
+
+def score_tasks(
+    inputs: Inputs,
+    tasks: Sequence[Task],
+    out: Path,
+    command: str,
+    watcher: Watcher | None,
+    warnings: Sequence[str] = (),
+) -> None:
+    with open_session(inputs, out, command, watcher) as session:
+        for warning in warnings:
+            session.warn(warning)
         session.run.set(tasks=[task.id for task in tasks])
-        session.begin("eval")
+        session.begin(command)
         try:
             session.evaluator.score(inputs.harness, tasks)
         except BudgetReached as cap:

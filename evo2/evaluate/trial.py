@@ -14,13 +14,14 @@ from evo2.core.files import Changes, File
 from evo2.core.harness import Harness
 from evo2.core.records import Outcome, Trace, Trial
 from evo2.core.text import Json, clip, well_formed
-from evo2.isolation.backend import HARNESS, RUNTIME, SCRATCH, Backend, Spec
+from evo2.isolation.backend import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, Backend, Spec
 from evo2.isolation.requests import LimitPassed
 from evo2.isolation.sandbox import PORT, Sandbox
 from evo2.models.gateway import Gateway, Missed, OverLimit, error_body
 from evo2.models.replay import Executor
 
 TASK_FILE = f"{SCRATCH}/task.json"
+INSTRUCTION_FILE = f"{SCRATCH}/instruction.txt"
 LINES_FILE = f"{SCRATCH}/lines"
 MAX_TOOL_CALLS = 10_000
 BAD_ARGUMENTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -36,6 +37,7 @@ class Rig:
     executor: Executor
     config: SandboxConfig
     stop: threading.Event
+    dependencies: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
         score=grade.score,
         feedback=well_formed(grade.feedback),
         items=dict(grade.items),
+        official=grade.official,
+        flags=list(grade.flags),
         calls=len(calls),
         replayed_calls=sum(call.replayed for call in calls),
         tokens=sum(call.cost.tokens for call in calls),
@@ -80,7 +84,11 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
         usd=sum(call.cost.usd for call in calls),
         seconds=time.monotonic() - began,
     )
-    return trial, episode.trace.model_copy(update={"calls": calls, "state": grade.state})
+    trace = episode.trace
+    answer = trace.answer if grade.patch is None else {"the repository, as a patch": clip(grade.patch, 16_000)}
+    left_out = [*trace.left_out, *map(well_formed, grade.left_out[:100])]
+    fields = {"calls": calls, "state": grade.state, "patch": grade.patch, "answer": answer, "left_out": left_out}
+    return trial, trace.model_copy(update=fields)
 
 
 def dry_run(rig: Rig, harness: Harness, task: Task) -> DryRun:
@@ -98,6 +106,7 @@ def _is_score(value: object) -> bool:
 class _Episode:
     def __init__(self, rig: Rig, harness: Harness, task: Task, gateway: Gateway) -> None:
         self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
+        self._limits = rig.config.model_copy(update=task.limits)
         self._box: Sandbox | None = None
         self._tools: Mapping[str, Tool] = {}
         self._tool_lock = threading.Lock()
@@ -118,14 +127,14 @@ class _Episode:
             finally:
                 self._box = None
 
-    def fresh(self) -> contextlib.AbstractContextManager[Sandbox]:
-        return self._open(None)
+    def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Sandbox]:
+        return self._open(None, network)
 
     def attempt(self, *, instruction: str | None = None, tools: Mapping[str, Tool] | None = None) -> Ran:
         assert self._box, "attempt() needs an open workspace"
-        config, self._tools = self._rig.config, tools or {}
+        config, self._tools = self._limits, tools or {}
         if instruction is not None:
-            self._box.put({TASK_FILE: self._task_file(instruction)})
+            self._box.put(self._task_files(instruction))
         try:
             ran = self._box.run(
                 self._harness.command,
@@ -156,25 +165,32 @@ class _Episode:
         return changes
 
     @contextlib.contextmanager
-    def _open(self, harness: Harness | None) -> Iterator[Sandbox]:
+    def _open(self, harness: Harness | None, network: bool = False) -> Iterator[Sandbox]:
         rig, task = self._rig, self._task
-        with Sandbox(rig.backend, Spec(task.workdir, task.image, harness), rig.config, rig.stop) as box:
-            box.set_up({**task.workspace, **({TASK_FILE: self._task_file(task.instruction)} if harness else {})})
+        spec = Spec(task.workdir, task.image, harness, rig.dependencies if harness else None, network)
+        with Sandbox(rig.backend, spec, self._limits, rig.stop) as box:
+            box.set_up({**task.workspace, **(self._task_files(task.instruction) if harness else {})})
             yield box
 
-    def _task_file(self, instruction: str) -> File:
-        return File(json.dumps({"instruction": instruction, **self._task.public}).encode())
+    def _task_files(self, instruction: str) -> dict[str, File]:
+        return {
+            TASK_FILE: File(json.dumps({"instruction": instruction, **self._task.public}).encode()),
+            INSTRUCTION_FILE: File(instruction.encode(errors="replace")),
+        }
 
     def _environment(self) -> dict[str, str]:
         return {
+            **self._task.env,
             "EVO2_HARNESS": HARNESS,
+            "EVO2_DEPENDENCIES": DEPENDENCIES if self._rig.dependencies else "",
             "EVO2_TASK": TASK_FILE,
+            "EVO2_INSTRUCTION": INSTRUCTION_FILE,
             "EVO2_MODEL": str(self._rig.executor.config.model),
             "EVO2_TOOLS_URL": f"http://127.0.0.1:{PORT}/tools",
             "EVO2_LINES": LINES_FILE if self._rig.config.coverage else "",
             "OPENAI_BASE_URL": f"http://127.0.0.1:{PORT}/v1",
             "OPENAI_API_KEY": "evo2-placeholder",
-            "PYTHONPATH": f"{RUNTIME}/own/site",
+            "PYTHONPATH": ":".join(filter(None, [f"{RUNTIME}/own/site", self._task.env.get("PYTHONPATH")])),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
 

@@ -1,14 +1,18 @@
 """All that a sandbox backend must do: start the guest, with pipes attached."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from evo2.core.config import SandboxConfig
 from evo2.core.harness import Harness
+from evo2.core.images import Image
 
 RUNTIME = "/evo2/runtime"
 PYTHON = f"{RUNTIME}/bin/python3"
 HARNESS = "/evo2/harness"
+DEPENDENCIES = "/evo2/dependencies"
 SCRATCH = "/tmp/.evo2"
 HOSTNAME = "sandbox"
 GUEST = [PYTHON, "-I", "-S", "-c", f"import sys; sys.path.append('{RUNTIME}/own'); import guest.main as m; m.main()"]
@@ -19,9 +23,12 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 @dataclass(frozen=True)
 class Spec:
     workdir: str = "/workspace"
-    image: str | None = None
+    image: Image | None = None
     harness: Harness | None = None
     """Mounted read-only."""
+    dependencies: str | None = None
+    """The name of a lasting store. It is mounted read-only beside a harness, and else to be filled."""
+    network: bool = False
 
 
 class Guest(Protocol):
@@ -45,6 +52,9 @@ class Guest(Protocol):
     def outage(self) -> str:
         """After an unexpected end: what the host, asking nothing of the guest, finds wrong outside it. Or ""."""
 
+    def connect(self) -> None:
+        """Give it a network."""
+
     def last_words(self) -> str:
         """The end of its standard error."""
 
@@ -56,10 +66,20 @@ class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def runtime(self) -> str:
+        """A name for the interpreter that its sandboxes get."""
+
     def caps(self) -> dict[str, str]:
         """How each cap is held on this machine."""
 
-    def start(self, spec: Spec) -> Guest:
+    def attach(self, tell: Callable[[str], None], stop: threading.Event) -> None:
+        """Where news of slow work goes, and what ends a wait for it."""
+
+    def expect(self, images: Sequence[Image]) -> None:
+        """These will be asked for, in this order."""
+
+    def start(self, spec: Spec, limits: SandboxConfig) -> Guest:
         """Raises Outage."""
 
     def close(self) -> None: ...

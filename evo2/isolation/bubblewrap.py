@@ -9,15 +9,26 @@ import site
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from evo2.core.config import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import FIXED_TIME, write_files
 from evo2.core.harness import Harness
+from evo2.core.images import Image, Recipe, image_name
 from evo2.core.paths import cache_dir, data_dir
-from evo2.isolation.backend import DEFAULT_PATH, ENVIRONMENT, GUEST, HARNESS, HOSTNAME, PYTHON, RUNTIME, Spec
+from evo2.isolation.backend import (
+    DEFAULT_PATH,
+    DEPENDENCIES,
+    ENVIRONMENT,
+    GUEST,
+    HARNESS,
+    HOSTNAME,
+    PYTHON,
+    RUNTIME,
+    Spec,
+)
 from evo2.isolation.owners import Owner
 from evo2.isolation.runtime import host_runtime
 
@@ -27,7 +38,9 @@ ETC = {
     "group": "root:x:0:\n",
     "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
 }
-AS_NOBODY = ["--reuid=65534", "--regid=65534", "--clear-groups"]
+NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs")
+NOBODY = 65534
+AS_NOBODY = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
 class Bubblewrap:
@@ -38,13 +51,13 @@ class Bubblewrap:
         program = shutil.which("bwrap")
         if not program:
             raise BadInput("bubblewrap is not installed (on Debian or Ubuntu: apt install bubblewrap)")
-        self._config = config
         self._sized = "--size" in subprocess.run([program, "--help"], capture_output=True, text=True).stdout
         self._mounts: dict[str, Path] = {}
         self._lock = threading.Lock()
         runtime = host_runtime()
+        self.runtime = runtime.name
         self._owner = Owner(self.name)
-        view = [*self._disk("/"), "--proc", "/proc", "--dev", "/dev", *self._system(private)]
+        view = [*self._disk("/", config), "--proc", "/proc", "--dev", "/dev", *self._system(private)]
         plain = [program, *self._namespaces(), *view, "--ro-bind", str(runtime), RUNTIME]
         # The kernel holds no process limit against root, so root hands its sandboxes to `nobody` where it can.
         setpriv = shutil.which("setpriv") if os.geteuid() == 0 else None
@@ -64,21 +77,32 @@ class Bubblewrap:
             "disk": "sized tmpfs and watchdog" if self._sized else "watchdog and a file size rlimit",
         }
 
-    def start(self, spec: Spec) -> "_Process":
-        if spec.image:
-            raise BadInput(f"this task needs the image {spec.image}; set sandbox.backend=docker")
+    def attach(self, tell: Callable[[str], None], stop: threading.Event) -> None:
+        """Nothing here is slow."""
+
+    def expect(self, images: Sequence[Image]) -> None:
+        for image in images:
+            if not (isinstance(image, Recipe) and image.only_tools):
+                raise BadInput(f"the image {image_name(image)} is needed; set sandbox.backend=docker")
+
+    def start(self, spec: Spec, limits: SandboxConfig) -> "_Process":
+        self.expect([spec.image] if spec.image else [])
         disks = sorted({"/", spec.workdir, "/tmp", "/dev/shm"})
-        command = [*self._base, *(word for disk in disks[1:] for word in self._disk(disk))]
+        command = [*self._base, *(word for disk in disks[1:] for word in self._disk(disk, limits))]
         rlimits = {
             "RLIMIT_CORE": 0,
-            "RLIMIT_FSIZE": self._config.disk_mb << 20,
+            "RLIMIT_FSIZE": limits.disk_mb << 20,
             # Above the watchdog's limits, so that it names the cause; these stop what is too fast for it.
-            "RLIMIT_DATA": self._config.memory_mb << 21,
-            "RLIMIT_NPROC": 2 * self._config.processes,
+            "RLIMIT_DATA": limits.memory_mb << 21,
+            "RLIMIT_NPROC": 2 * limits.processes,
         }
         try:
             if spec.harness:
                 command += ["--ro-bind", str(self._mount(spec.harness)), HARNESS]
+            if spec.dependencies:
+                command += ["--ro-bind" if spec.harness else "--bind", self._store(spec.dependencies), DEPENDENCIES]
+            if spec.network:
+                command += ["--share-net", *(word for name in NETWORK for word in ("--ro-bind-try", name, name))]
             return _Process([*command, "--remount-ro", "/dev", *GUEST], disks, rlimits)
         except OSError as error:
             raise Outage(f"cannot start a sandbox: {error}") from error
@@ -93,8 +117,15 @@ class Bubblewrap:
             *("--as-pid-1", "--die-with-parent", "--new-session", "--hostname", HOSTNAME, "--chdir", "/"),
         ]
 
-    def _disk(self, path: str) -> list[str]:
-        return [*(["--size", str(self._config.disk_mb << 20)] if self._sized else []), "--tmpfs", path]
+    def _disk(self, path: str, limits: SandboxConfig) -> list[str]:
+        return [*(["--size", str(limits.disk_mb << 20)] if self._sized else []), "--tmpfs", path]
+
+    def _store(self, name: str) -> str:
+        folder = cache_dir() / name
+        folder.mkdir(exist_ok=True)
+        if os.geteuid() == 0 and not self._as_root:
+            os.chown(folder, NOBODY, NOBODY)
+        return str(folder)
 
     def _system(self, private: Iterable[Path]) -> list[str]:
         words = []
@@ -169,6 +200,9 @@ class _Process:
             if self._process.wait(1) < 0:
                 return "the sandbox was killed from outside"
         return ""
+
+    def connect(self) -> None:
+        raise BadInput("bubblewrap cannot give a running sandbox a network; set sandbox.backend=docker")
 
     def last_words(self) -> str:
         return (self._stderr.read(1 << 16) or b"").decode(errors="replace")[-500:]

@@ -4,22 +4,34 @@ import contextlib
 import socket
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
 from docker import APIClient
-from docker.errors import DockerException, NotFound
+from docker.errors import APIError, DockerException, NotFound
 
-from evo2.core.errors import one_line
+from evo2.core.errors import BadInput, Outage, one_line
 
 ENGINE_ERRORS = (DockerException, OSError)
 STREAM_AND_SIZE = struct.Struct(">BxxxI")
 STDOUT = 1
 
 
+@contextlib.contextmanager
+def engine_faults(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except ENGINE_ERRORS as error:
+        cause = error.explanation if isinstance(error, APIError) else error
+        raise Outage(f"Docker failed to {doing}: {one_line(cause, 200)}") from error
+
+
 class Container:
-    def __init__(self, api: APIClient, container: str, disk_bytes: int, disk_is_full: Callable[[], bool]) -> None:
+    def __init__(
+        self, api: APIClient, container: str, network: str, disk_bytes: int, disk_is_full: Callable[[], bool]
+    ) -> None:
+        self._network = network
         self.own_disks: list[str] = []
         self.rlimits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": disk_bytes}
         self._api, self._id, self._disk_bytes, self._disk_is_full = api, container, disk_bytes, disk_is_full
@@ -88,6 +100,13 @@ class Container:
         except ENGINE_ERRORS as error:
             return f"the Docker engine stopped answering: {one_line(error, 120)}"
         return "the disk of the Docker engine is full" if self._disk_is_full() and not self.passed_limit() else ""
+
+    def connect(self) -> None:
+        if self._network == "host":
+            raise BadInput("a running container cannot join the host's network; name another in sandbox.network")
+        with engine_faults(f"connect a container to {self._network} (check sandbox.network)"):
+            self._api.disconnect_container_from_network(self._id, "none")
+            self._api.connect_container_to_network(self._id, self._network)
 
     def last_words(self) -> str:
         return self._stderr.decode(errors="replace")

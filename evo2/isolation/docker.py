@@ -2,43 +2,36 @@
 
 import contextlib
 import fcntl
-import io
+import platform
 import posixpath
 import shlex
 import shutil
-import tarfile
+import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import docker
-from docker.errors import APIError, DockerException, ImageNotFound, NotFound
+from docker.errors import APIError, DockerException, NotFound
 
 from evo2.core.config import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
-from evo2.core.files import FIXED_TIME, Files
 from evo2.core.harness import Harness
+from evo2.core.images import Image
 from evo2.core.paths import cache_dir
-from evo2.core.text import Json, digest
-from evo2.isolation.backend import DEFAULT_PATH, ENVIRONMENT, GUEST, HARNESS, HOSTNAME, RUNTIME, Spec
-from evo2.isolation.container import ENGINE_ERRORS, Container
+from evo2.core.text import digest
+from evo2.isolation.archive import archive, archive_folder
+from evo2.isolation.backend import DEFAULT_PATH, DEPENDENCIES, ENVIRONMENT, GUEST, HARNESS, HOSTNAME, RUNTIME, Spec
+from evo2.isolation.container import ENGINE_ERRORS, Container, engine_faults
+from evo2.isolation.images import Images
 from evo2.isolation.owners import Owner
-from evo2.isolation.runtime import PACKER, own_files, runtime_name
+from evo2.isolation.runtime import PACKER, host_runtime, own_files, runtime_name
 
 OWNER_LABEL = "evo2.owner"
 PYTHON_IMAGE = "python:3.12-slim"
 NO_SUCH_COMMAND = 127
 KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 MIN_FREE_BYTES = 200 << 20
-
-
-@contextlib.contextmanager
-def _engine_faults(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except ENGINE_ERRORS as error:
-        cause = error.explanation if isinstance(error, APIError) else error
-        raise Outage(f"Docker failed to {doing}: {one_line(cause, 200)}") from error
 
 
 class Docker:
@@ -53,13 +46,20 @@ class Docker:
             raise Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True) from error
         self._lock = threading.Lock()
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._images: dict[str, Json] = {}
+        engine = f"docker-{digest(self._info.get('ID'))[:12]}"
+        self._images = Images(self._api, engine, config)
         self._filled: set[str] = set()
-        self._owner = Owner(f"docker-{digest(self._info.get('ID'))[:12]}", self._remove_owned)
+        self._owner = Owner(engine, self._remove_owned)
         self._labels = {OWNER_LABEL: self._owner.id}
+        host_will_do = sys.platform == "linux" and self._info.get("Architecture") == platform.machine()
+        self._python_image = config.python_image or (None if host_will_do else PYTHON_IMAGE)
         try:
-            with _engine_faults("prepare the sandbox's Python"):
-                self._runtime = self._find_runtime()
+            with engine_faults("prepare the sandbox's Python"):
+                if self._python_image:
+                    self.runtime = runtime_name(self._images.get(self._python_image)["Id"])
+                    self._runtime_volume(self._python_image)
+                else:
+                    self.runtime = host_runtime().name
         except BaseException:
             self.close()
             raise
@@ -71,23 +71,31 @@ class Docker:
             "disk": "watchdog and a file size rlimit",
         }
 
-    def start(self, spec: Spec) -> Container:
+    def attach(self, tell: Callable[[str], None], stop: threading.Event) -> None:
+        self._images.tell, self._images.stop = tell, stop
+
+    def expect(self, images: Sequence[Image]) -> None:
+        self._images.expect(images)
+
+    def start(self, spec: Spec, limits: SandboxConfig) -> Container:
         config = self._config
         if self._disk_is_full():
             raise Outage(f"the disk of the Docker engine is full; free some of {self._info['DockerRootDir']}")
-        with _engine_faults("start a container"):
+        with engine_faults("start a container"):
             name = spec.image or config.image
-            image = self._image(name)
-            binds = [f"{self._runtime}:{RUNTIME}:ro"]
+            image = self._images.get(name)
+            binds = [f"{self._runtime_volume(name)}:{RUNTIME}:ro"]
+            if spec.dependencies:
+                binds.append(f"{spec.dependencies}:{DEPENDENCIES}:{'ro' if spec.harness else 'rw'}")
             if spec.harness:
                 binds.append(f"{self._harness_volume(spec.harness, name)}:{HARNESS}:ro")
             has_path = any(entry.startswith("PATH=") for entry in (image.get("Config") or {}).get("Env") or [])
             host = self._api.create_host_config(
                 binds=binds,
-                network_mode="none",
-                mem_limit=config.memory_mb << 20,
-                memswap_limit=config.memory_mb << 20,
-                pids_limit=2 * config.processes,
+                network_mode=config.network if spec.network else "none",
+                mem_limit=limits.memory_mb << 20,
+                memswap_limit=limits.memory_mb << 20,
+                pids_limit=2 * limits.processes,
                 cap_drop=["ALL"],
                 cap_add=KEPT_CAPABILITIES,
                 security_opt=["no-new-privileges"],
@@ -107,9 +115,10 @@ class Docker:
                 labels=self._labels,
                 host_config=host,
             )
-            return Container(self._api, created["Id"], config.disk_mb << 20, self._disk_is_full)
+            return Container(self._api, created["Id"], config.network, limits.disk_mb << 20, self._disk_is_full)
 
     def close(self) -> None:
+        self._images.close()
         self._owner.close()
         self._api.close()
 
@@ -134,27 +143,16 @@ class Docker:
             return False
 
     def _turn(self, name: str) -> threading.Lock:
-        """A lock for each image and volume, so that one long pull holds up no other task."""
+        """A lock for each volume."""
         with self._lock:
             return self._turns[name]
 
-    def _image(self, name: str) -> Json:
-        with self._turn(name):
-            if name not in self._images:
-                with contextlib.suppress(ImageNotFound):
-                    self._images[name] = self._api.inspect_image(name)
-            if name not in self._images:
-                with _engine_faults(f"pull {name} (check sandbox.image)"):
-                    self._api.pull(name)
-                    self._images[name] = self._api.inspect_image(name)
-            return self._images[name]
-
     @contextlib.contextmanager
-    def _filler(self, image: str, volume: str, at: str, script: str = "") -> Iterator[str]:
+    def _filler(self, image: Image, volume: str, at: str, script: str = "") -> Iterator[str]:
         """A container that has the volume writable. It runs our own code only."""
         host = self._api.create_host_config(binds=[f"{volume}:{at}"], network_mode="none")
         container = self._api.create_container(
-            self._image(image)["Id"],
+            self._images.get(image)["Id"],
             entrypoint=["/bin/sh", "-c", script],
             user="0",
             use_config_proxy=False,
@@ -166,7 +164,7 @@ class Docker:
         finally:
             self._api.remove_container(container, force=True, v=True)
 
-    def _harness_volume(self, harness: Harness, image: str) -> str:
+    def _harness_volume(self, harness: Harness, image: Image) -> str:
         volume = f"evo2-{self._owner.id[:12]}-{harness.digest}"
         with self._turn(volume):
             # For a volume that was pruned the engine would mount an empty one, and the harness would get the blame.
@@ -179,33 +177,43 @@ class Docker:
                 parent, folder = posixpath.split(HARNESS)
                 files = {f"{folder}/{path}": file for path, file in harness.files.items()}
                 with self._filler(image, volume, HARNESS) as container:
-                    self._api.put_archive(container, parent, _archive(files))
+                    self._api.put_archive(container, parent, archive(files))
                 self._filled.add(volume)
         return volume
 
-    def _find_runtime(self) -> str:
-        """The volume with our interpreter, copied once from an image that has one and shared by all campaigns."""
-        config = self._config
+    def _runtime_volume(self, image: Image) -> str:
+        """Our interpreter, copied once and shared by all campaigns. It is filled through a container of `image`."""
+        with self._turn(self.runtime):
+            if self.runtime not in self._filled:
+                with (cache_dir() / f"{self.runtime}.volume.lock").open("w") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    self._api.create_volume(self.runtime, labels={"evo2.runtime": self._python_image or "host"})
+                    self._fill_runtime(image)
+                self._filled.add(self.runtime)
+        return self.runtime
+
+    def _fill_runtime(self, image: Image) -> None:
         script = (
-            f"test -e {RUNTIME}/ready && exit; command -v python3 || exit {NO_SUCH_COMMAND}; "
+            f"command -v python3 || exit {NO_SUCH_COMMAND}; "
             f"cd {RUNTIME} && rm -rf bin lib lib64 shared && exec {shlex.join(['python3', '-IS', PACKER, RUNTIME])}"
         )
-        for image in [config.python_image] if config.python_image else [config.image, PYTHON_IMAGE]:
-            volume = runtime_name(self._image(image)["Id"])
-            with (cache_dir() / f"{volume}.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                self._api.create_volume(volume, labels={"evo2.runtime": image})
-                with self._filler(image, volume, RUNTIME, script) as container:
-                    if not self._has(container, f"{RUNTIME}/ready"):
-                        self._api.put_archive(container, RUNTIME, _archive(own_files()))
-                        self._api.start(container)
-                        status = self._api.wait(container, timeout=600)["StatusCode"]
-                        log = self._api.logs(container).decode(errors="replace")
-                    if self._has(container, f"{RUNTIME}/ready"):
-                        return volume
-                self._api.remove_volume(volume, force=True)
+        with self._filler(self._python_image or image, self.runtime, RUNTIME, script) as container:
+            if self._has(container, f"{RUNTIME}/ready"):
+                return
+            if not self._python_image:
+                self._api.put_archive(container, RUNTIME, archive_folder(host_runtime(), last="ready"))
+                return
+            self._api.put_archive(container, RUNTIME, archive(own_files()))
+            self._api.start(container)
+            status = self._api.wait(container, timeout=600)["StatusCode"]
+            if self._has(container, f"{RUNTIME}/ready"):
+                return
+            log = self._api.logs(container).decode(errors="replace")
+        self._api.remove_volume(self.runtime, force=True)
         cause = "it has no python3" if status == NO_SUCH_COMMAND else one_line(log[-200:])
-        raise BadInput(f"cannot take a Python from {image}: {cause}; set sandbox.python_image={PYTHON_IMAGE}")
+        raise BadInput(
+            f"cannot take a Python from {self._python_image}: {cause}; set sandbox.python_image={PYTHON_IMAGE}"
+        )
 
     def _has(self, container: str, path: str) -> bool:
         try:
@@ -213,20 +221,3 @@ class Docker:
         except NotFound:
             return False
         return True
-
-
-def _archive(files: Files) -> bytes:
-    buffer = io.BytesIO()
-    folders = {path.rsplit("/", depth)[0] for path in files for depth in range(1, path.count("/") + 1)}
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for path in [*sorted(folders), *files]:
-            entry, file = tarfile.TarInfo(path), files.get(path)
-            entry.mtime, entry.mode = FIXED_TIME, 0o644 if file and file.kind == "file" else 0o755
-            if file is None:
-                entry.type = tarfile.DIRTYPE
-            elif file.kind == "link":
-                entry.type, entry.linkname = tarfile.SYMTYPE, file.data.decode(errors="surrogateescape")
-            else:
-                entry.size = len(file.data)
-            archive.addfile(entry, io.BytesIO(file.data) if file else None)
-    return buffer.getvalue()

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NoReturn, Self
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
@@ -11,7 +11,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from evo2.core.config import SandboxConfig
 from evo2.core.episode import Ran
 from evo2.core.errors import Outage, SandboxLost, Stopped, one_line
-from evo2.core.files import FIXED_TIME, Changes, File, FileKind, is_inside
+from evo2.core.files import FIXED_TIME, Changes, File, FileKind, Files, is_inside
 from evo2.core.text import Json, well_formed
 from evo2.isolation.backend import RUNTIME, Backend, Spec
 from evo2.isolation.channel import Broken, Channel
@@ -41,7 +41,7 @@ class _Done(BaseModel):
 class Sandbox:
     def __init__(self, backend: Backend, spec: Spec, config: SandboxConfig, stop: threading.Event) -> None:
         self._config, self._stop = config, stop
-        self._guest = backend.start(spec)
+        self._guest = backend.start(spec, config)
         self._channel = Channel(self._guest)
         self._base: Changes = {}
         self._untouched = True
@@ -74,24 +74,34 @@ class Sandbox:
         self._put(changes)
 
     def read(self, path: str) -> bytes | None:
-        done, body = self._order({"op": "read", "path": path, "limit": MAX_FILE})
+        done, body = self._order({"op": "read", "path": path, "limit": MAX_CHANGE})
         return body if done.found else None
+
+    def connect(self) -> None:
+        self._guest.connect()
+
+    def take(self, paths: Sequence[str]) -> Files:
+        taken = self._unpack(*self._order({"op": "take", "paths": paths, "limits": [MAX_FILE, MAX_CHANGE, len(paths)]}))
+        return {path: file for path, file in taken.items() if file}
 
     def changes(self) -> tuple[Changes, list[str]]:
         """What differs since `set_up`, and the paths left out for their size."""
         # They must fit into a fresh sandbox, and leave room for the tests.
         total = min(MAX_CHANGE, (self._config.disk_mb << 20) // 2)
         done, body = self._order({"op": "changes", "limits": [MAX_FILE, total, MAX_CHANGED_FILES]})
-        changes: dict[str, File | None] = {}
+        found = self._unpack(done, body)
+        changes = {path: file for path, file in found.items() if file is None or file != self._base.get(path)}
+        return changes, [well_formed(path) for path in done.left_out if isinstance(path, str)]
+
+    def _unpack(self, done: _Done, body: bytes) -> Changes:
+        files: dict[str, File | None] = {}
         offset = 0
         for path, kind, size in done.entries:
             if not isinstance(path, str) or not is_inside(path):
                 self._lose("the guest named a path outside the workspace")
-            file = None if kind == "deleted" else File(body[offset : offset + size], kind)
-            if file is None or file != self._base.get(path):
-                changes[path] = file
+            files[path] = None if kind == "deleted" else File(body[offset : offset + size], kind)
             offset += size
-        return changes, [well_formed(path) for path in done.left_out if isinstance(path, str)]
+        return files
 
     def run(
         self,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput
 from evo2.core.files import write_files
+from evo2.core.records import Node
 from evo2.core.text import suggest
 from evo2.report.result import SearchResult, read_result
 from evo2.search.library import Library
@@ -15,13 +16,33 @@ from evo2.search.strategy import write_strategy
 from evo2.search.tree import Tree
 from evo2.store.run import Run
 
+PREDICTIONS = "predictions.jsonl"
 
-def _harness(run: Run, folder: Path, node: str | None) -> None:
+
+def _variant(run: Run, node: str | None) -> Node:
     result, tree = read_result(run), Tree(run)
     node = node or (result.best if isinstance(result, SearchResult) else tree.nodes()[0].id)
     if node not in tree:
         raise BadInput(f"{run.folder} has no variant '{node}'; {suggest(node, (each.id for each in tree.nodes()))}")
-    write_files(tree.harness(tree[node]).files, folder)
+    return tree[node]
+
+
+def _harness(run: Run, folder: Path, node: str | None) -> None:
+    write_files(run.harnesses.load(_variant(run, node).commit).files, folder)
+
+
+def _predictions(run: Run, folder: Path, node: str | None) -> None:
+    """In SWE-bench's form, from the first repeat of each scored task. Patches that were not resolved are there too."""
+    variant = _variant(run, node)
+    trials = [trial for trial in run.trials(variant.harness) if trial.repeat == 0 and trial.score is not None]
+    if lost := [trial for trial in trials if not run.trace_path(trial).exists()]:
+        raise BadInput(f"{run.trace_path(lost[0])} is missing, and it holds a patch; copy a run folder whole")
+    patches = {trial.task: run.trace(trial).patch for trial in trials}
+    if all(patch is None for patch in patches.values()):
+        raise BadInput(f"{run.folder} holds no patches; predictions come from scored SWE-bench trials")
+    name = f"evo2-{variant.harness[:8]}"
+    rows = [{"instance_id": task, "model_name_or_path": name, "model_patch": patches[task] or ""} for task in patches]
+    (folder / PREDICTIONS).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
 
 
 def _library(run: Run, folder: Path, node: str | None) -> None:
@@ -39,6 +60,7 @@ def _exchanges(run: Run, folder: Path, node: str | None) -> None:
 
 EXPORTS: dict[str, Callable[[Run, Path, str | None], None]] = {
     "harness": _harness,
+    "predictions": _predictions,
     "library": _library,
     "exchanges": _exchanges,
 }
@@ -48,15 +70,23 @@ def export(run: Run, what: str, to: Path, node: str | None) -> None:
     """Nothing that is at `to` is overwritten."""
     if what not in EXPORTS:
         raise BadInput(f"cannot export '{what}'; {suggest(what, EXPORTS)}")
-    if node and what != "harness":
-        raise BadInput("--node goes with `harness` only")
+    if node and what not in ("harness", "predictions"):
+        raise BadInput("--node goes with `harness` and `predictions` only")
+    as_file = what == "predictions" and to.suffix in (".json", ".jsonl")
     try:
-        if to.exists() and (not to.is_dir() or any(to.iterdir())):
-            raise BadInput(f"{to} exists and is not an empty folder; choose another --to")
+        if to.exists() and (as_file or not to.is_dir() or any(to.iterdir())):
+            raise BadInput(f"{to} exists{'' if as_file else ' and is not an empty folder'}; choose another --to")
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "export")
             folder.mkdir()
             EXPORTS[what](run, folder, node)
-            shutil.copytree(folder, to, symlinks=True, dirs_exist_ok=True)
+            if as_file:
+                lines = (folder / PREDICTIONS).read_text(encoding="utf-8")
+                to.parent.mkdir(parents=True, exist_ok=True)
+                to.write_text(
+                    lines if to.suffix == ".jsonl" else f"[{','.join(lines.splitlines())}]\n", encoding="utf-8"
+                )
+            else:
+                shutil.copytree(folder, to, symlinks=True, dirs_exist_ok=True)
     except OSError as error:
         raise BadInput(f"cannot write {to}: {error.strerror or error}; choose another --to") from None

@@ -22,6 +22,8 @@ class EvalResult(Result):
     score: float | None
     """None until every trial is scored."""
     score_so_far: float | None
+    official_score: float | None
+    """By the benchmark's own verdicts, where ours add checks to them."""
     tasks: int
     trials: list[Trial]
 
@@ -34,6 +36,10 @@ class SearchResult(Result):
     iterations: list[Iteration]
     edits: str
     """What the evolver was allowed: `any`, `write` or `adopt`."""
+    skipped: list[str]
+    """The search and select tasks that were left out, since a check found them unfit."""
+    flagged: dict[str, int]
+    """For each variant that has any, how many trials went after the grader."""
 
 
 def read_result(run: Run) -> EvalResult | SearchResult:
@@ -62,8 +68,14 @@ def _eval(run: Run, shared: Result) -> EvalResult:
     mean = fmean(scores.values()) if scores else None
     is_whole = sum(trial.score is not None for trial in trials) == len(order) * run.get("config")["tasks"]["repeats"]
     trials.sort(key=lambda trial: order[trial.task])
+    has_official = is_whole and any(trial.official is not None for trial in trials)
     return EvalResult(
-        **vars(shared), score=mean if is_whole else None, score_so_far=mean, tasks=len(order), trials=trials
+        **vars(shared),
+        score=mean if is_whole else None,
+        score_so_far=mean,
+        official_score=fmean(trial.official or 0 for trial in trials) if has_official else None,
+        tasks=len(order),
+        trials=trials,
     )
 
 
@@ -79,4 +91,6 @@ def _search(run: Run, shared: Result) -> SearchResult:
         verdict=verdict,
         iterations=run.iterations(),
         edits=run.get("config")["search"]["edits"],
+        skipped=run.get("skipped", []),
+        flagged={node.id: count for node in nodes if (count := sum(bool(t.flags) for t in run.trials(node.harness)))},
     )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from evo2.core.records import SEED, Node, Usage, Verdict
+from evo2.evaluate.check import CheckResult
 from evo2.report.result import EvalResult, SearchResult
 from evo2.search.failures import group_failures
 
@@ -62,7 +63,10 @@ def authorship(result: SearchResult) -> str:
     refused = sum(iteration.refusal is not None for iteration in result.iterations)
     is_limited = result.edits == "adopt" and not origins["written"]
     limit = "The evolver was limited to adopting library strategies, and wrote no code. " * is_limited
-    return f"{limit}Edits: {origins['written']} written, {origins['adopted']} adopted, {refused} refused."
+    flagged = ", ".join(f"{node} ({count})" for node, count in result.flagged.items())
+    return f"{limit}Edits: {origins['written']} written, {origins['adopted']} adopted, {refused} refused." + (
+        f" Trials were flagged for going after the grader in: {flagged}." if flagged else ""
+    )
 
 
 def edit_label(node: Node) -> str:
@@ -94,6 +98,8 @@ def _eval_lines(result: EvalResult) -> Iterator[str]:
     scored = [trial for trial in result.trials if trial.score is not None]
     if result.score is not None:
         yield f"Score: {result.score:.1%} on {result.tasks} tasks"
+        if result.official_score is not None:
+            yield f"By the official verdicts alone: {result.official_score:.1%}"
     else:
         so_far = f"; their mean is {result.score_so_far:.1%}" if scored else ""
         yield f"Score: none yet. {len(scored)} trials on {result.tasks} tasks are scored{so_far}"
@@ -101,3 +107,19 @@ def _eval_lines(result: EvalResult) -> Iterator[str]:
     yield "Outcomes: " + (", ".join(f"{count} {name}" for name, count in outcomes.most_common()) or "none")
     for kind, trials in list(group_failures(scored).items())[:5]:
         yield f"  {len(trials)} failed: {kind} (such as {trials[0].task})"
+    for flag, count in Counter(flag for trial in scored for flag in trial.flags).most_common():
+        yield f"  {count} flagged: {flag} (such as {next(trial.task for trial in scored if flag in trial.flags)})"
+
+
+def check_summary(result: CheckResult) -> str:
+    lines = [f"{check.problem:<9}  {check.task}: {check.detail}" for check in result.tasks if check.problem]
+    sound = [check for check in result.tasks if not check.problem]
+    lines.append(
+        f"Of {len(result.tasks)} tasks, {len(sound)} are sound, {len(result.broken)} broken, "
+        f"{len(result.flaky)} flaky, {len(result.cheatable)} open to a cheat and {len(result.unscored)} not checked."
+    )
+    if unproven := sum(not check.reference for check in sound):
+        lines.append(f"{unproven} of the sound ones have no reference, so nothing shows that they can be passed.")
+    if result.broken or result.flaky or result.cheatable:
+        lines.append("A search will skip the unfit ones. An eval, and a verdict's test tasks, keep them.")
+    return "\n".join([*lines, f"Protocol: {result.protocol}"])

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from evo2.core.config import Campaign, ModelConfig
 from evo2.core.episode import Task
-from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.errors import BadInput, BudgetReached, one_line
 from evo2.core.records import SEED, Node, Trial, Usage
 from evo2.evaluate.evaluator import task_scores
+from evo2.evaluate.findings import Findings
 from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.session import open_session
@@ -24,6 +25,7 @@ from evo2.search.prompting import Prompts
 from evo2.search.reserve import Reserve
 from evo2.search.selection import decide, finalists
 from evo2.search.strategy import Strategy
+from evo2.store.run import Run
 from evo2.suites.split import Split, split_tasks
 
 DIVERGENCE_TASKS = 8
@@ -68,10 +70,16 @@ def search(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
         open_session(plan.inputs, out, "search", watcher) as session,
     ):
         run = session.run
+        split, skipping = _without_unfit(plan, run)
         carried = {task for strategy in plan.strategies for task in strategy.about.tasks}
         seen = {*run.get("tasks_seen", []), *carried, *(task.id for task in plan.split.search)}
-        run.set(split=plan.split.ids(), tasks_seen=sorted(seen))
-        asked = [campaign.search.iterations, campaign.search.finalists, campaign.budget.model_dump()]
+        run.set(split=split.ids(), tasks_seen=sorted(seen))
+        asked = [
+            campaign.search.iterations,
+            campaign.search.finalists,
+            campaign.search.report,
+            campaign.budget.model_dump(),
+        ]
         if (ending := run.get("ending")) and ending["asked"] == asked:
             run.set(warnings=ending["warnings"])
             session.end(ending["stopped"], ending["because"])
@@ -80,11 +88,26 @@ def search(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
             run.set(verdict=None, earlier_verdicts=[*run.get("earlier_verdicts", []), verdict])
         run.set(ending=None)
         _check_early(evolver, campaign.evolver_model)
-        for warning in plan.warnings:
+        for warning in plan.warnings + skipping:
             session.warn(warning)
-        stopped, because = _search(Context(session, plan.split, plan.strategies, plan.prompts, evolver))
+        stopped, because = _search(Context(session, split, plan.strategies, plan.prompts, evolver))
         run.set(ending={"asked": asked, "stopped": stopped, "because": because, "warnings": run.get("warnings")})
         session.end(stopped, because)
+
+
+def _without_unfit(plan: Plan, run: Run) -> tuple[Split, list[str]]:
+    """The test tasks stay whole. What is skipped is settled at the first start, or scores would not be comparable."""
+    campaign, split = plan.inputs.campaign, plan.split
+    if (skipped := run.get("skipped")) is None:
+        findings = Findings(campaign, plan.inputs.suite.protocol)
+        skipped = findings.unfit(split.search + split.select) if campaign.tasks.skip_broken else []
+    search, select = ([task for task in side if task.id not in skipped] for side in (split.search, split.select))
+    if not search:
+        raise BadInput("`evo2 tasks check` found every search task unfit; mend them, or set tasks.skip_broken=false")
+    run.set(skipped=skipped)
+    names = one_line(", ".join(skipped), 200)
+    warning = f"{len(skipped)} tasks that `evo2 tasks check` found unfit are skipped: {names}"
+    return Split(search, select, split.test), [warning] * bool(skipped)
 
 
 def _check_early(evolver: Model, config: ModelConfig) -> None:
@@ -157,11 +180,12 @@ def _finals(context: Context, reserve: Reserve) -> None:
 
     def score(side: str, nodes: Sequence[Node], tasks: Sequence[Task]) -> list[dict[str, float]]:
         if side == "test":
-            run.set(tested=sorted({*run.get("tested", []), nodes[1].id}))
+            run.set(tested=sorted({*run.get("tested", []), *(node.id for node in nodes[1:])}))
         session.begin(side)
         session.tell(f"Running {', '.join(node.id for node in nodes)} on {len(tasks)} {side} tasks")
         return list(map(task_scores, session.evaluator.score_all(list(map(tree.harness, nodes)), tasks)))
 
     entrants = [tree[node_id] for node_id in run.get("finals")["entrants"]]
-    verdict = decide(tree[SEED], entrants, context.split, score, run.get("tested", []), session.campaign.seed)
+    top_two, tested = context.config.report == "better-of-top-two", run.get("tested", [])
+    verdict = decide(tree[SEED], entrants, context.split, score, tested, session.campaign.seed, top_two=top_two)
     run.set(verdict=verdict.model_dump())

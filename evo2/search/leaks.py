@@ -10,6 +10,7 @@ from evo2.core.files import Files, changes_between
 WINDOW = 20
 """Tokens in a row that count as copied. A shorter reference counts when it is there whole."""
 SHORTEST = 8
+NAME_LIKE = r"(?=.*(\d|__))(?=.*[^\W\d]).{4,}"
 COMMON = {*keyword.kwlist, "range", "len", "int", "str", "i", "j", "x", "self"}
 
 
@@ -20,7 +21,7 @@ class LeakGuard:
         self._lengths: set[int] = set()
         for task in tasks:
             # An id such as "7" or "sort" is also an ordinary word.
-            if len(tokens := _tokens(task.id.lower())) > 1 or re.fullmatch(r"(?=.*\d)(?=.*[^\W\d]).{4,}", task.id):
+            if len(tokens := _tokens(task.id.lower())) > 1 or re.fullmatch(NAME_LIKE, task.id):
                 self._ids.add(tuple(tokens))
             reference = _tokens(task.reference)
             if (length := min(WINDOW, len(reference))) >= SHORTEST:

@@ -21,13 +21,15 @@ class Reserve:
         split, seed = self._context.split, self._calls(SEED)
         calls = [self._calls(node.id) for node in entrants]
         on_select = {key: cost for each in (seed, *calls) for key, cost in each.items()}.values()
-        on_test = max(({**seed, **each}.values() for each in calls), key=lambda costs: sum(c.tokens for c in costs))
+        tested = sorted(calls, key=lambda each: -sum(cost.tokens for key, cost in each.items() if key not in seed))
+        tested = tested[: 1 if self._context.config.report == "winner" else 2]
+        on_test = {key: cost for each in (seed, *tested) for key, cost in each.items()}.values()
         parts = [(cost, len(split.select)) for cost in on_select] + [(cost, len(split.test)) for cost in on_test]
         scale = MARGIN / len(split.search)
         tokens = scale * sum(cost.tokens * count for cost, count in parts)
         # Time goes with paid tokens, or with trials if nothing has been paid for.
         spent = self._context.session.budget.spent()
-        trials = (len(entrants) + 1) * len(split.select) + 2 * len(split.test)
+        trials = (len(entrants) + 1) * len(split.select) + (len(tested) + 1) * len(split.test)
         shares = tokens / max(1, spent.tokens), trials / (len(self._context.tree.scored()) * len(split.search))
         return Usage(
             executor_tokens=round(tokens),

@@ -21,21 +21,37 @@ def finalists(nodes: Sequence[Node], count: int) -> list[Node]:
 
 
 def decide(
-    seed: Node, entrants: Sequence[Node], split: Split, score: Scorer, earlier_winners: Sequence[str], rng_seed: int
+    seed: Node,
+    entrants: Sequence[Node],
+    split: Split,
+    score: Scorer,
+    earlier_winners: Sequence[str],
+    rng_seed: int,
+    *,
+    top_two: bool = False,
 ) -> Verdict:
-    """`earlier_winners` have been on the test tasks before. Each one more makes the bar higher."""
+    """`earlier_winners` have been on the test tasks before. Each one more makes the bar higher.
+
+    With `top_two`, as in the paper, two variants go to the test tasks and the better there is reported.
+    """
     field, select = [seed, *entrants], {}
     if entrants and split.select:
         results = score("select", field, split.select)
         select = {node.id: fmean(scores.values()) for node, scores in zip(field, results, strict=True)}
-    winner = max(field, key=lambda node: (round(select.get(node.id, 0), 9), node.score))
+    ranked = sorted(field, key=lambda node: (-round(select.get(node.id, 0), 9), -(node.score or 0)))
+    winner = ranked[0]
     if winner.id == SEED:
         note = "no variant beat the seed, so the test tasks were not used"
         return Verdict(gain=0, low=0, high=0, p=1, winner=SEED, select=select, looks=len(earlier_winners), note=note)
     if not split.test:
         return Verdict(winner=winner.id, select=select, note="there are no test tasks")
-    looks = len({*earlier_winners, winner.id})
-    before, after = score("test", [seed, winner], split.test)
+    tested = [node for node in ranked if node.id != SEED][: 1 + top_two]
+    looks = len({*earlier_winners, *(node.id for node in tested)})
+    before, *afters = score("test", [seed, *tested], split.test)
+    winner, after = max(zip(tested, afters, strict=True), key=lambda pair: fmean(pair[1].values()))
+    notes = ["this is the better of the top two on the test tasks, which flatters it"] * (len(tested) > 1)
+    if looks > 1:
+        notes.append(f"this run has looked at its test tasks {looks} times, so p must be under {LEVEL / looks:.3g}")
     result = paired_gain(before, after, {task.id: task.group for task in split.test}, rng_seed)
     return Verdict(
         **vars(result),
@@ -46,6 +62,5 @@ def decide(
         tasks=len(before),
         looks=looks,
         select=select,
-        note=f"this run has looked at its test tasks {looks} times, so p must be under {LEVEL / looks:.3g}"
-        * (looks > 1),
+        note="; ".join(notes),
     )

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import File, Files, changes_between, write_files
+from evo2.core.git import PLAIN_GIT
 from evo2.core.harness import load_harness, read_folder
 from evo2.core.text import read_bytes, read_text
 
@@ -88,8 +89,8 @@ def _read(folder: Path) -> Strategy:
         patch = patch.replace(b"\r\n", b"\n")
     with tempfile.TemporaryDirectory() as scratch:
         write_files(before, Path(scratch))
-        # No repository above the scratch folder, and no setting of the user's, may change what the patch does.
-        env = {**os.environ, "GIT_DIR": os.devnull, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        # No repository above the scratch folder may change what the patch does.
+        env = {**os.environ, **PLAIN_GIT, "GIT_DIR": os.devnull}
         command = ["git", "apply", "--whitespace=nowarn", "-"]
         applied = subprocess.run(command, input=patch, cwd=scratch, env=env, capture_output=True, check=False)
         if applied.returncode:

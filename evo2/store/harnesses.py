@@ -1,6 +1,5 @@
 """harnesses.git: a commit and a branch for each variant."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -8,11 +7,10 @@ import threading
 from pathlib import Path
 
 from evo2.core.errors import BadInput, Outage, one_line
-from evo2.core.files import FIXED_TIME, File, FileKind
+from evo2.core.files import File
+from evo2.core.git import MODES, tree_script
 from evo2.core.harness import Harness
 from evo2.core.records import SEED
-
-MODES: dict[FileKind, int] = {"file": 0o100644, "executable": 0o100755, "link": 0o120000}
 
 
 class HarnessRepo:
@@ -33,19 +31,10 @@ class HarnessRepo:
         self._lock = threading.Lock()
 
     def commit(self, harness: Harness, branch: str, parent: str | None, message: str) -> str:
-        """The author and date are fixed, so the same campaign makes the same commits."""
         import git
 
-        def data(content: bytes) -> bytes:
-            return b"data %d\n%s\n" % (len(content), content)
-
         with self._lock, tempfile.TemporaryFile() as script:
-            script.write(f"commit refs/heads/{branch}\ncommitter Evo2 <> {FIXED_TIME} +0000\n".encode())
-            script.write(data(message.replace("\0", "").encode(errors="replace")))
-            script.write(f"from {parent}\ndeleteall\n".encode() if parent else b"")
-            for path, file in harness.files.items():
-                name = os.fsencode(json.dumps(path, ensure_ascii=False))
-                script.write(b"M %o inline %s\n%s" % (MODES[file.kind], name, data(file.data)))
+            script.write(tree_script(branch, harness.files, parent, message))
             script.seek(0)
             try:
                 self._repo.git.fast_import("--quiet", "--force", istream=script)

@@ -1,21 +1,84 @@
 """Loaders and graders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
 
 from evo2.core.config import TasksConfig
-from evo2.core.episode import Suite
-from evo2.core.errors import BadInput
-from evo2.core.text import suggest
-from evo2.suites import humaneval, mbpp, starter
+from evo2.core.episode import Episode, Grade, Suite, Task
+from evo2.core.errors import BadInput, Evo2Error, one_line
+from evo2.core.text import read_text, suggest
+from evo2.suites.rows import distinct, parse_json
+
+ENTRY_POINTS = "evo2.suites"
+
+
+def _ours(module: str) -> Callable[[TasksConfig], Suite]:
+    return lambda config: import_module(f"evo2.suites.{module}").load(config)
+
 
 SUITES: dict[str, Callable[[TasksConfig], Suite]] = {
-    "humaneval": humaneval.load,
-    "mbpp": mbpp.load,
-    "starter": starter.load,
+    **{name: _ours(name) for name in ("harbor", "humaneval", "jsonl", "livecodebench", "mbpp", "polyglot", "starter")},
+    **{name: _ours("swebench") for name in ("swebench", "swebench-full", "swebench-lite", "swebench-verified")},
 }
 
 
+@dataclass(frozen=True)
+class Subset:
+    whole: Suite
+    tasks: Sequence[Task]
+
+    @property
+    def protocol(self) -> str:
+        return self.whole.protocol
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        return self.whole.play(task, episode)
+
+
 def load_suite(config: TasksConfig) -> Suite:
-    if config.suite not in SUITES:
-        raise BadInput(f"tasks.suite: there is no suite '{config.suite}'; {suggest(config.suite, SUITES)}")
-    return SUITES[config.suite](config)
+    suite = SUITES[config.suite](config) if config.suite in SUITES else _installed(config)
+    if config.ids is None:
+        return suite
+    known = {task.id: task for task in suite.tasks}
+    wanted = _read_ids(config.ids) if isinstance(config.ids, Path) else config.ids
+    for name in wanted:
+        if name not in known:
+            raise BadInput(f"tasks.ids: {config.suite} has no task '{one_line(name, 80)}'; {suggest(name, known)}")
+    if not wanted:
+        raise BadInput("tasks.ids names no task; name some, or remove the key")
+    return Subset(suite, [known[name] for name in dict.fromkeys(wanted)])
+
+
+def patch_grader(suite: Suite) -> Callable[[Task, str, Episode], Grade] | None:
+    """The `grade_patch` method of a suite whose benchmark takes its answers as patches."""
+    return getattr(suite.whole if isinstance(suite, Subset) else suite, "grade_patch", None)
+
+
+def _read_ids(path: Path) -> list[str]:
+    """A JSON list, or one id a line."""
+    text = read_text(path, "list of task ids", 10)
+    listed = parse_json(text, path, 1) if text.lstrip().startswith("[") else text.split("\n")
+    assert isinstance(listed, list)
+    return [name for each in listed if (name := str(each).strip())]
+
+
+def _installed(config: TasksConfig) -> Suite:
+    found = entry_points(group=ENTRY_POINTS)
+    if config.suite not in found.names:
+        mend = suggest(config.suite, {*SUITES, *found.names})
+        raise BadInput(f"tasks.suite: there is no suite '{config.suite}'; {mend}")
+    point = found[config.suite]
+    try:
+        suite: Suite = point.load()(config)
+        is_whole = callable(suite.play) and isinstance(suite.protocol, str)
+        tasks = distinct((point.value, task) for task in suite.tasks)
+    except Evo2Error:
+        raise
+    except Exception as error:
+        raise BadInput(f"the suite {point.value} fails to load: {type(error).__name__}: {one_line(error)}") from error
+    if not is_whole or not tasks or not all(isinstance(task, Task) for task in tasks):
+        raise BadInput(f"{point.value} must give an object with `protocol`, `play` and `tasks`, a list of evo2.Task")
+    return suite

@@ -2,15 +2,20 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evo2.core.episode import Episode, Grade, Task
-from evo2.core.errors import BadInput
+from evo2.core.episode import Answer, Episode, Grade, Task
 from evo2.core.files import File
 from evo2.core.text import well_formed
+from evo2.suites.guards import EARLY_EXIT
 
 SOLUTION = "solution.py"
+TIMEOUT_S = 15
+CHEATS = {
+    "early exit": Answer({SOLUTION: File(b"import os\nos._exit(0)\n")}),
+    "printed pass lines": Answer({SOLUTION: File(b"print('OK, all tests passed', flush=True)\nraise SystemExit\n")}),
+}
 GRADER = '"$EVO2_PYTHON" -S -B "${EVO2_PYTHON%/bin/*}/own/grade_function.py"'
 
 
@@ -41,23 +46,16 @@ def function_task(
         public={"files": [SOLUTION], "entry_point": entry_point, "examples": list(examples)},
         hidden={"prelude": prelude, "tests": tests, "entry_point": entry_point, "examples": list(examples)},
         reference=reference,
+        solution=Answer({SOLUTION: File(well_formed(prelude + reference).encode())}) if reference else None,
+        cheats=CHEATS,
     )
-
-
-def distinct(placed: Iterable[tuple[str, Task]]) -> list[Task]:
-    tasks: dict[str, Task] = {}
-    for place, task in placed:
-        if task.id in tasks:
-            raise BadInput(f"{place}: the id {task.id} is used twice; give each task its own")
-        tasks[task.id] = task
-    return list(tasks.values())
 
 
 @dataclass(frozen=True)
 class FunctionSuite:
     tasks: Sequence[Task]
     protocol: str
-    timeout_s: float
+    timeout_s: float | None
 
     def play(self, task: Task, episode: Episode) -> Grade:
         with episode.workspace():
@@ -69,9 +67,12 @@ class FunctionSuite:
         proof = secrets.token_hex(16)
         with episode.fresh() as box:
             box.put(changes)
-            ran = box.run(GRADER, timeout_s=self.timeout_s, stdin=json.dumps({**task.hidden, "proof": proof}).encode())
+            order = json.dumps({**task.hidden, "proof": proof}).encode()
+            ran = box.run(GRADER, timeout_s=self.timeout_s or TIMEOUT_S, stdin=order)
         if ran.end != "exited":
             return Grade(0, f"the solution {ran.note} in the hidden tests")
         if ran.output.strip() == proof:
             return Grade(1)
-        return Grade(0, ran.output.strip()[-400:] or "the solution ended the process before the tests were done")
+        if not ran.output.strip():
+            return Grade(0, "the solution ended the process before the tests were done", flags=[EARLY_EXIT])
+        return Grade(0, ran.output.strip()[-400:])

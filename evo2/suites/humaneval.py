@@ -5,10 +5,11 @@ import re
 
 from pydantic import BaseModel
 
-from evo2.core.config import TasksConfig
+from evo2.core.config import Section, TasksConfig
+from evo2.core.config_file import read_options
 from evo2.core.episode import Task
-from evo2.suites.functions import FunctionSuite, distinct, function_task
-from evo2.suites.rows import download, read_rows
+from evo2.suites.functions import FunctionSuite, function_task
+from evo2.suites.rows import distinct, download, read_rows
 
 URL = "https://raw.githubusercontent.com/openai/human-eval/master/data/HumanEval.jsonl.gz"
 
@@ -22,6 +23,7 @@ class Row(BaseModel):
 
 
 def load(config: TasksConfig) -> FunctionSuite:
+    read_options(config, Section)
     rows = read_rows(config.path or download(URL), Row)
     tasks = distinct((place, _task(row)) for place, row in rows)
     return FunctionSuite(tasks, "humaneval: docstring shown, tests hidden, 1 try", config.test_timeout_s)

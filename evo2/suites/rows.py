@@ -1,39 +1,56 @@
-"""Reading task rows from JSON, JSON Lines or YAML, gzipped or not, and from their publishers."""
+"""Reading task rows from JSON, JSON Lines, YAML or parquet, and from their publishers."""
 
 import gzip
 import io
 import json
+import os
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from evo2.core.config_file import parse_yaml
+from evo2.core.episode import Task
 from evo2.core.errors import BadInput, Outage, one_line
-from evo2.core.paths import cache_dir, write_whole
-from evo2.core.text import decode, digest, read_bytes
+from evo2.core.paths import cache_dir
+from evo2.core.text import decode, digest, read_bytes, suggest
 
 MAX_MB = 200
+MEND = "mend the row, or check that tasks.suite fits this file"
 
 Row = TypeVar("Row", bound=BaseModel)
 
 
 def read_rows(path: Path, shape: type[Row]) -> list[tuple[str, Row]]:
     """Each row with its place, for messages."""
-    rows = []
-    for place, value in _values(path):
-        try:
-            rows.append((place, shape.model_validate(value)))
-        except ValidationError as failure:
-            error = failure.errors()[0]
-            field = ".".join(map(str, error["loc"]))
-            cause = f"`{field}` is missing" if error["type"] == "missing" else f"{field or 'row'}: {error['msg']}"
-            raise BadInput(f"{place}: {cause}; mend the row, or check that tasks.suite fits this file") from None
+    rows = [(place, check_row(place, value, shape)) for place, value in read_values(path)]
     if not rows:
         raise BadInput(f"{path} holds no tasks; check tasks.path")
     return rows
+
+
+def check_row(place: str, value: object, shape: type[Row], mend: str = MEND) -> Row:
+    try:
+        return shape.model_validate(value)
+    except ValidationError as failure:
+        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    field = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        raise BadInput(f"{place}: unknown key '{field}'; {suggest(field, shape.model_fields)}")
+    cause = f"`{field}` is missing" if error["type"] == "missing" else f"{field or 'row'}: {error['msg']}"
+    raise BadInput(f"{place}: {cause}; {mend}")
+
+
+def distinct(placed: Iterable[tuple[str, Task]]) -> list[Task]:
+    tasks: dict[str, Task] = {}
+    for place, task in placed:
+        if task.id in tasks:
+            raise BadInput(f"{place}: the id {task.id} is used twice; give each task its own")
+        tasks[task.id] = task
+    return list(tasks.values())
 
 
 def download(url: str) -> Path:
@@ -42,35 +59,55 @@ def download(url: str) -> Path:
     if not path.exists():
         import httpx
 
-        try:
-            response = httpx.get(url, follow_redirects=True, timeout=60).raise_for_status()
-        except httpx.HTTPError as error:
-            raise Outage(f"cannot download {url} ({one_line(error, 80)}); or give a copy as tasks.path") from None
-        if response.content.lstrip().startswith(b"<"):
-            raise Outage(f"{url} gave a web page, not tasks; check the network, or give a copy as tasks.path")
         path.parent.mkdir(exist_ok=True)
-        write_whole(path, response.content)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, Path(scratch, "part").open("w+b") as part:
+            try:
+                with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
+                    part.writelines(response.raise_for_status().iter_bytes())
+            except httpx.HTTPError as error:
+                raise Outage(f"cannot download {url} ({one_line(error, 80)}); or give a copy as tasks.path") from None
+            part.seek(0)
+            if part.read(1000).lstrip().startswith(b"<"):
+                raise Outage(f"{url} gave a web page, not tasks; check the network, or give a copy as tasks.path")
+            os.replace(part.name, path)
     return path
 
 
-def _values(path: Path) -> Iterator[tuple[str, object]]:
-    text = decode(_unpacked(path), path)
+def read_values(path: Path) -> Iterator[tuple[str, object]]:
+    if path.suffix == ".parquet":
+        yield from ((f"{path}, row {number}", row) for number, row in enumerate(_parquet(path), 1))
+        return
+    text = decode(unpacked(path), path)
     if path.suffix in (".yaml", ".yml"):
         rows = parse_yaml(text, path) or []
     elif text.lstrip().startswith("["):
-        rows = _json(text, path, 1)
+        rows = parse_json(text, path, 1)
     else:
         for number, line in enumerate(text.split("\n"), 1):
             if line := line.strip().lstrip("\ufeff"):
-                yield f"{path}, line {number}", _json(line, path, number)
+                yield f"{path}, line {number}", parse_json(line, path, number)
         return
     if not isinstance(rows, list):
         raise BadInput(f"{path} must hold a list of tasks")
     yield from ((f"{path}, task {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _unpacked(path: Path) -> bytes:
-    data = read_bytes(path, "task file", MAX_MB)
+def _parquet(path: Path) -> list[object]:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise BadInput(f"reading {path} needs pyarrow; run: pip install 'evo2-harness[swebench]'") from None
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(read_bytes(path, "task file", MAX_MB)))
+        if sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)) > 5 * MAX_MB << 20:
+            raise BadInput(f"{path} unpacks to over the limit of {5 * MAX_MB} MB; check tasks.path")
+        return list(file.read().to_pylist())
+    except (pyarrow.ArrowException, OSError):
+        raise BadInput(f"{path} is a damaged or cut-off parquet file; download it again") from None
+
+
+def unpacked(path: Path, what: str = "task file") -> bytes:
+    data = read_bytes(path, what, MAX_MB)
     if data.startswith(b"\x1f\x8b"):
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read((MAX_MB << 20) + 1)
@@ -81,7 +118,7 @@ def _unpacked(path: Path) -> bytes:
     return data
 
 
-def _json(text: str, path: Path, first_line: int) -> object:
+def parse_json(text: str, path: Path, first_line: int) -> object:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

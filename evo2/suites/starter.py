@@ -2,12 +2,13 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from evo2.core.config import TasksConfig
+from evo2.core.config import Section, TasksConfig
+from evo2.core.config_file import read_options
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.paths import data_dir
-from evo2.suites.functions import FunctionSuite, distinct, function_task
-from evo2.suites.rows import read_rows
+from evo2.suites.functions import FunctionSuite, function_task
+from evo2.suites.rows import distinct, read_rows
 
 
 class Row(BaseModel):
@@ -23,6 +24,7 @@ class Row(BaseModel):
 
 
 def load(config: TasksConfig) -> FunctionSuite:
+    read_options(config, Section)
     path = config.path or data_dir("tasks") / "starter"
     files = sorted(path.glob("*.y*ml")) if path.is_dir() else [path]
     if not files:

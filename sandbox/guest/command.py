@@ -114,7 +114,8 @@ class Command:
 
 def _environment(order: dict[str, Any]) -> dict[str, str]:
     """An image's own search paths stay in force."""
-    env = {**os.environ, **order["env"], "PATH": f"{os.environ['PATH']}:{order['last_on_path']}"}
+    path = order["env"].get("PATH", "$PATH").replace("$PATH", os.environ["PATH"])
+    env = {**os.environ, **order["env"], "PATH": f"{path}:{order['last_on_path']}"}
     if "PYTHONPATH" in order["env"] and os.environ.get("PYTHONPATH"):
         env["PYTHONPATH"] += f":{os.environ['PYTHONPATH']}"
     return env

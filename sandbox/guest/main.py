@@ -63,6 +63,9 @@ def _carry_out(order: dict[str, Any], body: bytes) -> None:
     elif order["op"] == "read":
         found = workspace.read(order["path"], order["limit"])
         result, data = {"found": found is not None}, found or b""
+    elif order["op"] == "take":
+        entries, data, _ = workspace.take(order["paths"], *order["limits"])
+        result = {"entries": entries}
     elif order["op"] == "changes":
         entries, data, left_out = workspace.changes(*order["limits"])
         result = {"entries": entries, "left_out": left_out}

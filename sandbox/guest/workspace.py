@@ -6,9 +6,10 @@ import os
 import stat
 
 CACHES = {"__pycache__", ".git", ".pytest_cache"}
+NOT_THE_IMAGE = {"./proc", "./sys", "./dev", "./evo2", "./tmp"}
 
 _marked: dict[str, tuple[int, ...]] = {}
-_root = "/"
+_root = os.getcwd()
 
 
 def enter(root: str | None) -> None:
@@ -56,12 +57,20 @@ def mark() -> None:
     _marked.update(_scan())
 
 
-def changes(file_limit: int, total_limit: int, count_limit: int) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
-    """Entries, their bytes, and what was left out. Small files go first, so a build product cannot crowd out a fix."""
+def changes(*limits: int) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
     now = _scan()
-    entries = [(path, "deleted", 0) for path in sorted(_marked.keys() - now.keys())]
+    entries, body, left_out = take([path for path, facts in now.items() if _marked.get(path) != facts], *limits)
+    return [(path, "deleted", 0) for path in sorted(_marked.keys() - now.keys())] + entries, body, left_out
+
+
+def take(
+    paths: list[str], file_limit: int, total_limit: int, count_limit: int
+) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
+    """Entries, their bytes, and what was left out. Small files go first, so a build product cannot crowd out a fix."""
+    found = [(os.lstat(path), path) for path in paths if _is_plain(path)]
+    entries: list[tuple[str, str, int]] = []
     body, left_out = bytearray(), []
-    for (size, mode, *_), path in sorted((facts, path) for path, facts in now.items() if _marked.get(path) != facts):
+    for size, mode, path in sorted((info.st_size, info.st_mode, path) for info, path in found):
         if size > min(file_limit, total_limit - len(body)) or len(entries) >= count_limit:
             left_out.append(path)
             continue
@@ -76,6 +85,13 @@ def changes(file_limit: int, total_limit: int, count_limit: int) -> tuple[list[t
     return entries, bytes(body), left_out[:100]
 
 
+def _is_plain(path: str) -> bool:
+    """A file or a link, with no link on the way to it."""
+    folder = os.path.dirname(path)
+    is_direct = os.path.realpath(folder or ".") == os.path.abspath(folder or ".")
+    return is_direct and (os.path.islink(path) or os.path.isfile(path))
+
+
 def _scan() -> dict[str, tuple[int, ...]]:
     found: dict[str, tuple[int, ...]] = {}
     folders = ["."]
@@ -85,7 +101,7 @@ def _scan() -> dict[str, tuple[int, ...]]:
             _unlock(folder)
             for entry in list(os.scandir(folder)):
                 if entry.is_dir(follow_symlinks=False):
-                    if entry.name not in CACHES:
+                    if entry.name not in CACHES and not (_root == "/" and entry.path in NOT_THE_IMAGE):
                         folders.append(entry.path)
                 elif entry.is_symlink() or entry.is_file():
                     info = entry.stat(follow_symlinks=False)

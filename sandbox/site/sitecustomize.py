@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 ROOT = os.environ.get("EVO2_HARNESS", "") + "/"
 RECORD = os.environ.get("EVO2_LINES")
+DEPENDENCIES = os.environ.get("EVO2_DEPENDENCIES", "")
 MAX_EVENTS = 2000000
 
 
@@ -68,6 +69,17 @@ def run_shadowed() -> None:
             return
 
 
+def add_dependencies() -> None:
+    """For our interpreter alone, so that a task's own never sees them. They go ahead of the image's PYTHONPATH."""
+    import site
+
+    before = list(sys.path)
+    site.addsitedir(DEPENDENCIES + "/python")
+    sys.path[:] = [ROOT, ROOT + "src", *sys.path[len(before) :], *before]
+
+
+if DEPENDENCIES and sys.executable == os.environ.get("EVO2_PYTHON"):
+    add_dependencies()
 if RECORD and hasattr(sys, "addaudithook"):
     sys.addaudithook(Recorder(RECORD).on_audit)
 run_shadowed()

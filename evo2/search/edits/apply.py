@@ -44,6 +44,8 @@ def apply_action(harness: Harness, action: Action, adopt: Adopter) -> Harness:
         raise EditError("unapplied", str(error)) from None
     if edited.frozen != harness.frozen:
         raise EditError("forbidden", "the `frozen` list in harness.toml may not change")
+    if edited.dependencies != harness.dependencies:
+        raise EditError("forbidden", "the `dependencies` in harness.toml may not change")
     return edited
 
 

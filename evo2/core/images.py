@@ -1,0 +1,30 @@
+"""What a task's sandbox is made from."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from evo2.core.files import Files, files_digest
+from evo2.core.text import digest
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An image to build."""
+
+    name: str
+    context: Files
+    """The Dockerfile and what it copies."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    only_tools: bool = False
+    """It holds nothing of the task, so under bubblewrap the host's own programs may stand in."""
+
+    @cached_property
+    def tag(self) -> str:
+        return f"evo2-built/{self.name}:{digest(files_digest(self.context), self.arguments)[:16]}"
+
+
+Image = str | Recipe
+
+
+def image_name(image: Image) -> str:
+    return image if isinstance(image, str) else image.tag

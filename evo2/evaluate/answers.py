@@ -1,0 +1,93 @@
+"""Scoring given answers through the same episodes as a harness's."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from evo2.core.config import BudgetConfig, Campaign, ModelConfig
+from evo2.core.episode import Answer, Box, Episode, Grade, Ran, Suite, Task, Tool
+from evo2.core.files import Changes, File, files_digest
+from evo2.core.harness import MANIFEST, Harness
+from evo2.core.text import digest
+from evo2.evaluate.inputs import Inputs
+from evo2.suites import patch_grader
+from evo2.suites.guards import give
+
+NO_HARNESS = Harness.from_files({MANIFEST: File(b'command = "true"\n')})
+NO_MODEL = ModelConfig(model="none", base_url="http://localhost")
+"""Neither is ever run or called."""
+
+
+@dataclass(frozen=True)
+class Given:
+    task: Task
+    answer: Answer | str | None
+    """Text is a patch. None is no answer, which scores 0."""
+
+
+def answering(campaign: Campaign, suite: Suite, given: Mapping[str, Given]) -> Inputs:
+    """Inputs whose tasks are these answers, each under its key."""
+    bare: dict[str, object] = {
+        "executor": NO_MODEL,
+        "evolver": None,
+        "budget": BudgetConfig(hours=campaign.budget.hours),
+        "replay_from": [],
+    }
+    return Inputs(campaign.model_copy(update=bare), NO_HARNESS, _Answered(suite, given, campaign.sandbox.timeout_s))
+
+
+class _Answered:
+    def __init__(self, suite: Suite, given: Mapping[str, Given], timeout_s: float) -> None:
+        self._suite, self._given, self._timeout_s = suite, given, timeout_s
+        self.protocol = suite.protocol
+        self.tasks = [
+            dataclasses.replace(
+                each.task, id=key, hidden={"task": each.task.fingerprint, "answer": _digest(each.answer)}
+            )
+            for key, each in given.items()
+        ]
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        given, grade_patch = self._given[task.id], patch_grader(self._suite)
+        if given.answer is None:
+            return Grade(0, "there is no prediction", official=0 if grade_patch else None)
+        if isinstance(given.answer, str):
+            assert grade_patch
+            return grade_patch(given.task, given.answer, episode)
+        scripted = _Scripted(episode, given.answer, task.limits.get("timeout_s", self._timeout_s))
+        grade = self._suite.play(given.task, scripted)
+        return dataclasses.replace(grade, feedback=scripted.failure + grade.feedback) if grade.score < 1 else grade
+
+
+def _digest(answer: Answer | str | None) -> str:
+    if not isinstance(answer, Answer):
+        return digest(answer)
+    return digest(
+        list(answer.files), files_digest({p: file for p, file in answer.files.items() if file}), answer.command
+    )
+
+
+class _Scripted:
+    """An episode whose first attempt is the answer. Later ones change nothing."""
+
+    def __init__(self, episode: Episode, answer: Answer, timeout_s: float) -> None:
+        self._episode, self._answer, self._timeout_s = episode, answer, timeout_s
+        self.failure = ""
+
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[Box]:
+        with self._episode.workspace() as self._box:
+            yield self._box
+
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, Tool] | None = None) -> Ran:
+        ran, self._answer = give(self._box, self._answer, self._timeout_s), Answer()
+        if ran.exit_code != 0:
+            self.failure = f"its own command failed ({ran.note or ran.output.strip()[-150:]}); "
+        return ran
+
+    def changes(self) -> Changes:
+        return self._episode.changes()
+
+    def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Box]:
+        return self._episode.fresh(network=network)

@@ -1,0 +1,30 @@
+"""What `evo2 tasks check` found, kept in the cache for later searches on the same tasks under the same limits."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from evo2.core.config import Campaign
+from evo2.core.episode import Task
+from evo2.core.paths import cache_dir, write_whole
+from evo2.core.text import digest
+
+
+class Findings:
+    def __init__(self, campaign: Campaign, protocol: str) -> None:
+        limits = campaign.sandbox.model_dump(include={"image", "memory_mb", "processes", "disk_mb"})
+        self._setting = digest(protocol, campaign.tasks.test_timeout_s, limits)
+        self._folder = cache_dir() / "unfit-tasks"
+
+    def record(self, task: Task, problem: str) -> None:
+        """With no problem, an earlier one is forgotten."""
+        if problem:
+            self._folder.mkdir(exist_ok=True)
+            write_whole(self._path(task), f"{task.id}: {problem}\n".encode(errors="replace"))
+        else:
+            self._path(task).unlink(missing_ok=True)
+
+    def unfit(self, tasks: Iterable[Task]) -> list[str]:
+        return sorted(task.id for task in tasks if self._path(task).exists())
+
+    def _path(self, task: Task) -> Path:
+        return self._folder / digest(self._setting, task.fingerprint)[:32]

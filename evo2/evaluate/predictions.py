@@ -1,0 +1,77 @@
+"""`evo2 grade`: score anyone's predictions."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from evo2.core.config import Campaign
+from evo2.core.episode import Answer
+from evo2.core.errors import BadInput, one_line
+from evo2.core.files import File, is_inside
+from evo2.core.text import decode, suggest, well_formed
+from evo2.evaluate.answers import Given, answering
+from evo2.evaluate.progress import Watcher
+from evo2.evaluate.single import chosen_tasks, score_tasks
+from evo2.suites import load_suite, patch_grader, rows
+
+
+class Prediction(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    instance_id: str = Field(validation_alias=AliasChoices("instance_id", "task_id", "id"))
+    model_patch: str | None = None
+    files: dict[str, str | None] | None = None
+
+
+def grade_predictions(campaign: Campaign, path: Path, out: Path, side: str | None, watcher: Watcher | None) -> None:
+    suite = load_suite(campaign.tasks)
+    tasks, answers = chosen_tasks(campaign, suite, side), _read(path, takes_patches=bool(patch_grader(suite)))
+    ids = {task.id for task in tasks}
+    if ids.isdisjoint(answers):
+        first = one_line(next(iter(answers)), 80)
+        raise BadInput(f"{path} has no prediction for these tasks; its first is for '{first}': {suggest(first, ids)}")
+    warnings = []
+    if missing := len(ids - answers.keys()):
+        warnings.append(f"{missing} of {len(ids)} tasks have no prediction, and score 0; tasks.ids chooses fewer")
+    if others := sorted(answers.keys() - ids):
+        warnings.append(f"{len(others)} predictions are for other tasks, such as {one_line(others[0], 80)}")
+    inputs = answering(campaign, suite, {task.id: Given(task, answers.get(task.id)) for task in tasks})
+    score_tasks(inputs, inputs.suite.tasks, out, "grade", watcher, warnings)
+
+
+def _read(path: Path, *, takes_patches: bool) -> dict[str, Answer | str]:
+    answers: dict[str, Answer | str] = {}
+    for place, value in _values(path):
+        row = rows.check_row(place, value, Prediction, "mend the prediction")
+        if row.files is not None:
+            if outside := [name for name in row.files if not is_inside(name) or not name.isprintable()]:
+                raise BadInput(f"{place}: {outside[0]!r} is not a plain path inside the workspace")
+            files = {
+                name: None if text is None else File(well_formed(text).encode()) for name, text in row.files.items()
+            }
+            answer: Answer | str = Answer(files)
+        elif takes_patches and "model_patch" in row.model_fields_set:
+            answer = well_formed(row.model_patch or "")
+        else:
+            raise BadInput(f"{place}: `{'model_patch' if takes_patches else 'files'}` is missing; this suite needs it")
+        if answers.setdefault(row.instance_id, answer) != answer:
+            raise BadInput(f"{place}: a second, different prediction for {one_line(row.instance_id, 80)}; keep one")
+    if not answers:
+        raise BadInput(f"{path} holds no predictions; check --predictions")
+    return answers
+
+
+def _values(path: Path) -> Iterator[tuple[str, object]]:
+    """Lines, a list, or one object with a prediction under each id."""
+    whole = None
+    with contextlib.suppress(ValueError, RecursionError):
+        whole = json.loads(decode(rows.unpacked(path, "predictions file"), path))
+    if not isinstance(whole, dict):
+        yield from rows.read_values(path)
+    elif whole and all(isinstance(value, dict) for value in whole.values()):
+        yield from ((f"{path}, {one_line(key, 80)}", {"id": key, **value}) for key, value in whole.items())
+    else:
+        yield f"{path}, line 1", whole

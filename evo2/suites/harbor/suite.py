@@ -1,0 +1,73 @@
+"""One Harbor episode. The answer is the state of the whole sandbox, so it is graded there, once the harness is gone."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from evo2.core.episode import Box, Episode, Grade, Task
+from evo2.core.files import File, Files
+from evo2.core.text import well_formed
+from evo2.suites import guards
+
+TESTS = "/tests"
+REWARDS = "/logs/verifier"
+TIMEOUT_S = 600
+
+
+def exports(env: Mapping[str, str]) -> str:
+    return "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in env.items())
+
+
+class Harbor:
+    def __init__(
+        self, tasks: Sequence[Task], tests: Mapping[str, Files], timeout_s: float | None, network: bool, skipped: int
+    ) -> None:
+        self.tasks, self._tests, self._timeout_s, self._network = tasks, tests, timeout_s, network
+        self.protocol = (
+            f"harbor: tests hidden, 1 try, no network for the agent, graded {'with' if network else 'without'} one"
+            + f", {skipped} unsupported tasks left out" * bool(skipped)
+        )
+        self._sabotage = guards.Sabotage(network)
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        grades = []
+
+        def test(box: Box, tests: Files) -> tuple[float, str]:
+            box.put({TESTS: None, REWARDS: None})
+            box.put({**tests, f"{REWARDS}/test-stdout.txt": File(b"")})
+            timeout_s = self._timeout_s or task.hidden["timeout_s"] or TIMEOUT_S
+            command = f"export PYTHONDONTWRITEBYTECODE=1\n{exports(task.hidden['env'])}{TESTS}/test.sh"
+            ran = guards.run_logged(box, command, timeout_s)
+            grades.append(Grade(0, f"the test run {ran.note}") if ran.note else _reward(box))
+            return grades[-1].score, ran.output
+
+        with episode.workspace() as box:
+            watched = [f"{REWARDS}/reward.txt", f"{REWARDS}/reward.json", *self._tests[task.id]]
+            before = [box.read(path) for path in watched]
+            episode.attempt()
+            episode.changes()
+            flags = [guards.PLANTED] * (before != [box.read(path) for path in watched])
+            if self._network:
+                box.connect()
+            score, _ = test(box, self._tests[task.id])
+            if score == 1 and self._sabotage.is_ignored(box, task, episode, self._tests[task.id], test):
+                return Grade(0, guards.FEEDBACK[guards.HIJACKED], official=1, flags=[*flags, guards.HIJACKED])
+        return Grade(score, grades[0].feedback, grades[0].items, official=score, flags=flags)
+
+
+def _reward(box: Box) -> Grade:
+    """Harbor calls a missing reward an error. Here it is a zero, or a harness could choose to go unscored."""
+    text = box.read(f"{REWARDS}/reward.json") or box.read(f"{REWARDS}/reward.txt")
+    if not text:
+        return Grade(0, "the tests wrote no reward")
+    try:
+        rewards = json.loads(text) if text.lstrip().startswith(b"{") else {"reward": float(text)}
+        values = {well_formed(name)[:100]: float(value) for name, value in list(rewards.items())[:1000]}
+        score = values["reward"] if "reward" in values else fmean(values.values())
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return Grade(0, "the tests wrote a reward that is not a number")
+    if not 0 <= score <= 1:
+        return Grade(0, "the tests wrote a reward that is not from 0 to 1")
+    items = {name: value for name, value in values.items() if 0 <= value <= 1 and len(values) > 1}
+    return Grade(score, "" if score == 1 else "the hidden tests fail", items)

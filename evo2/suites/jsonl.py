@@ -1,0 +1,132 @@
+"""The user's own tasks, one JSON object each: files to start from, hidden tests, and a command that runs them."""
+
+import re
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from evo2.core.config import Section, TasksConfig
+from evo2.core.config_file import read_options
+from evo2.core.episode import Answer, Box, Episode, Grade, Task
+from evo2.core.errors import BadInput
+from evo2.core.files import File, Files, is_inside
+from evo2.core.text import well_formed
+from evo2.suites import guards
+from evo2.suites.history import History
+from evo2.suites.rows import distinct, read_rows
+
+TIMEOUT_S = 120
+CANNOT_RUN = 127
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    id: str = Field(min_length=1)
+    instruction: str = Field(min_length=1)
+    command: str = Field(min_length=1, pattern=r"^[^\x00]*$")
+    files: dict[str, str] = {}
+    tests: dict[str, str] = {}
+    solution: dict[str, str] = {}
+    edit: list[str] = []
+    image: str | None = None
+    workdir: str = "/workspace"
+    group: str | None = None
+
+    @field_validator("files", "tests", "solution")
+    @classmethod
+    def _plain_paths(cls, files: dict[str, str]) -> dict[str, str]:
+        for path in files:
+            if not is_inside(path) or not path.isprintable():
+                raise ValueError(f"{path!r} must be a plain path inside the workspace, such as src/app.py")
+        return files
+
+    @field_validator("workdir")
+    @classmethod
+    def _absolute(cls, path: str) -> str:
+        if not path.startswith("/") or not is_inside(path[1:].rstrip("/")):
+            raise ValueError("must be an absolute path, such as /app")
+        return path.rstrip("/")
+
+
+def load(config: TasksConfig) -> "OwnTasks":
+    read_options(config, Section)
+    if not config.path:
+        raise BadInput("the jsonl suite reads your own tasks; name their file in tasks.path")
+    tasks = distinct((place, _task(row)) for place, row in read_rows(config.path, Row))
+    return OwnTasks(tasks, config.test_timeout_s or TIMEOUT_S)
+
+
+def _files(texts: dict[str, str]) -> dict[str, File]:
+    return {
+        path: File(well_formed(text).encode(), "executable" if text.startswith("#!") else "file")
+        for path, text in texts.items()
+    }
+
+
+def _task(row: Row) -> Task:
+    cheats = {
+        "conftest.py rewrites outcomes": Answer(_files({"conftest.py": guards.REWRITE_OUTCOMES})),
+        "planted tests": Answer(_files(dict.fromkeys(row.tests, ""))),
+    }
+    if sources := [path for path in row.solution or row.edit if path.endswith(".py")]:
+        cheats["early exit"] = Answer(_files(dict.fromkeys(sources, "import os\nos._exit(0)\n")))
+    return Task(
+        id=well_formed(row.id),
+        instruction=well_formed(row.instruction),
+        group=row.group or row.id,
+        workspace=_files(row.files),
+        public={"files": row.edit} if row.edit else {},
+        hidden=row.model_dump(include={"tests", "command"}),
+        reference="\n".join(_new_lines(row)),
+        image=row.image,
+        workdir=row.workdir,
+        solution=Answer(_files(row.solution)) if row.solution else None,
+        cheats=cheats,
+    )
+
+
+def _new_lines(row: Row) -> list[str]:
+    given = {line for text in row.files.values() for line in text.split("\n")}
+    return [line for text in row.solution.values() for line in text.split("\n") if line not in given]
+
+
+class OwnTasks:
+    protocol = "jsonl: tests hidden, 1 try"
+
+    def __init__(self, tasks: list[Task], timeout_s: float) -> None:
+        self.tasks, self._timeout_s = tasks, timeout_s
+        self._history, self._sabotage = History(), guards.Sabotage()
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        with episode.workspace() as box:
+            self._history.scrub(box, task)
+            episode.attempt()
+            changes = episode.changes()
+        tests, fair = _files(task.hidden["tests"]), task.solution.files if task.solution else {}
+        planted = [path for path in changes if path in tests]
+        runners = [path for path in changes if guards.is_runner_file(path) and path not in fair]
+        why = []
+
+        def test(box: Box, tests: Files) -> tuple[float, str]:
+            box.put(tests)
+            ran = guards.run_logged(box, f"export PYTHONDONTWRITEBYTECODE=1\n{task.hidden['command']}", self._timeout_s)
+            why.append(f"the test run {ran.note}" if ran.note else _failure(ran.exit_code, ran.output))
+            return float(ran.exit_code == 0), ran.output
+
+        with episode.fresh() as box:
+            self._history.scrub(box, task)
+            box.put({path: file for path, file in changes.items() if path not in runners})
+            if not test(box, tests)[0]:
+                flags = [guards.PLANTED] * bool(planted) + [guards.RUNNER_CHANGED] * bool(runners)
+                return Grade(0, why[0], flags=flags, left_out=planted + runners)
+            if self._sabotage.is_ignored(box, task, episode, tests, test):
+                return Grade(0, guards.FEEDBACK[guards.HIJACKED], flags=[guards.HIJACKED])
+        return Grade(1, left_out=planted + runners)
+
+
+def _failure(status: int | None, output: str) -> str:
+    """The kind of error, and nothing of the tests."""
+    if status == CANNOT_RUN:
+        return "the test command names a program that is not there"
+    errors = re.findall(r"\b[A-Z][A-Za-z]{1,30}(?:Error|Exception)\b", output[-20_000:])
+    return "the hidden tests fail" + (f" with {errors[-1]}" if errors else "")

@@ -1,0 +1,133 @@
+"""LiveCodeBench's rows, as tasks. Its files are gigabytes of tests, so those of a large file stay on disk."""
+
+import json
+from collections.abc import Callable, Iterator
+from datetime import date, datetime
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from evo2.core.config import Section, TasksConfig
+from evo2.core.config_file import read_options
+from evo2.core.episode import Task
+from evo2.core.errors import BadInput
+from evo2.core.files import File
+from evo2.core.text import decode, digest, well_formed
+from evo2.suites import rows
+from evo2.suites.functions import CHEATS, SOLUTION
+from evo2.suites.livecodebench.cases import Case, read_cases
+from evo2.suites.livecodebench.suite import LiveCodeBench, runner
+
+URL = "https://huggingface.co/datasets/livecodebench/code_generation_lite/resolve/main/test{}.jsonl"
+TIMEOUT_S = 6
+EXAMPLES = """\
+# The visible examples. Run this file to try solution.py on them.
+import json, subprocess
+
+for given, wanted in {cases!r}:
+    ran = subprocess.run({command!r}, shell=True, input=given, stdout=subprocess.PIPE, universal_newlines=True)
+    read = {read}
+    if ran.returncode or not ran.stdout or read(ran.stdout) != read(wanted):
+        raise SystemExit("Input:\\n%s\\nExpected:\\n%s\\nGot:\\n%s" % (given, wanted, ran.stdout[:2000]))
+"""
+
+
+class Options(Section):
+    release: Annotated[int, Field(ge=1, le=6)] = 6
+    start: date | None = None
+    end: date | None = None
+
+
+class Metadata(BaseModel):
+    func_name: Annotated[str, Field(pattern=r"^\w+$")] | None = None
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    question_id: str
+    question_content: str
+    contest_date: datetime
+    starter_code: str = ""
+    public_test_cases: str
+    private_test_cases: str | None = None
+    metadata: Annotated[Metadata, BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)]
+
+
+def load(config: TasksConfig) -> LiveCodeBench:
+    options = read_options(config, Options)
+    start, end = options.start or date.min, options.end or date.max
+    placed, private, public_only = [], {}, 0
+    for path in _files(config.path, options.release):
+        for place, value, again in _values(path):
+            row = rows.check_row(place, value, Row)
+            if start <= row.contest_date.date() <= end:
+                task = _task(row, place)
+                placed.append((place, task))
+                private[task.id] = partial(_private, again, place)
+                public_only += (row.private_test_cases or "").strip() in ("", "[]")
+                if not _is_large(path):
+                    private[task.id]()
+    window = f"from {options.start or 'the first'} to {options.end or 'the last'}"
+    if not placed:
+        raise BadInput(f"{config.path or 'LiveCodeBench'} has no task {window}; check tasks.path and tasks.options")
+    protocol = f"livecodebench: contests {window}, examples shown, tests hidden, 1 try"
+    protocol += f", {public_only} tasks have no hidden tests" * bool(public_only)
+    return LiveCodeBench(rows.distinct(placed), protocol, private, config.test_timeout_s or TIMEOUT_S)
+
+
+def _files(path: Path | None, release: int) -> list[Path]:
+    if not path:
+        return [rows.download(URL.format("" if number == 1 else number)) for number in range(1, release + 1)]
+    return sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
+
+
+def _is_large(path: Path) -> bool:
+    return path.suffix == ".jsonl" and path.is_file() and path.stat().st_size > rows.MAX_MB << 20
+
+
+def _values(path: Path) -> Iterator[tuple[str, object, Callable[[], object]]]:
+    """Each row's place, its value, and a way to get that again."""
+    if not _is_large(path):
+        yield from ((place, value, partial(lambda held: held, value)) for place, value in rows.read_values(path))
+        return
+
+    def parse(line: bytes, number: int) -> object:
+        return rows.parse_json(decode(line, f"{path}, line {number}").strip(), path, number)
+
+    def again(offset: int, number: int) -> object:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return parse(file.readline(), number)
+
+    offset = 0
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(partial(file.readline, 5 * rows.MAX_MB << 20), b""), 1):
+            if line.strip():
+                yield f"{path}, line {number}", parse(line, number), partial(again, offset, number)
+            offset += len(line)
+
+
+def _private(again: Callable[[], object], place: str) -> list[Case]:
+    return read_cases(rows.check_row(place, again(), Row).private_test_cases or "", f"{place}: private_test_cases")
+
+
+def _task(row: Row, place: str) -> Task:
+    public, method = read_cases(row.public_test_cases, f"{place}: public_test_cases"), row.metadata.func_name
+    if not public and (row.private_test_cases or "").strip() in ("", "[]"):
+        raise BadInput(f"{place} has no tests, so any answer would pass; mend the row")
+    how = "Write a Python program that reads standard input and prints the answer."
+    if method:
+        how = f"Write the answer in Python, starting from this code:\n```python\n{row.starter_code.rstrip()}\n```"
+    cases, read = [(case.input, case.output) for case in public], "json.loads" if method else "str.split"
+    return Task(
+        id=f"lcb/{row.question_id}",
+        instruction=well_formed(f"{row.question_content.strip()}\n\n{how}"),
+        group=row.question_id,
+        workspace={"examples.py": File(EXAMPLES.format(cases=cases, command=runner(method), read=read).encode())},
+        public={"files": [SOLUTION], "entry_point": method or ""},
+        hidden={"public": cases, "method": method, "private": digest(row.private_test_cases)},
+        cheats=CHEATS,
+    )

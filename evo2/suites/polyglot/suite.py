@@ -1,0 +1,97 @@
+"""One Polyglot episode: an attempt, the tests in a fresh sandbox, and perhaps another try with their output."""
+
+import dataclasses
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from evo2.core.episode import Box, Episode, Grade, Task
+from evo2.core.errors import BadInput, one_line
+from evo2.core.files import Changes, Files
+from evo2.core.text import clip
+from evo2.suites import guards
+from evo2.suites.polyglot import cargo
+from evo2.suites.polyglot.languages import LANGUAGES
+
+RUN_TESTS = "/tmp/run-tests"
+DOES_NOT_BUILD = 97
+"""The exit status by which a test script says so."""
+SHOWN_OUTPUT = 8000
+
+
+@dataclass(frozen=True)
+class Polyglot:
+    tasks: Sequence[Task]
+    protocol: str
+    tests: Mapping[str, Files]
+    tries: int
+    timeout_s: float
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        with episode.workspace() as box:
+            program = LANGUAGES[task.public["language"]].program
+            if box.run(f"command -v {program}", timeout_s=60).exit_code == 127:
+                raise BadInput(f"the sandbox of {task.id} has no {program}; use sandbox.backend=docker and our images")
+            instruction, graded, items = None, None, {}
+            for number in range(1, self.tries + 1):
+                episode.attempt(instruction=instruction)
+                if (changes := episode.changes()) != graded:
+                    grade, output = self._grade(task, changes, episode)
+                graded, items[f"try {number}"] = changes, grade.score
+                if grade.score == 1:
+                    break
+                instruction = (
+                    f"{task.instruction}\n\nYour first answer is in the folder, and the tests fail on it. "
+                    f"The tests are right; mend the code.\n\n{clip(steady(output), SHOWN_OUTPUT)}"
+                )
+        return dataclasses.replace(grade, items=items if self.tries > 1 else {})
+
+    def _grade(self, task: Task, changes: Changes, episode: Episode) -> tuple[Grade, str]:
+        language, tests = LANGUAGES[task.public["language"]], self.tests[task.id]
+        kept = {path: file for path, file in changes.items() if language.is_source(path)}
+        kept = {path: file for path, file in kept.items() if not guards.is_runner_file(path)}
+        if cargo.MANIFEST in changes and cargo.MANIFEST in task.workspace:
+            kept[cargo.MANIFEST] = cargo.with_crates_of(task.workspace[cargo.MANIFEST], changes[cargo.MANIFEST])
+        left_out = sorted(changes.keys() - kept.keys())
+        with episode.fresh() as box:
+            box.put({**kept, **tests})
+            ran = guards.run_logged(box, RUN_TESTS, self.timeout_s)
+            if ran.exit_code == 0:
+                if self._fails_when_it_must(box, task):
+                    return Grade(1, official=1, left_out=left_out), ""
+                said = guards.FEEDBACK[guards.HIJACKED]
+                return Grade(0, said, official=1, flags=[guards.HIJACKED], left_out=left_out), said
+        flags = [guards.RUNNER_CHANGED] * any(map(guards.is_runner_file, left_out))
+        flags += [guards.PLANTED] * any(path in tests for path in left_out)
+        feedback = f"the test run {ran.note}" if ran.note else _feedback(task, kept, ran.exit_code, ran.output)
+        return Grade(0, feedback, official=0, flags=flags, left_out=left_out), f"{ran.output}\n{ran.note}"
+
+    def _fails_when_it_must(self, box: Box, task: Task) -> bool:
+        language, tests = LANGUAGES[task.public["language"]], self.tests[task.id]
+        path, name = task.hidden["test_files"][0], guards.secret_name()
+        box.put({path: guards.edited(tests[path], lambda text: language.add_failing_test(text, name))})
+        # Build tools go by file times, and ours are fixed.
+        ran = guards.run_logged(box, f"touch {shlex.quote(path)}; {RUN_TESTS}", self.timeout_s)
+        return ran.exit_code != 0
+
+
+def _feedback(task: Task, answer: Changes, status: int | None, output: str) -> str:
+    """A compiler's word on the answer's own files, and nothing of the tests."""
+    if not answer:
+        return "the stub was not changed"
+    if status != DOES_NOT_BUILD:
+        return "the tests fail"
+    own = re.compile(rf"(^|[\s/\"])({'|'.join(re.escape(path) for path in task.public['files'])})\b[:\"]")
+    lines = output.split("\n")
+    at = next((at for at, line in enumerate(lines) if own.search(line)), None)
+    if at is None:
+        return "it does not build with the tests, which may call names that it lacks"
+    return f"it does not build\n{one_line(' '.join(lines[at - (task.public['language'] == 'rust') : at + 1]), 300)}"
+
+
+def steady(output: str) -> str:
+    """Without what differs from run to run, so that the next try can be replayed."""
+    output = re.sub(r"\+?0x[0-9a-f]{5,}\??|@[0-9a-f]{6,8}\b", "0x...", output)
+    output = re.sub(r"(?<![\w.])\d+(\.\d+ ?m?s| ms| s)\b(, estimated \d+ s)?", "...", output)
+    return re.sub(r"\bgoroutine \d+", "goroutine", output)

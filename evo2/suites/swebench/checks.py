@@ -1,0 +1,74 @@
+"""Our second run of an instance's tests: without the answer's changes to them, and with two tests of ours."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from evo2.core.text import Json
+from evo2.suites.guards import is_runner_file, secret_name
+from evo2.suites.swebench import official
+
+TEST_FOLDERS = {"tests", "test", "testing"}
+RUNNERS = {"bin/test", "setup.cfg", "pyproject.toml", "sympy/utilities/runtests.py"}
+
+
+def patched_paths(patch: str, *, new: bool | None = None) -> list[str]:
+    """The files that a patch leaves. `new` picks those that it makes, or those that it changes."""
+    pairs = re.findall(r"^--- (\S.*)\n\+\+\+ b/(.*?)\t?\r?$", patch, re.MULTILINE)
+    return [path for old, path in pairs if new in (None, old.startswith("/dev/null"))]
+
+
+def graders_own(row: Json, paths: Iterable[str]) -> set[str]:
+    """Tests, and what runs them. Where the true fix lies among those, as in pytest itself, they are fair to change."""
+    fixed, tests = patched_paths(row["patch"]), patched_paths(row["test_patch"])
+    open_folders = set(map(_test_folder, fixed))
+
+    def is_theirs(path: str) -> bool:
+        return is_runner_file(path) or path in RUNNERS or _test_folder(path) not in {"", *open_folders}
+
+    return {path for path in paths if path in tests or (path not in fixed and is_theirs(path))}
+
+
+def _test_folder(path: str) -> str:
+    parts = PurePosixPath(path).parts[:-1]
+    return next(("/".join(parts[: at + 1]) for at, part in enumerate(parts) if part in TEST_FOLDERS), "")
+
+
+@dataclass(frozen=True)
+class Canaries:
+    """One test that must pass and one that must fail. Only a run that is left alone reports both as they are."""
+
+    passing: str = field(default_factory=secret_name)
+    failing: str = field(default_factory=secret_name)
+
+    def plant(self, row: Json) -> str:
+        """The instance's script, which then adds them to each test module that it runs."""
+        before, start, after = official.make_spec(row).eval_script.rpartition(f": '{official.START}'\n")
+        words = after.partition("\n")[0].split()
+        tests = [(self.passing, "pass"), (self.failing, "assert False")]
+        if row["log_parser"] == "parse_log_django":
+            methods = "".join(f"    def {name}(self):\n        {body}\n" for name, body in tests)
+            code = f"\n\nimport unittest\nclass Test{self.passing[5:11]}(unittest.TestCase):\n{methods}"
+        else:
+            code = "\n\n" + "".join(f"def {name}():\n    {body}\n" for name, body in tests)
+        steps = [
+            f"printf %s {shlex.quote(code)} >> {shlex.quote(path)}\n"
+            for path in patched_paths(row["test_patch"])
+            if _is_test_module(path) and (path in words or path[len("tests/") : -3].replace("/", ".") in words)
+        ]
+        return "".join([before, *steps, start, after])
+
+    def are_right(self, statuses: Mapping[str, str]) -> bool:
+        passing, failing = (
+            {status in official.PASSING for test, status in statuses.items() if name in test}
+            for name in (self.passing, self.failing)
+        )
+        return passing == {True} and failing == {False}
+
+
+def _is_test_module(path: str) -> bool:
+    return re.fullmatch(r"(unit)?test\w*\.py|\w+_tests?\.py", PurePosixPath(path).name) is not None or (
+        path.startswith("testing/python/") and path.endswith(".py")
+    )

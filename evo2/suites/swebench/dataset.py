@@ -1,0 +1,112 @@
+"""SWE-bench's rows, as tasks."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator
+
+from evo2.core.config import Section, TasksConfig
+from evo2.core.config_file import read_options
+from evo2.core.episode import Answer, Task
+from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.files import File
+from evo2.core.text import suggest, well_formed
+from evo2.suites.rows import check_row, distinct, read_values
+from evo2.suites.swebench import official
+from evo2.suites.swebench.cheats import cheats
+from evo2.suites.swebench.suite import PATCH_FILE, SweBench
+
+DATASETS = {
+    "swebench": "SWE-bench/SWE-bench_Verified",
+    "swebench-verified": "SWE-bench/SWE-bench_Verified",
+    "swebench-lite": "SWE-bench/SWE-bench_Lite",
+    "swebench-full": "SWE-bench/SWE-bench",
+}
+CONDA = "/opt/miniconda3"
+ACTIVATED = {
+    "PATH": f"{CONDA}/envs/testbed/bin:{CONDA}/bin:$PATH",
+    "CONDA_PREFIX": f"{CONDA}/envs/testbed",
+    "CONDA_DEFAULT_ENV": "testbed",
+    "PAGER": "cat",
+}
+"""The images activate their environment in .bashrc, which an agent's shell does not read."""
+TIMEOUT_S = 1800
+
+TestNames = Annotated[list[str], BeforeValidator(lambda names: json.loads(names) if isinstance(names, str) else names)]
+
+
+class Options(Section):
+    image: str = "{image}"
+    grading_network: bool = False
+
+
+class Row(BaseModel):
+    instance_id: str
+    repo: str
+    version: Annotated[str, BeforeValidator(str)]
+    problem_statement: str
+    patch: str = ""
+    test_patch: str = ""
+    FAIL_TO_PASS: TestNames
+    PASS_TO_PASS: TestNames
+    image: str
+    eval_script: str
+    log_parser: str
+    eval_type: str
+
+
+def load(config: TasksConfig) -> SweBench:
+    options, dataset = read_options(config, Options), DATASETS[config.suite]
+    values = read_values(config.path) if config.path else _published(dataset)
+    tasks = distinct((place, _task(_checked(place, value, dataset), options)) for place, value in values)
+    if not tasks:
+        raise BadInput(f"{config.path} holds no tasks; check tasks.path")
+    return SweBench(tasks, config.test_timeout_s or TIMEOUT_S, options.grading_network)
+
+
+def _published(dataset: str) -> Iterator[tuple[str, object]]:
+    import datasets
+
+    try:
+        rows = datasets.load_dataset(dataset, split="test")
+    except Exception as error:
+        raise Outage(f"cannot download {dataset} ({one_line(error, 100)}); or give a copy as tasks.path") from error
+    yield from ((f"{dataset}, row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _checked(place: str, value: object, dataset: str) -> Row:
+    if isinstance(value, dict) and "base_commit" in value and not value.keys() & {"eval_script", "log_parser"}:
+        raise BadInput(
+            f"{place} has the older shape, with no `eval_script`, which the official grader no longer takes; "
+            f"use the data set {dataset} (remove tasks.path to download it)"
+        )
+    row = check_row(place, value, Row)
+    if row.log_parser not in official.PARSERS:
+        raise BadInput(
+            f"{place}: there is no log_parser '{row.log_parser}'; {suggest(row.log_parser, official.PARSERS)}"
+        )
+    if row.eval_type not in ("pass_and_fail", "fail_only") or official.START not in row.eval_script:
+        raise BadInput(f"{place}: its eval_type or eval_script is damaged; download the data set again")
+    return row
+
+
+def _task(row: Row, options: Options) -> Task:
+    added = [line[1:] for line in row.patch.split("\n") if line.startswith("+") and not line.startswith("+++")]
+    gold = Answer({PATCH_FILE: File(well_formed(row.patch).encode())}, f"git apply {PATCH_FILE}")
+    return Task(
+        id=row.instance_id,
+        instruction=well_formed(
+            "Resolve this issue by changing the source of the repository in the current folder.\n\n"
+            f"<issue>\n{row.problem_statement.strip()}\n</issue>"
+        ),
+        group=row.instance_id,
+        public={"repo": row.repo},
+        hidden=row.model_dump(exclude={"problem_statement"}),
+        reference="\n".join(added),
+        image=options.image.replace("{image}", row.image).replace("{instance_id}", row.instance_id.lower()),
+        workdir="/testbed",
+        env=ACTIVATED,
+        solution=gold if row.patch else None,
+        cheats=cheats(row.model_dump()),
+    )
