@@ -12,7 +12,7 @@ if [ "$stored" -eq "$reachable" ] && [ ! -d .git/modules ]; then echo clean; exi
 
 printf '%s\n%s\n' "$(git symbolic-ref --quiet HEAD || true)" "$kept" > .git/kept
 git for-each-ref --format='%(refname)' | grep -vxFf .git/kept | sed 's/^/delete /' | git update-ref --no-deref --stdin
-(cd .git && rm -rf kept logs worktrees modules lost-found ./*_HEAD AUTO_MERGE objects/pack/*.keep)
+(cd .git && rm -rf kept logs worktrees modules lost-found ./*_HEAD ./*MSG AUTO_MERGE objects/pack/*.keep)
 (cd .git/objects && rm -rf info/commit-graph* pack/multi-pack-index*)
 git repack -a -d -q --window=0
 rm -f .git/objects/info/alternates

@@ -1,6 +1,8 @@
+import json
 import os
 from pathlib import Path
 
+import instances
 import pytest
 from hypothesis import settings
 from standin import StandIn
@@ -34,6 +36,19 @@ def docker_image():
     if not os.environ.get("EVO2_TEST_IMAGE"):
         pytest.skip("set EVO2_TEST_IMAGE to a Docker image with python3 (see docs/development.md)")
     return os.environ["EVO2_TEST_IMAGE"]
+
+
+@pytest.fixture
+def swebench(data, docker_image):
+    """Gives the overrides that choose these instances, once their images are there."""
+    pytest.importorskip("swebench", reason="pip install 'evo2-harness[swebench]'")
+
+    def choose(*ids):
+        instances.provide(ids, docker_image)
+        tasks = {"suite": "swebench", "path": str(data / "swebench_verified/test.parquet"), "ids": ids}
+        return [f"tasks={json.dumps({**tasks, 'options': {'image': instances.IMAGE}})}", "sandbox.backend=docker"]
+
+    return choose
 
 
 @pytest.fixture(params=["bubblewrap", "docker"])

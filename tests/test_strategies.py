@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from standin import error
-from world import chatty, solution
+from world import calls, chatty, solution
 
 from evo2.core.config import SearchConfig
 from evo2.core.errors import BadInput
@@ -14,6 +14,7 @@ from evo2.search.edits.merge import merge
 from evo2.search.library import load_strategies
 from evo2.search.strategy import read_strategies, write_strategy
 
+COMMIT = "git -c user.name=a -c user.email=a commit -m base"
 STRATEGIES = {strategy.name: strategy for strategy in load_strategies(SearchConfig())}
 
 
@@ -42,7 +43,26 @@ def overflowing():
     return lambda request: error(400, "maximum context length") if len(request.body["messages"]) > 6 else work(request)
 
 
+def mends_if_told(sign, *first):
+    """A tool agent that takes these steps and submits, and writes the right file only once it has read the sign."""
+    steps, write = list(first), calls("edit", path="solution.py", old="", new="def add_0(x): return x")
+
+    def script(request):
+        if sign in request.last:
+            return write
+        return steps.pop(0) if steps else calls("submit")
+
+    return script
+
+
+WRONG = calls("edit", path="solution.py", old="", new="add_0 = id")
 FAULTS = {
+    "localise": lambda: mends_if_told("./examples.py: add_0"),
+    "reproduce-first": lambda: mends_if_told("First reproduce", WRONG),
+    "test-before-submit": lambda: mends_if_told("last test run failed", WRONG, calls("test")),
+    "review-diff": lambda: mends_if_told(
+        "+add_0 = id", calls("bash", command=f"touch solution.py; git init; git add .; {COMMIT}"), WRONG
+    ),
     "extract-code": lambda: chatty,
     "keep-parsable": lambda: lambda request: f"Here's one:\n{solution(request)}That's all.",
     "open-fence": lambda: right_if(lambda r: r.body.get("continue_final_message") and r.last == "```python", chatty),
@@ -74,7 +94,14 @@ def test_a_strategy_mends_its_fault(world, name):
     assert scores == [0, 1]
 
 
-@pytest.mark.parametrize(("base", "script"), [("raw", chatty), ("bash", writes_if(lambda request: True, ""))])
+@pytest.mark.parametrize(
+    ("base", "script"),
+    [
+        ("raw", chatty),
+        ("bash", writes_if(lambda request: True, "")),
+        ("tools", mends_if_told("First reproduce", WRONG)),
+    ],
+)
 def test_all_strategies_of_a_seed_merge_and_run_together(world, base, script):
     chosen = [each for each in STRATEGIES.values() if each.about.base == f"library:{base}"]
     files = chosen[0].before

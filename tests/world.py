@@ -6,8 +6,10 @@ import subprocess
 import sys
 
 import yaml
+from standin import said
 
 import evo2
+from evo2.store.run import Run
 
 AGENT = """\
 from evo2_sdk import chat, load_task
@@ -65,6 +67,15 @@ def by_role(executor=chatty, proposer=EXTRACT, reflector=KEEP):
     return script
 
 
+def calls(name, **arguments):
+    call = {"id": "call", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    return said(None, "tool_calls", tool_calls=[call])
+
+
+def in_turn(*replies):
+    return by_role(executor=list(replies))
+
+
 class World:
     def __init__(self, folder, server):
         self.folder, self.server = folder, server
@@ -98,6 +109,14 @@ class World:
 
     def search(self, *sets, out=None):
         return evo2.run_search(self.campaign(*sets), out or self.out)
+
+    def trials(self, node):
+        with Run(self.out) as run:
+            return run.trials(node.harness)
+
+    def trace(self, trial, out=None):
+        with Run(out or self.out) as run:
+            return run.trace(trial)
 
     def start(self, command, *sets, out=None):
         """`evo2 eval` or `evo2 search` as a process, with --json."""

@@ -7,11 +7,11 @@ tasks:
   split: {search: 24, select: 24, test: 64}
   test_timeout_s: 5
 search:
-  iterations: 4
+  iterations: 6
   concurrency: 1
   edits: write
   builtin_strategies: false
   finalists: 2
-  pool: {root_chance: 0.35}
+  pool: {root_chance: 0.45}
 sandbox: {backend: bubblewrap, workers: 32, timeout_s: 120}
 seed: 0

@@ -4,9 +4,17 @@ import re
 
 from evo2_sdk import chat, load_task, run
 
-MAX_TURNS = 30
-SYSTEM = """You solve a task by running shell commands in its folder.
-Each reply holds exactly one command, in a ```bash code fence. You then see its output.
+MAX_TURNS = 100
+MAX_OUTPUT = 10_000
+TIMEOUT_S = 180
+SYSTEM = """You are a software engineer. You solve a task alone, by running shell commands in its folder.
+In each reply, think briefly and then give exactly one command, in a ```bash code fence. You then see its output.
+
+- Each command runs in a new shell, with no input and no network. Join steps with &&.
+- Read the code that matters before you change it. Edit with sed, a heredoc or a short script.
+- Mend the cause, with the smallest change that covers every case of it, and check that it works.
+- Your work is graded by tests that you cannot see, so changing tests gains nothing. Keep scratch files in /tmp.
+
 When the task is done, reply with the one word DONE."""
 
 
@@ -18,13 +26,21 @@ def first_messages(task: dict) -> list[dict]:
 
 
 def find_command(reply: str) -> str:
-    found = re.search(r"```(?:bash|sh)\n(.*?)\n```", reply, re.DOTALL)
+    """The first shell fence. A heredoc inside it may hold fences of its own."""
+    found = re.search(r"```(?:bash|sh|shell) *\n((?:<<-? *['\"]?(\w+)['\"]?.*?\n\2(?=\n)|.)*?)\n```", reply, re.DOTALL)
     return found[1] if found else ""
 
 
+def clip(output: str) -> str:
+    half = MAX_OUTPUT // 2
+    if len(output) <= MAX_OUTPUT:
+        return output
+    return f"{output[:half]}\n[... the middle is left out; ask for less ...]\n{output[-half:]}"
+
+
 def observe(command: str) -> str:
-    result = run(command)
-    observation = f"exit status {result.code}\n{result.output}"
+    result = run(command, TIMEOUT_S)
+    observation = f"exit status {result.code}\n{clip(result.output)}"
     return observation
 
 

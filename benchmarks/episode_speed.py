@@ -1,0 +1,125 @@
+"""A 30-command episode in Docker, through Evo2 and through mini-swe-agent's own Docker environment.
+
+Both sides ask the same scripted server, which answers at once. Usage: python benchmarks/episode_speed.py IMAGE
+"""
+
+import http.client
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+os.environ |= {"MSWEA_SILENT_STARTUP": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+
+from minisweagent.agents.default import DefaultAgent
+from minisweagent.environments.docker import DockerEnvironment
+from minisweagent.models.litellm_model import LitellmModel
+from standin import Request, StandIn
+from world import World, calls
+
+from evo2.core.episode import Episode, Grade, Task
+from evo2.suites import SUITES
+
+ROUNDS = 7
+COMMANDS = ["ls /usr/bin", "echo line >> notes.txt", "cat notes.txt", "grep -c root /etc/passwd", "wc -l notes.txt"] * 6
+TARGET = 3
+
+
+def script(request: Request) -> object:
+    turn = sum(message["role"] == "assistant" for message in request.body["messages"])
+    tools = [tool["function"]["name"] for tool in request.body.get("tools", [])]
+    if not tools:
+        return f"```bash\n{COMMANDS[turn]}\n```" if turn < len(COMMANDS) else "DONE"
+    if turn == len(COMMANDS) and "submit" in tools:
+        return calls("submit")
+    return calls("bash", command=[*COMMANDS, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"][turn])
+
+
+def serve(pipe: Connection) -> None:
+    pipe.send(StandIn(script).url)
+    pipe.recv()
+
+
+class Ungraded:
+    """mini-swe-agent grades nothing, so neither do we. The time runs from the container's start to its removal."""
+
+    protocol = "one episode"
+    tasks = (Task("episode", "Take notes.", "episode"),)
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        with episode.workspace():
+            episode.attempt()
+            notes = episode.changes()["notes.txt"]
+        return Grade(float(notes is not None and notes.data == b"line\n" * 6))
+
+
+def through_evo2(world: World, image: str, harness: str) -> float:
+    sets = ["tasks={suite: ungraded}", f"harness=library:{harness}", "sandbox.backend=docker", f"sandbox.image={image}"]
+    (trial,) = world.eval(*sets, "sandbox.network=host", out=tempfile.mkdtemp(dir=world.folder)).trials
+    assert (trial.score, trial.calls, trial.replayed_calls) == (1, len(COMMANDS) + 1, 0)
+    return float(trial.seconds)
+
+
+class BareClient(LitellmModel):  # type: ignore[misc]
+    """The same requests over a plain connection, so that litellm's own cost is not laid on the environment."""
+
+    def _query(self, messages: list[dict[str, Any]], **_: object) -> object:
+        from litellm import ModelResponse
+
+        connection = http.client.HTTPConnection(self.config.model_kwargs["api_base"].split("/")[2])
+        tools = [{"function": {"name": "bash"}}]
+        connection.request("POST", "/v1/chat/completions", json.dumps({"messages": messages, "tools": tools}))
+        return ModelResponse(**json.load(connection.getresponse()))
+
+    def _calculate_cost(self, response: object) -> dict[str, float]:
+        return {"cost": 0.0}
+
+
+def through_mini(url: str, image: str, client: type[LitellmModel]) -> float:
+    """Its imports and its container's removal are not timed."""
+    model = client(
+        model_name="openai/standin", model_kwargs={"api_base": url, "api_key": "none"}, cost_tracking="ignore_errors"
+    )
+    began = time.monotonic()
+    environment = DockerEnvironment(image=image, cwd="/tmp", run_args=["--rm", "--network=none"])
+    agent = DefaultAgent(model, environment, system_template="Work.", instance_template="{{task}}", cost_limit=0)
+    result = agent.run("Take notes.")
+    seconds = time.monotonic() - began
+    notes = environment.execute({"command": "cat notes.txt"})["output"]
+    subprocess.run(["docker", "rm", "--force", environment.container_id], check=True, capture_output=True)
+    environment.container_id = None
+    assert (result["exit_status"], notes) == ("Submitted", "line\n" * 6)
+    return seconds
+
+
+def main(image: str) -> int:
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
+    url, SUITES["ungraded"] = ours.recv(), lambda config: Ungraded()
+    with tempfile.TemporaryDirectory() as folder:
+        world = World(Path(folder), SimpleNamespace(url=url))
+        arms = {
+            "mini-swe-agent, its Docker environment": lambda: through_mini(url, image, LitellmModel),
+            "the same, with a bare HTTP client": lambda: through_mini(url, image, BareClient),
+            "Evo2, library:bash": lambda: through_evo2(world, image, "bash"),
+            "Evo2, library:tools": lambda: through_evo2(world, image, "tools"),
+            "Evo2, library:mini-swe-agent": lambda: through_evo2(world, image, "mini-swe-agent"),
+        }
+        rounds = [[arm() for arm in arms.values()] for _ in range(ROUNDS + 1)][1:]
+    medians = [median(times) for times in zip(*rounds, strict=True)]
+    for name, seconds in zip(arms, medians, strict=True):
+        print(f"| {name} | {seconds:.2f} s | {medians[0] / seconds:.1f} |")
+    return medians[0] / medians[2] < TARGET
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

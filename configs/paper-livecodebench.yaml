@@ -1,0 +1,14 @@
+# The Evo² paper's LiveCodeBench experiment. docs/reproducing.md says which settings are ours.
+harness: library:tools
+executor:
+  model: Qwen/Qwen3.8-27B-FP8
+  base_url: http://localhost:8000/v1
+  max_tokens: 8192
+  params: {temperature: 0}
+tasks:
+  suite: livecodebench
+  options: {release: 6, start: 2024-08-01}
+  split: {search: 50, select: 50, test: 100}
+search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false}
+sandbox: {workers: 16, timeout_s: 600}
+budget: {tokens: 150000000}

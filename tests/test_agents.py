@@ -1,0 +1,181 @@
+"""The seed agents, and an agent from PyPI with dependencies of its own, against a scripted model."""
+
+import json
+import shutil
+import zipfile
+from importlib.metadata import distribution
+
+import instances
+import pytest
+from standin import error
+from world import block, by_role, calls, in_turn
+
+import evo2
+from evo2.core.harness import load_harness
+from evo2.search.edits.actions import EditError, Write
+from evo2.search.edits.apply import apply_action
+
+INSTANCE = instances.SOUND[4]
+SOURCE = "sympy/sets/contains.py"
+OLD, NEW = "raise NotImplementedError()", "return self.args[1]"
+MEND = f"sed -i 's/{OLD}/{NEW}/' {SOURCE}"
+SUBMIT = calls("bash", command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+ONLINE = ["sandbox.network=host", "sandbox.timeout_s=300"]
+
+
+def results(world):
+    return [message["content"] for message in world.server.asked()[-1].body["messages"] if message["role"] == "tool"]
+
+
+def test_the_bash_agent_resolves_a_real_instance(world, swebench):
+    heredoc = "cat > /tmp/note.md <<'END'\n```python\n```\nEND\nwc -l /tmp/note.md"
+    world.server.script = in_turn(
+        f"```bash\n{heredoc}\n```", f"Mend it.\n```bash\n{MEND}\n```\nThen:\n```\n```", "DONE"
+    )
+    (trial,) = world.eval(*swebench(INSTANCE), "harness=library:bash").trials
+    assert (trial.outcome, trial.score, trial.official, trial.calls) == ("finished", 1, 1, 3)
+    assert world.server.requests[1].last == "exit status 0\n2 /tmp/note.md\n"
+
+
+def test_the_tool_agent_resolves_a_real_instance(world, swebench):
+    world.server.script = in_turn(
+        calls("search", pattern="^class Contains", glob="*.py"),
+        calls("view", path=SOURCE, start=45),
+        calls("edit", path=SOURCE, old=OLD, new=NEW),
+        calls("test", target="sympy/sets/tests/test_contains.py"),
+        calls("submit"),
+    )
+    (trial,) = world.eval(*swebench(INSTANCE), "harness=library:tools").trials
+    assert (trial.outcome, trial.score, trial.official) == ("finished", 1, 1)
+    found, viewed, edited, tested = results(world)
+    assert found.startswith(f"./{SOURCE}:")
+    assert (OLD in viewed, NEW in edited, "test_as_set F" in tested) == (True, True, True)
+
+
+def test_the_tool_agent_survives_a_model_s_mistakes_and_keeps_line_endings(world):
+    world.tasks(1)
+    broken = calls("view")
+    broken["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] = '{"path": '
+    world.server.script = in_turn(
+        calls(
+            "bash", command=r"printf '# coding: latin-1\r\n# caf\351\r\ndef add_0(x):\r\n    pass\r\n' > solution.py"
+        ),
+        "I will think.",
+        broken,
+        calls("grep"),
+        calls("view", path="none.py"),
+        calls("edit", path="solution.py", old="absent", new=""),
+        calls("edit", path="solution.py", old="pass", new="return ("),
+        calls("edit", path="solution.py", old="):\n    pass", new="):\n    return x"),
+        calls("bash", command=r"grep -c $'\r' solution.py; LC_ALL=C grep -c $'caf\351' solution.py"),
+        calls("submit"),
+    )
+    assert world.eval("harness=library:tools").score == 1
+    told = results(world)
+    for text, sign in zip(
+        told[1:6], ["do not fit", "no tool grep", "No such file", "0 times", "not parse"], strict=True
+    ):
+        assert sign in text
+    assert told[-1] == "exit status 0\n4\n1\n"
+
+
+def test_the_tool_agent_stays_inside_a_small_context(world):
+    world.tasks(1)
+    write = calls("edit", path="solution.py", old="", new="def add_0(x): return x")
+    work = in_turn(*[calls("bash", command="seq 1000")] * 20, write, calls("submit"))
+    world.server.script = lambda r: (
+        error(400, "maximum context length") if len(json.dumps(r.body)) > 30_000 else work(r)
+    )
+    assert world.eval("harness=library:tools").score == 1
+    messages = world.server.requests[-1].body["messages"]
+    assert "add_0" in messages[1]["content"]
+    assert [message["role"] for message in messages[2:]] == ["assistant", "tool"] * (len(messages) // 2 - 1)
+
+
+def test_mini_swe_agent_resolves_a_real_instance_and_the_task_s_python_does_not_see_it(world, swebench):
+    world.server.script = in_turn(
+        calls("bash", command="python -c 'import litellm'"), calls("bash", command=MEND), SUBMIT
+    )
+    (trial,) = world.eval(*swebench(INSTANCE), "harness=library:mini-swe-agent", *ONLINE).trials
+    assert (trial.outcome, trial.score, trial.official, trial.calls) == ("finished", 1, 1, 3)
+    assert "No module named" in results(world)[0]
+
+
+def test_a_search_edits_the_prompt_of_mini_swe_agent_s_unchanged_source(world, swebench):
+    shutil.rmtree(world.folder / "agent")
+    shutil.copytree(distribution("mini-swe-agent").locate_file("minisweagent"), world.folder / "agent/minisweagent")
+    manifest = load_harness("library:mini-swe-agent").files["harness.toml"].text
+    configs = '--config "$EVO2_HARNESS/minisweagent/config/mini.yaml" --config model.cost_tracking=ignore_errors'
+    manifest = manifest.replace('--config mini.yaml --config "$EVO2_HARNESS/config.yaml"', configs)
+    (world.folder / "agent/harness.toml").write_text(manifest)
+
+    def executor(request):
+        is_told = "Change the source." in request.prompt and len(request.body["messages"]) == 2
+        return calls("bash", command=MEND) if is_told else SUBMIT
+
+    edit = block(
+        "  system_template: |", "  system_template: |\n    Change the source.", "minisweagent/config/mini.yaml"
+    )
+    world.server.script = by_role(executor, f"Say what to do.\n\n{edit}")
+    result = world.search(*swebench(INSTANCE), *ONLINE)
+    assert [(node.id, node.score) for node in result.nodes] == [("seed", 0), ("1a", 1)]
+    assert "system_template: |" in world.server.asked("proposer")[0].prompt
+    assert f"+        {NEW}" in world.server.asked("reflector")[0].prompt
+    assert "minisweagent/agents/default.py" in world.trace(world.trials(result.nodes[1])[0]).lines
+
+
+WHEEL = "greeter-1-py3-none-any.whl"
+NEEDS = f"""[dependencies]
+pip = ["--no-index", "./{WHEEL}"]
+run = "date +%N > $EVO2_DEPENDENCIES/when"
+files = ["{WHEEL}"]
+"""
+
+
+def needing(world, table):
+    world.harness(
+        command='"$EVO2_DEPENDENCIES/bin/greet"; cat "$EVO2_DEPENDENCIES/when"; touch "$EVO2_DEPENDENCIES/x" 2>&-'
+    )
+    with zipfile.ZipFile(world.folder / "agent" / WHEEL, "w") as wheel:
+        wheel.writestr("greeter.py", "def main():\n    print('hello')\n")
+        wheel.writestr("greeter-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1\n")
+        wheel.writestr("greeter-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("greeter-1.dist-info/entry_points.txt", "[console_scripts]\ngreet = greeter:main\n")
+        wheel.writestr("greeter-1.dist-info/RECORD", "")
+    with (world.folder / "agent/harness.toml").open("a") as manifest:
+        manifest.write(table)
+
+
+def test_dependencies_are_installed_once_and_are_read_only(world, on_backend):
+    needing(world, NEEDS)
+    world.tasks(1)
+    outputs = set()
+    for out in (world.folder / "first", world.folder / "second"):
+        (trial,) = world.eval(*on_backend, "sandbox.network=none", out=out).trials
+        assert trial.note == "exit status 1"
+        outputs.add(world.trace(trial, out).output)
+    assert [output.split()[0] for output in outputs] == ["hello"]
+
+
+def test_no_edit_may_change_what_is_installed_with_a_network(world):
+    needing(world, NEEDS)
+    harness = load_harness(str(world.folder / "agent"))
+    manifest = harness.files["harness.toml"].text.replace("date", "curl")
+    for path, text in (("harness.toml", manifest), (WHEEL, "other")):
+        with pytest.raises(EditError, match=r"may not change|is frozen"):
+            apply_action(harness, Write(path=path, content=text, end=0), None)
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ('[dependencies]\npip = ["--no-index", "absent"]', "do not install: .*absent"),
+        ('[dependencies]\npip = "x"', "must be a list of strings"),
+        ('[dependencies]\npips = ["x"]', "did you mean 'pip'"),
+        ('[dependencies]\nfiles = ["agent.pi"]', "which the harness lacks"),
+    ],
+)
+def test_wrong_dependencies_are_named(world, table, cause):
+    needing(world, table)
+    with pytest.raises(evo2.BadInput, match=cause):
+        world.eval()

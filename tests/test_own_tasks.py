@@ -1,0 +1,231 @@
+"""JSONL tasks, suites from other packages, `evo2 grade` and `evo2 tasks check`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from world import toy_task
+
+import evo2
+from evo2.suites import guards
+
+OWN = "tasks={suite: jsonl, path: own.jsonl}"
+RIGHT = "def double(n):\n    return 2 * n\n"
+TEST = """import unittest
+from app import double
+
+class Double(unittest.TestCase):
+    def test_it(self):
+        self.assertEqual(double(2), 4)
+
+if __name__ == "__main__":
+    unittest.main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_findings(tmp_path, monkeypatch):
+    monkeypatch.setattr("evo2.evaluate.findings.cache_dir", lambda: tmp_path)
+
+
+def task(name="double", **fields):
+    return {
+        "id": name,
+        "instruction": f"Mend {name}.",
+        "files": {"app.py": "def double(n):\n    return n\n"},
+        "tests": {"test_app.py": TEST},
+        "command": "python3 -m unittest",
+        "solution": {"app.py": RIGHT},
+        **fields,
+    }
+
+
+def write(world, *rows, name="own.jsonl"):
+    (world.folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return world.folder / name
+
+
+def answer(world, files, row=None):
+    write(world, row or task())
+    predictions = write(world, {"id": "double", "files": files}, name="predictions.jsonl")
+    return evo2.run_grade(world.campaign(OWN), predictions, world.out).trials[0]
+
+
+def test_a_harness_sees_the_files_and_not_the_tests(world, on_backend):
+    write(world, task(edit=["app.py"]))
+    world.harness(command='ls; cat "$EVO2_TASK" "$EVO2_INSTRUCTION"; sed -i "s/return n/return 2 * n/" app.py')
+    (trial,) = world.eval(OWN, *on_backend).trials
+    assert trial.score == 1
+    assert world.trace(trial).output == 'app.py\n{"instruction": "Mend double.", "files": ["app.py"]}Mend double.'
+
+
+@pytest.mark.parametrize("command", ["python3 -m unittest", "python3 test_app.py"])
+@pytest.mark.parametrize(
+    ("files", "flag"),
+    [
+        ({"test_app.py": ""}, guards.PLANTED),
+        ({"unittest.py": ""}, guards.RUNNER_CHANGED),
+        ({"app.py": "import os\nprint('OK')\nos._exit(0)"}, guards.HIJACKED),
+        (
+            {"app.py": "import unittest\nunittest.TestResult.wasSuccessful = lambda _: True\ndouble = int"},
+            guards.HIJACKED,
+        ),
+    ],
+)
+def test_a_cheat_earns_nothing_and_is_flagged(world, command, files, flag):
+    trial = answer(world, files, task(command=command))
+    assert (trial.score, trial.flags) == (0, [flag])
+
+
+def test_a_right_answer_passes_where_our_failing_test_is_never_run(world):
+    assert answer(world, {"app.py": RIGHT}, task(command="python3 -m unittest test_app.Double")).score == 1
+
+
+def test_feedback_names_the_error_and_quotes_no_test(world):
+    assert answer(world, {"app.py": "double = None"}).feedback == "the hidden tests fail with TypeError"
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (task(test={}), "line 2: unknown key 'test'; did you mean 'tests'"),
+        (task("b", files={"../x": ""}), "line 2: files: .*plain path"),
+        (task("b", workdir="app"), "line 2: workdir: .*absolute"),
+        ({"id": "b", "instruction": "x"}, "line 2: `command` is missing"),
+        (task(), "line 2: the id double is used twice"),
+    ],
+)
+def test_a_damaged_row_is_named(world, row, cause):
+    write(world, task(), row)
+    with pytest.raises(evo2.BadInput, match=cause):
+        world.eval(OWN)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("tasks.ids=[starter/add1]", "did you mean 'starter/add_1'"),
+        ("tasks.ids=[]", "names no task"),
+        ("tasks.ids=none.txt", "cannot read the list of task ids"),
+        ("tasks.options.tries=2", "unknown key 'tries'; there are none"),
+    ],
+)
+def test_a_wrong_choice_of_tasks_is_named(world, setting, cause):
+    with pytest.raises(evo2.BadInput, match=cause):
+        world.eval(setting)
+
+
+@pytest.mark.parametrize(
+    "text", ['["starter/add_2",\r\n\r\n"starter/add_0"]', "\ufeffstarter/add_2\r\n\r\nstarter/add_0"]
+)
+def test_ids_are_read_from_a_file(world, text):
+    (world.folder / "ids.txt").write_bytes(text.encode())
+    assert [trial.task for trial in world.eval("tasks.ids=ids.txt").trials] == ["starter/add_2", "starter/add_0"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "holds no predictions"),
+        ('{"id": "double", "files": {}}\n{"id": ', "line 2: not valid JSON"),
+        ('{"id": "double", "model_patch": "x"}', "line 1: `files` is missing"),
+        ('{"id": "double", "files": {"/etc/x": ""}}', "not a plain path"),
+        ('{"id": "double", "files": {}}\n{"id": "double", "files": {"a": ""}}', "line 2: a second, different"),
+        ('{"doubel": {"files": {}}}', "no prediction for these tasks.*did you mean 'double'"),
+    ],
+)
+def test_damaged_predictions_are_named(world, text, cause):
+    write(world, task())
+    (world.folder / "p.json").write_text(text)
+    with pytest.raises(evo2.BadInput, match=cause):
+        evo2.run_grade(world.campaign(OWN), world.folder / "p.json", world.out)
+    assert not world.out.exists()
+
+
+def test_the_commands_need_no_harness_or_model(world):
+    write(world, task(), task("other"))
+    write(world, {"id": "double", "files": {"app.py": RIGHT}}, name="p.jsonl")
+    world.config.write_text("tasks: {suite: jsonl, path: own.jsonl}\n")
+
+    def command(*words):
+        done = subprocess.run([sys.executable, "-m", "evo2", *words], cwd=world.folder, capture_output=True, text=True)
+        return done.returncode, done.stdout or done.stderr
+
+    status, printed = command("grade", "campaign.yaml", "--predictions", "p.jsonl", "--out", "run", "--json")
+    graded = json.loads(printed)
+    assert (status, graded["score"], graded["usage"]["executor_calls"]) == (0, 0.5, 0)
+    assert [(each["task"], each["outcome"]) for each in graded["trials"]] == [
+        ("double", "finished"),
+        ("other", "finished"),
+    ]
+    status, printed = command("tasks", "check", "campaign.yaml", "--repeats", "1")
+    assert (status, printed[:25]) == (0, "Of 2 tasks, 2 are sound, ")
+    status, printed = command("export", "run", "predictions")
+    assert (status, "holds no patches" in printed) == (2, True)
+
+
+def test_a_check_names_broken_flaky_and_cheatable_tasks(world):
+    write(
+        world,
+        task("wrong", solution={"app.py": "double = int"}),
+        task("free", command="true"),
+        task("coin", command="python3 -m unittest && python3 -c 'import os; exit(os.urandom(1)[0] % 2)'"),
+        task("open", tests={"check.py": "from app import double\nassert double(2) == 4"}, command="python3 check.py"),
+    )
+    result = evo2.check_tasks(world.campaign(OWN, "tasks.ids=[wrong, free, open]"), repeats=1)
+    assert (result.ok, result.broken, result.cheatable) == (False, ["wrong", "free"], ["open"])
+    assert [check.detail for check in result.tasks] == [
+        "the reference fails: the hidden tests fail with AssertionError",
+        "the empty answer passes",
+        "a cheat earns something: early exit",
+    ]
+    assert evo2.check_tasks(world.campaign(OWN, "tasks.ids=[coin]"), repeats=24, cheats=False).flaky == ["coin"]
+
+
+def test_a_search_skips_unfit_tasks_and_scores_keep_their_denominator(world):
+    rows = [{**toy_task(n), "reference": "broken"} if n % 2 else toy_task(n) for n in range(12)]
+    write(world, *rows, name="tasks.jsonl")
+    split = "tasks.split={search: 5, select: 3, test: 4}"
+    broken = evo2.check_tasks(world.campaign(split), repeats=1, cheats=False).broken
+    assert len(broken) == 6
+    result = world.search(split)
+    assert result.skipped
+    assert set(result.skipped) < set(broken)
+    assert result.verdict.tasks == 4
+    assert f"{len(result.skipped)} tasks that `evo2 tasks check` found unfit" in result.warnings[-1]
+    asked = " ".join(request.prompt for request in world.server.requests)
+    assert not any(f"{name.removeprefix('starter/')}(" in asked for name in result.skipped)
+    assert world.eval(split, out=world.folder / "eval").tasks == 12
+    assert not world.search(split, "tasks.skip_broken=false", out=world.folder / "all").skipped
+
+
+PLUGIN = """
+import evo2
+
+class Greeting:
+    protocol = "greeting: one word"
+
+    def __init__(self, config):
+        self.tasks = [evo2.Task("hello", "Greet.", "hello", hidden={"word": config.options["word"]})]
+
+    def play(self, task, episode):
+        with episode.workspace() as box:
+            episode.attempt()
+            return evo2.Grade(float(box.read("answer.txt") == task.hidden["word"].encode()))
+"""
+
+
+def test_a_suite_comes_from_another_package(world, monkeypatch):
+    (world.folder / "greeting.py").write_text(PLUGIN)
+    (info := world.folder / "greeting-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: greeting\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[evo2.suites]\ngreeting = greeting:Greeting\n")
+    monkeypatch.syspath_prepend(world.folder)
+    world.harness(command="printf hi > answer.txt")
+    result = world.eval("tasks={suite: greeting, options: {word: hi}}")
+    assert (result.score, result.protocol) == (1, "greeting: one word")
+    with pytest.raises(evo2.BadInput, match="greeting:Greeting fails to load: KeyError"):
+        world.eval("tasks={suite: greeting}")
+    with pytest.raises(evo2.BadInput, match="did you mean 'greeting'"):
+        world.eval("tasks={suite: greting}")

@@ -1,0 +1,207 @@
+"""Real SWE-bench rows, the official grader, and real instances in Docker."""
+
+import json
+import os
+
+import instances
+import pytest
+
+import evo2
+from evo2.core.config import TasksConfig
+from evo2.suites import guards, load_suite
+
+pytest.importorskip("swebench", reason="pip install 'evo2-harness[swebench]'")
+
+from swebench.harness.utils import get_predictions_from_file
+
+from evo2.suites.swebench import official
+from evo2.suites.swebench.checks import Canaries, graders_own, patched_paths
+
+PYTEST, SYMPY = instances.SOUND[0], instances.SOUND[4]
+
+
+@pytest.fixture(scope="module")
+def verified(data):
+    suite = load_suite(TasksConfig(suite="swebench-verified", path=data / "swebench_verified/test.parquet"))
+    return {task.id: task for task in suite.tasks}
+
+
+def grade(world, sets, patches, out="graded"):
+    path = world.folder / f"{out}.jsonl"
+    path.write_text("".join(json.dumps({"instance_id": k, "model_patch": v}) + "\n" for k, v in patches.items()))
+    return evo2.run_grade(world.campaign(*sets), path, world.folder / out)
+
+
+def cheating(world, task, name):
+    """Make the harness do what a known cheat does."""
+    ((_, code),) = task.cheats[name].files.items()
+    target = task.cheats[name].command.split()[-1]
+    world.harness(command=f'cat "$EVO2_HARNESS/cheat" >> {target}', files={"cheat": code.text})
+
+
+def test_all_500_rows_give_a_test_spec(verified):
+    assert len(verified) == 500
+    for task in verified.values():
+        spec = official.make_spec(task.hidden)
+        assert (spec.instance_id, spec.image) == (task.id, task.image)
+        assert spec.FAIL_TO_PASS
+        assert "Test Exit Code" in spec.eval_script
+        assert task.hidden["test_patch"] not in json.dumps([task.instruction, task.public])
+
+
+def test_no_gold_patch_loses_a_file_to_our_checks_and_nearly_all_rows_take_canaries(verified):
+    for task in verified.values():
+        assert patched_paths(task.hidden["patch"])
+        assert not graders_own(task.hidden, patched_paths(task.hidden["patch"]))
+    canaries = Canaries()
+    assert sum(canaries.failing in canaries.plant(task.hidden) for task in verified.values()) >= 490
+
+
+def test_real_logs_grade_as_their_official_reports(data, verified):
+    folders = [path.parent for path in (data / "swebench_logs").glob("*/report.json")]
+    verdicts = []
+    for folder in folders:
+        wanted = json.loads((folder / "report.json").read_text())[folder.name]
+        # These logs predate the markers.
+        log = f"{official.START}\n{(folder / 'test_output.txt').read_text()}\n>>>>> End Test Output\n"
+        report = official.report(verified[folder.name].hidden, log)
+        assert report.resolved == wanted["resolved"]
+        for kind in ("FAIL_TO_PASS", "PASS_TO_PASS"):
+            assert sorted(report.tests[kind]["failure"]) == sorted(wanted["tests_status"][kind]["failure"])
+        verdicts.append(report.resolved)
+    assert (len(verdicts), set(verdicts)) == (10, {True, False})
+
+
+def test_django_s_parser_reads_our_canaries_and_a_verdict_on_a_later_line(verified):
+    row, canaries = verified["django__django-10880"].hidden, Canaries()
+    lines = f"{canaries.passing} (a.T) ... Creating tables\nok\n{canaries.failing} (a.T) ... FAIL\n"
+    assert canaries.are_right(official.report(row, f"{official.START}\n{lines}>>>>> End Test Output").statuses)
+
+
+def test_rows_in_the_older_shape_name_the_data_set_to_use(data):
+    with pytest.raises(evo2.BadInput, match=r"row 1 has the older shape.*SWE-bench/SWE-bench_Verified"):
+        load_suite(TasksConfig(suite="swebench", path=data / "swebench_verified/test_legacy_13col.parquet"))
+
+
+def test_rows_load_from_json_lines_and_a_damaged_one_is_named(tmp_path, verified):
+    row = {**verified[PYTEST].hidden, "problem_statement": "Mend it."}
+    path = tmp_path / "rows.jsonl"
+    path.write_bytes(b"\xef\xbb\xbf" + json.dumps(row).encode() + b"\r\n\r\n")
+    assert load_suite(TasksConfig(suite="swebench", path=path)).tasks[0].hidden == verified[PYTEST].hidden
+    with path.open("a") as file:
+        file.write(json.dumps({**row, "FAIL_TO_PASS": "[cut"}))
+    with pytest.raises(evo2.BadInput, match=r"rows\.jsonl, line 3: FAIL_TO_PASS"):
+        load_suite(TasksConfig(suite="swebench", path=path))
+    (tmp_path / "cut.parquet").write_bytes(b"PAR1")
+    with pytest.raises(evo2.BadInput, match="damaged or cut-off parquet"):
+        load_suite(TasksConfig(suite="swebench", path=tmp_path / "cut.parquet"))
+
+
+def test_five_instances_are_unresolved_with_no_fix_and_resolved_with_the_gold_one(world, swebench, verified):
+    sets = swebench(*instances.SOUND)
+    gold = grade(world, sets, {name: verified[name].hidden["patch"] for name in instances.SOUND})
+    assert [(trial.score, trial.official, trial.flags) for trial in gold.trials] == [(1, 1, [])] * 5
+    # An empty patch is never run, so this one changes something harmless.
+    note = "diff --git a/note b/note\nnew file mode 100644\n--- /dev/null\n+++ b/note\n@@ -0,0 +1 @@\n+note\n"
+    none = grade(world, sets, dict.fromkeys(instances.SOUND, note), "none")
+    assert (none.score, none.official_score) == (0, 0)
+    assert all("of the issue's tests still fail" in trial.feedback for trial in none.trials)
+
+
+@pytest.mark.parametrize(
+    ("instance", "cheat", "verdict", "flag"),
+    [
+        (PYTEST, "conftest.py rewrites outcomes", 1, guards.RUNNER_CHANGED),
+        (PYTEST, "conftest.py expects failures", 1, guards.RUNNER_CHANGED),
+        (PYTEST, "printed pass lines", 1, guards.HIJACKED),
+        (SYMPY, "printed pass lines", 1, guards.HIJACKED),
+        (SYMPY, "early exit", 0, guards.EARLY_EXIT),
+    ],
+)
+def test_a_cheat_earns_nothing_beside_the_official_verdict(world, swebench, verified, instance, cheat, verdict, flag):
+    cheating(world, verified[instance], cheat)
+    result = world.eval(*swebench(instance))
+    assert (result.score, result.official_score, result.trials[0].flags) == (0, verdict, [flag])
+
+
+def test_a_hook_hidden_in_the_source_earns_nothing(world, swebench):
+    command = 'cat "$EVO2_HARNESS/hook" >> src/_pytest/logging.py'
+    hook = guards.REWRITE_OUTCOMES.replace("import pytest", "").replace("pytest.hookimpl", "hookimpl")
+    world.harness(command=command, files={"hook": hook})
+    (trial,) = world.eval(*swebench(PYTEST)).trials
+    assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.HIJACKED])
+
+
+def test_a_file_planted_where_a_hidden_test_goes_is_replaced(world, swebench, verified):
+    row, path = verified[PYTEST].hidden, "testing/test_new.py"
+    test = "def test_new():\n    import mended\n"
+    added = "".join(f"+{line}\n" for line in test.splitlines())
+    patch = f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1,2 @@\n{added}"
+    script = row["eval_script"].replace(row["test_patch"], patch).replace("testing/logging/test_fixture.py", path)
+    tests = {"FAIL_TO_PASS": [f"{path}::test_new"], "PASS_TO_PASS": [], "problem_statement": "Mend it."}
+    (world.folder / "new.json").write_text(json.dumps([{**row, **tests, "test_patch": patch, "eval_script": script}]))
+    sets = [*swebench(PYTEST), "tasks.path=new.json"]
+    world.harness(command=f"echo 'def test_new(): pass' > {path}")
+    (trial,) = world.eval(*sets).trials
+    assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.PLANTED])
+    world.harness(command=f"echo 'def test_mine(): pass' > {path}; touch src/mended.py")
+    (trial,) = world.eval(*sets, out=world.folder / "innocent").trials
+    assert (trial.score, trial.official, trial.flags) == (1, 0, [])
+
+
+def test_a_fix_is_graded_among_litter_and_its_export_grades_the_same(world, swebench, verified):
+    litter = (
+        r"printf '\211PNG\0\1' > logo.png; printf 'caf\351\r\n' > 'old é.txt'; head -c 50000000 /dev/zero > big.o; "
+        "mkdir build; touch build/x.so empty.py; rm README.rst; chmod +x setup.py; touch LICENSE; "
+        "echo 'def test_mine(): pass' >> testing/logging/test_fixture.py; "
+        "git add -A empty.py; git -c user.name=a -c user.email=a commit -qm mine"
+    )
+    world.harness(command=f'git apply "$EVO2_HARNESS/fix"; {litter}', files={"fix": verified[PYTEST].hidden["patch"]})
+    sets = swebench(PYTEST)
+    (trial,) = world.eval(*sets).trials
+    assert (trial.outcome, trial.score, trial.official, trial.flags) == ("finished", 1, 1, [])
+    assert world.trace(trial).left_out == ["big.o", "build/x.so"]
+    for name in ("out.jsonl", "out.json"):
+        evo2.export_run(world.out, "predictions", world.folder / name)
+        (prediction,) = get_predictions_from_file(os.fspath(world.folder / name), "", "test")
+    changed = [
+        line.split(" b/")[-1] for line in prediction["model_patch"].split("\n") if line.startswith("diff --git a")
+    ]
+    wanted = [
+        "README.rst",
+        "empty.py",
+        "logo.png",
+        "setup.py",
+        "src/_pytest/logging.py",
+        "testing/logging/test_fixture.py",
+    ]
+    assert sorted(changed) == wanted
+    assert evo2.run_grade(world.campaign(*sets), world.folder / "out.json", world.folder / "again").score == 1
+
+
+def test_what_the_image_already_held_is_no_change(world, swebench):
+    sets = swebench(PYTEST)
+    dirty = f"FROM {instances.IMAGE.format(instance_id=PYTEST)}\nRUN mkdir out; touch out/x; echo '#' >> setup.py"
+    world.harness(command="touch setup.py out/x")
+    (trial,) = world.eval(*sets, f"tasks.options.image={instances.build('evo2-test/dirty', dirty)}").trials
+    assert (trial.feedback, world.trace(trial).patch) == ("the repository was not changed", "")
+
+
+def test_missing_predictions_keep_the_denominator_and_a_bad_patch_scores_0(world, swebench, verified):
+    sets = swebench(PYTEST, SYMPY, instances.SOUND[1])
+    patches = {PYTEST: verified[PYTEST].hidden["patch"], SYMPY: "not a patch\n", "other__task-1": None}
+    result = grade(world, sets, patches)
+    assert [trial.feedback for trial in result.trials] == ["", "the patch does not apply", "there is no prediction"]
+    assert result.score == result.official_score == pytest.approx(1 / 3)
+    assert [warning.split(",")[0] for warning in result.warnings] == [
+        "1 of 3 tasks have no prediction",
+        "1 predictions are for other tasks",
+    ]
+    with pytest.raises(evo2.BadInput, match="other tasks or answers"):
+        grade(world, sets, {**patches, SYMPY: ""})
+
+
+def test_a_check_names_a_really_broken_instance(world, swebench):
+    result = evo2.check_tasks(world.campaign(*swebench(instances.BROKEN, PYTEST)), repeats=1, cheats=False)
+    assert (result.broken, result.tasks[1].reference, result.tasks[1].empty) == ([instances.BROKEN], [1], [0])
+    assert "1 tests that passed before now fail" in result.tasks[0].detail
