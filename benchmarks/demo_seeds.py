@@ -43,6 +43,6 @@ def run(folder: Path, arm: str, seed: int) -> str:
 
 
 if __name__ == "__main__":
-    for arm in sys.argv[2:] or ARMS:
-        for seed in SEEDS:
+    for seed in SEEDS:
+        for arm in sys.argv[2:] or ARMS:
             print(run(Path(sys.argv[1]).resolve(), arm, seed), flush=True)

@@ -191,3 +191,15 @@ def test_leaks(text, leaks):
     files = {"agent.py": File(text.encode())}
     assert bool(guard.find({}, files)) == leaks
     assert not guard.find(files, {"agent.py": File(text.encode() + b"\npass")})  # it was there before this edit
+
+
+def test_a_whole_file_that_holds_a_bare_fence_is_refused_not_cut_short():
+    reply = "prompt.txt\n```\nReply like this:\n```\ncode\n```\nThanks.\n```\n"
+    assert "longer fence" in parse_edits(reply, {}).actions[0].why
+    assert parse_edits("prompt.txt\n```\nHi.\n```\n\nUse it so:\n```\nx\n```\n", {}).actions[0].content == "Hi.\n"
+
+
+def test_a_reference_made_of_common_words_is_still_a_leak():
+    reference = "return [n + 2 * i for i in range(n)]"
+    guard = LeakGuard([Task("a", "Make a pile.", "a", reference=reference)])
+    assert "reference answer" in guard.find({}, {"agent.py": File(reference.encode())})

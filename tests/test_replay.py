@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from standin import StandIn, error
-from world import AGENT, solution, toy_task
+from world import AGENT, by_role, solution, toy_task
 
 from evo2.core.config import BudgetConfig, ModelConfig, SandboxConfig
 from evo2.core.errors import BadInput, Outage
@@ -139,7 +139,7 @@ def test_the_key_is_in_no_file_of_the_run(world, on_backend, monkeypatch):
     monkeypatch.setenv("MADE_UP_KEY", KEY)
     world.tasks(1)
     world.harness("import os\nprint(dict(os.environ), flush=True)\n" + AGENT)
-    world.server.script = lambda request: error(400, f"No use: {request.headers['authorization']}")
+    world.server.script = by_role([lambda request: error(400, f"No use: {request.headers['authorization']}"), "OK"])
     world.eval("executor.api_key_env=MADE_UP_KEY", *on_backend)
     files = [path for path in world.out.rglob("*") if path.is_file()]
     stored = b"".join(gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in files)

@@ -219,6 +219,10 @@ def test_an_extended_run_counts_its_looks_at_the_test_tasks(world):
     )
     sets = ["tasks.split={search: 4, select: 4, test: 4}", "search.pool.root_chance=1"]
     assert world.search(*sets).verdict.looks == 1
+    with pytest.raises(evo2.Outage):
+        world.search(*sets, "search.iterations=2", "evolver={command: 'exit 1'}")
+    paused = evo2.read_run(world.out)
+    assert (paused.best, "before the run was extended, 1a won by" in paused.verdict.note) == ("1a", True)
     verdict = world.search(*sets, "search.iterations=2").verdict
     assert (verdict.winner, verdict.looks) == ("2a", 2)
     assert "2 times" in verdict.note
@@ -268,6 +272,38 @@ def test_users_can_replace_a_template(world):
     (world.folder / "prompts/proposer_a.j2").write_bytes("\ufeffMend {{ node.id }}.\r\nNow.".encode())
     world.search("search.prompts=prompts")
     assert world.server.asked("proposer")[0].prompt == "Mend seed.\nNow."
+
+
+def test_a_template_with_an_unknown_name_is_refused_before_any_spending(world):
+    (world.folder / "prompts").mkdir()
+    (world.folder / "prompts/proposer_a.j2").write_text("Mend {{ nod.id }}.")
+    with pytest.raises(evo2.BadInput, match="uses 'nod'; did you mean 'node'"):
+        world.search("search.prompts=prompts")
+    assert not world.server.requests
+
+
+def test_one_refused_prompt_does_not_stop_the_search(world):
+    world.server.script = by_role(reflector=lambda r: "OK" if r.prompt == "Say OK." else error(400, "It was flagged"))
+    result = world.search()
+    assert (result.stopped, result.best, result.iterations[0].refusal.step) == ("iterations", "1a", "reflect")
+    assert result.warnings.count("the evolver refused a prompt: It was flagged") == 1
+
+
+def test_tasks_and_the_config_stay_out_of_a_harness_that_lies_beside_them(world):
+    for path in (world.folder / "agent").iterdir():
+        path.rename(world.folder / path.name)
+    world.search("harness=.")
+    evo2.export_run(world.out, "harness", world.folder / "exported")
+    assert sorted(path.name for path in (world.folder / "exported").iterdir()) == ["agent.py", "harness.toml"]
+
+
+def test_the_better_of_the_top_two_is_reported_only_on_request_and_says_so(world):
+    world.tasks(12)
+    sets = [SPLIT, "search.iterations=2", "search.pool.root_chance=1"]
+    world.server.script = by_role(proposer=[EXTRACT, EXTRACT + block("task = load_task()", "task = dict(load_task())")])
+    assert world.search(*sets).verdict.looks == 1
+    verdict = world.search(*sets, "search.report=better-of-top-two").verdict
+    assert (verdict.looks, "better of the top two" in verdict.note, "under 0.025" in verdict.note) == (2, True, True)
 
 
 def test_the_evolver_can_be_a_command(world):

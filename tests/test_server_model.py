@@ -235,17 +235,34 @@ def test_max_completion_tokens_is_learnt_once(connect, server):
 
 
 def test_choices_are_given_up_only_when_the_server_refuses_them(connect, server):
-    model = connect([error(400, "bad prompt"), error(400, "bad prompt"), error(400, "unknown field"), "a"])
+    model = connect([error(400, "bad prompt"), error(400, "bad prompt"), "OK", error(400, "unknown field"), "a"])
     with pytest.raises(Rejected):
         text_of(model, choices=["a"])
     assert [text_of(model, choices=["a"]) for _ in range(2)] == ["a", "a"]
-    assert ["structured_outputs" in request.body for request in server.requests] == [True, False, True, False, False]
+    assert ["structured_outputs" in request.body for request in server.requests] == [
+        True,
+        False,
+        False,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_refusal_of_the_senders_own_constraint_is_final(connect, server):
     with pytest.raises(Rejected, match="bad regex"):
-        text_of(connect(error(400, "bad regex")), {**HELLO, "structured_outputs": {"regex": "("}})
-    assert len(server.requests) == 1
+        text_of(connect([error(400, "bad regex"), "OK"]), {**HELLO, "structured_outputs": {"regex": "("}})
+    assert ["structured_outputs" in request.body for request in server.requests] == [True, False]
+
+
+@pytest.mark.parametrize("fault", [lambda request: True, lambda request: request.body.get("temperature") == 7])
+def test_a_server_that_refuses_every_request_scores_nothing(world, fault):
+    world.server.script = lambda request: error(400, "Your credit is low") if fault(request) else solution(request)
+    with pytest.raises(Outage, match=r"even a harmless request \(Your credit is low"):
+        world.eval("executor.params={temperature: 7}")
+    assert {trial.outcome for trial in evo2.read_run(world.out).trials} == {"unscored"}
+    world.server.script = solution
+    assert world.eval("executor.params={temperature: 7}").score == 1
 
 
 def test_check_reads_the_list_of_models_and_pays_nothing(connect, server):

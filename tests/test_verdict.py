@@ -129,3 +129,16 @@ def test_the_pool_keeps_the_best_of_each_depth_and_some_others():
     pools = [[each.id for each in members(levels, PoolConfig(), random.Random(seed))] for seed in range(40)]
     assert all(pool[:2] == ["5", "4"] and pool[3:] == ["deep"] for pool in pools)
     assert {pool[2] for pool in pools} == {"0", "1", "2", "3"}
+
+
+def test_the_better_of_the_top_two_is_chosen_on_the_test_tasks():
+    tasks = [Task(str(number), "", str(number)) for number in range(3)]
+    nodes = [Node(id=name, harness="", commit="", score=0.5) for name in ("seed", "first", "second")]
+    table = {"select": {"seed": 0, "first": 1, "second": 0.5}, "test": {"seed": 0, "first": 0.5, "second": 1}}
+
+    def score(side, field, tasks):
+        return [{task.id: table[side][node.id] for task in tasks} for node in field]
+
+    split = Split(*([task] for task in tasks))
+    winners = [decide(nodes[0], nodes[1:], split, score, [], 0, top_two=two).winner for two in (False, True)]
+    assert winners == ["first", "second"]

@@ -148,7 +148,7 @@ def export(
 ) -> None:
     """Write the winner, its predictions, the library or the evolver's calls."""
     with exits(as_json):
-        to = to or Path("predictions.jsonl" if what == "predictions" else what)
+        to = to or Path("predictions.jsonl" if what == "predictions" else f"{run.resolve().name}-{what}")
         evo2.export_run(run, what, to, node=node)
         answer({"exported": what, "to": str(to)} if as_json else f"Wrote the {what} to {to}")
 

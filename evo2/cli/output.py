@@ -40,9 +40,12 @@ def exits(as_json: bool, out: Path | None = None) -> Iterator[None]:
     except Outage as error:
         status, line = PAUSED, f"Paused: {error}. Nothing is lost; run the same command again."
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EACCES, errno.EROFS):
+        if error.errno == errno.ENAMETOOLONG:
+            status, line = BAD_INPUT, f"Error: {one_line(error, 120)}...; choose a shorter name"
+        elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EACCES, errno.EROFS):
+            status, line = PAUSED, f"Paused: {error}. Mend that and run the same command again."
+        else:
             raise
-        status, line = PAUSED, f"Paused: {error}. Mend that and run the same command again."
     except KeyboardInterrupt:
         status, line = INTERRUPTED, "Interrupted. Run the same command to go on."
     line = one_line(line, 2000)

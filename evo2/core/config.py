@@ -40,7 +40,7 @@ class ModelConfig(Section):
     max_tokens: Count | None = None
     params: dict[str, JsonValue] = {}
     context_tokens: Annotated[Whole, Field(ge=512)] | None = None
-    timeout_s: Positive = 900
+    timeout_s: Annotated[Positive, Field(le=1e6)] = 900
     retries: Whole = 6
 
     @field_validator("base_url")
@@ -68,6 +68,8 @@ class ModelConfig(Section):
             raise ValueError("give `command` or `base_url`, not both")
         if not self.command and not self.model:
             raise ValueError("needs `model`")
+        if self.context_tokens and (self.max_tokens or 0) >= self.context_tokens:
+            raise ValueError("`max_tokens` leaves no room for a prompt in `context_tokens`; lower it")
         return self
 
 
@@ -154,6 +156,7 @@ class Campaign(Section):
     seed: Whole = 0
     folder: Path = Field(default=Path(), exclude=True)
     """Where the file lies. An evolver's command runs there."""
+    file: Path | None = Field(default=None, exclude=True)
 
     @field_validator("executor")
     @classmethod

@@ -1,5 +1,6 @@
 """From a YAML file and `--set` overrides to a Campaign, or to one line that says what is wrong."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -50,15 +51,15 @@ def load_campaign(path: str | Path, overrides: Iterable[str] = (), *, tasks_only
         raise BadInput(f"{path} holds no settings; `evo2 init` writes a file to start from")
     for override in overrides:
         _override(settings, override)
-    if "folder" in settings:
-        raise BadInput(f"{path}: unknown key 'folder'; {suggest('folder', _keys(Campaign, ()))}")
+    for key in sorted(settings.keys() & {"folder", "file"}):
+        raise BadInput(f"{path}: unknown key '{key}'; {suggest(key, _keys(Campaign, ()))}")
     if tasks_only:
         settings |= NOTHING_TO_RUN
     try:
         campaign = Campaign.model_validate(_without_empty(settings))
     except ValidationError as error:
         raise BadInput(f"{path}: {_explain(Campaign, error)}") from None
-    return _anchor(campaign, path.absolute().parent)
+    return _anchor(campaign, path.absolute())
 
 
 def read_options(config: TasksConfig, shape: type[Options]) -> Options:
@@ -112,9 +113,9 @@ def _explain(root: type[Section], failure: ValidationError) -> str:
     return f"{where}: {error['msg'].replace('Input should', 'should')}, not {one_line(repr(error['input']), 60)}"
 
 
-def _anchor(campaign: Campaign, folder: Path) -> Campaign:
+def _anchor(campaign: Campaign, file: Path) -> Campaign:
     def at(path: str | Path) -> Path:
-        return (folder / Path(path).expanduser()).resolve()
+        return Path(os.path.realpath(file.parent / os.path.expanduser(path)))
 
     settings = campaign.model_dump()
     if not campaign.harness.startswith(LIBRARY):
@@ -128,4 +129,4 @@ def _anchor(campaign: Campaign, folder: Path) -> Campaign:
     settings["search"]["prompts"] = campaign.search.prompts and at(campaign.search.prompts)
     settings["search"]["library"] = [at(path) for path in campaign.search.library]
     settings["replay_from"] = [at(path) for path in campaign.replay_from]
-    return Campaign.model_validate({**settings, "folder": folder})
+    return Campaign.model_validate({**settings, "folder": file.parent, "file": file})

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -91,8 +92,8 @@ def is_left_out(name: str) -> bool:
     return any(fnmatchcase(name.lower(), glob.lower()) for glob in LEFT_OUT)
 
 
-def load_harness(source: str) -> Harness:
-    """Load a folder, or `library:NAME`."""
+def load_harness(source: str, private: Collection[Path] = ()) -> Harness:
+    """Load a folder, less the `private` files and folders in it, or `library:NAME`."""
     if source.startswith(LIBRARY):
         known = {path.name: path for path in (data_dir("harness_library") / "harnesses").iterdir()}
         name = source.removeprefix(LIBRARY)
@@ -102,13 +103,15 @@ def load_harness(source: str) -> Harness:
     folder = Path(source)
     if not folder.is_dir():
         raise BadInput(f"the harness folder {folder} does not exist; give a folder with {MANIFEST}, or library:NAME")
-    return Harness.from_files(read_folder(folder) if (folder / MANIFEST).is_file() else {}, folder)
+    return Harness.from_files(read_folder(folder, private) if (folder / MANIFEST).is_file() else {}, folder)
 
 
-def read_folder(root: Path) -> dict[str, File]:
+def read_folder(root: Path, private: Collection[Path] = ()) -> dict[str, File]:
     files: dict[str, File] = {}
     size = 0
     for folder, subfolders, names in os.walk(root):
+        for listed in (subfolders, names):
+            listed[:] = [name for name in listed if Path(os.path.realpath(folder), name) not in private]
         links = [name for name in subfolders if Path(folder, name).is_symlink()]
         subfolders[:] = [name for name in subfolders if not is_left_out(name) and not _is_run(Path(folder, name))]
         for path in (Path(folder, name) for name in names + links if not is_left_out(name)):

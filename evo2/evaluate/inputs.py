@@ -29,7 +29,12 @@ class Inputs:
 
     @classmethod
     def load(cls, campaign: Campaign) -> "Inputs":
-        return cls(campaign, load_harness(campaign.harness), load_suite(campaign.tasks))
+        """The campaign's own files may lie in the harness's folder. They hold hidden tests, so they stay out."""
+        tasks = campaign.tasks
+        private = {path.resolve() for path in (campaign.file, tasks.path, tasks.ids) if isinstance(path, Path)}
+        if Path(campaign.harness) in private:
+            raise BadInput("the harness and tasks.path are one folder, so it would see the tests; give each its own")
+        return cls(campaign, load_harness(campaign.harness, private), load_suite(tasks))
 
     def check_model(self, config: ModelConfig, name: str) -> None:
         budget = self.campaign.budget

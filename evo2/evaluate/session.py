@@ -71,8 +71,9 @@ class Session:
 
     def warn(self, message: str) -> None:
         """Shown now, and kept for the summary."""
-        self.run.set(warnings=[*self.run.get("warnings", []), message])
-        self.tell(f"Warning: {message}")
+        if message not in (warnings := self.run.get("warnings", [])):
+            self.run.set(warnings=[*warnings, message])
+            self.tell(f"Warning: {message}")
 
     def end(self, stopped: str, because: str) -> None:
         self.run.set(stopped=stopped, stopped_because=because)

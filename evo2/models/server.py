@@ -51,7 +51,7 @@ class ServerModel:
         retries, doubts, others_work = 0, 0, False
         while True:
             try:
-                return self._send(ask, self._constrains)
+                return self._send_or_blame(ask)
             except Passing as failure:
                 if failure.doubtful and others_work:
                     raise Rejected(f"the server {failure}", status=500, code="server_error") from None
@@ -107,6 +107,25 @@ class ServerModel:
         if failure.bad_input:
             return BadInput(f"{message}; check {self._name}.model, and that {self._name}.base_url ends in /v1")
         return Outage(message)
+
+    def _send_or_blame(self, ask: Ask) -> Json:
+        """Some servers answer 400 to all requests, for want of credit or for a wrong setting. That is no score of 0."""
+        try:
+            return self._send(ask, self._constrains)
+        except ContextOverflow:
+            raise
+        except Rejected as refusal:
+            limit = {"max_tokens": self._config.max_tokens} if self._config.max_tokens else {}
+            harmless = Ask({**self._config.params, **PROBE, **limit}, role=ask.role, on_waste=ask.on_waste)
+            try:
+                ask.on_waste(self._send(harmless, constrain=False))
+            except Rejected as general:
+                raise Outage(
+                    f"the {self._name}'s server refuses even a harmless request ({one_line(general, 200)}); "
+                    f"check the account's credit, and {self._name}.model, .params and .max_tokens",
+                    lasting=True,
+                ) from None
+            raise refusal from None
 
     def _is_well(self, ask: Ask) -> bool:
         try:

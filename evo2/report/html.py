@@ -51,6 +51,7 @@ def _search_values(run: Run, result: SearchResult) -> Json:
     best = result.best if scored else None
     return {
         "best": best,
+        "evolvers": sorted({exchange.model for exchange in run.exchanges()}),
         "best_title": "winner" if result.verdict.winner else "leader",
         "variants": read_variants(run, result),
         "interval": interval_chart(result.verdict),

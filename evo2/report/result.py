@@ -31,7 +31,7 @@ class EvalResult(Result):
 class SearchResult(Result):
     nodes: list[Node]
     best: str
-    """The winner's id; before the verdict, the leader on the search tasks."""
+    """The winner's id; before the verdict, an earlier winner, or else the leader on the search tasks."""
     verdict: Verdict
     iterations: list[Iteration]
     edits: str
@@ -82,8 +82,12 @@ def _eval(run: Run, shared: Result) -> EvalResult:
 def _search(run: Run, shared: Result) -> SearchResult:
     nodes = run.nodes()
     pending = {"note": "the finals are not done", "looks": len(run.get("tested", []))}
-    verdict = Verdict.model_validate(run.get("verdict") or pending)
     leader = max(nodes, key=lambda node: node.score or 0).id
+    if earlier := [Verdict.model_validate(each) for each in run.get("earlier_verdicts", [])[-1:]]:
+        leader, gain = earlier[0].winner or leader, earlier[0].gain
+        found = "" if gain is None else f" by {100 * gain:+.1f} points ({'shown' if earlier[0].shown else 'not shown'})"
+        pending["note"] = f"{pending['note']}; before the run was extended, {leader} won{found}"
+    verdict = Verdict.model_validate(run.get("verdict") or pending)
     return SearchResult(
         **vars(shared),
         nodes=nodes,

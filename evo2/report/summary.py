@@ -60,7 +60,7 @@ def verdict_lines(verdict: Verdict) -> list[str]:
 
 def authorship(result: SearchResult) -> str:
     origins = Counter(node.origin for node in result.nodes)
-    refused = sum(iteration.refusal is not None for iteration in result.iterations)
+    refused = sum(each.refusal is not None and each.refusal.step != "reflect" for each in result.iterations)
     is_limited = result.edits == "adopt" and not origins["written"]
     limit = "The evolver was limited to adopting library strategies, and wrote no code. " * is_limited
     flagged = ", ".join(f"{node} ({count})" for node, count in result.flagged.items())

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected
-from evo2.core.records import Exchange
+from evo2.core.errors import BadInput, ContextOverflow, Rejected, one_line
+from evo2.core.records import Cost, Exchange
 from evo2.core.text import Json, clip, digest
 from evo2.evaluate.session import Session
-from evo2.models.model import CHARS_PER_TOKEN, Ask, Model, estimate_tokens, read_reply
+from evo2.models.model import CHARS_PER_TOKEN, Ask, Model, Reply, estimate_tokens, read_reply
 from evo2.models.prices import Prices
 
 DEFAULT_CONTEXT = 32_000
@@ -53,14 +53,20 @@ class Evolver:
             except ContextOverflow:
                 room = min(room, estimate_tokens(messages)) * 2 // 3
             except Rejected as refusal:
-                message = f"the evolver refused a prompt: {refusal}"
-                raise (
-                    Outage(message) if refusal.status >= 500 else BadInput(f"{message}; check evolver.params")
-                ) from None
+                message = f"the evolver refused a prompt: {one_line(refusal, 200)}"
+                if not self._config.base_url:
+                    raise BadInput(f"{message}; check evolver.params") from None
+                # The server answers other requests, so this prompt would stop every resume. It counts as no reply.
+                self._session.warn(message)
+                return self._record(question, attempt, messages, Reply("", "", False), Cost())
+
+    @property
+    def _guessed_context(self) -> int:
+        return max(DEFAULT_CONTEXT, 2 * (self._config.max_tokens or 0))
 
     @cached_property
     def _context(self) -> int:
-        return self._config.context_tokens or self._model.context_tokens() or DEFAULT_CONTEXT
+        return self._config.context_tokens or self._model.context_tokens() or self._guessed_context
 
     def _call(self, question: Question, attempt: int, messages: list[Json]) -> Exchange:
         run, request = self._session.run, {**self._settings, "messages": messages}
@@ -69,27 +75,35 @@ class Evolver:
             cost = self._prices.cost(request, response)
             run.add_usage(evolver_calls=1, evolver_tokens=cost.tokens, usd=cost.usd)
 
-        seed = int(digest(self._session.campaign.seed, question.iteration, question.step, attempt)[:8], 16)
         role = "reflector" if question.step == "reflect" else "proposer"
         with self._session.budget.call("evolver") as learn:
-            ask = Ask(request, role, question.choices, seed, on_waste=waste, stop=self._session.stop)
-            response = self._model.complete(ask)
-            reply = read_reply(response)
-            exchange = Exchange(
-                iteration=question.iteration,
-                step=question.step,
-                attempt=attempt,
-                base=question.base,
-                model=self._config.model or "command",
-                seed=seed,
-                messages=messages,
-                choices=list(question.choices),
-                tasks=run.get("tasks_seen"),
-                text=reply.text,
-                reasoning=reply.reasoning,
-                truncated=reply.truncated,
-                cost=self._prices.cost(request, response),
+            ask = Ask(
+                request, role, question.choices, self._seed(question, attempt), on_waste=waste, stop=self._session.stop
             )
-            run.save_exchange(exchange)
-            learn(exchange.cost)
+            response = self._model.complete(ask)
+            cost = self._prices.cost(request, response)
+            exchange = self._record(question, attempt, messages, read_reply(response), cost)
+            learn(cost)
+        return exchange
+
+    def _seed(self, question: Question, attempt: int) -> int:
+        return int(digest(self._session.campaign.seed, question.iteration, question.step, attempt)[:8], 16)
+
+    def _record(self, question: Question, attempt: int, messages: list[Json], reply: Reply, cost: Cost) -> Exchange:
+        exchange = Exchange(
+            iteration=question.iteration,
+            step=question.step,
+            attempt=attempt,
+            base=question.base,
+            model=self._config.model or "command",
+            seed=self._seed(question, attempt),
+            messages=messages,
+            choices=list(question.choices),
+            tasks=self._session.run.get("tasks_seen"),
+            text=reply.text,
+            reasoning=reply.reasoning,
+            truncated=reply.truncated,
+            cost=cost,
+        )
+        self._session.run.save_exchange(exchange)
         return exchange

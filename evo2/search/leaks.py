@@ -26,7 +26,8 @@ class LeakGuard:
             reference = _tokens(task.reference)
             if (length := min(WINDOW, len(reference))) >= SHORTEST:
                 shown = set(_windows(_tokens(task.instruction), length))
-                telling = {window for window in _windows(reference, length) if _is_telling(window)}
+                windows = set(_windows(reference, length))
+                telling = set(filter(_is_telling, windows)) or windows
                 self._stretches |= set(map(hash, telling - shown))
                 self._lengths.add(length)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+from jinja2 import meta, nodes
 from jinja2.sandbox import SandboxedEnvironment
 
 from evo2.core.errors import BadInput, one_line
@@ -69,6 +70,18 @@ class Prompts:
                 self._jinja.get_template(name)
             except jinja2.TemplateSyntaxError as error:
                 raise BadInput(f"{self._folder / name}, line {error.lineno}: {error.message}") from None
+        if folder:
+            self._check_names(sources)
+
+    def _check_names(self, sources: dict[str, str]) -> None:
+        """Now, since the first prompt is rendered only once the seed's trials are paid for."""
+        ours = [self._jinja.parse(path.read_text(encoding="utf-8")) for path in BUILT_IN.glob("*.j2")]
+        trees = {name: self._jinja.parse(text) for name, text in sources.items()}
+        known = {name for tree in ours for name in meta.find_undeclared_variables(tree)}
+        known |= {each.name for tree in trees.values() for each in tree.find_all(nodes.Name) if each.ctx != "load"}
+        for name, tree in trees.items():
+            for unknown in sorted(meta.find_undeclared_variables(tree) - known):
+                raise BadInput(f"the template {name} in {self._folder} uses '{unknown}'; {suggest(unknown, known)}")
 
     def fit(self, name: str, tokens: int, harness: Harness, focus: str, values: dict[str, object]) -> str:
         """Files named in `focus` are the last to be left out."""

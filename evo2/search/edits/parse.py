@@ -124,6 +124,15 @@ class _Parser:
                 return
         self._add(Unreadable("a SEARCH block is not closed by >>>>>>> REPLACE"))
 
+    def _opens_inner_fence(self, marker: str) -> bool:
+        """Whether the fence just read as a file's end runs straight on into text that a bare fence closes."""
+        for number, line in enumerate(self.lines[self.at :]):
+            if fence := FENCE.fullmatch(line):
+                return number > 0 and fence[1] == marker and not fence[2]
+            if self._path(line) or self._command(line) or SEARCH.fullmatch(line) or not self.lines[self.at].strip():
+                break
+        return False
+
     def _fenced(self, marker: str, language: str) -> None:
         start, depth, path = self.at, 1, self.named
         while depth and self.at < len(self.lines):
@@ -138,7 +147,9 @@ class _Parser:
         elif has_blocks and not (path and len(marker) > 3):
             self.at, self.wrapping = start, True  # blocks after a remark, inside one fence
         elif path and (language not in ("diff", "patch") or path.endswith((".diff", ".patch"))):
-            self._add(Write(path, content, self._end))
+            is_cut = self._opens_inner_fence(marker)
+            why = f"{path} seems to hold a fence of its own; put a longer fence around it"
+            self._add(Unreadable(why) if is_cut else Write(path, content, self._end))
         else:
             self.named = None
             if not depth:
