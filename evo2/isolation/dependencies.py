@@ -77,7 +77,7 @@ def _script(wanted: Dependencies) -> str:
         )
         steps.append(f"[ ! -d {DEPENDENCIES}/python/bin ] || mv {DEPENDENCIES}/python/bin {DEPENDENCIES}/bin")
         # The store is read-only in a trial, so whatever is not compiled now would be compiled in every one.
-        steps.append(f'"$EVO2_PYTHON" -m compileall -qq {DEPENDENCIES}/python || true')
+        steps.append(f'"$EVO2_PYTHON" -m compileall -qq -x /tests/ {DEPENDENCIES}/python || true')
     if wanted.run:
         steps.append(f"sh -ec {shlex.quote(wanted.run)}")
     return "\n".join([*steps, f"touch {READY}"])
