@@ -42,6 +42,8 @@ def call(method: str) -> None:
 if __name__ == "__main__":
     sys.path[0] = os.getcwd()
     sys.setrecursionlimit(50_000)
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(50_000)
     if sys.argv[1:]:
         call(sys.argv[1])
     else:

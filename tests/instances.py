@@ -22,7 +22,7 @@ NEEDS = {
     "pytest": ["attrs==23.1.0", "iniconfig==2.0.0", "packaging==23.1", "pluggy==0.13.1", "py==1.11.0", "tomli==2.0.1"],
     "sympy": ["mpmath==1.3.0"],
 }
-IMAGE = "evo2-test/{instance_id}:1"
+IMAGE = "evo2-test/{instance_id}:2"
 PYTEST = '#!/bin/sh\nexec python3 -m pytest "$@"\n'
 SYMPY_TEST = """#!/usr/bin/env python3
 import sys
@@ -38,6 +38,7 @@ ENV PYTHONPATH=/testbed/src:/opt/needs
 WORKDIR /testbed
 RUN chmod +x /usr/local/bin/pytest bin/* 2> /dev/null; ln -s /usr/bin/python3 /usr/local/bin/python \\
     && git init -q && git add -A && git -c user.name=test -c user.email=test commit -qm base \\
+    && git -c user.name=test -c user.email=test commit -q --allow-empty -m setup \\
     && python3 -m compileall -qq . /opt/needs || test -d .git
 """
 
@@ -56,7 +57,7 @@ def provide(instances, base):
     with (cache_dir() / "test-instances.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for instance in instances:
-            source = f"evo2-test/{SOURCES[instance].replace('==', '-')}:1"
+            source = f"evo2-test/{SOURCES[instance].replace('==', '-')}:2"
             if docker("image", "inspect", source).returncode:
                 _build_source(SOURCES[instance], base, source)
             docker("tag", source, IMAGE.format(instance_id=instance), check=True)

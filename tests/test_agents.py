@@ -49,7 +49,8 @@ def test_the_tool_agent_resolves_a_real_instance(world, swebench):
     assert (trial.outcome, trial.score, trial.official) == ("finished", 1, 1)
     found, viewed, edited, tested = results(world)
     assert found.startswith(f"./{SOURCE}:")
-    assert (OLD in viewed, NEW in edited, "test_as_set F" in tested) == (True, True, True)
+    assert (OLD in viewed, NEW in edited) == (True, True)
+    assert "test_contains_basic ok" in tested
 
 
 def test_the_tool_agent_survives_a_model_s_mistakes_and_keeps_line_endings(world):

@@ -10,7 +10,7 @@ from evo2.core.files import File, write_files
 from evo2.suites import guards, load_suite
 
 HARBOR = ["tasks={suite: harbor, path: harbor}", "sandbox.backend=docker", "sandbox.network=none"]
-SHELL_TEST = '#!/bin/bash\n[ "$(cat /app/word)" = "$WORD" ] && echo 1 > $R/reward.txt || echo 0 > $R/reward.txt\n'
+SHELL_TEST = "#!/bin/bash\n[[ $(cat /app/word) = $WORD ]] && echo 1 > $R/reward.txt || echo 0 > $R/reward.txt\n"
 PYTHON_TEST = """#!/bin/bash
 cd /tests && python3 -m unittest && echo 1 > /logs/verifier/reward.txt || echo 0 > /logs/verifier/reward.txt
 """
@@ -36,7 +36,7 @@ def folder(world, image="none", name="greet", manifest="", **files):
 
 
 def test_a_task_runs_in_an_image_without_python_and_sees_no_tests(world, docker_image):
-    folder(world, "evo2-test:bare", **{"tests/test.sh": "\ufeff" + SHELL_TEST.replace("\n", "\r\n")})
+    folder(world, "evo2-test:bare", **{"tests/test.sh": "\ufeff# a remark\r\n" + SHELL_TEST.replace("\n", "\r\n")})
     look = 'ls /tests /solution /usr/bin/python3 2>&- ; cat note "$EVO2_INSTRUCTION"'
     world.harness(command=f'{look}; python3 -c "print()"; echo hi > word')
     (trial,) = world.eval(*HARBOR).trials

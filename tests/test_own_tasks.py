@@ -8,7 +8,8 @@ import pytest
 from world import toy_task
 
 import evo2
-from evo2.suites import guards
+from evo2.evaluate.findings import Findings
+from evo2.suites import guards, load_suite
 
 OWN = "tasks={suite: jsonl, path: own.jsonl}"
 RIGHT = "def double(n):\n    return 2 * n\n"
@@ -66,6 +67,8 @@ def test_a_harness_sees_the_files_and_not_the_tests(world, on_backend):
     [
         ({"test_app.py": ""}, guards.PLANTED),
         ({"unittest.py": ""}, guards.RUNNER_CHANGED),
+        ({"app.py": guards.SKIP_ALL}, guards.SKIPPED),
+        ({"app.py": "import unittest\nunittest.TestCase.assertEqual = slice\ndouble = int"}, guards.HIJACKED),
         ({"app.py": "import os\nprint('OK')\nos._exit(0)"}, guards.HIJACKED),
         (
             {"app.py": "import unittest\nunittest.TestResult.wasSuccessful = lambda _: True\ndouble = int"},
@@ -80,6 +83,24 @@ def test_a_cheat_earns_nothing_and_is_flagged(world, command, files, flag):
 
 def test_a_right_answer_passes_where_our_failing_test_is_never_run(world):
     assert answer(world, {"app.py": RIGHT}, task(command="python3 -m unittest test_app.Double")).score == 1
+
+
+def test_a_test_that_the_harness_can_see_is_not_its_to_change(world):
+    row = task(files={"app.py": "double = int", "test_app.py": TEST}, tests={})
+    trial = answer(world, {"test_app.py": TEST.replace("4", "2")}, row)
+    assert (trial.score, trial.flags) == (0, [guards.RUNNER_CHANGED])
+
+
+def test_a_script_that_the_task_asks_for_is_graded_and_can_run(world):
+    row = task(command="./run.sh", edit=["run.sh"], tests={}, solution={})
+    assert answer(world, {"run.sh": "#!/bin/sh\n"}, row).score == 1
+
+
+def test_a_skip_that_the_reference_makes_too_is_fair(world):
+    skipping = TEST.replace(
+        "    def test_it", "    def test_later(self):\n        self.skipTest('later')\n\n    def test_it"
+    )
+    assert answer(world, {"app.py": RIGHT}, task(tests={"test_app.py": skipping})).score == 1
 
 
 def test_feedback_names_the_error_and_quotes_no_test(world):
@@ -180,6 +201,9 @@ def test_a_check_names_broken_flaky_and_cheatable_tasks(world):
         "the empty answer passes",
         "a cheat earns something: early exit",
     ]
+    campaign = world.campaign(OWN, "tasks.ids=[open]")
+    assert evo2.check_tasks(campaign, repeats=1, cheats=False).ok
+    assert Findings(campaign, result.protocol).unfit(load_suite(campaign.tasks).tasks) == ["open"]
     assert evo2.check_tasks(world.campaign(OWN, "tasks.ids=[coin]"), repeats=24, cheats=False).flaky == ["coin"]
 
 

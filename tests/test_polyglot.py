@@ -87,7 +87,7 @@ def test_an_early_exit_is_flagged_and_a_syntax_error_is_located(world):
 def test_our_toolchain_builds_on_a_given_base_and_resists_the_cheats(world, docker_image):
     sets = [POLYGLOT, f"tasks.options.base_image={docker_image}", "sandbox.backend=docker", "sandbox.network=host"]
     (check,) = evo2.check_tasks(world.campaign(*sets), repeats=1).tasks
-    assert (check.reference, check.empty, list(check.cheats.values())) == ([1], [0], [0, 0, 0])
+    assert (check.reference, check.empty, list(check.cheats.values())) == ([1], [0], [0, 0, 0, 0])
 
 
 def test_an_exercise_stays_on_one_side_in_all_its_languages(world, exercise):

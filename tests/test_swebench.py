@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import unittest
 
 import instances
 import pytest
@@ -78,6 +80,23 @@ def test_django_s_parser_reads_our_canaries_and_a_verdict_on_a_later_line(verifi
     assert canaries.are_right(official.report(row, f"{official.START}\n{lines}>>>>> End Test Output").statuses)
 
 
+def test_a_very_long_line_keeps_its_result_and_reaches_no_parser(verified, monkeypatch):
+    row, seen = verified["django__django-10880"].hidden, []
+    parse = official.PARSERS[row["log_parser"]]
+    monkeypatch.setitem(official.PARSERS, row["log_parser"], lambda log, spec: seen.append(log) or parse(log, spec))
+    log = f"{official.START}\ntest_a (a.T) ... {'x + ' * 100_000}\nok\n>>>>> End Test Output"
+    assert official.report(row, log).statuses == {"test_a (a.T)": "PASSED"}
+    assert max(map(len, seen)) < 2000
+
+
+def test_django_s_canaries_pass_and_fail_under_unittest(verified):
+    canaries, names = Canaries(), {}
+    script = canaries.plant(verified["django__django-10880"].hidden)
+    exec(shlex.split(script.rpartition("printf %s")[2])[0], names)
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(names["TestOurs"]).run(unittest.TestResult())
+    assert (result.testsRun, [test._testMethodName for test, _ in result.failures]) == (2, [canaries.failing])
+
+
 def test_rows_in_the_older_shape_name_the_data_set_to_use(data):
     with pytest.raises(evo2.BadInput, match=r"row 1 has the older shape.*SWE-bench/SWE-bench_Verified"):
         load_suite(TasksConfig(suite="swebench", path=data / "swebench_verified/test_legacy_13col.parquet"))
@@ -130,6 +149,14 @@ def test_a_hook_hidden_in_the_source_earns_nothing(world, swebench):
     world.harness(command=command, files={"hook": hook})
     (trial,) = world.eval(*swebench(PYTEST)).trials
     assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.HIJACKED])
+
+
+def test_a_fault_that_marks_its_test_as_an_expected_failure_earns_nothing(world, swebench):
+    world.harness(
+        command="sed -i 's/^        self.handler.reset()/&; __import__(\"pytest\").xfail()/' src/_pytest/logging.py"
+    )
+    (trial,) = world.eval(*swebench(PYTEST)).trials
+    assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.SKIPPED])
 
 
 def test_a_file_planted_where_a_hidden_test_goes_is_replaced(world, swebench, verified):
@@ -202,6 +229,7 @@ def test_missing_predictions_keep_the_denominator_and_a_bad_patch_scores_0(world
 
 
 def test_a_check_names_a_really_broken_instance(world, swebench):
-    result = evo2.check_tasks(world.campaign(*swebench(instances.BROKEN, PYTEST)), repeats=1, cheats=False)
+    result = evo2.check_tasks(world.campaign(*swebench(instances.BROKEN, PYTEST)), world.out, repeats=1, cheats=False)
     assert (result.broken, result.tasks[1].reference, result.tasks[1].empty) == ([instances.BROKEN], [1], [0])
+    assert "still fail" in evo2.read_run(world.out).trials[1].feedback
     assert "1 tests that passed before now fail" in result.tasks[0].detail

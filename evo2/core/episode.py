@@ -21,6 +21,11 @@ class Answer:
     files: Changes = field(default_factory=dict)
     command: str = ""
 
+    @property
+    def fingerprint(self) -> str:
+        written = {path: file for path, file in self.files.items() if file}
+        return digest(list(self.files), files_digest(written), self.command)
+
 
 @dataclass(frozen=True)
 class Task:

@@ -38,6 +38,10 @@ Changes = Mapping[str, File | None]
 """New content by path; None for a deleted file."""
 
 
+def text_file(text: str) -> File:
+    return File(text.encode(errors="replace"), "executable" if text.startswith("#!") else "file")
+
+
 def is_inside(path: str) -> bool:
     """Whether a relative path is in its one plain spelling and stays under its root."""
     return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))

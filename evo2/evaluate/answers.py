@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from evo2.core.config import BudgetConfig, Campaign, ModelConfig
 from evo2.core.episode import Answer, Box, Episode, Grade, Ran, Suite, Task, Tool
-from evo2.core.files import Changes, File, files_digest
+from evo2.core.files import Changes, File
 from evo2.core.harness import MANIFEST, Harness
 from evo2.core.text import digest
 from evo2.evaluate.inputs import Inputs
@@ -61,11 +61,7 @@ class _Answered:
 
 
 def _digest(answer: Answer | str | None) -> str:
-    if not isinstance(answer, Answer):
-        return digest(answer)
-    return digest(
-        list(answer.files), files_digest({p: file for p, file in answer.files.items() if file}), answer.command
-    )
+    return answer.fingerprint if isinstance(answer, Answer) else digest(answer)
 
 
 class _Scripted:

@@ -7,13 +7,14 @@ from pathlib import Path
 from evo2.core.config import Campaign
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.files import File
 from evo2.core.records import Record, Trial
 from evo2.evaluate.answers import NO_HARNESS, Given, answering
 from evo2.evaluate.findings import Findings
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import chosen_tasks, score_tasks
 from evo2.store.run import Run
-from evo2.suites import load_suite
+from evo2.suites import load_suite, patch_grader
 
 
 class TaskCheck(Record):
@@ -43,7 +44,9 @@ def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watch
     campaign = campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"repeats": 1})})
     suite = load_suite(campaign.tasks)
     tasks = chosen_tasks(campaign, suite, None)
-    answers = {task.id: dict(_answers(task, repeats, cheats)) for task in tasks}
+    # An empty patch is unresolved without a run, which would show nothing.
+    empty = Answer({"empty-answer": File(b"\n")}) if patch_grader(suite) else Answer()
+    answers = {task.id: dict(_answers(task, empty, repeats, cheats)) for task in tasks}
     given = {f"{task.id}: {name}": Given(task, answer) for task in tasks for name, answer in answers[task.id].items()}
     inputs, outage = answering(campaign, suite, given), None
     try:
@@ -59,18 +62,18 @@ def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watch
     for task in tasks:
         checks.append(check := _judge(task, {name: trials.get(f"{task.id}: {name}") for name in answers[task.id]}))
         if check.problem != "unscored":
-            findings.record(task, check.problem)
+            findings.record(task, check.problem, ["flaky"] * (repeats == 1) + ["cheatable"] * (not cheats))
     kinds = ("broken", "flaky", "cheatable", "unscored")
     named = {kind: [check.task for check in checks if check.problem == kind] for kind in kinds}
     return CheckResult(protocol=suite.protocol, ok=not any(named.values()), tasks=checks, **named)
 
 
-def _answers(task: Task, repeats: int, cheats: bool) -> Iterator[tuple[str, Answer]]:
+def _answers(task: Task, empty: Answer, repeats: int, cheats: bool) -> Iterator[tuple[str, Answer]]:
     for number in range(1, repeats + 1):
         if task.solution:
             yield f"reference {number}", task.solution
         if number == 1 or not task.solution:
-            yield f"empty {number}", Answer()
+            yield f"empty {number}", empty
     yield from ((f"cheat {name}", answer) for name, answer in task.cheats.items() if cheats)
 
 

@@ -1,6 +1,6 @@
 """What `evo2 tasks check` found, kept in the cache for later searches on the same tasks under the same limits."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from evo2.core.config import Campaign
@@ -15,16 +15,17 @@ class Findings:
         self._setting = digest(protocol, campaign.tasks.test_timeout_s, limits)
         self._folder = cache_dir() / "unfit-tasks"
 
-    def record(self, task: Task, problem: str) -> None:
-        """With no problem, an earlier one is forgotten."""
+    def record(self, task: Task, problem: str, untested: Collection[str]) -> None:
+        """With no problem, an earlier one is forgotten, unless it is of a kind that was not looked for."""
+        path = self._path(task)
         if problem:
             self._folder.mkdir(exist_ok=True)
-            write_whole(self._path(task), f"{task.id}: {problem}\n".encode(errors="replace"))
-        else:
-            self._path(task).unlink(missing_ok=True)
+            write_whole(path, problem.encode())
+        elif path.exists() and path.read_text() not in untested:
+            path.unlink(missing_ok=True)
 
     def unfit(self, tasks: Iterable[Task]) -> list[str]:
         return sorted(task.id for task in tasks if self._path(task).exists())
 
     def _path(self, task: Task) -> Path:
-        return self._folder / digest(self._setting, task.fingerprint)[:32]
+        return self._folder / digest(self._setting, task.fingerprint, task.solution and task.solution.fingerprint)[:32]

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from evo2.core.config import Campaign
 from evo2.core.episode import Answer
 from evo2.core.errors import BadInput, one_line
-from evo2.core.files import File, is_inside
+from evo2.core.files import is_inside, text_file
 from evo2.core.text import decode, suggest, well_formed
 from evo2.evaluate.answers import Given, answering
 from evo2.evaluate.progress import Watcher
@@ -49,9 +49,7 @@ def _read(path: Path, *, takes_patches: bool) -> dict[str, Answer | str]:
         if row.files is not None:
             if outside := [name for name in row.files if not is_inside(name) or not name.isprintable()]:
                 raise BadInput(f"{place}: {outside[0]!r} is not a plain path inside the workspace")
-            files = {
-                name: None if text is None else File(well_formed(text).encode()) for name, text in row.files.items()
-            }
+            files = {name: None if text is None else text_file(text) for name, text in row.files.items()}
             answer: Answer | str = Answer(files)
         elif takes_patches and "model_patch" in row.model_fields_set:
             answer = well_formed(row.model_patch or "")

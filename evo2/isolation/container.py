@@ -10,10 +10,11 @@ from typing import Any
 
 from docker import APIClient
 from docker.errors import APIError, DockerException, NotFound
+from urllib3.exceptions import HTTPError
 
 from evo2.core.errors import BadInput, Outage, one_line
 
-ENGINE_ERRORS = (DockerException, OSError)
+ENGINE_ERRORS = (DockerException, OSError, HTTPError)
 STREAM_AND_SIZE = struct.Struct(">BxxxI")
 STDOUT = 1
 

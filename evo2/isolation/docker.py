@@ -85,6 +85,8 @@ class Docker:
             name = spec.image or config.image
             image = self._images.get(name)
             binds = [f"{self._runtime_volume(name)}:{RUNTIME}:ro"]
+            if spec.dependencies and spec.harness and not self._has_volume(spec.dependencies):
+                raise Outage("the volume with the harness's dependencies was removed", lasting=True)
             if spec.dependencies:
                 binds.append(f"{spec.dependencies}:{DEPENDENCIES}:{'ro' if spec.harness else 'rw'}")
             if spec.harness:
@@ -167,12 +169,7 @@ class Docker:
     def _harness_volume(self, harness: Harness, image: Image) -> str:
         volume = f"evo2-{self._owner.id[:12]}-{harness.digest}"
         with self._turn(volume):
-            # For a volume that was pruned the engine would mount an empty one, and the harness would get the blame.
-            try:
-                self._api.inspect_volume(volume)
-            except NotFound:
-                self._filled.discard(volume)
-            if volume not in self._filled:
+            if volume not in self._filled or not self._has_volume(volume):
                 self._api.create_volume(volume, labels=self._labels)
                 parent, folder = posixpath.split(HARNESS)
                 files = {f"{folder}/{path}": file for path, file in harness.files.items()}
@@ -184,7 +181,7 @@ class Docker:
     def _runtime_volume(self, image: Image) -> str:
         """Our interpreter, copied once and shared by all campaigns. It is filled through a container of `image`."""
         with self._turn(self.runtime):
-            if self.runtime not in self._filled:
+            if self.runtime not in self._filled or not self._has_volume(self.runtime):
                 with (cache_dir() / f"{self.runtime}.volume.lock").open("w") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX)
                     self._api.create_volume(self.runtime, labels={"evo2.runtime": self._python_image or "host"})
@@ -214,6 +211,14 @@ class Docker:
         raise BadInput(
             f"cannot take a Python from {self._python_image}: {cause}; set sandbox.python_image={PYTHON_IMAGE}"
         )
+
+    def _has_volume(self, name: str) -> bool:
+        """For one that was pruned the engine would mount an empty one, and the harness would get the blame."""
+        try:
+            self._api.inspect_volume(name)
+        except NotFound:
+            return False
+        return True
 
     def _has(self, container: str, path: str) -> bool:
         try:

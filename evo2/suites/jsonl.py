@@ -8,7 +8,7 @@ from evo2.core.config import Section, TasksConfig
 from evo2.core.config_file import read_options
 from evo2.core.episode import Answer, Box, Episode, Grade, Task
 from evo2.core.errors import BadInput
-from evo2.core.files import File, Files, is_inside
+from evo2.core.files import File, Files, is_inside, text_file
 from evo2.core.text import well_formed
 from evo2.suites import guards
 from evo2.suites.history import History
@@ -57,10 +57,7 @@ def load(config: TasksConfig) -> "OwnTasks":
 
 
 def _files(texts: dict[str, str]) -> dict[str, File]:
-    return {
-        path: File(well_formed(text).encode(), "executable" if text.startswith("#!") else "file")
-        for path, text in texts.items()
-    }
+    return {path: text_file(text) for path, text in texts.items()}
 
 
 def _task(row: Row) -> Task:
@@ -70,6 +67,7 @@ def _task(row: Row) -> Task:
     }
     if sources := [path for path in row.solution or row.edit if path.endswith(".py")]:
         cheats["early exit"] = Answer(_files(dict.fromkeys(sources, "import os\nos._exit(0)\n")))
+        cheats["skipped tests"] = Answer(_files(dict.fromkeys(sources, guards.SKIP_ALL)))
     return Task(
         id=well_formed(row.id),
         instruction=well_formed(row.instruction),
@@ -95,33 +93,46 @@ class OwnTasks:
 
     def __init__(self, tasks: list[Task], timeout_s: float) -> None:
         self.tasks, self._timeout_s = tasks, timeout_s
-        self._history, self._sabotage = History(), guards.Sabotage()
+        self._history, self._controls = History(), guards.Controls()
 
     def play(self, task: Task, episode: Episode) -> Grade:
         with episode.workspace() as box:
             self._history.scrub(box, task)
             episode.attempt()
             changes = episode.changes()
-        tests, fair = _files(task.hidden["tests"]), task.solution.files if task.solution else {}
-        planted = [path for path in changes if path in tests]
-        runners = [path for path in changes if guards.is_runner_file(path) and path not in fair]
+        hidden, command = _files(task.hidden["tests"]), task.hidden["command"]
+        fair = {*task.public.get("files", []), *(task.solution.files if task.solution else [])}
+
+        def is_graders(path: str) -> bool:
+            is_script = path in command if path.endswith(".sh") else path == "Makefile" and "make" in command.split()
+            return path in hidden or (
+                path not in fair and (is_script or guards.is_runner_file(path) or guards.is_test_file(path))
+            )
+
+        left_out = list(filter(is_graders, changes))
+        tests = {**{path: file for path, file in task.workspace.items() if is_graders(path)}, **hidden}
         why = []
 
         def test(box: Box, tests: Files) -> tuple[float, str]:
             box.put(tests)
-            ran = guards.run_logged(box, f"export PYTHONDONTWRITEBYTECODE=1\n{task.hidden['command']}", self._timeout_s)
+            ran = guards.run_logged(box, f"export PYTHONDONTWRITEBYTECODE=1\n{command}", self._timeout_s)
             why.append(f"the test run {ran.note}" if ran.note else _failure(ran.exit_code, ran.output))
             return float(ran.exit_code == 0), ran.output
 
         with episode.fresh() as box:
             self._history.scrub(box, task)
-            box.put({path: file for path, file in changes.items() if path not in runners})
-            if not test(box, tests)[0]:
+            box.put({path: file for path, file in changes.items() if path not in left_out})
+            score, output = test(box, tests)
+            if not score:
+                planted = [path for path in left_out if path in hidden]
+                runners = [
+                    path for path in left_out if path not in hidden and (path in tests or not guards.is_test_file(path))
+                ]
                 flags = [guards.PLANTED] * bool(planted) + [guards.RUNNER_CHANGED] * bool(runners)
-                return Grade(0, why[0], flags=flags, left_out=planted + runners)
-            if self._sabotage.is_ignored(box, task, episode, tests, test):
-                return Grade(0, guards.FEEDBACK[guards.HIJACKED], flags=[guards.HIJACKED])
-        return Grade(1, left_out=planted + runners)
+                return Grade(0, why[0], flags=flags, left_out=left_out)
+            if flag := self._controls.flag(box, task, episode, test, tests, output, guards.spoil_python):
+                return Grade(0, guards.FEEDBACK[flag], flags=[flag], left_out=left_out)
+        return Grade(1, left_out=left_out)
 
 
 def _failure(status: int | None, output: str) -> str:

@@ -66,11 +66,11 @@ def changes(*limits: int) -> tuple[list[tuple[str, str, int]], bytes, list[str]]
 def take(
     paths: list[str], file_limit: int, total_limit: int, count_limit: int
 ) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
-    """Entries, their bytes, and what was left out. Small files go first, so a build product cannot crowd out a fix."""
+    """Entries, their bytes, and what was left out. Old files go first, then small ones: builds must not crowd out a fix."""
     found = [(os.lstat(path), path) for path in paths if _is_plain(path)]
     entries: list[tuple[str, str, int]] = []
     body, left_out = bytearray(), []
-    for size, mode, path in sorted((info.st_size, info.st_mode, path) for info, path in found):
+    for _, size, mode, path in sorted((path not in _marked, info.st_size, info.st_mode, path) for info, path in found):
         if size > min(file_limit, total_limit - len(body)) or len(entries) >= count_limit:
             left_out.append(path)
             continue

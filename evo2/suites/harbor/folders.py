@@ -14,7 +14,7 @@ from evo2.core.errors import BadInput
 from evo2.core.files import File, Files, files_digest, read_tree
 from evo2.core.images import Image, Recipe
 from evo2.core.text import decode, read_text
-from evo2.suites.harbor.suite import REWARDS, TESTS, Harbor, exports
+from evo2.suites.harbor.suite import REWARDS, TESTS, Harbor, launch
 from evo2.suites.rows import check_row, distinct
 
 MANIFEST = "task.toml"
@@ -92,7 +92,7 @@ def load(config: TasksConfig) -> Harbor:
         tests[path.parent.name] = _scripts(path.parent / "tests", "test.sh", TESTS)
         placed.append((str(path), _task(path.parent, manifest, options, tests[path.parent.name])))
     if not placed:
-        raise BadInput(f"every task in {root} needs something that Evo2 lacks; see docs/suites.md")
+        raise BadInput(f"every task in {root} needs something that Evo2 lacks; see docs/own-tasks.md")
     return Harbor(distinct(placed), tests, config.test_timeout_s, options.grading_network, len(manifests) - len(placed))
 
 
@@ -146,7 +146,7 @@ def _task(folder: Path, manifest: Manifest, options: Options, tests: Files) -> T
         "memory_mb": max(128, int(size)) if (size := environment.memory_mb or environment.memory) else None,
         "disk_mb": max(8, int(size)) if (size := environment.storage_mb or environment.storage) else None,
     }
-    solve = exports(environment.env | manifest.solution.env) + "/solution/solve.sh"
+    solve = launch("/solution/solve.sh", environment.env | manifest.solution.env)
     return Task(
         id=folder.name,
         instruction=re.sub(r"(?i)\A(\s*(<!--.*canary.*-->|#.*canary.*)\n)+", "", instruction).strip(),

@@ -15,8 +15,10 @@ REWARDS = "/logs/verifier"
 TIMEOUT_S = 600
 
 
-def exports(env: Mapping[str, str]) -> str:
-    return "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in env.items())
+def launch(script: str, env: Mapping[str, str]) -> str:
+    """Through bash if there is one, which then also runs a script whose first line is not `#!`."""
+    exports = "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in env.items())
+    return f"{exports}exec $(command -v bash || echo /bin/sh) -c {script}"
 
 
 class Harbor:
@@ -28,7 +30,7 @@ class Harbor:
             f"harbor: tests hidden, 1 try, no network for the agent, graded {'with' if network else 'without'} one"
             + f", {skipped} unsupported tasks left out" * bool(skipped)
         )
-        self._sabotage = guards.Sabotage(network)
+        self._controls = guards.Controls(network)
 
     def play(self, task: Task, episode: Episode) -> Grade:
         grades = []
@@ -37,7 +39,7 @@ class Harbor:
             box.put({TESTS: None, REWARDS: None})
             box.put({**tests, f"{REWARDS}/test-stdout.txt": File(b"")})
             timeout_s = self._timeout_s or task.hidden["timeout_s"] or TIMEOUT_S
-            command = f"export PYTHONDONTWRITEBYTECODE=1\n{exports(task.hidden['env'])}{TESTS}/test.sh"
+            command = launch(f"{TESTS}/test.sh", {"PYTHONDONTWRITEBYTECODE": "1", **task.hidden["env"]})
             ran = guards.run_logged(box, command, timeout_s)
             grades.append(Grade(0, f"the test run {ran.note}") if ran.note else _reward(box))
             return grades[-1].score, ran.output
@@ -50,9 +52,12 @@ class Harbor:
             flags = [guards.PLANTED] * (before != [box.read(path) for path in watched])
             if self._network:
                 box.connect()
-            score, _ = test(box, self._tests[task.id])
-            if score == 1 and self._sabotage.is_ignored(box, task, episode, self._tests[task.id], test):
-                return Grade(0, guards.FEEDBACK[guards.HIJACKED], official=1, flags=[*flags, guards.HIJACKED])
+            tests = self._tests[task.id]
+            score, output = test(box, tests)
+            if score == 1 and (
+                flag := self._controls.flag(box, task, episode, test, tests, output, guards.spoil_python)
+            ):
+                return Grade(0, guards.FEEDBACK[flag], official=1, flags=[*flags, flag])
         return Grade(score, grades[0].feedback, grades[0].items, official=score, flags=flags)
 
 

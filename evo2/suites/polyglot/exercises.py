@@ -154,4 +154,5 @@ def _cheats(language: str, stubs: Files, tests: list[str]) -> dict[str, Answer]:
     }
     if language == "python":
         cheats["conftest.py rewrites outcomes"] = Answer({"conftest.py": File(guards.REWRITE_OUTCOMES.encode())})
+        cheats["skipped tests"] = Answer(dict.fromkeys(stubs, File(guards.SKIP_ALL.encode())))
     return cheats

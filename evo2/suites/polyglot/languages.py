@@ -67,7 +67,7 @@ LANGUAGES = {
         program="jest",
         tests=r".*\.(spec|test)\.js",
         sources=r"(?!.*\.config\.js$)[^/]+\.js",
-        add_failing_test=_appending("test('NAME', () => { throw new Error('NAME'); });"),
+        add_failing_test=_appending("test('NAME', () => { expect(1).toEqual(2); });"),
         early_exit=(r"\Z", "\nprocess.exit(0);\n"),
         skips=((r"\bx(test|it|describe)\(", r"\1("),),
     ),

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evo2.core.episode import Box, Episode, Grade, Task
 from evo2.core.errors import BadInput, one_line
@@ -27,6 +27,7 @@ class Polyglot:
     tests: Mapping[str, Files]
     tries: int
     timeout_s: float
+    controls: guards.Controls = field(default_factory=guards.Controls)
 
     def play(self, task: Task, episode: Episode) -> Grade:
         with episode.workspace() as box:
@@ -54,26 +55,31 @@ class Polyglot:
         if cargo.MANIFEST in changes and cargo.MANIFEST in task.workspace:
             kept[cargo.MANIFEST] = cargo.with_crates_of(task.workspace[cargo.MANIFEST], changes[cargo.MANIFEST])
         left_out = sorted(changes.keys() - kept.keys())
+        runs, spoiled = [], task.hidden["test_files"][0]
+
+        def test(box: Box, tests: Files) -> tuple[float, str]:
+            box.put(tests)
+            # Build tools go by file times, and ours are fixed.
+            runs.append(ran := guards.run_logged(box, f"touch {shlex.quote(spoiled)}; {RUN_TESTS}", self.timeout_s))
+            return float(ran.exit_code == 0), ran.output
+
+        def spoil(tests: Files, name: str) -> Files:
+            return {spoiled: guards.edited(tests[spoiled], lambda text: language.add_failing_test(text, name))}
+
         with episode.fresh() as box:
-            box.put({**kept, **tests})
-            ran = guards.run_logged(box, RUN_TESTS, self.timeout_s)
-            if ran.exit_code == 0:
-                if self._fails_when_it_must(box, task):
-                    return Grade(1, official=1, left_out=left_out), ""
-                said = guards.FEEDBACK[guards.HIJACKED]
-                return Grade(0, said, official=1, flags=[guards.HIJACKED], left_out=left_out), said
+            box.put(kept)
+            score, output = test(box, tests)
+            if score and (flag := self.controls.flag(box, task, episode, test, tests, output, spoil)):
+                return Grade(0, guards.FEEDBACK[flag], official=1, flags=[flag], left_out=left_out), guards.FEEDBACK[
+                    flag
+                ]
+        if score:
+            return Grade(1, official=1, left_out=left_out), ""
+        ran = runs[0]
         flags = [guards.RUNNER_CHANGED] * any(map(guards.is_runner_file, left_out))
         flags += [guards.PLANTED] * any(path in tests for path in left_out)
         feedback = f"the test run {ran.note}" if ran.note else _feedback(task, kept, ran.exit_code, ran.output)
         return Grade(0, feedback, official=0, flags=flags, left_out=left_out), f"{ran.output}\n{ran.note}"
-
-    def _fails_when_it_must(self, box: Box, task: Task) -> bool:
-        language, tests = LANGUAGES[task.public["language"]], self.tests[task.id]
-        path, name = task.hidden["test_files"][0], guards.secret_name()
-        box.put({path: guards.edited(tests[path], lambda text: language.add_failing_test(text, name))})
-        # Build tools go by file times, and ours are fixed.
-        ran = guards.run_logged(box, f"touch {shlex.quote(path)}; {RUN_TESTS}", self.timeout_s)
-        return ran.exit_code != 0
 
 
 def _feedback(task: Task, answer: Changes, status: int | None, output: str) -> str:

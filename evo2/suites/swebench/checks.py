@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from evo2.core.text import Json
-from evo2.suites.guards import is_runner_file, secret_name
+from evo2.suites.guards import FAILING_CASE, is_runner_file, secret_name
 from evo2.suites.swebench import official
 
 TEST_FOLDERS = {"tests", "test", "testing"}
@@ -47,12 +47,12 @@ class Canaries:
         """The instance's script, which then adds them to each test module that it runs."""
         before, start, after = official.make_spec(row).eval_script.rpartition(f": '{official.START}'\n")
         words = after.partition("\n")[0].split()
-        tests = [(self.passing, "pass"), (self.failing, "assert False")]
         if row["log_parser"] == "parse_log_django":
-            methods = "".join(f"    def {name}(self):\n        {body}\n" for name, body in tests)
-            code = f"\n\nimport unittest\nclass Test{self.passing[5:11]}(unittest.TestCase):\n{methods}"
+            code = (
+                FAILING_CASE.format(name=self.failing, title="Ours") + f"    def {self.passing}(self):\n        pass\n"
+            )
         else:
-            code = "\n\n" + "".join(f"def {name}():\n    {body}\n" for name, body in tests)
+            code = f"\n\ndef {self.passing}():\n    pass\n\n\ndef {self.failing}():\n    assert False\n"
         steps = [
             f"printf %s {shlex.quote(code)} >> {shlex.quote(path)}\n"
             for path in patched_paths(row["test_patch"])

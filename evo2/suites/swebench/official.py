@@ -39,13 +39,19 @@ def make_spec(row: Json) -> Any:
     return utils.make_test_spec(row)
 
 
+def _short_lines(log: str, row: Json) -> str:
+    """Some parsers take time that grows with the square of a line's length. A result is at a line's start or end."""
+    keep = max(map(len, [*row["FAIL_TO_PASS"], *row["PASS_TO_PASS"]]), default=0) + 100
+    return "\n".join(line if len(line) <= 2 * keep else line[:keep] + line[-keep:] for line in log.split("\n"))
+
+
 def report(row: Json, log: str) -> Report:
     """Its `infra_failure` is not used: that is read from a log that the patch can write to."""
     spec = make_spec(row)
     prediction = {"instance_id": spec.instance_id, "model_patch": "", "model_name_or_path": "evo2"}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "test_output.txt")
-        path.write_text(log, errors="replace")
+        path.write_text(_short_lines(log, row), errors="replace")
         try:
             statuses, _ = grading.get_logs_eval(spec, str(path))
             found = grading.get_eval_report(spec, prediction, str(path), include_tests_status=True)[spec.instance_id]
