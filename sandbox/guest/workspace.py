@@ -66,7 +66,7 @@ def changes(*limits: int) -> tuple[list[tuple[str, str, int]], bytes, list[str]]
 def take(
     paths: list[str], file_limit: int, total_limit: int, count_limit: int
 ) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
-    """Entries, their bytes, and what was left out. Old files go first, then small ones: builds must not crowd out a fix."""
+    """Entries, their bytes, and what was left out. Old and small files go first, so a build cannot crowd out a fix."""
     found = [(os.lstat(path), path) for path in paths if _is_plain(path)]
     entries: list[tuple[str, str, int]] = []
     body, left_out = bytearray(), []

@@ -98,6 +98,8 @@ def _task(name: str, slug: str, files: Files, options: Options, source: Path) ->
         f"Solve this exercise in the current folder, in {', '.join(to_edit)}. Keep the names that are there, since "
         "tests call them. Nothing can be installed." + f" `{RUN_TESTS}` runs the tests." * (options.tests == "shown")
     )
+    context = {path: file for path, file in tests.items() if path.startswith("test/")}
+    context["Dockerfile"] = read_file(toolchain / "Dockerfile")
     solution = _solution(name, files, listed)
     task = Task(
         id=f"{name}__{slug}",
@@ -111,10 +113,7 @@ def _task(name: str, slug: str, files: Files, options: Options, source: Path) ->
         },
         hidden={"tests": files_digest(tests), "test_files": [path for path in listed.test if path in tests]},
         reference="\n".join(file.text or "" for path, file in solution.items() if file and path != cargo.MANIFEST),
-        image=options.images.get(name)
-        or Recipe(
-            f"polyglot-{name}", {"Dockerfile": read_file(toolchain / "Dockerfile")}, {"BASE": options.base_image}, True
-        ),
+        image=options.images.get(name) or Recipe(f"polyglot-{name}", context, {"BASE": options.base_image}, True),
         workdir=f"/workspace/{slug}",
         solution=Answer(solution) if solution else None,
         cheats=_cheats(name, {path: workspace[path] for path in to_edit if path in workspace}, listed.test),
