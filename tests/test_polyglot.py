@@ -111,7 +111,7 @@ def test_an_archive_reads_as_the_folder_does(world):
     [
         ("tasks.options.languages=[pyton]", "did you mean 'python'"),
         ("tasks.options.trys=1", "did you mean 'tries'"),
-        ("tasks.path=agent", "holds no LANGUAGE/exercises"),
+        ("tasks.path=polyglot/python", "holds no LANGUAGE/exercises"),
         ("tasks.path=campaign.yaml", "neither a folder nor"),
         ("seed=0", r"doubler/doubler_test\.py is missing"),
     ],
