@@ -3,7 +3,7 @@
 jars=$(cd /usr/share/java && ls "$PWD"/junit-jupiter*.jar "$PWD"/junit-platform*.jar "$PWD"/opentest4j*.jar \
     "$PWD"/open-test-reporting*.jar "$PWD"/apiguardian*.jar "$PWD"/picocli*.jar "$PWD"/univocity*.jar \
     "$PWD"/assertj-core*.jar "$PWD"/byte-buddy*.jar "$PWD"/rxjava*.jar "$PWD"/reactive-streams*.jar \
-    "$PWD"/*json*.jar 2> /dev/null | tr '\n' :)
+    "$PWD"/json-latest.jar 2> /dev/null | tr '\n' :)
 classes=/tmp/classes
 rm -rf $classes
 find src -name '*.java' -exec javac -J-XX:TieredStopAtLevel=1 -encoding UTF-8 -proc:none -nowarn -d $classes -cp "$jars" {} + || exit 97
