@@ -79,6 +79,8 @@ def test_an_early_exit_is_flagged_and_a_syntax_error_is_located(world):
     world.harness(command="echo 'import os; os._exit(0)' > doubler.py")
     (trial,) = world.eval(POLYGLOT).trials
     assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.HIJACKED])
+    page = (world.out / "report.html").read_text()
+    assert (f"Flagged: {guards.HIJACKED}" in page, "official verdicts alone</dt><dd>100.0%" in page) == (True, True)
     world.harness(command="echo 'def (' > doubler.py")
     (trial,) = world.eval(POLYGLOT).trials
     assert trial.feedback.startswith('it does not build\nFile "doubler.py", line 1')
