@@ -19,7 +19,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	for harness in harness_library/harnesses/*/; do $(BIN)/mypy --allow-any-generics $$harness || exit; done
+	for agent in harness_library/harnesses/*/agent.py; do $(BIN)/mypy --allow-any-generics $${agent%/*} || exit; done
 	$(BIN)/lint-imports
 
 install: .venv/installed

@@ -5,6 +5,6 @@ import re
 
 def extract_code(reply: str) -> str:
     """The first fence that defines something, even if the reply was cut off inside it."""
-    blocks = re.findall(r"```[^\n]*\n(.*?)(?:```|\Z)", reply, re.DOTALL)
+    blocks: list[str] = re.findall(r"```[^\n]*\n(.*?)(?:```|\Z)", reply, re.DOTALL)
     defining = [block for block in blocks if re.search(r"^\s*(def|class) ", block, re.MULTILINE)]
     return (defining or blocks or [reply])[0]
