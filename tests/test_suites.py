@@ -92,7 +92,7 @@ def test_files_as_people_save_them(tmp_path, content):
     ("content", "message"),
     [
         (CLEAN[:-20].encode(), "line 2: not valid JSON"),
-        (CLEAN.replace('"tests"', '"test"').encode(), "line 1: `tests` is missing"),
+        (CLEAN.replace('"tests"', '"test"').encode(), "line 1: unknown key 'test'; did you mean 'tests'"),
         ((CLEAN * 2).encode(), "line 3: the id starter/add_0 is used twice"),
         (gzip.compress(CLEAN.encode())[:-30], "damaged or cut-off gzip"),
         (CLEAN.encode() + b"\xe9", "line 3: not UTF-8"),

@@ -38,7 +38,7 @@ def trial(world):
         with open_session(inputs, world.out, "eval") as session:
             rig = session.rig
             suite = SimpleNamespace(play=play) if play else rig.suite
-            backend = SimpleNamespace(start=lambda spec: wrap(rig.backend, spec)) if wrap else rig.backend
+            backend = SimpleNamespace(start=lambda *order: wrap(rig.backend, *order)) if wrap else rig.backend
             task = task or (OWN_TASK if play else inputs.suite.tasks[0])
             return run_trial(dataclasses.replace(rig, suite=suite, backend=backend), inputs.harness, task)
 
@@ -138,14 +138,14 @@ BAD_ANSWERS = {
 
 @pytest.mark.parametrize("answer", BAD_ANSWERS)
 def test_a_broken_guest_counts_against_the_harness(trial, answer):
-    result, _ = trial(RIGHT, wrap=lambda backend, spec: FakeGuest(*BAD_ANSWERS[answer]))
+    result, _ = trial(RIGHT, wrap=lambda *_: FakeGuest(*BAD_ANSWERS[answer]))
     assert (result.outcome, result.score) == ("crashed", 0)
     assert json.loads(result.model_dump_json())["note"]
 
 
 def test_a_guest_that_dies_before_the_harness_runs_is_an_outage(trial):
     with pytest.raises(Outage, match="failed to start"):
-        trial(RIGHT, wrap=lambda backend, spec: FakeGuest("enter", b""))
+        trial(RIGHT, wrap=lambda *_: FakeGuest("enter", b""))
 
 
 def test_waiting_for_the_model_is_off_the_clock(trial, server):
@@ -210,7 +210,9 @@ def test_a_sandbox_ended_from_outside_stops_the_calls_and_is_unscored(trial, ser
 
     server.script = end_at_the_second_call
     with pytest.raises(Outage, match="from outside"):
-        trial(SDK + "while True: ask()", *sets, wrap=lambda real, spec: guests.append(real.start(spec)) or guests[-1])
+        trial(
+            SDK + "while True: ask()", *sets, wrap=lambda real, *order: guests.append(real.start(*order)) or guests[-1]
+        )
     assert len(server.requests) == 2
 
 
