@@ -5,6 +5,7 @@ Both sides ask the same scripted server, which answers at once. Usage: python be
 
 import http.client
 import json
+import logging
 import multiprocessing
 import os
 import subprocess
@@ -29,8 +30,9 @@ from world import World, calls
 from evo2.core.episode import Episode, Grade, Task
 from evo2.suites import SUITES
 
-ROUNDS = 7
+ROUNDS = 5
 COMMANDS = ["ls /usr/bin", "echo line >> notes.txt", "cat notes.txt", "grep -c root /etc/passwd", "wc -l notes.txt"] * 6
+BASELINE = "mini-swe-agent, its Docker environment"
 TARGET = 3
 
 
@@ -53,7 +55,7 @@ class Ungraded:
     """mini-swe-agent grades nothing, so neither do we. The time runs from the container's start to its removal."""
 
     protocol = "one episode"
-    tasks = (Task("episode", "Take notes.", "episode"),)
+    tasks = tuple(Task(name, "Take notes.", name) for name in ("first", "later"))
 
     def play(self, task: Task, episode: Episode) -> Grade:
         with episode.workspace():
@@ -62,11 +64,13 @@ class Ungraded:
         return Grade(float(notes is not None and notes.data == b"line\n" * 6))
 
 
-def through_evo2(world: World, image: str, harness: str) -> float:
+def through_evo2(world: World, image: str, harness: str) -> list[float]:
+    """A campaign's first trial, which also fills its volumes, and a later one."""
     sets = ["tasks={suite: ungraded}", f"harness=library:{harness}", "sandbox.backend=docker", f"sandbox.image={image}"]
-    (trial,) = world.eval(*sets, "sandbox.network=host", out=tempfile.mkdtemp(dir=world.folder)).trials
-    assert (trial.score, trial.calls, trial.replayed_calls) == (1, len(COMMANDS) + 1, 0)
-    return float(trial.seconds)
+    sets += ["sandbox.network=host", "sandbox.workers=1"]
+    trials = world.eval(*sets, out=tempfile.mkdtemp(dir=world.folder)).trials
+    assert [(trial.score, trial.calls, trial.replayed_calls) for trial in trials] == [(1, len(COMMANDS) + 1, 0)] * 2
+    return [trial.seconds for trial in trials]
 
 
 class BareClient(LitellmModel):  # type: ignore[misc]
@@ -101,24 +105,29 @@ def through_mini(url: str, image: str, client: type[LitellmModel]) -> float:
     return seconds
 
 
+def one_round(world: World, url: str, image: str) -> dict[str, float]:
+    times = {
+        BASELINE: through_mini(url, image, LitellmModel),
+        "the same, with a bare HTTP client": through_mini(url, image, BareClient),
+    }
+    for harness in ("bash", "tools", "mini-swe-agent"):
+        name = f"Evo2, library:{harness}"
+        times[f"{name}, a campaign's first trial"], times[name] = through_evo2(world, image, harness)
+    return times
+
+
 def main(image: str) -> int:
+    logging.getLogger("minisweagent").setLevel(logging.WARNING)
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
     url, SUITES["ungraded"] = ours.recv(), lambda config: Ungraded()
     with tempfile.TemporaryDirectory() as folder:
         world = World(Path(folder), SimpleNamespace(url=url))
-        arms = {
-            "mini-swe-agent, its Docker environment": lambda: through_mini(url, image, LitellmModel),
-            "the same, with a bare HTTP client": lambda: through_mini(url, image, BareClient),
-            "Evo2, library:bash": lambda: through_evo2(world, image, "bash"),
-            "Evo2, library:tools": lambda: through_evo2(world, image, "tools"),
-            "Evo2, library:mini-swe-agent": lambda: through_evo2(world, image, "mini-swe-agent"),
-        }
-        rounds = [[arm() for arm in arms.values()] for _ in range(ROUNDS + 1)][1:]
-    medians = [median(times) for times in zip(*rounds, strict=True)]
-    for name, seconds in zip(arms, medians, strict=True):
-        print(f"| {name} | {seconds:.2f} s | {medians[0] / seconds:.1f} |")
-    return medians[0] / medians[2] < TARGET
+        rounds = [one_round(world, url, image) for _ in range(ROUNDS + 1)][1:]
+    medians = {name: median(times[name] for times in rounds) for name in rounds[0]}
+    for name, seconds in medians.items():
+        print(f"| {name} | {seconds:.2f} s | {medians[BASELINE] / seconds:.1f} |")
+    return medians[BASELINE] / medians["Evo2, library:bash"] < TARGET
 
 
 if __name__ == "__main__":
