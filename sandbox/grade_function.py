@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
+
+from guest import light_json
 
 WRONG = "wrong result in a hidden test"
 
@@ -39,7 +40,7 @@ def on_examples(examples: list[str], names: dict[str, object]) -> str:
 
 
 def main() -> None:
-    order = json.load(sys.stdin)
+    order = light_json.loads(sys.stdin.buffer.read())
     report = os.dup(1)
     quiet = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):

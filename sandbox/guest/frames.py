@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import _thread
-import json
 import sys
+
+from guest import light_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ _sending = _thread.allocate_lock()
 
 
 def send(header: dict[str, Any], body: bytes = b"") -> None:
-    head = json.dumps(header).encode()
+    head = light_json.dumps(header)
     with _sending:
         sys.stdout.buffer.write(len(head).to_bytes(4, "big") + len(body).to_bytes(4, "big") + head + body)
         sys.stdout.buffer.flush()
@@ -26,4 +27,4 @@ def receive() -> tuple[dict[str, Any], bytes] | None:
     if len(lengths) < 8:
         return None
     head = sys.stdin.buffer.read(int.from_bytes(lengths[:4], "big"))
-    return json.loads(head), sys.stdin.buffer.read(int.from_bytes(lengths[4:], "big"))
+    return light_json.loads(head), sys.stdin.buffer.read(int.from_bytes(lengths[4:], "big"))
