@@ -9,7 +9,7 @@ from pathlib import Path
 import evo2
 
 ROOT = Path(__file__).resolve().parents[1]
-SEEDS = range(5)
+SEEDS = range(3)
 RANDOM = f"evolver={{command: {shlex.join([sys.executable, str(ROOT / 'benchmarks/random_adopter.py')])}}}"
 ARMS = {
     "demo": [],
