@@ -7,7 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evo2.api import check_tasks, export_run, read_run, run_eval, run_grade, run_search
+    from evo2.api import (
+        check_tasks,
+        export_run,
+        read_run,
+        run_coevolve,
+        run_compare,
+        run_eval,
+        run_grade,
+        run_search,
+        run_train,
+    )
     from evo2.core.config import Campaign
     from evo2.core.config_file import load_campaign
     from evo2.core.episode import Answer, Episode, Grade, Task
@@ -16,7 +26,7 @@ if TYPE_CHECKING:
     from evo2.doctor import check_campaign
     from evo2.evaluate.check import CheckResult
     from evo2.evaluate.progress import Progress
-    from evo2.report.result import EvalResult, SearchResult
+    from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult
     from evo2.scaffold import init_campaign
 
 __all__ = [
@@ -24,6 +34,7 @@ __all__ = [
     "BadInput",
     "Campaign",
     "CheckResult",
+    "CompareResult",
     "Episode",
     "EvalResult",
     "Evo2Error",
@@ -33,15 +44,19 @@ __all__ = [
     "Progress",
     "SearchResult",
     "Task",
+    "TrainResult",
     "check_campaign",
     "check_tasks",
     "export_run",
     "init_campaign",
     "load_campaign",
     "read_run",
+    "run_coevolve",
+    "run_compare",
     "run_eval",
     "run_grade",
     "run_search",
+    "run_train",
 ]
 
 _HOMES = (

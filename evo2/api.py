@@ -2,11 +2,12 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from evo2.core.config import Campaign
-from evo2.core.errors import Evo2Error, Outage
+from evo2.core.errors import BadInput, Evo2Error, Outage
 from evo2.evaluate import check
 from evo2.evaluate.check import CheckResult
 from evo2.evaluate.predictions import grade_predictions
@@ -14,29 +15,41 @@ from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import evaluate_harness
 from evo2.report import export
 from evo2.report.html import write_report
-from evo2.report.result import EvalResult, SearchResult, read_result
+from evo2.report.result import AnyResult, CompareResult, EvalResult, Result, SearchResult, TrainResult, read_result
 from evo2.search.campaign import search
 from evo2.store.run import Run
+from evo2.train.commands import coevolve, train
+from evo2.train.compare import compare
+from evo2.train.mixing import export_sft
+
+R = TypeVar("R", bound=Result)
 
 
 def run_eval(
     campaign: Campaign, out: str | Path, *, split: str | None = None, on_progress: Watcher | None = None
 ) -> EvalResult:
     """Score the campaign's harness, on one side of the split if `split` names one. The same `out` resumes."""
-    with _reporting(out):
-        evaluate_harness(campaign, Path(out), split, on_progress)
-    result = read_run(out)
-    assert isinstance(result, EvalResult)
-    return result
+    return _run(EvalResult, out, lambda: evaluate_harness(campaign, Path(out), split, on_progress))
 
 
 def run_search(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> SearchResult:
     """Search for a better harness and test the winner. The same `out` resumes."""
-    with _reporting(out):
-        search(campaign, Path(out), on_progress)
-    result = read_run(out)
-    assert isinstance(result, SearchResult)
-    return result
+    return _run(SearchResult, out, lambda: search(campaign, Path(out), on_progress))
+
+
+def run_train(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> TrainResult:
+    """Train the evolver: a warm start from `train.runs`, then GRPO. The same `out` resumes."""
+    return _run(TrainResult, out, lambda: train(campaign, Path(out), on_progress))
+
+
+def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> SearchResult:
+    """Search and train in turn under one budget, and test the winner. The same `out` resumes."""
+    return _run(SearchResult, out, lambda: coevolve(campaign, Path(out), on_progress))
+
+
+def run_compare(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> CompareResult:
+    """Have several evolvers edit the same parents, which none was trained on. The same `out` resumes."""
+    return _run(CompareResult, out, lambda: compare(campaign, Path(out), on_progress))
 
 
 def run_grade(
@@ -48,11 +61,7 @@ def run_grade(
     on_progress: Watcher | None = None,
 ) -> EvalResult:
     """Score a file of predictions on the campaign's tasks. The same `out` resumes."""
-    with _reporting(out):
-        grade_predictions(campaign, Path(predictions), Path(out), split, on_progress)
-    result = read_run(out)
-    assert isinstance(result, EvalResult)
-    return result
+    return _run(EvalResult, out, lambda: grade_predictions(campaign, Path(predictions), Path(out), split, on_progress))
 
 
 def check_tasks(
@@ -68,23 +77,29 @@ def check_tasks(
         return check.check_tasks(campaign, Path(out or scratch), repeats, cheats, on_progress)
 
 
-def read_run(folder: str | Path) -> EvalResult | SearchResult:
+def read_run(folder: str | Path) -> AnyResult:
     """The state of a run, which may still be going."""
     with Run(folder) as run:
         return read_result(run)
 
 
-def export_run(folder: str | Path, what: str, to: str | Path, *, node: str | None = None) -> None:
-    """Write the `harness` or `predictions` (of the winner, or `node`), the `library` or the `exchanges`."""
+def export_run(
+    folder: str | Path, what: str, to: str | Path, *, node: str | None = None, student: Campaign | None = None
+) -> None:
+    """Write the `harness` or `predictions` (of the winner, or `node`), the `library`, the `exchanges`, or `sft` data.
+
+    For `sft`, the prompts are those of the `student` campaign; by default, the run's own.
+    """
+    if student and what != "sft":
+        raise BadInput("--student goes with `sft` only")
     with Run(folder) as run:
-        export.export(run, what, Path(to), node)
+        export.export(run, what, Path(to), node, {"sft": lambda run, into, _: export_sft(run, into, student)})
 
 
-@contextlib.contextmanager
-def _reporting(out: str | Path) -> Iterator[None]:
+def _run(kind: type[R], out: str | Path, work: Callable[[], None]) -> R:
     """A run that pauses gets its report too."""
     try:
-        yield
+        work()
     except (Outage, KeyboardInterrupt):
         with contextlib.suppress(Evo2Error, OSError), Run(out) as run:
             write_report(run)
@@ -94,3 +109,6 @@ def _reporting(out: str | Path) -> Iterator[None]:
             write_report(run)
         except OSError as error:
             raise Outage(f"cannot write the report in {out}: {error.strerror}; free some space") from error
+        result = read_result(run)
+    assert isinstance(result, kind)
+    return result

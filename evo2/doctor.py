@@ -13,8 +13,8 @@ from evo2.isolation import open_backend
 from evo2.isolation.backend import Backend
 from evo2.models import open_model
 from evo2.report.summary import dollars
-from evo2.search.campaign import Plan
 from evo2.search.estimate import Estimate, budget_warning, estimate, first_call
+from evo2.search.plan import Plan
 from evo2.store.replies import StoredReplies
 from evo2.store.run import Run
 

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Request:
     body: dict
     headers: dict
+    path: str = ""
 
     @property
     def role(self):
@@ -81,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = Request(body, {name.lower(): value for name, value in self.headers.items()})
+        request = Request(body, {name.lower(): value for name, value in self.headers.items()}, self.path)
         self.server.requests.append(request)
         reply = self.server.script(request)
         reply = said(reply) if isinstance(reply, str) else reply

@@ -1,13 +1,19 @@
 """The commands. Each imports what it needs when it runs, so that help is quick."""
 
+import functools
+import json
 import signal
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import evo2
 from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, show_run
+
+if TYPE_CHECKING:
+    from evo2.report.result import AnyResult
 
 app = typer.Typer(
     help="Evolve the harness of a coding agent, and find out whether the gain is real.",
@@ -24,6 +30,9 @@ app.add_typer(tasks, name="tasks")
 Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="The campaign's YAML file.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same one resumes.")]
+Teachers = Annotated[
+    list[Path] | None, typer.Argument(metavar="[RUN]...", help="Searches to learn from, in place of train.runs.")
+]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override one setting.")]
 Side = Annotated[str | None, typer.Option(metavar="SIDE", help="Only search, select or test tasks.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -67,25 +76,32 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a harness."""
-    with exits(as_json, out):
-        from evo2.cli.live import live_progress
-
-        campaign = evo2.load_campaign(config, sets or [])
-        with live_progress() as watcher:
-            result = evo2.run_eval(campaign, out, split=split, on_progress=watcher)
-        show_run(result, as_json)
+    _run_campaign(functools.partial(evo2.run_eval, split=split), config, sets, out, as_json)
 
 
 @app.command()
 def search(config: Config, out: Out, sets: Sets = None, as_json: AsJson = False) -> None:
     """Search for a better harness, and test whether it is."""
-    with exits(as_json, out):
-        from evo2.cli.live import live_progress
+    _run_campaign(evo2.run_search, config, sets, out, as_json)
 
-        campaign = evo2.load_campaign(config, sets or [])
-        with live_progress() as watcher:
-            result = evo2.run_search(campaign, out, on_progress=watcher)
-        show_run(result, as_json)
+
+@app.command()
+def train(config: Config, out: Out, runs: Teachers = None, sets: Sets = None, as_json: AsJson = False) -> None:
+    """Train the evolver: a warm start from earlier searches, then GRPO."""
+    if _run_campaign(evo2.run_train, config, _with_runs(sets, runs), out, as_json).stopped == "flat":
+        raise typer.Exit(BAD_INPUT)
+
+
+@app.command()
+def coevolve(config: Config, out: Out, runs: Teachers = None, sets: Sets = None, as_json: AsJson = False) -> None:
+    """Search and train the evolver in turn, under one budget."""
+    _run_campaign(evo2.run_coevolve, config, _with_runs(sets, runs), out, as_json)
+
+
+@app.command()
+def compare(config: Config, out: Out, sets: Sets = None, as_json: AsJson = False) -> None:
+    """Set evolvers side by side, on parents that none was trained on."""
+    _run_campaign(evo2.run_compare, config, sets, out, as_json)
 
 
 @app.command()
@@ -139,18 +155,40 @@ def status(run: RunFolder, as_json: AsJson = False) -> None:
 @app.command()
 def export(
     run: RunFolder,
-    what: Annotated[str, typer.Argument(metavar="WHAT", help="harness, predictions, library or exchanges.")],
+    what: Annotated[str, typer.Argument(metavar="WHAT", help="harness, predictions, library, exchanges or sft.")],
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new or empty folder. For predictions, also a file.")
     ] = None,
     node: Annotated[str | None, typer.Option(metavar="ID", help="A variant other than the winner.")] = None,
+    student: Annotated[
+        Path | None, typer.Option(metavar="CONFIG", help="For sft: the campaign whose prompts to use.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the winner, its predictions, the library or the evolver's calls."""
+    """Write the winner, its predictions, the library, the evolver's calls or training data."""
     with exits(as_json):
         to = to or Path("predictions.jsonl" if what == "predictions" else f"{run.resolve().name}-{what}")
-        evo2.export_run(run, what, to, node=node)
+        evo2.export_run(run, what, to, node=node, student=evo2.load_campaign(student) if student else None)
         answer({"exported": what, "to": str(to)} if as_json else f"Wrote the {what} to {to}")
+
+
+def _run_campaign(
+    run: Callable[..., "AnyResult"], config: Path, sets: list[str] | None, out: Path, as_json: bool
+) -> "AnyResult":
+    with exits(as_json, out):
+        from evo2.cli.live import live_progress
+
+        campaign = evo2.load_campaign(config, sets or [])
+        with live_progress() as watcher:
+            result = run(campaign, out, on_progress=watcher)
+        show_run(result, as_json)
+    return result
+
+
+def _with_runs(sets: list[str] | None, runs: list[Path] | None) -> list[str] | None:
+    """Paths on the command line start at the working folder, unlike those in a campaign."""
+    paths = json.dumps([str(run.absolute()) for run in runs or []], ensure_ascii=False)
+    return [*(sets or []), f"train.runs={paths}"] if runs else sets
 
 
 def main() -> None:

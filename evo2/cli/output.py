@@ -6,11 +6,15 @@ import json
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 import evo2
 from evo2.core.errors import BadInput, Evo2Error, Outage, one_line
+
+if TYPE_CHECKING:
+    from evo2.report.result import AnyResult
 
 BAD_INPUT = 2
 PAUSED = 3
@@ -22,7 +26,7 @@ def answer(content: str | Mapping[str, object]) -> None:
     print(printable(text))
 
 
-def show_run(result: "evo2.EvalResult | evo2.SearchResult", as_json: bool) -> None:
+def show_run(result: "AnyResult", as_json: bool) -> None:
     from evo2.report.summary import summary
 
     report = Path(result.run, "report.html")

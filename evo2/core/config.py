@@ -36,6 +36,7 @@ class ModelConfig(Section):
     base_url: str | None = None
     api_key_env: str | None = None
     command: str | None = None
+    adapter: Path | None = None
     price: Price | None = None
     max_tokens: Count | None = None
     params: dict[str, JsonValue] = {}
@@ -68,6 +69,8 @@ class ModelConfig(Section):
             raise ValueError("give `command` or `base_url`, not both")
         if not self.command and not self.model:
             raise ValueError("needs `model`")
+        if self.command and self.adapter:
+            raise ValueError("a `command` cannot take an `adapter`; give `model`")
         if self.context_tokens and (self.max_tokens or 0) >= self.context_tokens:
             raise ValueError("`max_tokens` leaves no room for a prompt in `context_tokens`; lower it")
         return self
@@ -142,6 +145,62 @@ class BudgetConfig(Section):
     hours: Positive | None = None
 
 
+class Mix(Section):
+    """Each kind of example's weight in the warm start."""
+
+    a: Amount = 1
+    b: Amount = 1
+    reflect: Amount = 1
+
+
+class SftConfig(Section):
+    epochs: Annotated[Amount, Field(le=1000)] = 2
+    batch: Annotated[Count, Field(le=4096)] = 8
+    learning_rate: Positive = 2e-4
+    min_examples: Count = 16
+    mix: Mix = Mix()
+
+
+class GrpoConfig(Section):
+    rounds: Annotated[Whole, Field(le=1000)] = 2
+    steps: Annotated[Count, Field(le=1000)] = 10
+    group: Annotated[Whole, Field(ge=2, le=256)] = 8
+    learning_rate: Positive = 1e-5
+    temperature: Annotated[Amount, Field(ge=0.1, le=2)] = 1.0
+    flat_steps: Count = 5
+
+
+class RewardConfig(Section):
+    """Penalties are taken off, in score units."""
+
+    tasks: Count = 16
+    pool: Count | None = None
+    malformed: Amount = 0.5
+    unapplied: Amount = 0.4
+    unstartable: Amount = 0.3
+    invalid_crossover: Amount = 0.2
+    no_op: Amount = 0.1
+    named_files: Amount = 0.02
+
+
+class TrainConfig(Section):
+    runs: list[Path] = []
+    model: str | None = None
+    rank: Annotated[Count, Field(le=512)] = 16
+    modules: list[str] = []
+    processes: Annotated[Count, Field(le=64)] = 1
+    report_to: list[Literal["tensorboard", "wandb"]] = []
+    sft: SftConfig = SftConfig()
+    grpo: GrpoConfig = GrpoConfig()
+    reward: RewardConfig = RewardConfig()
+
+
+class CompareConfig(Section):
+    evolvers: dict[str, ModelConfig] = {}
+    parents: list[str] = []
+    samples: Annotated[Count, Field(le=256)] = 4
+
+
 class Campaign(Section):
     """One YAML file. docs/config.md explains each key."""
 
@@ -150,6 +209,8 @@ class Campaign(Section):
     evolver: ModelConfig | None = None
     tasks: TasksConfig
     search: SearchConfig = SearchConfig()
+    train: TrainConfig = TrainConfig()
+    compare: CompareConfig = CompareConfig()
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
     replay_from: list[Path] = []
@@ -163,6 +224,8 @@ class Campaign(Section):
     def _no_command(cls, executor: ModelConfig) -> ModelConfig:
         if executor.command:
             raise ValueError("only the evolver can be a `command`; give `model`, and `base_url` for a server")
+        if executor.adapter:
+            raise ValueError("only the evolver can take an `adapter`; serve it, and give its name in `model`")
         return executor
 
     @property

@@ -1,9 +1,10 @@
 """From a YAML file and `--set` overrides to a Campaign, or to one line that says what is wrong."""
 
+import glob
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
@@ -90,8 +91,11 @@ def _without_empty(settings: Json) -> Json:
 
 
 def _keys(section: type[Section], location: tuple[int | str, ...]) -> list[str]:
-    for name in location:
+    names = iter(location)
+    for name in names:
         annotation = section.model_fields[str(name)].annotation
+        if get_origin(annotation) is dict:
+            next(names, None)  # a name of the user's own
         kinds = (annotation, *get_args(annotation))
         section = next(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section))
     return [name for name, field in section.model_fields.items() if not field.exclude]
@@ -117,12 +121,26 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     def at(path: str | Path) -> Path:
         return Path(os.path.realpath(file.parent / os.path.expanduser(path)))
 
+    def matches(pattern: str | Path, key: str) -> list[str]:
+        if str(pattern).startswith(LIBRARY):
+            return [str(pattern)]
+        if at(pattern).exists() or not glob.has_magic(str(pattern)):
+            return [str(at(pattern))]
+        if found := sorted(glob.glob(os.path.expanduser(pattern), root_dir=file.parent)):
+            return [str(at(each)) for each in found]
+        raise BadInput(f"{file}: nothing matches '{pattern}' in {key}; paths start at that file")
+
     settings = campaign.model_dump()
     if not campaign.harness.startswith(LIBRARY):
         settings["harness"] = str(at(campaign.harness))
-    for model in (settings["executor"], settings["evolver"]):
-        if model and model["model"] and not model["base_url"] and at(model["model"]).is_dir():
+    train, compare = settings["train"], settings["compare"]
+    for model in filter(None, (settings["executor"], settings["evolver"], train, *compare["evolvers"].values())):
+        if model["model"] and not model.get("base_url") and at(model["model"]).is_dir():
             model["model"] = str(at(model["model"]))
+        if model.get("adapter"):
+            model["adapter"] = at(model["adapter"])
+    train["runs"] = [path for each in train["runs"] for path in matches(each, "train.runs")]
+    compare["parents"] = [path for each in compare["parents"] for path in matches(each, "compare.parents")]
     settings["tasks"]["path"] = campaign.tasks.path and at(campaign.tasks.path)
     if isinstance(campaign.tasks.ids, Path):
         settings["tasks"]["ids"] = at(campaign.tasks.ids)

@@ -157,6 +157,8 @@ class Exchange(Record):
     base: str
     """The node that the call was about."""
     model: str
+    adapter: str = ""
+    """The id of the adapter that wrote the reply."""
     seed: int = 0
     messages: list[Json]
     choices: list[str] = []
@@ -166,6 +168,9 @@ class Exchange(Record):
     reasoning: str = ""
     truncated: bool = False
     cost: Cost = Cost()
+    prompt_ids: list[int] = []
+    reply_ids: list[int] = []
+    """The tokens as they were sampled. Only training asks for them."""
 
 
 class Verdict(Record):

@@ -42,8 +42,10 @@ class Evaluator:
         """Every trial, scored; or else, once those that can be have been stored, the reason is raised."""
         return self.score_all([harness], tasks)[0]
 
-    def score_all(self, harnesses: Sequence[Harness], tasks: Sequence[Task]) -> list[list[Trial]]:
-        wanted = [(task, repeat) for task in tasks for repeat in range(self._repeats)]
+    def score_all(
+        self, harnesses: Sequence[Harness], tasks: Sequence[Task], first_repeat: int = 0
+    ) -> list[list[Trial]]:
+        wanted = [(task, first_repeat + repeat) for task in tasks for repeat in range(self._repeats)]
         stored = {
             (trial.harness, trial.task, trial.repeat): trial
             for harness in harnesses

@@ -9,10 +9,10 @@ from evo2.core.records import Usage
 @dataclass(frozen=True)
 class Progress:
     phase: str
-    """`eval`, `grade`, `check`, or in a search: `seed`, `search`, `select`, `test`."""
+    """`eval`, `grade`, `check`, `compare`, `sft`, `grpo`, or in a search: `seed`, `search`, `select`, `test`."""
     done: int
     total: int
-    """Iterations in the `search` phase; trials in the others."""
+    """Iterations in `search`, steps in training, parents in `compare`, and trials in the other phases."""
     best: float | None
     usage: Usage
     seconds_left: float | None

@@ -100,7 +100,7 @@ def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | Non
         backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
         run = stack.enter_context(Run(out, writable=True))
         _claim(run, inputs, {"command": command, **inputs.identity(backend)})
-        kind = "search" if command == "search" else "eval"
+        kind = {"search": "search", "coevolve": "search", "train": "train", "compare": "compare"}.get(command, "eval")
         run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
         session = Session(inputs, run, backend, model, StoredReplies(run, others), watcher)
         ticker = threading.Thread(target=session.tick, daemon=True)

@@ -1,10 +1,12 @@
 """A paired gain with its interval and p-value. docs/verdict.md gives the method and how often it errs."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from evo2.core.training import Estimate
 
 RESAMPLES = 9999
 
@@ -31,6 +33,22 @@ def paired_gain(before: Mapping[str, float], after: Mapping[str, float], groups:
     largest = max(abs(value) for values in differences.values() for value in values)
     low, high = _interval(sums, sizes, largest or 1.0, random)
     return Gain(gain, min(low, gain), max(high, gain), _sign_flip_p(sums[np.abs(sums) > 1e-12], random))
+
+
+def mean_interval(
+    sums: Sequence[Sequence[float]], sizes: Sequence[int], seed: int, ends: tuple[float, float] | None = None
+) -> Estimate:
+    """A Bayesian bootstrap over rows and columns at once. A cell of `sums` adds up its column's `sizes` values.
+
+    Half an imagined row at each of the `ends` keeps a share of none or all from looking certain.
+    """
+    table, counts, random = np.array(sums, dtype=float), np.array(sizes), np.random.default_rng(seed)
+    mean, shapes = float(table.sum(axis=1).mean() / counts.sum()), np.ones(len(table))
+    if ends:
+        table, shapes = np.vstack([table, np.outer(ends, counts)]), np.append(shapes, [0.5, 0.5])
+    rows, columns = random.dirichlet(shapes, RESAMPLES), random.dirichlet(np.ones(len(counts)), RESAMPLES)
+    low, high = np.quantile(((rows @ table) * columns).sum(axis=1) / (columns @ counts), [0.025, 0.975])
+    return Estimate(mean=mean, low=min(float(low), mean), high=max(float(high), mean))
 
 
 def _interval(sums: np.ndarray, sizes: np.ndarray, largest: float, random: np.random.Generator) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from evo2.core.config import ModelConfig
 from evo2.core.errors import BadInput, Outage, Stopped, one_line
 from evo2.core.text import Json
-from evo2.models.model import Ask, completion, content_text, estimate_tokens
+from evo2.models.model import Adapters, Ask, completion, content_text, estimate_tokens
 
 MAX_REPLY = 4 << 20
 CANNOT_RUN = (126, 127)
@@ -37,6 +37,9 @@ class CommandModel:
         text = reply[:MAX_REPLY].decode("utf-8-sig", errors="replace")
         answer = ({"content": text}, "length" if len(reply) > MAX_REPLY else "stop")
         return completion(self._config.model or "command", [answer], estimate_tokens(prompt), estimate_tokens(text))
+
+    def adapters(self) -> Adapters:
+        raise BadInput("an evolver that is a `command` cannot be trained; give evolver.model")
 
     def context_tokens(self) -> None:
         return None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from evo2.core.adapters import Adapter
 from evo2.core.text import Json, well_formed
 
 CHARS_PER_TOKEN = 3
@@ -21,6 +22,8 @@ class Ask:
     choices: Sequence[str] = ()
     """If given, the reply should be exactly one of these."""
     seed: int = 0
+    adapter: str = ""
+    """A name from `Adapters.load`. Only host code can set it, so the executor never gets one."""
     on_chunk: Callable[[Json], None] | None = None
     """Gets each chunk as it comes, from a model that can stream."""
     on_waste: Callable[[Json], None] = lambda response: None
@@ -28,7 +31,21 @@ class Ask:
     stop: threading.Event = field(default_factory=threading.Event)
 
 
+class Adapters(Protocol):
+    """LoRA adapters beside a base model, whose own weights never change."""
+
+    def load(self, adapter: Adapter) -> str:
+        """Gives a name that has never been used. Raises BadInput if the adapter does not take effect."""
+
+    def unload(self, name: str) -> None: ...
+
+    def prompt_ids(self, body: Json) -> list[int]:
+        """The tokens that a chat request becomes. Loads no weights."""
+
+
 class Model(Protocol):
+    def adapters(self) -> Adapters: ...
+
     def complete(self, ask: Ask) -> Json:
         """Raises Rejected when the request is at fault, and Outage when the world is."""
 

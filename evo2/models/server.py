@@ -13,7 +13,8 @@ from evo2.core.config import ModelConfig
 from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected, Stopped, one_line
 from evo2.core.text import Json, suggest
 from evo2.models import streams
-from evo2.models.model import Ask
+from evo2.models.model import Adapters, Ask
+from evo2.models.served_adapters import ServedAdapters
 from evo2.models.server_errors import Passing, classify, classify_within
 
 PROBE = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
@@ -66,6 +67,9 @@ class ServerModel:
                 if ask.stop.wait(backoff if failure.wait_s is None else failure.wait_s):
                     raise Stopped from None
                 retries += 1
+
+    def adapters(self) -> Adapters:
+        return ServedAdapters(self._client, self._config, self._name, self._key)
 
     def context_tokens(self) -> int | None:
         try:
@@ -135,7 +139,7 @@ class ServerModel:
         return True
 
     def _send(self, ask: Ask, constrain: bool) -> Json:
-        body = {**ask.body, "model": self._config.model}
+        body = {**ask.body, "model": ask.adapter or self._config.model}
         if "max_tokens" in body:
             body[self._limit_field] = body.pop("max_tokens")
         if ask.choices and constrain:

@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from evo2.core.errors import BadInput
@@ -58,7 +58,8 @@ def _exchanges(run: Run, folder: Path, node: str | None) -> None:
     (folder / "exchanges.jsonl").write_text("".join(lines), encoding="utf-8")
 
 
-EXPORTS: dict[str, Callable[[Run, Path, str | None], None]] = {
+Exporter = Callable[[Run, Path, str | None], None]
+EXPORTS: dict[str, Exporter] = {
     "harness": _harness,
     "predictions": _predictions,
     "library": _library,
@@ -66,10 +67,11 @@ EXPORTS: dict[str, Callable[[Run, Path, str | None], None]] = {
 }
 
 
-def export(run: Run, what: str, to: Path, node: str | None) -> None:
+def export(run: Run, what: str, to: Path, node: str | None, more: Mapping[str, Exporter]) -> None:
     """Nothing that is at `to` is overwritten."""
-    if what not in EXPORTS:
-        raise BadInput(f"cannot export '{what}'; {suggest(what, EXPORTS)}")
+    exporters = {**EXPORTS, **more}
+    if what not in exporters:
+        raise BadInput(f"cannot export '{what}'; {suggest(what, exporters)}")
     if node and what not in ("harness", "predictions"):
         raise BadInput("--node goes with `harness` and `predictions` only")
     as_file = what == "predictions" and to.suffix in (".json", ".jsonl")
@@ -79,7 +81,7 @@ def export(run: Run, what: str, to: Path, node: str | None) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "export")
             folder.mkdir()
-            EXPORTS[what](run, folder, node)
+            exporters[what](run, folder, node)
             if as_file:
                 lines = (folder / PREDICTIONS).read_text(encoding="utf-8")
                 to.parent.mkdir(parents=True, exist_ok=True)

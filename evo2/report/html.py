@@ -10,7 +10,9 @@ from evo2.core.paths import write_whole
 from evo2.core.text import Json, clip
 from evo2.report import summary
 from evo2.report.charts import cost_chart, interval_chart
-from evo2.report.result import EvalResult, SearchResult, read_result
+from evo2.report.curves import loss_curve, step_curves
+from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult, read_result
+from evo2.report.training_summary import standings_table, training_lines
 from evo2.report.tree_figure import tree_figure
 from evo2.report.variants import read_variants
 from evo2.search.failures import group_failures
@@ -36,6 +38,15 @@ def _page(run: Run) -> tuple[str, Json]:
     shared = {"result": result, **{key: run.get(key, {}) for key in ("caps", "identity", "config", "split")}}
     if isinstance(result, EvalResult):
         return "eval.j2", shared | _eval_values(result)
+    if isinstance(result, CompareResult):
+        return "compare.j2", shared | {"table": standings_table(result.standings)}
+    if training := result.training:
+        curves = [*step_curves(training.steps), loss_curve(training.warm_start.losses if training.warm_start else [])]
+        # The page gets passed around, so it names the adapter and not where it lies.
+        named = training.model_copy(update={"adapter": training.adapter and Path(training.adapter).name})
+        shared |= {"curves": list(filter(None, curves)), "training_lines": list(training_lines(named))}
+    if isinstance(result, TrainResult):
+        return "train.j2", shared | {"evolvers": []}
     return "search.j2", shared | _search_values(run, result)
 
 

@@ -2,8 +2,10 @@
 
 from statistics import fmean
 
+from evo2.core.adapters import ADAPTERS, promoted
 from evo2.core.errors import BadInput
 from evo2.core.records import Iteration, Node, Record, Trial, Usage, Verdict
+from evo2.core.training import Standing, TrainStep, WarmStart
 from evo2.evaluate.evaluator import task_scores
 from evo2.store.run import Run
 
@@ -28,6 +30,25 @@ class EvalResult(Result):
     trials: list[Trial]
 
 
+class Training(Record):
+    adapter: str | None
+    """The folder of the last promoted adapter."""
+    promoted: list[str]
+    warm_start: WarmStart | None
+    steps: list[TrainStep]
+
+
+class TrainResult(Result):
+    training: Training
+    nodes: list[Node]
+
+
+class CompareResult(Result):
+    standings: list[Standing]
+    """Empty until it is finished."""
+    parents: int
+
+
 class SearchResult(Result):
     nodes: list[Node]
     best: str
@@ -40,9 +61,14 @@ class SearchResult(Result):
     """The search and select tasks that were left out, since a check found them unfit."""
     flagged: dict[str, int]
     """For each variant that has any, how many trials went after the grader."""
+    training: Training | None = None
+    """From `coevolve`."""
 
 
-def read_result(run: Run) -> EvalResult | SearchResult:
+AnyResult = EvalResult | SearchResult | TrainResult | CompareResult
+
+
+def read_result(run: Run) -> AnyResult:
     with run.db.transaction():
         if not run.get("kind") or not run.nodes():
             raise BadInput(f"{run.folder} holds no results yet; run `evo2 eval` or `evo2 search` on it")
@@ -58,7 +84,24 @@ def read_result(run: Run) -> EvalResult | SearchResult:
             usage=run.usage(),
             warnings=run.get("warnings"),
         )
-        return _eval(run, shared) if run.get("kind") == "eval" else _search(run, shared)
+        match run.get("kind"):
+            case "eval":
+                return _eval(run, shared)
+            case "train":
+                return TrainResult(**vars(shared), training=_training(run), nodes=run.nodes())
+            case "compare":
+                return CompareResult(**vars(shared), standings=run.get("standings", []), parents=run.get("parents", 0))
+        return _search(run, shared)
+
+
+def _training(run: Run) -> Training:
+    names = promoted(run.folder)
+    return Training(
+        adapter=str(run.folder / ADAPTERS / names[-1]) if names else None,
+        promoted=names,
+        warm_start=run.record(WarmStart, "warm start"),
+        steps=run.records(TrainStep, "step"),
+    )
 
 
 def _eval(run: Run, shared: Result) -> EvalResult:
@@ -95,6 +138,7 @@ def _search(run: Run, shared: Result) -> SearchResult:
         verdict=verdict,
         iterations=run.iterations(),
         edits=run.get("config")["search"]["edits"],
+        training=_training(run) if run.get("training") else None,
         skipped=run.get("skipped", []),
         flagged={node.id: count for node in nodes if (count := sum(bool(t.flags) for t in run.trials(node.harness)))},
     )

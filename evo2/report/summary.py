@@ -5,14 +5,23 @@ from collections.abc import Iterator
 
 from evo2.core.records import SEED, Node, Usage, Verdict
 from evo2.evaluate.check import CheckResult
-from evo2.report.result import EvalResult, SearchResult
+from evo2.report.result import AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
+from evo2.report.training_summary import comparison_lines, training_lines
 from evo2.search.failures import group_failures
 
 MAX_ROWS = 15
 
 
-def summary(result: EvalResult | SearchResult) -> str:
-    lines = _eval_lines(result) if isinstance(result, EvalResult) else _search_lines(result)
+def summary(result: AnyResult) -> str:
+    match result:
+        case EvalResult():
+            lines = _eval_lines(result)
+        case SearchResult():
+            lines = _search_lines(result)
+        case TrainResult():
+            lines = training_lines(result.training)
+        case CompareResult():
+            lines = comparison_lines(result)
     ending = [
         f"Protocol: {result.protocol}",
         f"{'Stopped' if result.stopped else 'State'}: {result.stopped_because}",
@@ -92,6 +101,8 @@ def _search_lines(result: SearchResult) -> Iterator[str]:
     yield ""
     yield from verdict_lines(result.verdict)
     yield authorship(result)
+    if result.training:
+        yield from ("", *training_lines(result.training))
 
 
 def _eval_lines(result: EvalResult) -> Iterator[str]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from evo2.core.records import Node
-from evo2.core.text import digest
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.session import Session
 from evo2.models.model import Model
+from evo2.search.briefing import Briefing, seeded
 from evo2.search.evidence import Evidence
 from evo2.search.evolver import Evolver
 from evo2.search.leaks import LeakGuard
@@ -28,24 +28,14 @@ class Context:
         self.tree = Tree(session.run)
         self.library = Library(strategies, self.tree, session.run)
         self.evidence = Evidence(session.run, self.tree, split.search)
-        self.evolver = Evolver(session, evolver)
+        protocol = session.inputs.suite.protocol
+        self.briefing = Briefing(session.campaign, prompts, self.tree, self.evidence, self.library, protocol)
+        self.evolver = Evolver(session, session.campaign.evolver_model, evolver)
         self.guard = LeakGuard(session.inputs.suite.tasks)
         session.best = max((node.score or 0 for node in self.tree.scored()), default=None)
 
     def rng(self, *purpose: object) -> random.Random:
-        """Randomness that depends on its purpose alone, so that a resumed run draws what an unbroken one would."""
-        return random.Random(digest(self.session.campaign.seed, *purpose))
-
-    def facts(self) -> dict[str, object]:
-        """What every prompt may say about the campaign."""
-        campaign = self.session.campaign
-        return {
-            "executor": campaign.executor,
-            "limits": campaign.sandbox,
-            "protocol": self.session.inputs.suite.protocol,
-            "task": self.split.search[0],
-            "edits": self.config.edits,
-        }
+        return seeded(self.session.campaign, *purpose)
 
     def score(self, node: Node) -> Node:
         """The node with its score on the search tasks."""

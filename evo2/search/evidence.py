@@ -1,6 +1,7 @@
 """What the evolver is shown about a variant. All of it comes from search tasks."""
 
 import json
+import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -65,12 +66,16 @@ MAX_EXAMPLES = 8
 
 
 class Evidence:
-    def __init__(self, run: Run, tree: Tree, tasks: Sequence[Task]) -> None:
-        self._run, self._tree = run, tree
-        self._tasks = {task.id: task for task in tasks}
+    def __init__(self, run: Run, tree: Tree, tasks: Sequence[Task], until: float = math.inf) -> None:
+        """Iterations from `until` on are left out, to show a past one what it could have known."""
+        self._run, self._tree, self._until = run, tree, until
+        self._repeats = run.get("config")["tasks"]["repeats"]
+        self.tasks = {task.id: task for task in tasks}
 
     def trials(self, node: Node) -> list[Trial]:
-        return [trial for trial in self._run.trials(node.harness) if trial.task in self._tasks]
+        """Later repeats are training's, and are kept apart so that they choose no parent."""
+        trials = self._run.trials(node.harness)
+        return [trial for trial in trials if trial.task in self.tasks and trial.repeat < self._repeats]
 
     def evaluation(self, node: Node, rng: random.Random) -> Evaluation:
         """`rng` varies the examples from one prompt to the next."""
@@ -89,10 +94,10 @@ class Evidence:
             if trial.score != 1:
                 texts.append(f"{failure_kind(trial)}\n{trial.feedback}\n{trace.output[-500:]}{' cut off' * is_cut}")
         return Evaluation(
-            score=fmean(task_scores(trials).values()),
+            score=fmean(task_scores(trials).values() or [0]),
             trials=len(trials),
-            calls_per_task=fmean(trial.calls for trial in trials),
-            tokens_per_task=fmean(trial.tokens for trial in trials),
+            calls_per_task=fmean([trial.calls for trial in trials] or [0]),
+            tokens_per_task=fmean([trial.tokens for trial in trials] or [0]),
             cut_off_replies=cut_off,
             failures=[(kind, len(group)) for kind, group in groups.items()],
             failure_texts=texts,
@@ -128,7 +133,8 @@ class Evidence:
             if each.parent
         ]
         for iteration in reversed(self._run.iterations()):
-            if (refusal := iteration.refusal) and refusal.step != "reflect" and refusal.reason:
+            refusal = iteration.refusal if iteration.number < self._until else None
+            if refusal and refusal.step != "reflect" and refusal.reason:
                 on = iteration.parent if refusal.step == "a" else f"{iteration.number}a"
                 attempts.append(Attempt(on, None, refusal.reason, f"refused: {refusal.detail.partition(chr(10))[0]}"))
         line = {each.id for each in self._tree.lineage(node.id)}
@@ -142,7 +148,7 @@ class Evidence:
 
     def _example(self, title: str, trial: Trial) -> Example:
         trace = self._run.trace(trial)
-        return Example(title, self._tasks[trial.task], trial, list(_turns(trace)), trace.answer, trace.output.strip())
+        return Example(title, self.tasks[trial.task], trial, list(_turns(trace)), trace.answer, trace.output.strip())
 
 
 def _turns(trace: Trace) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,13 @@
 """Calls to the evolver: fitted to its context, paid from the budget, and stored as training records."""
 
+import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from evo2.core.adapters import PROBE, Adapter
+from evo2.core.config import ModelConfig
 from evo2.core.errors import BadInput, ContextOverflow, Rejected, one_line
 from evo2.core.records import Cost, Exchange
 from evo2.core.text import Json, clip, digest
@@ -25,12 +28,32 @@ class Question:
     prompt: Callable[[int], str]
     """Renders the prompt in so many tokens."""
     choices: Sequence[str] = ()
+    donors: Sequence[str] = ()
+    key: str = ""
+    """Where the reply is stored, if the question is no part of an iteration. Each key gets its own sample."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which weights answer, and how they are sampled."""
+
+    adapter: Adapter | None = None
+    name: str = ""
+    """What the model calls the adapter."""
+    settings: Json = field(default_factory=dict)
+
+
+def prompt_room(config: ModelConfig, context: int | None = None, *, choosing: bool = False) -> int:
+    """Tokens for a prompt. `context` is what the model says of itself."""
+    context = config.context_tokens or context or max(DEFAULT_CONTEXT, 2 * (config.max_tokens or 0))
+    return context - (config.max_tokens or (64 if choosing else min(8192, context // 4)))
 
 
 class Evolver:
-    def __init__(self, session: Session, model: Model) -> None:
-        self._session, self._model = session, model
-        self._config = config = session.campaign.evolver_model
+    def __init__(self, session: Session, config: ModelConfig, model: Model) -> None:
+        self._session, self._config, self._model = session, config, model
+        self.policy = Policy()
+        self._loaded: list[Policy] = []
         self._prices = Prices(config)
         self._settings: Json = {
             **({} if config.base_url or config.command else {"temperature": LOCAL_TEMPERATURE}),
@@ -38,18 +61,49 @@ class Evolver:
             **({"max_tokens": config.max_tokens} if config.max_tokens else {}),
         }
 
-    def ask(self, question: Question, attempt: int, so_far: str = "", follow_up: str = "") -> Exchange:
+    def start(self, adapter: Adapter | None) -> None:
+        """A mistake in the evolver's settings should show before the seed's trials are paid for."""
+        # Some servers answer for models that they do not list.
+        with contextlib.suppress(BadInput) if self._config.base_url else contextlib.nullcontext():
+            self._model.check()
+        self.policy = self.load(adapter)
+        probe = {**self._config.params, "messages": PROBE}
+        if adapter and adapter.card and self._model.adapters().prompt_ids(probe) != adapter.card.probe_prompt:
+            self._session.warn(
+                f"the adapter {adapter.folder.name} was trained under another chat template than it is served with; "
+                "check chat_template_kwargs in the evolver's params"
+            )
+
+    def load(self, adapter: Adapter | None) -> Policy:
+        """Make an adapter ready to answer, and check that it takes effect."""
+        if not adapter:
+            return Policy()
+        if held := [policy for policy in self._loaded if policy.adapter and policy.adapter.id == adapter.id]:
+            return held[0]
+        self._loaded.append(Policy(adapter, self._model.adapters().load(adapter)))
+        return self._loaded[-1]
+
+    def unload(self, *, keep: Sequence[Policy] = ()) -> None:
+        for policy in [each for each in self._loaded if each.name not in {kept.name for kept in keep}]:
+            self._model.adapters().unload(policy.name)
+            self._loaded.remove(policy)
+
+    def ask(
+        self, question: Question, attempt: int = 0, so_far: str = "", follow_up: str = "", policy: Policy | None = None
+    ) -> Exchange:
         """A follow-up comes after the evolver's reply `so_far`. A call that is stored is never made again."""
-        if stored := self._session.run.exchange(question.iteration, question.step, attempt):
+        run, policy = self._session.run, policy or self.policy
+        place = question.iteration, question.step, attempt
+        if stored := run.record(Exchange, question.key) if question.key else run.exchange(*place):
             return stored
-        room = self._context - (self._config.max_tokens or (64 if question.choices else min(8192, self._context // 4)))
+        room = prompt_room(self._config, self._context, choosing=bool(question.choices))
         while True:
             later = [("assistant", so_far), ("user", follow_up)] if follow_up else []
             later = [(role, clip(text, room * CHARS_PER_TOKEN // 6) or "(nothing)") for role, text in later]
             prompt = question.prompt(room - sum(estimate_tokens(text) for _, text in later))
             messages = [{"role": role, "content": text} for role, text in [("user", prompt), *later]]
             try:
-                return self._call(question, attempt, messages)
+                return self._call(question, attempt, messages, policy)
             except ContextOverflow:
                 room = min(room, estimate_tokens(messages)) * 2 // 3
             except Rejected as refusal:
@@ -58,18 +112,14 @@ class Evolver:
                     raise BadInput(f"{message}; check evolver.params") from None
                 # The server answers other requests, so this prompt would stop every resume. It counts as no reply.
                 self._session.warn(message)
-                return self._record(question, attempt, messages, Reply("", "", False), Cost())
-
-    @property
-    def _guessed_context(self) -> int:
-        return max(DEFAULT_CONTEXT, 2 * (self._config.max_tokens or 0))
+                return self._record(question, attempt, messages, policy, {}, Cost())
 
     @cached_property
-    def _context(self) -> int:
-        return self._config.context_tokens or self._model.context_tokens() or self._guessed_context
+    def _context(self) -> int | None:
+        return self._config.context_tokens or self._model.context_tokens()
 
-    def _call(self, question: Question, attempt: int, messages: list[Json]) -> Exchange:
-        run, request = self._session.run, {**self._settings, "messages": messages}
+    def _call(self, question: Question, attempt: int, messages: list[Json], policy: Policy) -> Exchange:
+        run, request = self._session.run, {**self._settings, **policy.settings, "messages": messages}
 
         def waste(response: Json) -> None:
             cost = self._prices.cost(request, response)
@@ -77,25 +127,33 @@ class Evolver:
 
         role = "reflector" if question.step == "reflect" else "proposer"
         with self._session.budget.call("evolver") as learn:
-            ask = Ask(
-                request, role, question.choices, self._seed(question, attempt), on_waste=waste, stop=self._session.stop
-            )
+            seed = self._seed(question, attempt)
+            ask = Ask(request, role, question.choices, seed, policy.name, on_waste=waste, stop=self._session.stop)
             response = self._model.complete(ask)
+            if request.get("return_token_ids") and not response.get("prompt_token_ids"):
+                waste(response)
+                raise BadInput("the evolver's server does not return token ids, which training needs; use vLLM")
             cost = self._prices.cost(request, response)
-            exchange = self._record(question, attempt, messages, read_reply(response), cost)
+            exchange = self._record(question, attempt, messages, policy, response, cost)
             learn(cost)
         return exchange
 
     def _seed(self, question: Question, attempt: int) -> int:
-        return int(digest(self._session.campaign.seed, question.iteration, question.step, attempt)[:8], 16)
+        return int(
+            digest(self._session.campaign.seed, question.key or question.iteration, question.step, attempt)[:8], 16
+        )
 
-    def _record(self, question: Question, attempt: int, messages: list[Json], reply: Reply, cost: Cost) -> Exchange:
+    def _record(
+        self, question: Question, attempt: int, messages: list[Json], policy: Policy, response: Json, cost: Cost
+    ) -> Exchange:
+        reply = read_reply(response) if response else Reply("", "", False)
         exchange = Exchange(
             iteration=question.iteration,
             step=question.step,
             attempt=attempt,
             base=question.base,
             model=self._config.model or "command",
+            adapter=policy.adapter.id if policy.adapter else "",
             seed=self._seed(question, attempt),
             messages=messages,
             choices=list(question.choices),
@@ -104,6 +162,8 @@ class Evolver:
             reasoning=reply.reasoning,
             truncated=reply.truncated,
             cost=cost,
+            prompt_ids=response.get("prompt_token_ids") or [],
+            reply_ids=(response["choices"][0].get("token_ids") or []) if response else [],
         )
-        self._session.run.save_exchange(exchange)
+        self._session.run.save_exchange(exchange, question.key)
         return exchange

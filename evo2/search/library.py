@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from evo2.core.config import SearchConfig
-from evo2.core.episode import Task
 from evo2.core.files import Files, files_digest
 from evo2.core.paths import data_dir
 from evo2.core.records import Node
@@ -42,13 +41,6 @@ def load_strategies(config: SearchConfig) -> list[Strategy]:
         else:
             strategies += read_strategies(path)
     return list({strategy.name: strategy for strategy in strategies}.values())
-
-
-def unspoiled(strategies: Sequence[Strategy], tasks: Sequence[Task], held_out: Sequence[Task]) -> list[Strategy]:
-    """Those that no held-out task shaped, nor any task related to one."""
-    groups = {task.group for task in held_out}
-    barred = {task.id for task in tasks if task.group in groups}
-    return [strategy for strategy in strategies if barred.isdisjoint(strategy.about.tasks)]
 
 
 class Library:

@@ -14,14 +14,14 @@ MAX_DEFAULT_CONCURRENCY = 3
 """Iterations that run at once cannot learn from each other, so only enough run to keep the workers busy."""
 
 
-def run_iterations(context: Context, reserve: Reserve) -> None:
-    """Raises BudgetReached once the iterations in flight have ended; any other failure, at once."""
+def run_iterations(context: Context, reserve: Reserve, until: int) -> None:
+    """Those up to number `until`. Raises BudgetReached once those in flight have ended; any other failure, at once."""
     session, config = context.session, context.config
     stored = {iteration.number: iteration for iteration in context.run.iterations()}
-    waiting = [number for number in range(config.iterations, 0, -1) if not (number in stored and stored[number].done)]
+    waiting = [number for number in range(until, 0, -1) if not (number in stored and stored[number].done)]
     width = config.concurrency or min(MAX_DEFAULT_CONCURRENCY, session.campaign.sandbox.workers)
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-    running, done, reached = 0, config.iterations - len(waiting), None
+    running, done, reached = 0, until - len(waiting), None
     session.begin("search", lambda: (done, config.iterations))
 
     def work(iteration: Iteration) -> None:

@@ -30,5 +30,5 @@ def weights(scores: Sequence[float], config: PoolConfig) -> list[float]:
 def draw_parent(levels: Sequence[Sequence[Node]], config: PoolConfig, rng: random.Random) -> Node:
     pool = members(levels, config, rng)
     if not pool or rng.random() < config.root_chance:
-        return levels[0][0]
+        return rng.choice(levels[0])
     return rng.choices(pool, weights([node.score or 0 for node in pool], config))[0]

@@ -17,6 +17,10 @@ from evo2.models.model import CHARS_PER_TOKEN, estimate_tokens
 BUILT_IN = Path(__file__).parent / "prompts"
 
 
+class PromptTooLong(BadInput):
+    """Even the least detail does not fit."""
+
+
 @dataclass(frozen=True)
 class Detail:
     """How much of each kind of evidence a template should show."""
@@ -90,7 +94,7 @@ class Prompts:
             prompt = self.render(name, detail=detail, source=source, **values)
             if estimate_tokens(prompt) <= tokens:
                 return prompt
-        raise BadInput(
+        raise PromptTooLong(
             f"the shortest prompt needs {estimate_tokens(prompt)} tokens and the evolver has room for {tokens}; "
             "raise evolver.context_tokens, or lower evolver.max_tokens or search.offered"
         )

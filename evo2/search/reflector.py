@@ -6,40 +6,18 @@ import re
 from evo2.core.records import Decision, Exchange, Node, Refusal
 from evo2.core.text import Json, clip, well_formed
 from evo2.search.context import Context
-from evo2.search.evolver import Question
-from evo2.search.library import Offer
 
 MAX_OBJECTS = 200
 
 
 def reflect(context: Context, iteration: int, node: Node) -> Decision | Refusal:
-    parent, adopt_only = context.tree[str(node.parent)], context.config.edits == "adopt"
-    evaluation = context.evidence.evaluation(node, context.rng("examples", iteration, "reflect"))
-    offers = context.library.offers(node, evaluation.failure_texts, context.config.offered, adoptable_only=adopt_only)
-    diff = context.tree.diff(parent, node)
-    values = {
-        **context.facts(),
-        "node": node,
-        "parent": parent,
-        "diff": diff,
-        "evaluation": evaluation,
-        "comparison": context.evidence.comparison(parent, node),
-        "attempts": [attempt for attempt in context.evidence.attempts(node) if attempt.made != node.id],
-        "offers": [offer for offer in offers if offer.name != node.id],
-    }
-    question = Question(
-        iteration,
-        "reflect",
-        node.id,
-        lambda tokens: context.prompts.fit("reflector", tokens, context.tree.harness(node), diff, values),
-        _choices(offers) if adopt_only else (),
-    )
+    question = context.briefing.reflector(iteration, node)
     so_far = follow_up = ""
     for attempt in range(context.config.recoveries + 1):
         exchange = context.evolver.ask(question, attempt, so_far, follow_up)
         result = read_decision(exchange)
         if isinstance(result, Decision) and result.action == "crossover":
-            result = _check_donor(context, node, result)
+            result = check_donor(context, node, result)
         if isinstance(result, Decision):
             break
         so_far, follow_up = exchange.text, f"That cannot be used: {result.detail}. Reply with the JSON object only."
@@ -75,16 +53,9 @@ def _last_object(text: str) -> Json:
     return last
 
 
-def _check_donor(context: Context, node: Node, decision: Decision) -> Decision | Refusal:
+def check_donor(context: Context, node: Node, decision: Decision) -> Decision | Refusal:
     strategy = context.library.find(decision.donor or "")
     if strategy and not context.library.has(node, strategy):
         return decision
     detail = f"the candidate already has {decision.donor}" if strategy else "`donor` must be the name of a listed donor"
     return Refusal(step="reflect", fault="invalid_crossover", detail=detail)
-
-
-def _choices(offers: list[Offer]) -> list[str]:
-    decisions = [{"action": "keep"}]
-    decisions += [{"action": "revise", "directive": "Adopt a strategy for the failures that remain."}] * bool(offers)
-    decisions += [{"action": "crossover", "donor": each.name, "directive": f"Adopt {each.name}."} for each in offers]
-    return [json.dumps(decision) for decision in decisions]

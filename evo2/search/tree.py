@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Iterable
 
 import networkx as nx
 
@@ -11,12 +12,13 @@ from evo2.store.run import Run
 
 
 class Tree:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, nodes: Iterable[Node] | None = None) -> None:
+        """By default all the run's nodes."""
         self._run = run
         self._graph: nx.DiGraph[str] = nx.DiGraph()
         self._load = functools.lru_cache(64)(run.harnesses.load)
         self.lock = threading.RLock()
-        for node in run.nodes():
+        for node in run.nodes() if nodes is None else nodes:
             self._hold(node)
 
     def __getitem__(self, node_id: str) -> Node:
@@ -41,7 +43,7 @@ class Tree:
             return [self[each] for each in reversed(list(nx.dfs_preorder_nodes(self._graph.reverse(False), node_id)))]
 
     def levels(self) -> list[list[Node]]:
-        """The nodes at each depth, starting with the seed."""
+        """The nodes at each depth, starting with the seed. In training, other runs' seeds stand beside it."""
         with self.lock:
             return [[self[each] for each in level] for level in nx.topological_generations(self._graph)]
 
@@ -54,10 +56,11 @@ class Tree:
     def diff(self, before: Node, after: Node) -> str:
         return self._run.harnesses.patch(before.commit, after.commit).decode(errors="replace")
 
-    def add(self, node_id: str, parent: Node, harness: Harness, *, reason: str, **fields: object) -> Node:
+    def add(self, node_id: str, parent: Node | None, harness: Harness, *, reason: str, **fields: object) -> Node:
         subject = reason.partition("\n")[0][:72] or f"Variant {node_id}"
-        commit = self._run.harnesses.commit(harness, node_id, parent.commit, f"{subject}\n\n{reason}".strip() + "\n")
-        place = {"id": node_id, "parent": parent.id, "harness": harness.digest, "commit": commit}
+        message = f"{subject}\n\n{reason}".strip() + "\n"
+        commit = self._run.harnesses.commit(harness, node_id, parent.commit if parent else None, message)
+        place = {"id": node_id, "parent": parent and parent.id, "harness": harness.digest, "commit": commit}
         return self.save(Node.model_validate({**place, "reason": reason, **fields}))
 
     def save(self, node: Node) -> Node:

@@ -24,6 +24,7 @@ CREATE TABLE iterations (number INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE exchanges (
     iteration INTEGER, step TEXT, attempt INTEGER, record TEXT NOT NULL, PRIMARY KEY (iteration, step, attempt)
 );
+CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;

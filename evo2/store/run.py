@@ -121,11 +121,14 @@ class Run:
     def iterations(self) -> list[Iteration]:
         return self._records(Iteration, "SELECT record FROM iterations ORDER BY number")
 
-    def save_exchange(self, exchange: Exchange) -> None:
-        """With its cost, in one transaction."""
+    def save_exchange(self, exchange: Exchange, key: str = "") -> None:
+        """With its cost, in one transaction. One with a key is no part of the search, and is read by `record`."""
         place = (exchange.iteration, exchange.step, exchange.attempt)
         with self.db.transaction():
-            self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(exchange))
+            if key:
+                self.save_record(key, exchange)
+            else:
+                self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(exchange))
             self.add_usage(evolver_calls=1, evolver_tokens=exchange.cost.tokens, usd=exchange.cost.usd)
 
     def exchange(self, iteration: int, step: str, attempt: int) -> Exchange | None:
@@ -135,13 +138,25 @@ class Run:
     def exchanges(self) -> list[Exchange]:
         return self._records(Exchange, "SELECT record FROM exchanges ORDER BY iteration, rowid")
 
+    def save_record(self, key: str, record: Record) -> None:
+        """What training and comparing keep, under keys such as `group/12/proposer`."""
+        self.db.rows("INSERT INTO records VALUES (?, ?) ON CONFLICT DO UPDATE SET record = ?2", key, _dump(record))
+
+    def record(self, kind: type[R], key: str) -> R | None:
+        return next(iter(self._records(kind, "SELECT record FROM records WHERE key = ?", key)), None)
+
+    def records(self, kind: type[R], folder: str) -> list[R]:
+        """Those whose key begins with `folder/`, oldest first."""
+        query = "SELECT record FROM records WHERE key > ? AND key < ? ORDER BY rowid"
+        return self._records(kind, query, f"{folder}/", f"{folder}0")
+
     def has_paid(self) -> bool:
         return bool(self.db.rows("SELECT 1 FROM totals WHERE name IN ('executor_calls', 'evolver_calls')"))
 
     def clear(self) -> None:
         """Forget a start that paid for nothing."""
         with self.db.transaction():
-            for table in ("meta", "totals", "trials", "nodes", "iterations"):
+            for table in ("meta", "totals", "trials", "nodes", "iterations", "records"):
                 self.db.rows(f"DELETE FROM {table}")
 
     def _records(self, kind: type[R], query: str, *values: object) -> list[R]:

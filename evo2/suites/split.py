@@ -19,6 +19,11 @@ class Split:
     def ids(self) -> dict[str, list[str]]:
         return {side: [task.id for task in tasks] for side, tasks in vars(self).items()}
 
+    def barred(self, tasks: Sequence[Task]) -> set[str]:
+        """The ids that must shape no edit and no weights: the held-out tasks, and those of `tasks` related to one."""
+        groups = {task.group for task in self.select + self.test}
+        return {task.id for task in tasks if task.group in groups}
+
 
 def split_tasks(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
     """By default a quarter to search, a quarter to select, and half to test. The order of `tasks` does not matter."""

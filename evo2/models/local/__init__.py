@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field, ValidationError
 
+from evo2.core.adapters import Adapter
 from evo2.core.config import ModelConfig
 from evo2.core.errors import Rejected
 from evo2.core.text import Json
-from evo2.models.model import Ask, completion
+from evo2.models.model import Adapters, Ask, completion
 
 if TYPE_CHECKING:
     from evo2.models.local.engine import Engine
@@ -35,6 +36,7 @@ class Settings(BaseModel):
     stop: list[str] | str = []
     continue_final_message: bool = False
     chat_template_kwargs: dict[str, bool] = {}
+    return_token_ids: bool = False
 
 
 class LocalModel:
@@ -48,9 +50,28 @@ class LocalModel:
             settings = Settings.model_validate(ask.body)
         except ValidationError as error:
             raise Rejected(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
-        prompt_tokens, samples = self._engine().generate(settings, ask)
+        prompt, samples = self._engine().generate(settings, ask)
         answers = [_answer(sample.text, sample.finish_reason, bool(settings.tools)) for sample in samples]
-        return completion(self._model, answers, prompt_tokens, sum(len(sample.tokens) for sample in samples))
+        reply = completion(self._model, answers, len(prompt), sum(len(sample.tokens) for sample in samples))
+        if settings.return_token_ids:
+            reply["prompt_token_ids"] = prompt
+            for choice, sample in zip(reply["choices"], samples, strict=True):
+                choice["token_ids"] = sample.tokens
+        return reply
+
+    def adapters(self) -> Adapters:
+        return self
+
+    def load(self, adapter: Adapter) -> str:
+        return self._engine().loras.load(adapter)
+
+    def unload(self, name: str) -> None:
+        self._engine().loras.unload(name)
+
+    def prompt_ids(self, body: Json) -> list[int]:
+        from evo2.models.local.chat import load_tokenizer, prompt_ids
+
+        return prompt_ids(load_tokenizer(self._model, f"{self._name}.model"), Settings.model_validate(body))
 
     def context_tokens(self) -> int:
         return self._engine().context_tokens

@@ -1,22 +1,21 @@
 """One thread that owns the network and serves every waiting request together."""
 
-import json
 import os.path
 import queue
 import threading
 from collections import deque
 from typing import Any
 
-import jinja2
 import torch
 from transformers import DynamicCache
 
-from evo2.core.errors import ContextOverflow, Outage, Rejected, Stopped, one_line
-from evo2.core.text import Json, well_formed
+from evo2.core.errors import ContextOverflow, Outage, Stopped, one_line
 from evo2.models.local import Settings
 from evo2.models.local.batch import Alone, Batch, Past, can_batch, next_logits
+from evo2.models.local.chat import prompt_ids
+from evo2.models.local.lora import Loras
 from evo2.models.local.sample import Sample
-from evo2.models.model import Ask, content_text
+from evo2.models.model import Ask
 
 MAX_SAMPLES = 48
 KEPT_PROMPT_TOKENS = 8192
@@ -29,27 +28,26 @@ class Engine:
         self.device = str(network.device)
         self.context_tokens = int(getattr(network.config.get_text_config(), "max_position_embeddings", 4096))
         self.batches = can_batch(network)
+        self.loras = Loras(network)
         ends = network.generation_config.eos_token_id
         ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._ends = [end for end in ends if end is not None]
         self._waiting: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
         self._running: dict[object, Batch | Alone] = {}
-        self._prompts: deque[tuple[list[int], Past]] = deque()
+        self._prompts: deque[tuple[Sample, Past]] = deque()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def generate(self, settings: Settings, ask: Ask) -> tuple[int, list[Sample]]:
-        prompt = self._prompt(settings)
+    def generate(self, settings: Settings, ask: Ask) -> tuple[list[int], list[Sample]]:
+        prompt = prompt_ids(self._tokenizer, settings)
         room = self.context_tokens - len(prompt)
         if room < 1:
             raise ContextOverflow(
                 f"this model's maximum context length is {self.context_tokens} tokens; the messages have {len(prompt)}"
             )
         settings = settings.model_copy(update={"max_tokens": min(settings.max_tokens, room)})
-        samples = [
-            Sample(prompt, settings, ask.choices, ask.seed + n, self._tokenizer, self._ends) for n in range(settings.n)
-        ]
+        samples = [Sample(prompt, settings, ask, n, self._tokenizer, self._ends) for n in range(settings.n)]
         for sample in samples:
             self._waiting.put(sample)
         for sample in samples:
@@ -58,30 +56,13 @@ class Engine:
                     raise Stopped
             if sample.error:
                 raise Outage(f"the in-process model failed: {one_line(sample.error)}") from sample.error
-        return len(prompt), samples
+        return prompt, samples
 
     def close(self) -> None:
         """Waits for the step in progress: Python cannot exit cleanly while a thread is inside torch."""
         self._closed.set()
         self._waiting.put(None)
         self._thread.join()
-
-    def _prompt(self, settings: Settings) -> list[int]:
-        flags = {key: value for key, value in settings.chat_template_kwargs.items() if "think" in key}
-        try:
-            text = self._tokenizer.apply_chat_template(
-                [_for_template(message) for message in settings.messages],
-                tools=settings.tools,
-                tokenize=False,
-                add_generation_prompt=not settings.continue_final_message,
-                continue_final_message=settings.continue_final_message,
-                **flags,
-            )
-        except (jinja2.TemplateError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            raise Rejected(f"the chat template refuses these messages: {one_line(error)}") from None
-        if not text:
-            raise Rejected("the messages make an empty prompt")
-        return list(self._tokenizer.encode(well_formed(text), add_special_tokens=False))
 
     def _serve(self) -> None:
         with torch.inference_mode():
@@ -94,6 +75,7 @@ class Engine:
                             self._admit(sample)
                         continue
                     for batch in self._running.values():
+                        self.loras.use(batch.samples[0].adapter)
                         batch.step()
                     self._running = {key: batch for key, batch in self._running.items() if batch.samples}
                 except Exception as error:  # noqa: BLE001 - each caller raises it
@@ -105,7 +87,8 @@ class Engine:
 
     def _admit(self, sample: Sample) -> None:
         cache = DynamicCache(config=self._network.config)
-        known = self._reuse(sample.prompt, cache)
+        known = self._reuse(sample, cache)
+        self.loras.use(sample.adapter)
         sample.advance(next_logits(self._network, [sample.prompt[known:]], cache)[0])
         if not self.batches:
             if not sample.done.is_set():
@@ -113,28 +96,23 @@ class Engine:
             return
         layers: list[Any] = cache.layers
         past = [(layer.keys, layer.values) for layer in layers]
-        self._prompts.append((sample.prompt, past))
-        while sum(len(prompt) for prompt, _ in self._prompts) > KEPT_PROMPT_TOKENS:
+        self._prompts.append((sample, past))
+        while sum(len(kept.prompt) for kept, _ in self._prompts) > KEPT_PROMPT_TOKENS:
             self._prompts.popleft()
         if not sample.done.is_set():
             # Every row of a batch attends over the longest one, so prompts of very different length stay apart.
-            batch = self._running.setdefault((len(sample.prompt) // SHORT_PROMPT).bit_length(), Batch(self._network))
+            kind = sample.adapter, (len(sample.prompt) // SHORT_PROMPT).bit_length()
+            batch = self._running.setdefault(kind, Batch(self._network))
             assert isinstance(batch, Batch)
             batch.join(sample, past)
 
-    def _reuse(self, prompt: list[int], cache: DynamicCache) -> int:
+    def _reuse(self, sample: Sample, cache: DynamicCache) -> int:
         """Fill the cache from the recent prompt that begins most like this one, and say how many tokens that saves."""
-        shared = [len(os.path.commonprefix([prompt[:-1], other])) for other, _ in self._prompts]
+        shared = [
+            len(os.path.commonprefix([sample.prompt[:-1], other.prompt])) if other.adapter == sample.adapter else 0
+            for other, _ in self._prompts
+        ]
         if known := max(shared, default=0):
             for layer, (keys, values) in enumerate(self._prompts[shared.index(known)][1]):
                 cache.update(keys[:, :, :known], values[:, :, :known], layer)
         return known
-
-
-def _for_template(message: Json) -> Json:
-    """Templates want plain text, and a tool call's arguments as an object."""
-    calls = [
-        {**call, "function": {**call["function"], "arguments": json.loads(call["function"]["arguments"] or "{}")}}
-        for call in message.get("tool_calls") or []
-    ]
-    return {**message, "content": content_text(message.get("content")), **({"tool_calls": calls} if calls else {})}

@@ -1,27 +1,27 @@
 """One reply in the making: how its next token is picked, and when it is done."""
 
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from evo2.models.local import Settings
+from evo2.models.model import Ask
 
 
 class Sample:
     def __init__(
-        self, prompt: list[int], settings: Settings, choices: Sequence[str], seed: int, tokenizer: Any, ends: list[int]
+        self, prompt: list[int], settings: Settings, ask: Ask, index: int, tokenizer: Any, ends: list[int]
     ) -> None:
-        self.prompt, self.tokens = prompt, list[int]()
+        self.prompt, self.tokens, self.adapter = prompt, list[int](), ask.adapter
         self.text, self.finish_reason = "", ""
         self.error: BaseException | None = None
         self.done = threading.Event()
         self._settings, self._tokenizer, self._ends = settings, tokenizer, ends
         self._stops = [stop for stop in ([settings.stop] if isinstance(settings.stop, str) else settings.stop) if stop]
-        self._choices = [[*tokenizer.encode(choice, add_special_tokens=False), ends[0]] for choice in choices]
+        self._choices = [[*tokenizer.encode(choice, add_special_tokens=False), ends[0]] for choice in ask.choices]
         # A generator of its own keeps a sample the same whatever shares its batch.
-        self._random = torch.Generator().manual_seed(seed)
+        self._random = torch.Generator().manual_seed(ask.seed + index)
 
     def advance(self, logits: torch.Tensor) -> None:
         if self._choices:

@@ -67,7 +67,7 @@ def _check_path(harness: Harness, path: str) -> None:
             raise EditError("forbidden", f"{path} clashes with {other}")
 
 
-def _plain(file: File | None) -> str:
+def plain_text(file: File | None) -> str:
     """The text as the evolver sees it."""
     return ((file and file.text) or "").removeprefix(BOM).replace("\r\n", "\n")
 
@@ -75,7 +75,7 @@ def _plain(file: File | None) -> str:
 def _like(old: File | None, text: str) -> File:
     """New text, saved the way the old file was."""
     before = (old and old.text) or ""
-    if old and before and text == _plain(old):
+    if old and before and text == plain_text(old):
         return old
     if 2 * before.count("\r\n") > before.count("\n"):
         text = text.replace("\n", "\r\n")
@@ -83,14 +83,14 @@ def _like(old: File | None, text: str) -> File:
 
 
 def _only_file_with(files: Files, old: str) -> str:
-    holders = [path for path, file in files.items() if old.strip() and old.strip() in _plain(file)]
+    holders = [path for path, file in files.items() if old.strip() and old.strip() in plain_text(file)]
     if len(holders) != 1:
         raise EditError("malformed", "a SEARCH block needs its file's path on the line above it")
     return holders[0]
 
 
 def _replace(path: str, file: File | None, action: Replace) -> str:
-    text = _plain(file)
+    text = plain_text(file)
     if file and file.text is None:
         raise EditError("forbidden", f"{path} is not a text file")
     if not action.old.strip():

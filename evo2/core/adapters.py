@@ -1,0 +1,72 @@
+"""A LoRA adapter on disk: PEFT's two files, and our card about how it was trained."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from evo2.core.errors import BadInput, one_line
+from evo2.core.paths import write_whole
+from evo2.core.records import Record
+from evo2.core.text import Json, read_text
+
+SETTINGS = "adapter_config.json"
+WEIGHTS = "adapter_model.safetensors"
+CARD = "evo2.json"
+ADAPTERS = "adapters"
+"""The folder in a run."""
+PROMOTED = "promoted.txt"
+PROBE = [{"role": "user", "content": "The harness saves the model's whole reply as solution.py. Give an edit."}]
+"""The chat on which templates and adapters are checked."""
+
+
+class Card(Record):
+    model: str
+    tasks: list[str] = []
+    """Every task that shaped the weights. None of them may be held out in a campaign that uses this adapter."""
+    harnesses: list[str] = []
+    """Digests of the variants that it was trained on."""
+    probe_prompt: list[int] = []
+    probe_reply: list[int] = []
+    shifts: list[float] = []
+    """What the adapter adds to the log-probability of each token of the probe after the first, by the trainer."""
+    losses: list[float] = []
+    """One for each update of the stage that made it: SFT or GRPO."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    folder: Path
+    id: str
+    """The folder's name and the weights' hash."""
+    settings: Json
+    card: Card | None
+    """None if something else trained it."""
+
+
+def read_adapter(path: Path) -> Adapter:
+    """`path` is an adapter's folder, or a run, which stands for its last promoted adapter."""
+    if (path / "run.db").exists():
+        if not (names := promoted(path)):
+            raise BadInput(f"{path} has no promoted adapter; `evo2 status` on it says why")
+        path = path / ADAPTERS / names[-1]
+    if not (path / WEIGHTS).is_file():
+        raise BadInput(f"{path} holds no {WEIGHTS}; give a training run, or a PEFT adapter's folder")
+    try:
+        settings = dict(json.loads(read_text(path / SETTINGS, "adapter's settings")))
+        card = Card.model_validate_json(read_text(path / CARD, "card", 200)) if (path / CARD).exists() else None
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"the adapter {path} is damaged ({one_line(error, 100)}); restore it from a copy") from None
+    with (path / WEIGHTS).open("rb") as weights:
+        return Adapter(path, f"{path.name}-{hashlib.file_digest(weights, 'sha256').hexdigest()[:8]}", settings, card)
+
+
+def promoted(run: Path) -> list[str]:
+    """The adapters that ended a stage and passed their check, oldest first."""
+    path = run / ADAPTERS / PROMOTED
+    return read_text(path, "list of adapters").split() if path.exists() else []
+
+
+def promote(run: Path, name: str) -> None:
+    names = dict.fromkeys([*promoted(run), name])
+    write_whole(run / ADAPTERS / PROMOTED, "".join(f"{each}\n" for each in names).encode())

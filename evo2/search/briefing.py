@@ -1,0 +1,103 @@
+"""What each role is asked. Searching, training and exporting all ask the same way."""
+
+import json
+import random
+from collections.abc import Sequence
+
+from evo2.core.config import Campaign
+from evo2.core.episode import Task
+from evo2.core.records import Decision, Node
+from evo2.core.text import digest
+from evo2.search.evidence import Evidence
+from evo2.search.evolver import Question
+from evo2.search.library import Library, Offer
+from evo2.search.prompting import Prompts
+from evo2.search.tree import Tree
+
+
+def seeded(campaign: Campaign, *purpose: object) -> random.Random:
+    """Randomness that depends on its purpose alone, so that a resumed run draws what an unbroken one would."""
+    return random.Random(digest(campaign.seed, *purpose))
+
+
+class Briefing:
+    def __init__(
+        self, campaign: Campaign, prompts: Prompts, tree: Tree, evidence: Evidence, library: Library, protocol: str
+    ) -> None:
+        self._campaign, self._prompts, self._tree = campaign, prompts, tree
+        self._evidence, self._library, self._config = evidence, library, campaign.search
+        self._adopt_only = campaign.search.edits == "adopt"
+        task: Task = next(iter(evidence.tasks.values()))
+        self._facts = {
+            "executor": campaign.executor,
+            "limits": campaign.sandbox,
+            "protocol": protocol,
+            "task": task,
+            "edits": campaign.search.edits,
+        }
+
+    def proposer(self, number: int, base: Node, decision: Decision | None = None) -> Question:
+        """Type A with no decision; Type B to carry one out. `number` varies the examples that are shown."""
+        library, donor = self._library, None
+        evaluation = self._evidence.evaluation(
+            base, seeded(self._campaign, "examples", number, "b" if decision else "a")
+        )
+        if decision and decision.donor and (strategy := library.find(decision.donor)):
+            donor = library.offer(base, strategy)
+        offers = [donor] if donor else self._offers(base, evaluation.failure_texts)
+        values = {
+            **self._facts,
+            "node": base,
+            "evaluation": evaluation,
+            "attempts": self._evidence.attempts(base),
+            "offers": offers,
+            "decision": decision,
+            "donor": donor,
+            "show_patch": self._config.show_donor_patch,
+        }
+        focus = decision.directive if decision else " ".join(evaluation.failure_texts)
+        name = "adopt" if self._adopt_only else "proposer_b" if decision else "proposer_a"
+        return Question(
+            number,
+            "b" if decision else "a",
+            base.id,
+            lambda tokens: self._prompts.fit(name, tokens, self._tree.harness(base), focus, values),
+            [f"adopt {offer.name}" for offer in offers if offer.adoptable] if self._adopt_only else (),
+        )
+
+    def reflector(self, number: int, node: Node, *, donors: bool = True, including: str | None = None) -> Question:
+        """`including` names a donor that must be on offer."""
+        parent = self._tree[str(node.parent)]
+        evaluation = self._evidence.evaluation(node, seeded(self._campaign, "examples", number, "reflect"))
+        offers = self._offers(node, evaluation.failure_texts) if donors else []
+        if including not in [offer.name for offer in offers] and (strategy := self._library.find(including or "")):
+            offers = [*offers[: self._config.offered - 1], self._library.offer(node, strategy)]
+        diff = self._tree.diff(parent, node)
+        values = {
+            **self._facts,
+            "node": node,
+            "parent": parent,
+            "diff": diff,
+            "evaluation": evaluation,
+            "comparison": self._evidence.comparison(parent, node),
+            "attempts": [attempt for attempt in self._evidence.attempts(node) if attempt.made != node.id],
+            "offers": (offers := [offer for offer in offers if offer.name != node.id]),
+        }
+        return Question(
+            number,
+            "reflect",
+            node.id,
+            lambda tokens: self._prompts.fit("reflector", tokens, self._tree.harness(node), diff, values),
+            _choices(offers) if self._adopt_only else (),
+            donors=[offer.name for offer in offers],
+        )
+
+    def _offers(self, node: Node, failures: Sequence[str]) -> list[Offer]:
+        return self._library.offers(node, failures, self._config.offered, adoptable_only=self._adopt_only)
+
+
+def _choices(offers: list[Offer]) -> list[str]:
+    decisions = [{"action": "keep"}]
+    decisions += [{"action": "revise", "directive": "Adopt a strategy for the failures that remain."}] * bool(offers)
+    decisions += [{"action": "crossover", "donor": each.name, "directive": f"Adopt {each.name}."} for each in offers]
+    return [json.dumps(decision) for decision in decisions]

@@ -1,0 +1,96 @@
+"""From the actions in a reply to a harness that is fit to be scored."""
+
+from dataclasses import dataclass, field
+
+from evo2.core.harness import Harness
+from evo2.core.records import Decision, Exchange, Node
+from evo2.core.text import clip
+from evo2.search.context import Context
+from evo2.search.edits.actions import Action, Adopt, EditError
+from evo2.search.edits.apply import apply_action
+from evo2.search.edits.extract import extract_edits
+from evo2.search.edits.parse import parse_edits
+
+START_TASKS = 2
+
+
+@dataclass
+class Draft:
+    """The edits that have applied so far. They become a variant together or not at all."""
+
+    context: Context
+    before: Harness
+    harness: Harness
+    text: str = ""
+    reasons: list[str] = field(default_factory=list)
+    adopted: list[str] = field(default_factory=list)
+    written: bool = False
+    recovery: list[str] = field(default_factory=list)
+
+    @classmethod
+    def on(cls, context: Context, harness: Harness) -> "Draft":
+        return cls(context, harness, harness)
+
+    def take(self, exchange: Exchange, *, extract: bool = True) -> None:
+        """Apply a reply's actions in order. If one fails, those before it stay in the draft."""
+        before = self.text
+        parsed = parse_edits(exchange.text, self.harness.files)
+        actions = parsed.actions
+        # Cut-off reasoning holds drafts that the model never stood by.
+        if extract and not actions and not exchange.truncated:
+            actions = extract_edits(parsed, exchange.reasoning, self.harness.files)
+            self.recovery += ["extraction"] if actions else []
+        self.reasons = self.reasons or ([parsed.reason] if parsed.reason else [])
+        if not actions:
+            self.text = f"{before}\n{exchange.text}".strip()
+        try:
+            for action in actions:
+                self.apply(action)
+                self.text = f"{before}\n{exchange.text[: action.end] if parsed.actions else exchange.text}".strip()
+        except EditError as error:
+            if not (exchange.truncated and error.fault == "malformed"):
+                raise
+        if exchange.truncated:
+            raise EditError("truncated", "the reply was cut off at the length limit")
+        if not actions:
+            raise EditError("malformed", "the reply holds no edit")
+
+    def apply(self, action: Action) -> None:
+        edits = self.context.config.edits
+        if edits == ("write" if isinstance(action, Adopt) else "adopt"):
+            raise EditError("forbidden", "`adopt` is switched off" if edits == "write" else "only `adopt` is allowed")
+        self.harness = apply_action(self.harness, action, self.context.library.adopt)
+        if isinstance(action, Adopt):
+            self.adopted.append(action.name)
+        else:
+            self.written = True
+
+    def check(self) -> None:
+        """That it changes something, leaks nothing, and starts."""
+        context = self.context
+        if self.harness.digest == self.before.digest:
+            raise EditError("no_op", "the edit changes nothing")
+        if leak := context.guard.find(self.before.files, self.harness.files):
+            raise EditError("leak", leak)
+        starts = context.session.evaluator.dry_runs(self.harness, context.split.search[:START_TASKS])
+        if not any(start.started for start in starts) and starts[0].trial:
+            said = clip(starts[0].output.strip(), 1500)
+            raise EditError("unstartable", f"the edited harness does not start: {starts[0].trial.note}\n{said}")
+
+    def reason(self, decision: Decision | None) -> str:
+        strategies = filter(None, map(self.context.library.find, self.adopted))
+        fallback = [strategy.about.description for strategy in strategies]
+        fallback = fallback or ([decision.directive] if decision else [])
+        return clip("\n".join(self.reasons or fallback), 4000)
+
+    def add_to_tree(self, node_id: str, base: Node, decision: Decision | None) -> Node:
+        return self.context.tree.add(
+            node_id,
+            base,
+            self.harness,
+            reason=self.reason(decision),
+            donor=decision and decision.donor,
+            origin="written" if self.written else "adopted",
+            adopted=self.adopted,
+            recovery=list(dict.fromkeys(self.recovery)),
+        )

@@ -1,0 +1,112 @@
+"""What searching, training and comparing all begin with: checked inputs, and then an open run."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from evo2.core.adapters import Adapter, read_adapter
+from evo2.core.config import Campaign
+from evo2.core.episode import Task
+from evo2.core.errors import BadInput, one_line
+from evo2.core.text import Json
+from evo2.evaluate.findings import Findings
+from evo2.evaluate.inputs import Inputs
+from evo2.evaluate.progress import Watcher
+from evo2.evaluate.session import open_session
+from evo2.models import open_model
+from evo2.search.context import Context
+from evo2.search.edits.merge import merge
+from evo2.search.library import load_strategies
+from evo2.search.prompting import Prompts
+from evo2.search.strategy import Strategy
+from evo2.store.run import Run
+from evo2.suites.split import Split, split_tasks
+
+FEWEST_TEST_GROUPS = 6
+"""With fewer, even a win on every one has a p-value over 0.05."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A search's inputs, checked."""
+
+    inputs: Inputs
+    split: Split
+    barred: set[str]
+    strategies: list[Strategy]
+    prompts: Prompts
+    adapter: Adapter | None
+    warnings: list[str]
+
+    @classmethod
+    def load(cls, campaign: Campaign) -> "Plan":
+        inputs = Inputs.load(campaign)
+        inputs.check_model(campaign.evolver_model, campaign.evolver_section)
+        split = split_tasks(inputs.suite.tasks, campaign.tasks.split, campaign.seed)
+        if not split.search:
+            raise BadInput("tasks.split.search is 0, so there is nothing to search on; raise it")
+        given, barred = load_strategies(campaign.search), split.barred(inputs.suite.tasks)
+        if adapter := campaign.evolver_model.adapter and read_adapter(campaign.evolver_model.adapter):
+            check_adapter(adapter, barred)
+        strategies = [strategy for strategy in given if barred.isdisjoint(strategy.about.tasks)]
+        fitting = (merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies)
+        if campaign.search.edits == "adopt" and not any(fitting):
+            raise BadInput("search.edits is adopt, but no library patch fits this harness; set search.edits=any")
+        warnings = []
+        if left_out := len(given) - len(strategies):
+            warnings.append(f"{left_out} library entries are left out: this campaign's held-out tasks shaped them")
+        if (groups := len({task.group for task in split.test})) < FEWEST_TEST_GROUPS:
+            warnings.append(f"{groups} unrelated test tasks are too few to show any gain; raise tasks.split.test")
+        return cls(inputs, split, barred, strategies, Prompts(campaign.search.prompts), adapter, warnings)
+
+
+@contextlib.contextmanager
+def open_context(plan: Plan, out: Path, command: str, watcher: Watcher | None) -> Iterator[Context]:
+    """No model is called or loaded yet."""
+    campaign = plan.inputs.campaign
+    with (
+        contextlib.closing(open_model(campaign.evolver_model, campaign.evolver_section, campaign.folder)) as evolver,
+        open_session(plan.inputs, out, command, watcher) as session,
+    ):
+        run = session.run
+        split, skipping = _without_unfit(plan, run)
+        carried = {task for strategy in plan.strategies for task in strategy.about.tasks}
+        carried |= set(plan.adapter.card.tasks if plan.adapter and plan.adapter.card else [])
+        seen = {*run.get("tasks_seen", []), *carried, *(task.id for task in plan.split.search)}
+        run.set(split=split.ids(), tasks_seen=sorted(seen), shown_tasks=list(map(as_shown, split.search)))
+        for warning in plan.warnings + skipping:
+            session.warn(warning)
+        context = Context(session, split, plan.strategies, plan.prompts, evolver)
+        try:
+            yield context
+        finally:
+            context.evolver.unload()
+
+
+def as_shown(task: Task) -> Json:
+    """What a prompt may hold of a task. With this, a run can be learnt from where its suite is not at hand."""
+    return {"id": task.id, "instruction": task.instruction, "public": task.public, "workspace": list(task.workspace)}
+
+
+def check_adapter(adapter: Adapter, barred: Collection[str]) -> None:
+    if spoiled := sorted(set(adapter.card.tasks if adapter.card else []).intersection(barred)):
+        raise BadInput(
+            f"the adapter {adapter.folder} was trained on {len(spoiled)} tasks that this campaign holds out, such as "
+            f"{spoiled[0]}; use the training campaign's tasks.split and seed, or other tasks"
+        )
+
+
+def _without_unfit(plan: Plan, run: Run) -> tuple[Split, list[str]]:
+    """The test tasks stay whole. What is skipped is settled at the first start, or scores would not be comparable."""
+    campaign, split = plan.inputs.campaign, plan.split
+    if (skipped := run.get("skipped")) is None:
+        findings = Findings(campaign, plan.inputs.suite.protocol)
+        skipped = findings.unfit(split.search + split.select) if campaign.tasks.skip_broken else []
+    search, select = ([task for task in side if task.id not in skipped] for side in (split.search, split.select))
+    if not search:
+        raise BadInput("`evo2 tasks check` found every search task unfit; mend them, or set tasks.skip_broken=false")
+    run.set(skipped=skipped)
+    names = one_line(", ".join(skipped), 200)
+    warning = f"{len(skipped)} tasks that `evo2 tasks check` found unfit are skipped: {names}"
+    return Split(search, select, split.test), [warning] * bool(skipped)

@@ -1,0 +1,1 @@
+"""EvoTIDE: training the evolver on what its edits achieved."""

@@ -1,0 +1,111 @@
+"""`evo2 train` and `evo2 coevolve`."""
+
+import contextlib
+from pathlib import Path
+
+from evo2.core.adapters import promoted
+from evo2.core.config import Campaign
+from evo2.core.errors import BadInput, BudgetReached
+from evo2.evaluate.progress import Watcher
+from evo2.search.campaign import score_seed, search_to_verdict
+from evo2.search.context import Context
+from evo2.search.loop import run_iterations
+from evo2.search.plan import Plan, open_context
+from evo2.search.reserve import Reserve
+from evo2.store.run import Run
+from evo2.train.examples import Lessons, check_source
+from evo2.train.graft import graft
+from evo2.train.student import Course, Student, TooFewExamples
+from evo2.train.tide import Flat, Tide
+
+
+def train(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
+    config = campaign.train
+    if config.sft.epochs and not config.runs:
+        raise BadInput("there is no run to learn from; name some, or set train.sft.epochs=0 to skip the warm start")
+    if not (config.sft.epochs or config.grpo.rounds):
+        raise BadInput("train.sft.epochs and train.grpo.rounds are both 0, so there is nothing to do")
+    plan, student, course = _prepare(campaign, out)
+    with open_context(plan, out, "train", watcher) as context, contextlib.ExitStack() as stack:
+        session, tide = context.session, Tide(context, student, plan.adapter, stack)
+        try:
+            if course and tide.can_warm_start:
+                tide.warm_start(course)
+            if config.grpo.rounds:
+                _graft_runs(context, plan)
+                score_seed(context)
+            for number in range(1, config.grpo.rounds + 1):
+                tide.round(number)
+        except BudgetReached as cap:
+            session.end("budget", f"{cap} was reached before training ended; raise it and run this again")
+        except Flat as flat:
+            session.end("flat", str(flat))
+        else:
+            session.end("done", "training is done")
+
+
+def coevolve(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
+    """The iterations are cut into one more stretch than there are rounds, with a round between each two."""
+    config, iterations = campaign.train, campaign.search.iterations
+    plan, student, course = _prepare(campaign, out)
+    with open_context(plan, out, "coevolve", watcher) as context, contextlib.ExitStack() as stack:
+        session, tide = context.session, Tide(context, student, plan.adapter, stack)
+
+        def search(reserve: Reserve, until: int) -> None:
+            context.evolver.policy = context.evolver.load(tide.in_use())
+            run_iterations(context, reserve, until)
+
+        def learn_from_itself() -> None:
+            try:
+                (lessons := Lessons()).read(context.run, campaign)
+                tide.warm_start(student.course(lessons))
+            except TooFewExamples as few:
+                session.warn(f"there was no warm start: {few}")
+
+        def iterate(reserve: Reserve) -> None:
+            if course and tide.can_warm_start:
+                tide.warm_start(course)
+            rounds = config.grpo.rounds
+            try:
+                for number in range(1, max(1, rounds) + 1):
+                    search(reserve, -(-iterations * number // (max(1, rounds) + 1)))
+                    if config.sft.epochs and tide.can_warm_start:
+                        learn_from_itself()
+                    if rounds:
+                        tide.round(number)
+            except Flat as flat:
+                session.warn(f"training stopped, and the search went on with the last good adapter: {flat}")
+            search(reserve, iterations)
+
+        search_to_verdict(context, plan, iterate, also=[config.grpo.rounds, config.grpo.flat_steps])
+
+
+def _prepare(campaign: Campaign, out: Path) -> tuple[Plan, Student, Course | None]:
+    """All that can be refused before a model is loaded or a run folder made."""
+    plan, student, lessons = Plan.load(campaign), Student(campaign), Lessons()
+    if not campaign.train.runs or promoted(out):
+        return plan, student, None
+    for path in dict.fromkeys(campaign.train.runs):
+        with Run(path) as run:
+            lessons.read(run, campaign, plan.barred)
+    course = student.course(lessons)
+    return plan, student, course if course.rows else None
+
+
+def _graft_runs(context: Context, plan: Plan) -> None:
+    """Once, or a resumed step would meet another pool."""
+    if context.run.get("grafted"):
+        return
+    apart = []
+    for number, path in enumerate(dict.fromkeys(plan.inputs.campaign.train.runs), 1):
+        with Run(path) as source:
+            seen = check_source(source, plan.barred)
+            if graft(context, source, f"r{number}"):
+                context.run.set(tasks_seen=sorted({*context.run.get("tasks_seen"), *seen}))
+            else:
+                apart.append(path.name)
+    if apart:
+        context.session.warn(
+            f"{len(apart)} runs, such as {apart[0]}, give no parents: their executor, search tasks or limits differ"
+        )
+    context.run.set(grafted=True)

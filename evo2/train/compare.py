@@ -1,0 +1,179 @@
+"""`evo2 compare`: evolvers side by side, each editing the same parents."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from evo2.core.adapters import Adapter, read_adapter
+from evo2.core.config import Campaign, ModelConfig
+from evo2.core.errors import BadInput, BudgetReached, Outage
+from evo2.core.harness import Harness, load_harness
+from evo2.core.records import Exchange, Node
+from evo2.core.text import digest
+from evo2.core.training import Estimate, Group, Sample, Standing
+from evo2.evaluate.evaluator import task_scores
+from evo2.evaluate.progress import Watcher
+from evo2.evaluate.stats import mean_interval
+from evo2.models import open_model
+from evo2.search.campaign import score_seed
+from evo2.search.context import Context
+from evo2.search.evolver import Evolver
+from evo2.search.plan import Plan, check_adapter, open_context
+from evo2.search.tree import Tree
+from evo2.store.run import DATABASE, Run
+from evo2.train.examples import check_source
+from evo2.train.groups import draw_replies, score_edits
+from evo2.train.rewards import Judge
+from evo2.train.threads import side_by_side
+
+PARENTS_AT_ONCE = 8
+
+
+def compare(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
+    evolvers, plan = _evolvers(campaign), Plan.load(campaign)
+    adapters = {name: read_adapter(config.adapter) for name, config in evolvers.items() if config.adapter}
+    for name, config in evolvers.items():
+        plan.inputs.check_model(config, f"compare.evolvers.{name}")
+    harnesses = _parents(campaign, plan, list(adapters.values()))
+    with open_context(plan, out, "compare", watcher) as context:
+        _claim(context, evolvers, adapters)
+        session, judge = context.session, Judge(context)
+        try:
+            score_seed(context)
+            parents = [_place(context, harness, source) for source, harness in harnesses.items()]
+            groups: dict[str, list[Group]] = {name: [] for name in evolvers}
+            session.begin("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
+            for name, config in evolvers.items():
+                with contextlib.closing(open_model(config, f"compare.evolvers.{name}", campaign.folder)) as model:
+                    context.evolver = Evolver(session, config, model)
+                    try:
+                        context.evolver.start(adapters.get(name))
+                        _edit_all(context, judge, name, parents, groups[name])
+                    finally:
+                        context.evolver.unload()
+            session.begin("test")
+            standings = [
+                _standing(context, judge, name, groups[name], before)
+                for name, before in zip(groups, [None, *groups.values()], strict=False)
+            ]
+        except BudgetReached as cap:
+            session.end("budget", f"{cap} was reached before the comparison ended; raise it and run this again")
+        else:
+            context.run.set(standings=[each.model_dump() for each in standings], parents=len(parents))
+            session.end("done", "every evolver has edited every parent")
+
+
+def _evolvers(campaign: Campaign) -> dict[str, ModelConfig]:
+    if campaign.search.edits == "adopt":
+        raise BadInput("search.edits is adopt, and a comparison is of written edits; set it to write or any")
+    trained = campaign.evolver_model
+    if not (campaign.compare.evolvers or trained.adapter):
+        raise BadInput("there is nothing to compare; give evolver.adapter, or name evolvers in compare.evolvers")
+    return campaign.compare.evolvers or {"untrained": trained.model_copy(update={"adapter": None}), "trained": trained}
+
+
+def _parents(campaign: Campaign, plan: Plan, adapters: Sequence[Adapter]) -> dict[str, Harness]:
+    """A run stands for its scored variants, less those that were trained on."""
+    for adapter in adapters:
+        check_adapter(adapter, plan.barred)
+    seen = {digest for adapter in adapters if adapter.card for digest in adapter.card.harnesses}
+    found = {}
+    for source in campaign.compare.parents or [campaign.harness]:
+        if Path(source, DATABASE).exists():
+            with Run(source) as run:
+                check_source(run, plan.barred)
+                tree = Tree(run)
+                found |= {f"{source}, {n.id}": tree.harness(n) for n in tree.scored() if n.harness not in seen}
+        else:
+            found[source] = plan.inputs.harness if source == campaign.harness else load_harness(source)
+            if found[source].digest in seen:
+                raise BadInput(f"{source} was a parent in training; give harnesses it never saw in compare.parents")
+    if not found:
+        raise BadInput("every variant in compare.parents was a parent in training; give harnesses that it never saw")
+    for source, harness in found.items():
+        if harness.dependencies != plan.inputs.harness.dependencies:
+            raise BadInput(f"{source} has other dependencies than the campaign's harness; compare it on its own")
+    return dict({harness.digest: (source, harness) for source, harness in found.items()}.values())
+
+
+def _claim(context: Context, evolvers: dict[str, ModelConfig], adapters: dict[str, Adapter]) -> None:
+    """Replies are stored by the evolver's name, so a name must keep its meaning."""
+    campaign, known = context.session.campaign, context.run.get("evolvers", {})
+    for name, config in evolvers.items():
+        own = config.model_dump(include={"model", "command", "max_tokens", "params", "context_tokens"})
+        shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits
+        now = digest(own, name in adapters and adapters[name].id, shared)
+        if known.get(name, now) != now and context.run.records(Exchange, f"reply/{digest(name)[:8]}"):
+            raise BadInput(f"{context.run.folder} holds replies of '{name}' under other settings; choose a new --out")
+        known[name] = now
+    context.run.set(evolvers=known, standings=[])
+
+
+def _place(context: Context, harness: Harness, source: str) -> Node:
+    known = context.tree.holder_of(harness)
+    return context.score(known or context.tree.add(f"p{len(context.tree.nodes())}", None, harness, reason=source))
+
+
+def _edit_all(context: Context, judge: Judge, name: str, parents: Sequence[Node], groups: list[Group]) -> None:
+    run, tasks = context.run, judge.tasks(0)
+
+    def edit(parent: Node) -> Group:
+        place = f"{digest(name)[:8]}/{parent.id}"
+        if stored := run.record(Group, f"group/{place}"):
+            return stored
+        keys = [f"reply/{place}/{index}" for index in range(context.session.campaign.compare.samples)]
+        replies = draw_replies(context, context.briefing.proposer(0, parent), keys, context.evolver.policy)
+        samples = score_edits(judge, parent, dict(zip(keys, replies, strict=True)), tasks, "", [])
+        if any(sample.reward is None for sample in samples):
+            raise Outage(f"an edit to {parent.id} could not be scored")
+        group = Group(step=0, kind="a", base=parent.id, tasks=[task.id for task in tasks], samples=samples)
+        run.save_record(f"group/{place}", group)
+        return group
+
+    for start in range(0, len(parents), PARENTS_AT_ONCE):
+        groups += side_by_side(edit, parents[start : start + PARENTS_AT_ONCE])
+
+
+def _standing(context: Context, judge: Judge, name: str, groups: list[Group], before: list[Group] | None) -> Standing:
+    seed = context.session.campaign.seed
+
+    def means(of: list[Group], measure: Callable[[Sample], float]) -> list[float]:
+        return [fmean(map(measure, group.samples)) for group in of]
+
+    def estimate(values: Sequence[float], ends: tuple[float, float] | None = None) -> Estimate:
+        return mean_interval([[value] for value in values], [1], seed, ends)
+
+    def share(measure: Callable[[float], bool]) -> Estimate:
+        return estimate(means(groups, lambda sample: sample.gain is not None and measure(sample.gain)), (0, 1))
+
+    rewards, earlier = (means(each, lambda sample: sample.reward or 0) for each in (groups, before or []))
+    return Standing(
+        name=name,
+        replies=sum(len(group.samples) for group in groups),
+        faults=Counter(sample.fault for group in groups for sample in group.samples if sample.fault),
+        valid=share(lambda gain: True),
+        harmless=share(lambda gain: gain >= 0),
+        better=share(lambda gain: gain > 0),
+        reward=estimate(rewards),
+        held_out_gain=_held_out_gain(context, judge, groups) if context.split.test else None,
+        reward_over_previous=estimate([new - old for new, old in zip(rewards, earlier, strict=True)])
+        if before
+        else None,
+    )
+
+
+def _held_out_gain(context: Context, judge: Judge, groups: list[Group]) -> Estimate:
+    """A parent whose edits all failed to gain stays as it is, which is a gain of 0."""
+    tasks, table = context.split.test, []
+    sizes = Counter(task.group for task in tasks)
+    for group in groups:
+        best, sums = max(group.samples, key=lambda sample: sample.gain or 0), dict.fromkeys(sizes, 0.0)
+        if (best.gain or 0) > 0 and (exchange := context.run.record(Exchange, best.edit)):
+            draft = judge.draft(context.tree[group.base], exchange)
+            old, new = map(task_scores, context.session.evaluator.score_all([draft.before, draft.harness], tasks))
+            for task in tasks:
+                sums[task.group] += new[task.id] - old[task.id]
+        table.append(list(sums.values()))
+    return mean_interval(table, list(sizes.values()), context.session.campaign.seed)

@@ -1,0 +1,34 @@
+"""Bringing the variants of earlier runs into a training run's tree, with their trials, at no cost."""
+
+from evo2.core.records import Node
+from evo2.search.context import Context
+from evo2.search.evidence import Evidence
+from evo2.search.tree import Tree
+from evo2.store.run import Run
+
+MAY_DIFFER = ("command", "harness", "tasks.split")
+
+
+def graft(context: Context, source: Run, prefix: str) -> bool:
+    """False if the run's scores cannot be compared with this one's. Its seed becomes one more root."""
+    run, tree, theirs = context.run, context.tree, Tree(source)
+    ours, other = ({k: v for k, v in each.get("identity").items() if k not in MAY_DIFFER} for each in (run, source))
+    installs = [each.harness(each.nodes()[0]).dependencies for each in (tree, theirs)]
+    if ours != other or run.get("split")["search"] != source.get("split")["search"] or installs[0] != installs[1]:
+        return False
+    evidence, placed = Evidence(source, theirs, context.split.search), dict[str, Node]()
+    for node in theirs.scored():
+        harness = theirs.harness(node)
+        if not (copy := tree.holder_of(harness)):
+            fields = node.model_dump(include={"origin", "adopted", "recovery", "ran"})
+            donor = placed[node.donor].id if node.donor in placed else node.donor
+            parent = placed[node.parent] if node.parent else None
+            copy = tree.add(f"{prefix}-{node.id}", parent, harness, reason=node.reason, donor=donor, **fields)
+        if copy.score is None:
+            for trial in evidence.trials(node):
+                run.save_trial(
+                    trial.model_copy(update={"replayed_calls": 0, "replayed_tokens": 0}), source.trace(trial)
+                )
+            copy = tree.save(copy.model_copy(update={"score": node.score, "tokens_per_task": node.tokens_per_task}))
+        placed[node.id] = copy
+    return True

@@ -1,0 +1,50 @@
+"""What the campaign and its trainer processes tell each other, as files in one folder."""
+
+from pathlib import Path
+from typing import Literal
+
+from evo2.core.adapters import Card
+from evo2.core.config import TrainConfig
+from evo2.core.records import Record
+
+JOB = "job.json"
+ALIVE = "alive"
+"""The campaign holds a lock on it. The trainer ends when it can take that lock, however the campaign died."""
+STOP = "stop"
+PROGRESS = "progress"
+OPTIMISER = "optimiser.safetensors"
+
+
+class Row(Record):
+    prompt: list[int]
+    reply: list[int]
+    reward: float | None = None
+    """In GRPO, None takes the row out of its group."""
+
+
+class Order(Record):
+    """Data to train on, and the adapter to make of it."""
+
+    rows: list[Row]
+    card: Card
+    to: Path
+    metrics: dict[str, float]
+
+
+class Job(Record):
+    stage: Literal["sft", "grpo"]
+    model: str
+    config: TrainConfig
+    max_tokens: int
+    seed: int
+    start: Path | None
+    """The adapter to go on from."""
+    resumes: bool
+    """Whether its optimiser goes on too."""
+    partial: Path | None = None
+    """SFT saves now and then, to this path with the step's number added."""
+    logs: Path
+
+
+def order_path(folder: Path, number: int) -> Path:
+    return folder / f"order-{number}.json"

@@ -1,0 +1,119 @@
+"""What an edit did, measured against its base on the same tasks, and what that earns each role."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from evo2.core.config import RewardConfig
+from evo2.core.episode import Task
+from evo2.core.errors import Outage
+from evo2.core.files import changes_between
+from evo2.core.records import Exchange, Fault, Node, Trial
+from evo2.evaluate.evaluator import task_scores
+from evo2.evaluate.findings import Findings
+from evo2.search.context import Context
+from evo2.search.draft import Draft
+from evo2.search.edits.actions import EditError
+from evo2.search.mechanism import judge
+from evo2.train.threads import side_by_side
+
+
+@dataclass(frozen=True)
+class Effect:
+    """With neither a fault nor a gain, the edit is unscored."""
+
+    fault: Fault | None = None
+    gain: float | None = None
+    ran: bool = False
+    touched: Collection[str] = ()
+
+
+def penalty(config: RewardConfig, fault: str) -> float:
+    """A cut-off, forbidden or leaking reply costs as much as a malformed one."""
+    return -float(getattr(config, fault, config.malformed))
+
+
+def proposer_reward(config: RewardConfig, effect: Effect, directive: str, files: Collection[str]) -> float | None:
+    """`files` are the base's paths. Type A has no directive."""
+    if effect.fault or effect.gain is None:
+        return penalty(config, effect.fault) if effect.fault else None
+    words = {word.strip(".") for word in re.findall(r"[\w./+@-]+", directive)}
+    named = [path for path in {*files, *effect.touched} if not words.isdisjoint([path, path.rpartition("/")[2]])]
+    bonus = fmean(1 if path in effect.touched else -1 for path in named) if named else 0
+    return effect.gain + config.named_files * bonus
+
+
+def reflector_reward(effect: Effect) -> float | None:
+    """`effect` is of the edit that carried out its directive. If that failed, the harness stays as it was."""
+    if effect.fault or effect.gain is None:
+        return 0.0 if effect.fault else None
+    return effect.gain if effect.ran or effect.gain < 0 else 0.0
+
+
+class Judge:
+    """A parent was chosen for its search score, so rewards come from tasks, or else repeats, that did not choose it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, campaign, suite = context, context.session.campaign, context.session.inputs.suite
+        self.config = config = campaign.train.reward
+        taken = context.split.barred(suite.tasks) | {task.id for task in context.split.search}
+        spare = sorted((task for task in suite.tasks if task.id not in taken), key=lambda task: task.id)
+        unfit = Findings(campaign, suite.protocol).unfit(spare) if campaign.tasks.skip_broken else []
+        spare = [task for task in spare if task.id not in unfit]
+        self._first_repeat = 0 if len(spare) >= config.tasks else campaign.tasks.repeats
+        pool = list(context.split.search) if self._first_repeat else spare
+        context.rng("reward pool").shuffle(pool)
+        self._pool = pool[: config.pool and max(config.pool, config.tasks)]
+
+    def tasks(self, step: int) -> list[Task]:
+        """From now on these count among the tasks that shaped the run."""
+        tasks = self._context.rng("reward tasks", step).sample(self._pool, min(self.config.tasks, len(self._pool)))
+        run = self._context.run
+        run.set(tasks_seen=sorted({*run.get("tasks_seen"), *(task.id for task in tasks)}))
+        return tasks
+
+    def draft(self, base: Node, exchange: Exchange) -> Draft:
+        """With no recovery: the reward is for the tokens that were sampled. Raises EditError."""
+        draft = Draft.on(self._context, self._context.tree.harness(base))
+        draft.take(exchange, extract=False)
+        return draft
+
+    def effects(self, base: Node, exchanges: Sequence[Exchange], tasks: Sequence[Task]) -> list[Effect]:
+        """Equal edits are run once. Raises Outage if the base, or every edit that needs trials, is unscored."""
+        drafts: list[Draft | Effect] = []
+        for exchange in exchanges:
+            try:
+                drafts.append(self.draft(base, exchange))
+            except EditError as error:
+                drafts.append(Effect(error.fault))
+        distinct = {draft.harness.digest: draft for draft in drafts if isinstance(draft, Draft)}
+        before = self._trials(Draft.on(self._context, self._context.tree.harness(base)), tasks) if distinct else []
+        results = side_by_side(lambda draft: self._try(draft, before, tasks), distinct.values())
+        found = dict(zip(distinct, results, strict=True))
+        outages = [each for each in found.values() if isinstance(each, Outage)]
+        if outages and not any(isinstance(each, Effect) and each.gain is not None for each in found.values()):
+            raise outages[0]
+        effects = {digest: each if isinstance(each, Effect) else Effect() for digest, each in found.items()}
+        return [effects[draft.harness.digest] if isinstance(draft, Draft) else draft for draft in drafts]
+
+    def _trials(self, draft: Draft, tasks: Sequence[Task]) -> list[Trial]:
+        return self._context.session.evaluator.score_all([draft.harness], tasks, self._first_repeat)[0]
+
+    def _try(self, draft: Draft, before: list[Trial], tasks: Sequence[Task]) -> Effect | Outage:
+        try:
+            draft.check()
+            after = self._trials(draft, tasks)
+        except EditError as error:
+            return Effect(error.fault)
+        except Outage as outage:
+            if outage.lasting:
+                raise
+            return outage
+        run, files = self._context.run, (draft.before.files, draft.harness.files)
+        traces = [(run.trace(old), run.trace(new)) for old, new in zip(before, after, strict=True)]
+        mechanism = judge(*files, traces, run.get("self_divergence", 0))
+        gain = round(fmean(task_scores(after).values()) - fmean(task_scores(before).values()), 9)
+        if not (gain or mechanism.other_calls or mechanism.other_answers):
+            return Effect("no_op")
+        return Effect(None, gain, mechanism.ran == "yes", list(changes_between(*files)))

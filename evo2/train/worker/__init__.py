@@ -1,0 +1,1 @@
+"""Inside a trainer process: TRL and PEFT."""

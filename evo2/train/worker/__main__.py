@@ -1,0 +1,53 @@
+"""A trainer process. Its one argument is the folder that it shares with the campaign."""
+
+import fcntl
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+from evo2.core.errors import BadInput, one_line
+from evo2.core.paths import write_whole
+from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, Job, Order, order_path
+from evo2.train.learner import POLL_S, REFUSED
+
+
+def orders(folder: Path) -> Iterator[Order]:
+    """Every process waits on the disk, since a rollout can take longer than any collective operation may."""
+    for number in count(1):
+        while not (path := order_path(folder, number)).exists():
+            if (folder / STOP).exists():
+                raise SystemExit
+            time.sleep(POLL_S)
+        yield Order.model_validate_json(path.read_bytes())
+
+
+def end_with_campaign(folder: Path) -> None:
+    try:
+        with (folder / ALIVE).open() as alive:
+            fcntl.flock(alive, fcntl.LOCK_SH)
+    finally:
+        os._exit(1)
+
+
+def main(folder: Path) -> None:
+    threading.Thread(target=end_with_campaign, args=(folder,), daemon=True).start()
+    job = Job.model_validate_json((folder / JOB).read_bytes())
+    try:
+        if job.stage == "sft":
+            from evo2.train.worker.sft import train_sft
+
+            train_sft(job, next(orders(folder)), lambda done: write_whole(folder / PROGRESS, b"%d" % done))
+        else:
+            from evo2.train.worker.grpo import train_grpo
+
+            train_grpo(job, orders(folder))
+    except BadInput as error:
+        sys.exit(f"\n{REFUSED}{one_line(error, 1000)}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

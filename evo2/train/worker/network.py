@@ -1,0 +1,143 @@
+"""The weights being trained, with their optimiser: loaded, and saved without pickles."""
+
+import math
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from evo2.core.adapters import CARD, Card, read_adapter
+from evo2.core.errors import BadInput, one_line
+from evo2.core.text import Json
+from evo2.models.local.chat import load_tokenizer, loading
+from evo2.train.jobs import OPTIMISER, Job
+
+NOT_TEXT = r".*\b(visual|vision|audio|multi_modal|mtp).*"
+
+
+class Network:
+    def __init__(self, job: Job, learning_rate: float) -> None:
+        self._job, self._on_gpu = job, torch.cuda.is_available()
+        if self._on_gpu and job.config.processes > torch.cuda.device_count():
+            raise BadInput(f"train.processes is {job.config.processes}, over the {torch.cuda.device_count()} GPUs here")
+        transformers.set_seed(job.seed % 2**32)
+        self.tokenizer = load_tokenizer(job.model, "train.model")
+        self.model = self._with_adapter(self._base())
+        self._weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self.optimiser = torch.optim.AdamW(self._weights.values(), lr=learning_rate, weight_decay=0)
+        self.losses: list[float] = []
+        if job.start and job.resumes:
+            self._resume(job.start)
+
+    def arguments(self, rows: int, steps: int) -> Json:
+        """What SFT and GRPO ask of TRL alike. An update takes `rows`, one at a time in each process."""
+        job = self._job
+        return {
+            "output_dir": str(job.logs / job.stage),
+            "run_name": f"{job.logs.parent.name}-{job.stage}",
+            "report_to": job.config.report_to or "none",
+            "per_device_train_batch_size": 1,
+            "gradient_accumulation_steps": rows // job.config.processes,
+            "max_steps": steps,
+            "use_cpu": not self._on_gpu,
+            "bf16": self._on_gpu,
+            "gradient_checkpointing": self._on_gpu,
+            "ddp_find_unused_parameters": False,
+            "dataloader_pin_memory": False,
+            "shuffle_dataset": False,
+            "logging_steps": 1,
+            "logging_nan_inf_filter": False,
+            "save_strategy": "no",
+            "disable_tqdm": True,
+            "seed": job.seed % 2**32,
+        }
+
+    def hooks(self, updated: Callable[[bool], None], rate: Callable[[int], float] = lambda done: 1) -> Json:
+        """Arguments for a trainer. `updated` is told whether this is the process that saves."""
+        network, before = self, len(self.losses)
+
+        class Hooks(transformers.TrainerCallback):
+            def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+                state.global_step = before
+
+            def on_log(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+                if "loss" in (logs := more["logs"]):
+                    if not math.isfinite(logs["loss"] + logs["grad_norm"]):
+                        raise BadInput("the loss or its gradient is not finite; lower the learning_rate under `train`")
+                    network.losses.append(logs["loss"])
+                    updated(state.is_world_process_zero)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(self.optimiser, lambda step: rate(before + step))
+        return {
+            "model": self.model,
+            "processing_class": self.tokenizer,
+            "optimizers": (self.optimiser, schedule),
+            "callbacks": [Hooks()],
+        }
+
+    def save(self, to: Path, card: Card, *, resumable: bool) -> None:
+        """The folder appears whole or not at all."""
+        partial = to.with_name(f".partial-{os.getpid()}")
+        try:
+            self.model.save_pretrained(partial, save_embedding_layers=False)
+            (partial / "README.md").unlink(missing_ok=True)
+            if resumable:
+                states = ((name, self.optimiser.state[weight]) for name, weight in self._weights.items())
+                tensors = {f"{name}:{key}": value for name, state in states for key, value in state.items()}
+                save_file(tensors, partial / OPTIMISER)
+            facts = {"shifts": self._shifts(card), "losses": self.losses}
+            (partial / CARD).write_text(card.model_copy(update=facts).model_dump_json(), encoding="utf-8")
+            partial.rename(to)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _base(self) -> Any:
+        """As the class that the checkpoint names, which is the one whose layer names a server expects."""
+        with loading(self._job.model, "train.model"):
+            config = transformers.AutoConfig.from_pretrained(self._job.model, trust_remote_code=False)
+            kind = getattr(transformers, (config.architectures or ["-"])[0], transformers.AutoModelForCausalLM)
+            place = {"device_map": {"": int(os.environ.get("LOCAL_RANK", "0"))}} if self._on_gpu else {}
+            return kind.from_pretrained(self._job.model, dtype="bfloat16" if self._on_gpu else "float32", **place)
+
+    def _with_adapter(self, base: Any) -> Any:
+        job, config = self._job, self._job.config
+        if job.start:
+            return peft.PeftModel.from_pretrained(base, job.start, is_trainable=True)
+        lora = peft.LoraConfig(
+            r=config.rank,
+            lora_alpha=2 * config.rank,
+            target_modules=config.modules or "all-linear",
+            exclude_modules=NOT_TEXT,
+            task_type="CAUSAL_LM",
+        )
+        try:
+            return peft.get_peft_model(base, lora)
+        except ValueError as error:
+            raise BadInput(f"train.modules does not fit {job.model}: {one_line(error)}") from None
+
+    def _resume(self, folder: Path) -> None:
+        places, state = {name: place for place, name in enumerate(self._weights)}, self.optimiser.state_dict()
+        for key, value in load_file(folder / OPTIMISER).items():
+            name, _, part = key.rpartition(":")
+            state["state"].setdefault(places[name], {})[part] = value
+        self.optimiser.load_state_dict(state)
+        card = read_adapter(folder).card
+        self.losses = list(card.losses) if card else []
+
+    @torch.no_grad()
+    def _shifts(self, card: Card) -> list[float]:
+        tokens = torch.tensor([card.probe_prompt + card.probe_reply], device=self.model.device)
+
+        def log_probabilities() -> Any:
+            logits = self.model(input_ids=tokens, use_cache=False).logits[0, :-1].float()
+            return logits.log_softmax(-1).gather(-1, tokens[0, 1:, None])[:, 0]
+
+        adapted = log_probabilities()
+        with self.model.disable_adapter():
+            return list((adapted - log_probabilities()).tolist())
