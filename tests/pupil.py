@@ -10,7 +10,10 @@ from world import EXTRACT, KEEP, block, by_role
 
 NEEDS = "training needs: pip install 'evo2-harness[train]'"
 GOOD = EXTRACT.strip()
-HARMLESS = ("End the file with a new line.\n\n" + block('open("solution.py", "w").write(code)', 'print(code, file=open("solution.py", "w"))')).strip()
+HARMLESS = (
+    "End the file with a new line.\n\n"
+    + block('open("solution.py", "w").write(code)', 'print(code, file=open("solution.py", "w"))')
+).strip()
 UNAPPLIED = block("no such line", "pass").strip()
 KEPT = json.dumps({"action": "keep", "directive": "", "donor": None})
 REVISE = json.dumps({"action": "revise", "directive": "Take the code out of its fence in agent.py.", "donor": None})
@@ -24,7 +27,9 @@ PROMPTS = {
 
 
 def save_pupil(folder, template=TEMPLATE, hidden=32):
-    torch, transformers, tokenizers = (pytest.importorskip(name, reason=NEEDS) for name in ("torch", "transformers", "tokenizers"))
+    torch, transformers, tokenizers = (
+        pytest.importorskip(name, reason=NEEDS) for name in ("torch", "transformers", "tokenizers")
+    )
     words = {word: number for number, word in enumerate(["<end>", "?", "edit", "obey", "review"])}
     core = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="?"))
     core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()

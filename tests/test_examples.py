@@ -1,0 +1,133 @@
+"""The warm start's data: what is taken from a run, how it is asked again, and what is refused."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pupil import GOOD, HARMLESS, KEPT, REVISE
+from standin import said
+from world import AGENT, KEEP, block, by_role
+
+import evo2
+from evo2.core.config import Mix
+from evo2.core.files import File
+from evo2.core.harness import Harness
+from evo2.store.run import Run
+from evo2.train.examples import Lessons
+from evo2.train.mixing import balance
+from evo2.train.rewrite import makes, rewrite
+
+ONLY_SEARCH = "tasks.split={search: 2}"
+MEND = 'code = reply.split("```")[1][len("python") :]'
+
+
+def examples(world, *sets, student=None, **roles):
+    world.server.script = by_role(**roles)
+    world.search(ONLY_SEARCH, *sets)
+    with Run(world.out) as run:
+        (lessons := Lessons()).read(run, student and world.campaign(*student))
+    return lessons
+
+
+def test_each_kind_is_asked_as_it_was_and_no_prompt_knows_its_answer(world):
+    lessons = examples(world, proposer=[HARMLESS, GOOD], reflector=REVISE)
+    assert {each.kind: each.reply for each in lessons.examples} == {"a": HARMLESS, "b": GOOD, "reflect": REVISE}
+    asked = [request.prompt for request in world.server.requests if request.role != "executor"]
+    assert sorted(each.prompt for each in lessons.examples) == sorted(asked)
+
+
+def test_edits_and_directives_that_did_not_pay_are_left_out(world):
+    lessons = examples(world, proposer=[GOOD, block(MEND, "code = ''")], reflector=REVISE)
+    assert [each.kind for each in lessons.examples] == ["a"]
+    assert lessons.left_out == {"later evaluation did not bear it out": 2}
+
+
+@pytest.mark.parametrize(
+    ("replies", "recovery"),
+    [
+        ([said("I will save the fence.", reasoning_content=GOOD)], "extraction"),
+        ([HARMLESS + "\n" + block("absent", "x"), GOOD], "continuation"),
+        ([said(f"<think>{block('code = reply', 'code = 1')}", "length"), GOOD], "retry"),
+    ],
+)
+def test_a_recovered_edit_becomes_one_clean_reply(world, replies, recovery):
+    example = examples(world, proposer=replies).examples[0]
+    with Run(world.out) as run:
+        seed, child = (run.harnesses.load(node.commit) for node in run.nodes())
+    assert example.recovery == [recovery]
+    assert makes(example.reply, seed, child)
+    assert "absent" not in example.reply
+    assert "code = 1" not in example.reply + example.reasoning
+
+
+def test_an_adopted_patch_is_written_out_and_a_crossover_keeps_its_donor(world):
+    crossover = json.dumps({"action": "crossover", "directive": "Save the fence.", "donor": "extract-code"})
+    sets = ["harness=library:raw", "search.builtin_strategies=true", "search.offered=1"]
+    edits = [block("    return code\n\n\ndef main() -> None:", "    return code + ' '\n\n\ndef main() -> None:")]
+    lessons = examples(world, *sets, proposer=[*edits, "adopt extract-code"], reflector=crossover)
+    _, adopted, reflection = lessons.examples
+    assert (adopted.teacher, "adopt" in adopted.reply, "def extract_code" in adopted.reply) == ("library", False, True)
+    assert "- extract-code:" in reflection.prompt
+
+
+def test_an_answer_that_needs_no_donor_is_used_with_and_without_them(world):
+    lessons = examples(world, "search.builtin_strategies=true", proposer=GOOD, reflector=KEEP)
+    reflections = [each for each in lessons.examples if each.kind == "reflect"]
+    assert [("# Donors" in each.prompt, each.reply) for each in reflections] == [(True, KEPT), (False, KEPT)]
+
+
+def test_a_smaller_student_is_asked_in_its_own_context(world):
+    lessons = examples(world, student=["evolver={model: small, context_tokens: 1000, max_tokens: 100}"])
+    assert len(lessons.examples[0].prompt) <= 3 * 900 < len(world.server.asked("proposer")[0].prompt)
+    assert AGENT.strip() in lessons.examples[0].prompt
+
+
+def test_the_export_is_conversational_and_holds_nothing_held_out(world, tmp_path):
+    world.tasks(6)
+    world.search("tasks.split={search: 2, select: 2, test: 2}")
+    (world.folder / "tasks.jsonl").rename(tmp_path / "away")
+    evo2.export_run(world.out, "sft", tmp_path / "sft")
+    text = (tmp_path / "sft/train.jsonl").read_text()
+    rows = [json.loads(line) for line in text.splitlines()]
+    assert sorted(row["kind"] for row in rows) == ["a", "reflect"]
+    assert {(row["prompt"][0]["role"], row["completion"][0]["role"]) for row in rows} == {("user", "assistant")}
+    with Run(world.out) as run:
+        split = run.get("split")
+    assert rows[0]["tasks"] == sorted(split["search"])
+    assert not [task for task in split["select"] + split["test"] if task.removeprefix("starter/") in text]
+    (tmp_path / "away").rename(world.folder / "tasks.jsonl")
+    with pytest.raises(evo2.BadInput, match="tasks that this campaign holds out"):
+        evo2.export_run(world.out, "sft", tmp_path / "b", student=world.campaign("tasks.split={search: 1, test: 5}"))
+    assert not (tmp_path / "b").exists()
+
+
+def test_a_run_with_no_edit_that_paid_exports_nothing(world, tmp_path):
+    examples(world, proposer="No idea.")
+    with pytest.raises(evo2.BadInput, match="1 left out as it made no variant"):
+        evo2.export_run(world.out, "sft", tmp_path / "sft")
+
+
+LINES = st.lists(st.sampled_from(["x = 1", "x = 1", "  y", "", "=======", "```", "delete a.py"]), min_size=1)
+
+
+@given(old=LINES, new=LINES, other=st.none() | LINES)
+def test_any_change_of_text_is_rewritten_as_actions_that_make_it(old, new, other):
+    def harness(**files):
+        texts = {f"{name}.py": "\n".join([*lines, "end\n"]) for name, lines in files.items() if lines}
+        return Harness.from_files({k: File(v.encode()) for k, v in {**texts, "harness.toml": "command='x'"}.items()})
+
+    before, after = harness(a=old, gone=["z"]), harness(a=new, b=other)
+    assert makes(rewrite("Why.", before, after), before, after)
+
+
+@given(st.lists(st.sampled_from(["a", "b", "reflect"]), min_size=1), st.integers(1, 4), st.integers(0, 9))
+def test_balancing_evens_out_the_kinds_and_their_examples(kinds, epochs, seed):
+    order = balance(kinds, Mix(), epochs, random.Random(seed))
+    given_, drawn, uses = Counter(kinds), Counter(kinds[index] for index in order), Counter(order)
+    for kind, count in given_.items():
+        assert drawn[kind] == pytest.approx(epochs * min(len(kinds) / len(given_), 3 * count), abs=1)
+        own = [uses[index] for index, each in enumerate(kinds) if each == kind]
+        assert max(own) - min(own) <= 1
