@@ -146,3 +146,19 @@ def test_two_processes_under_accelerate_make_the_same_update_as_one(model, strai
         learner.train(order(tmp_path / "2"), lambda: None)
     assert_same(load_file(tmp_path / "2" / OPTIMISER), load_file(straight / "2" / OPTIMISER))
     assert_same(load_file(tmp_path / "2" / WEIGHTS), load_file(straight / "2" / WEIGHTS), 1e-3)
+
+
+def test_a_model_that_also_takes_images_is_trained_on_its_text_layers_and_served_in_process(model, tmp_path):
+    import transformers
+    from test_local_model import opened
+
+    text = {"vocab_size": 10, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 4, "head_dim": 16}
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "linear_num_value_heads": 2, "linear_num_key_heads": 2}
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
+    config = transformers.Qwen3_5Config(text_config=text, vision_config=vision)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path / "base")
+    transformers.AutoTokenizer.from_pretrained(model).save_pretrained(tmp_path / "base")
+    made = grpo(job(tmp_path / "base", tmp_path), order(tmp_path / "1"))
+    assert all(key.startswith("base_model.model.model.language_model.") for key in load_file(made / WEIGHTS))
+    with opened(tmp_path / "base") as served:
+        assert served.adapters().load(read_adapter(made)).startswith("1-")

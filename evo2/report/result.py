@@ -14,7 +14,7 @@ class Result(Record):
     run: str
     protocol: str
     stopped: str | None
-    """`done`, `iterations`, `budget`, `outage`, `interrupted`, `error` or `killed`. None while it runs."""
+    """`done`, `iterations`, `budget`, `flat`, `outage`, `interrupted`, `error` or `killed`. None while it runs."""
     stopped_because: str
     usage: Usage
     warnings: list[str]

@@ -1,0 +1,26 @@
+# The measured training run. run.py makes the harnesses and the teacher's runs, and sets the paths.
+harness: library:extract
+executor: {model: HuggingFaceTB/SmolLM2-360M-Instruct, max_tokens: 96}
+evolver:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  context_tokens: 1024
+  max_tokens: 160
+  params: {temperature: 0.5}
+tasks:
+  suite: starter
+  split: {search: 16, select: 16, test: 48}
+  test_timeout_s: 3
+search:
+  iterations: 3
+  edits: write
+  offered: 2
+  recoveries: 1
+  finalists: 2
+  prompts: prompts
+train:
+  rank: 16
+  sft: {epochs: 2, batch: 4, learning_rate: 0.001, mix: {a: 2, b: 1, reflect: 1}}
+  grpo: {rounds: 2, steps: 6, group: 4, learning_rate: 0.00005}
+  reward: {tasks: 16, pool: 24}
+sandbox: {backend: bubblewrap, workers: 16, timeout_s: 30, max_calls: 4}
+seed: 0

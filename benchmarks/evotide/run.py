@@ -1,0 +1,109 @@
+"""Train SmolLM2-135M as an evolver on two cores, and judge it. Each stage resumes.
+
+Usage: run.py FOLDER [STAGE ...], of: plain teach train compare search
+"""
+
+import itertools
+import json
+import random
+import shlex
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from faults import KEPT_OUT, TAUGHT, write_harness
+
+import evo2
+from evo2.report.summary import summary, verdict_lines
+
+HERE = Path(__file__).resolve().parent
+TEACHER_RUNS = 72
+FOLDER = Path(sys.argv[1]).resolve()
+
+
+def campaign(**settings):
+    """Every run replays the executor's replies from the stages before it."""
+    earlier = [FOLDER / name for name in ("plain", "teacher/000", "train", "taught-kinds", "kept-out-kinds")]
+    earlier += sorted(FOLDER.glob("teacher/00[1-9]")) + sorted(FOLDER.glob("searches/*"))
+    settings = {"replay_from": [run for run in earlier if (run / "report.html").exists()], **settings}
+    sets = [f"{key.replace('__', '.')}={json.dumps(value, default=str)}" for key, value in settings.items()]
+    return evo2.load_campaign(HERE / "campaign.yaml", sets)
+
+
+def show(progress):
+    if progress.message:
+        print(f"  {progress.message}", flush=True)
+
+
+def plain():
+    """The executor's replies to the bare tasks, which most harnesses here ask for."""
+    print(summary(evo2.run_eval(campaign(tasks__split=None), FOLDER / "plain")))
+
+
+def teach():
+    """One iteration from each seed: every fault alone, then a mix of none, one and two."""
+    pairs = [(a, b) for a, b in itertools.combinations(TAUGHT, 2) if TAUGHT[a].line != TAUGHT[b].line]
+    pairs.remove(("short-replies", "no-task"))
+    rng, singles = random.Random(0), [(kind,) for kind in TAUGHT]
+    plans = [(), *singles] + [rng.choice([*[()] * 6, *singles * 2, *pairs]) for _ in range(TEACHER_RUNS - 8)]
+
+    def one(number):
+        seed = FOLDER / "seeds" / f"{number:03}"
+        mends = seed.with_suffix(".json")
+        text = json.dumps(write_harness(seed, plans[number], unseen=False))
+        mends.write_text(text)
+        evolver = {"command": shlex.join([sys.executable, "-S", "teacher.py", str(mends)])}
+        settings = campaign(harness=seed, evolver=evolver, search__iterations=1, tasks__split={"search": 16})
+        result = evo2.run_search(settings, FOLDER / "teacher" / seed.name)
+        print(seed.name, plans[number], [node.score for node in result.nodes], flush=True)
+
+    for number in range(10):  # these pay for the executor calls that the rest replay
+        one(number)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(one, range(10, TEACHER_RUNS)))
+
+
+def train():
+    settings = campaign(harness=FOLDER / "seeds/000", train__runs=[FOLDER / "teacher/*"], search__pool=POOL)
+    print(summary(evo2.run_train(settings, FOLDER / "train", on_progress=show)))
+
+
+POOL = {"root_chance": 0.7, "others_per_depth": 20}
+"""Most faults are in the seeds."""
+
+
+def evolvers():
+    base = campaign().evolver.model_dump(exclude_defaults=True)
+    adapters = {"untrained": None, "sft": FOLDER / "train/adapters/sft", "sft-grpo": FOLDER / "train"}
+    return {name: {**base, "adapter": adapter} for name, adapter in adapters.items()}
+
+
+def unseen(kinds, copies, label):
+    folders = [FOLDER / "unseen" / f"{label}-{kind}-{copy}" for kind in kinds for copy in range(copies)]
+    for folder, kind in zip(folders, (kind for kind in kinds for _ in range(copies)), strict=True):
+        write_harness(folder, [kind], unseen=True)
+    return folders
+
+
+def compare():
+    for name, kinds, copies in (("taught-kinds", TAUGHT, 3), ("kept-out-kinds", KEPT_OUT, 2)):
+        parents = unseen(kinds, copies, "parent")
+        settings = campaign(harness=parents[0], compare={"evolvers": evolvers(), "parents": parents, "samples": 2})
+        print(name, summary(evo2.run_compare(settings, FOLDER / name, on_progress=show)), sep="\n")
+
+
+def search():
+    for seed in unseen(["prose", "wrong-file", "clipped-code", "saves-prompt"], 1, "seed"):
+        for name in ("untrained", "sft-grpo"):
+            settings = campaign(harness=seed, evolver=evolvers()[name], budget={"tokens": 30_000})
+            result = evo2.run_search(settings, FOLDER / "searches" / f"{seed.name}-{name}")
+            print(seed.name, name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
+
+
+if __name__ == "__main__":
+    stages = {stage.__name__: stage for stage in (plain, teach, train, compare, search)}
+    for name in sys.argv[2:] or stages:
+        began = time.monotonic()
+        stages[name]()
+        print(f"{name}: {(time.monotonic() - began) / 60:.1f} min", flush=True)
