@@ -56,10 +56,8 @@ def test_each_fault_of_an_edit_has_its_penalty(world):
         ("forbidden", -0.5): block("", "x", "../grader.py"),
     }
     script(world, policy_proposer=list(edits.values()), policy_reflector=[KEPT])
-    with rollouts(world, len(edits), "evolver={model: e, base_url: %s, params: {top_p: 0.5}}" % world.server.url) as (
-        context,
-        step,
-    ):
+    evolver = {"model": "e", "base_url": world.server.url, "params": {"top_p": 0.5}}
+    with rollouts(world, len(edits), f"evolver={json.dumps(evolver)}") as (context, step):
         proposer, reflector = step(1)
         assert 1 in [node.score for node in context.tree.nodes()]
     assert outcomes(proposer) == sorted(edits, key=str)

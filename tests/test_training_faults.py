@@ -1,11 +1,12 @@
 """Training that must be refused, must stop, or must leave the last good adapter in use."""
 
 import json
+import shutil
 
 import pytest
 from pupil import GOOD, HARMLESS, KEPT, NEEDS, UNAPPLIED, enrol, save_pupil, teach
 from served import Served
-from standin import StandIn, said
+from standin import StandIn, error, said
 from world import World, by_role
 
 import evo2
@@ -57,6 +58,8 @@ def served(world, **roles):
         (["train.runs=[]"], "no run to learn from"),
         (["train.runs=[nowhere/*]"], "nothing matches"),
         (["train.runs=[agent]"], "is not a run folder"),
+        (["evolver.params={chat_template_kwargs: [1]}"], "chat_template_kwargs.*check evolver.params"),
+        (["train.model=other"], "remove train.model"),
         (["train.processes=3"], "cannot share evenly"),
         (["train.grpo.group=1"], "greater than or equal to 2"),
         (["compare.evolvers={one: {modle: x}}"], "did you mean 'model'"),
@@ -69,7 +72,10 @@ def test_what_cannot_work_is_refused_before_the_model_loads(taught, tmp_path, se
 
 
 def test_a_harness_that_fills_the_window_is_refused_before_any_trial(taught, tmp_path):
-    sets = ["train.sft.epochs=0", "evolver.context_tokens=512", "evolver.max_tokens=440"]
+    shutil.copytree(taught.folder / "agent", tmp_path / "agent")
+    (tmp_path / "agent/__init__.py").touch()
+    sets = ["train.sft.epochs=0", "evolver.context_tokens=512", "evolver.max_tokens=440", f"harness={tmp_path}/agent"]
+    tmp_path /= "run"
     with pytest.raises(evo2.BadInput, match="no file of the harness fits"):
         evo2.run_train(taught.campaign(*sets), tmp_path)
     assert evo2.read_run(tmp_path).usage.executor_calls == 0
@@ -123,6 +129,9 @@ class Copier:
     def __exit__(self, *_):
         pass
 
+    def updates(self):
+        return 0
+
     def train(self, order, check):
         order.to.mkdir()
         (order.to / WEIGHTS).write_text(order.to.name)
@@ -154,3 +163,35 @@ def test_a_budget_stops_training_and_a_larger_one_goes_on(taught, tmp_path, monk
     stopped = evo2.run_train(taught.campaign(*sets, "budget.tokens=130"), tmp_path)
     assert (stopped.stopped, len(stopped.training.steps), stopped.training.adapter) == ("budget", 1, None)
     assert evo2.run_train(taught.campaign(*sets), tmp_path).training.promoted == ["step-0002"]
+
+
+def test_a_run_that_only_warm_started_is_not_taken_for_an_empty_one(taught, tmp_path, monkeypatch):
+    monkeypatch.setattr(tide, "Learner", Copier)
+    _, sets = served(taught)
+    sets += ["train.grpo.rounds=0", f"train.runs=[teachers/*, {tmp_path}]"]
+    for _ in range(2):
+        assert evo2.run_train(taught.campaign(*sets), tmp_path).training.promoted == ["sft"]
+    with pytest.raises(evo2.BadInput, match="was made with another seed"):
+        evo2.run_train(taught.campaign(*sets, "seed=1"), tmp_path)
+
+
+def test_a_server_that_loses_the_adapter_pauses_the_run_and_costs_the_policy_nothing(taught, tmp_path, monkeypatch):
+    monkeypatch.setattr(tide, "Learner", Copier)
+    server, sets = served(taught, proposer=[HARMLESS, UNAPPLIED] * 9, reflector=KEPT)
+    sets += ["train.sft.epochs=0", "train.grpo={rounds: 1, steps: 2, group: 2}", "search.pool.root_chance=1"]
+    works = server.script
+    server.script = lambda request: works(request) if request.body["model"] == "standin" else error(404, "no such")
+    with pytest.raises(evo2.Outage, match="lost the adapter"):
+        evo2.run_train(taught.campaign(*sets), tmp_path)
+    server.script = works
+    # The pool would now draw another parent.
+    group = evo2.run_train(taught.campaign(*sets, "search.pool.root_chance=0"), tmp_path).training.steps[1].groups[0]
+    assert (group.base, {sample.fault for sample in group.samples}) == ("seed", {None, "unapplied"})
+
+
+def test_coevolve_leaves_enough_of_its_budget_for_the_verdict(taught, tmp_path, monkeypatch):
+    monkeypatch.setattr(tide, "Learner", Copier)
+    _, sets = served(taught, proposer=[GOOD] + [HARMLESS, UNAPPLIED] * 99, reflector=KEPT)
+    sets += ["train.sft.epochs=0", "train.grpo={rounds: 1, steps: 50, group: 2}", "search.pool.root_chance=1"]
+    result = evo2.run_coevolve(taught.campaign(*sets, "budget.tokens=260"), tmp_path)
+    assert (result.stopped, result.verdict.gain, len(result.training.steps) > 0) == ("budget", 1, True)

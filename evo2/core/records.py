@@ -167,6 +167,8 @@ class Exchange(Record):
     text: str
     reasoning: str = ""
     truncated: bool = False
+    refused: bool = False
+    """The server would not take the prompt, so there is no reply."""
     cost: Cost = Cost()
     prompt_ids: list[int] = []
     reply_ids: list[int] = []

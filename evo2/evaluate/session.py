@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from evo2.core.adapters import ADAPTERS
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.records import SEED, Node
 from evo2.core.text import Json
@@ -133,7 +134,7 @@ def _claim(run: Run, inputs: Inputs, identity: Json) -> None:
         if before["command"] in ("grade", "check") and any(run.trials(node.harness) for node in run.nodes()):
             what = "tasks or answers" if key == "tasks" else key
             raise BadInput(f"{run.folder} holds grades that were made with other {what}; choose a new --out")
-        if run.has_paid() or len(run.nodes()) > 1:
+        if run.has_paid() or len(run.nodes()) > 1 or any((run.folder / ADAPTERS).glob("*")):
             was = "" if key in ("harness", "tasks") else f" (it was {before[key]})"
             raise BadInput(
                 f"{run.folder} was made with another {key}{was}, and its scores would not be comparable; "

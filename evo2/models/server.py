@@ -61,6 +61,8 @@ class ServerModel:
                 others_work = failure.doubtful and (is_last or doubts >= DOUBTS) and self._is_well(ask)
                 if others_work:
                     continue
+                if is_last and failure.bad_input and ask.adapter:
+                    raise Outage(f"the {self._name}'s server has lost the adapter, as after a restart") from None
                 if is_last:
                     raise self._given_up(failure) from None
                 backoff = min(30, 0.5 * 2**retries) * random.uniform(0.75, 1.25)
@@ -120,7 +122,7 @@ class ServerModel:
             raise
         except Rejected as refusal:
             limit = {"max_tokens": self._config.max_tokens} if self._config.max_tokens else {}
-            harmless = Ask({**self._config.params, **PROBE, **limit}, role=ask.role, on_waste=ask.on_waste)
+            harmless = _probe(ask, {**self._config.params, **PROBE, **limit})
             try:
                 ask.on_waste(self._send(harmless, constrain=False))
             except Rejected as general:
@@ -133,7 +135,7 @@ class ServerModel:
 
     def _is_well(self, ask: Ask) -> bool:
         try:
-            ask.on_waste(self._send(Ask(PROBE, role=ask.role, on_waste=ask.on_waste), constrain=False))
+            ask.on_waste(self._send(_probe(ask, PROBE), constrain=False))
         except (Passing, Rejected):
             return False
         return True
@@ -216,6 +218,11 @@ class ServerModel:
             billed = {}
         ask.on_waste(billed)
         return Outage(f"the {self._name}'s server broke off a stream: {one_line(error, 100)}")
+
+
+def _probe(ask: Ask, body: Json) -> Ask:
+    """Another request to the same weights."""
+    return Ask(body, role=ask.role, adapter=ask.adapter, on_waste=ask.on_waste)
 
 
 def _is_completion(answer: Any) -> bool:

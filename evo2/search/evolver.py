@@ -68,6 +68,8 @@ class Evolver:
             self._model.check()
         self.policy = self.load(adapter)
         probe = {**self._config.params, "messages": PROBE}
+        if adapter and adapter.card and not self._config.base_url and adapter.card.model != self._config.model:
+            self._session.warn(f"the adapter was trained on {adapter.card.model}, and runs on {self._config.model}")
         if adapter and adapter.card and self._model.adapters().prompt_ids(probe) != adapter.card.probe_prompt:
             self._session.warn(
                 f"the adapter {adapter.folder.name} was trained under another chat template than it is served with; "
@@ -161,6 +163,7 @@ class Evolver:
             text=reply.text,
             reasoning=reply.reasoning,
             truncated=reply.truncated,
+            refused=not response,
             cost=cost,
             prompt_ids=response.get("prompt_token_ids") or [],
             reply_ids=(response["choices"][0].get("token_ids") or []) if response else [],

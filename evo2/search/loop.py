@@ -8,7 +8,6 @@ from evo2.core.records import Iteration
 from evo2.search import method_evo2
 from evo2.search.context import Context
 from evo2.search.reserve import Reserve
-from evo2.search.selection import finalists
 
 MAX_DEFAULT_CONCURRENCY = 3
 """Iterations that run at once cannot learn from each other, so only enough run to keep the workers busy."""
@@ -36,7 +35,7 @@ def run_iterations(context: Context, reserve: Reserve, until: int) -> None:
             ended.put(None)
 
     while running or (waiting and not reached):
-        session.budget.held_back = reserve.for_finals(finalists(context.tree.nodes(), config.finalists))
+        reserve.hold()
         if cap := session.budget.passed(session.budget.held_back):
             reached = reached or (BudgetReached(cap) if waiting else None)
         if waiting and running < width and not reached:

@@ -21,6 +21,7 @@ from evo2.search.library import load_strategies
 from evo2.search.prompting import Prompts
 from evo2.search.strategy import Strategy
 from evo2.store.run import Run
+from evo2.suites import whole
 from evo2.suites.split import Split, split_tasks
 
 FEWEST_TEST_GROUPS = 6
@@ -46,7 +47,7 @@ class Plan:
         split = split_tasks(inputs.suite.tasks, campaign.tasks.split, campaign.seed)
         if not split.search:
             raise BadInput("tasks.split.search is 0, so there is nothing to search on; raise it")
-        given, barred = load_strategies(campaign.search), split.barred(inputs.suite.tasks)
+        given, barred = load_strategies(campaign.search), split.barred(whole(inputs.suite).tasks)
         if adapter := campaign.evolver_model.adapter and read_adapter(campaign.evolver_model.adapter):
             check_adapter(adapter, barred)
         strategies = [strategy for strategy in given if barred.isdisjoint(strategy.about.tasks)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from evo2.core.records import SEED, Cost, Node, Usage
 from evo2.search.context import Context
+from evo2.search.selection import finalists
 
 MARGIN = 1.2
 
@@ -13,6 +14,11 @@ class Reserve:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._calls = functools.lru_cache(2 * context.config.finalists + 2)(self._load_calls)
+
+    def hold(self) -> None:
+        """Keep back what the finals would cost if they began now."""
+        context = self._context
+        context.session.budget.held_back = self.for_finals(finalists(context.tree.nodes(), context.config.finalists))
 
     def for_finals(self, entrants: Sequence[Node]) -> Usage:
         """Scaled up from the search tasks. Calls that these harnesses share will be paid for once."""

@@ -24,7 +24,6 @@ CREATE TABLE iterations (number INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE exchanges (
     iteration INTEGER, step TEXT, attempt INTEGER, record TEXT NOT NULL, PRIMARY KEY (iteration, step, attempt)
 );
-CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -82,6 +81,8 @@ class Database:
             raise BadInput(f"{self._path} is not the database of a run; give a run folder")
         if (found := self.rows("PRAGMA user_version")[0][0]) > FORMAT:
             raise BadInput(f"{self._path} has format {found}, and this version reads up to {FORMAT}; upgrade evo2")
+        if writable:
+            self.rows("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, record TEXT NOT NULL)")
         # A commit then survives any kill of the process without waiting for the disk.
         self._connection.execute("PRAGMA synchronous = NORMAL")
 

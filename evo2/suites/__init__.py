@@ -52,9 +52,14 @@ def load_suite(config: TasksConfig) -> Suite:
     return Subset(suite, [known[name] for name in dict.fromkeys(wanted)])
 
 
+def whole(suite: Suite) -> Suite:
+    """With the tasks that `tasks.ids` leaves out."""
+    return suite.whole if isinstance(suite, Subset) else suite
+
+
 def patch_grader(suite: Suite) -> Callable[[Task, str, Episode], Grade] | None:
     """The `grade_patch` method of a suite whose benchmark takes its answers as patches."""
-    return getattr(suite.whole if isinstance(suite, Subset) else suite, "grade_patch", None)
+    return getattr(whole(suite), "grade_patch", None)
 
 
 def _read_ids(path: Path) -> list[str]:

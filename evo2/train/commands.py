@@ -15,13 +15,13 @@ from evo2.search.reserve import Reserve
 from evo2.store.run import Run
 from evo2.train.examples import Lessons, check_source
 from evo2.train.graft import graft
-from evo2.train.student import Course, Student, TooFewExamples
+from evo2.train.student import Course, NoCourse, Student
 from evo2.train.tide import Flat, Tide
 
 
 def train(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     config = campaign.train
-    if config.sft.epochs and not config.runs:
+    if config.sft.epochs and not _sources(campaign, out):
         raise BadInput("there is no run to learn from; name some, or set train.sft.epochs=0 to skip the warm start")
     if not (config.sft.epochs or config.grpo.rounds):
         raise BadInput("train.sft.epochs and train.grpo.rounds are both 0, so there is nothing to do")
@@ -29,11 +29,11 @@ def train(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     with open_context(plan, out, "train", watcher) as context, contextlib.ExitStack() as stack:
         session, tide = context.session, Tide(context, student, plan.adapter, stack)
         try:
-            if course and tide.can_warm_start:
-                tide.warm_start(course)
+            _warm_start(context, tide, course)
             if config.grpo.rounds:
                 _graft_runs(context, plan)
                 score_seed(context)
+                tide.check_prompt()
             for number in range(1, config.grpo.rounds + 1):
                 tide.round(number)
         except BudgetReached as cap:
@@ -59,20 +59,21 @@ def coevolve(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
             try:
                 (lessons := Lessons()).read(context.run, campaign)
                 tide.warm_start(student.course(lessons))
-            except TooFewExamples as few:
-                session.warn(f"there was no warm start: {few}")
+            except NoCourse as cause:
+                session.warn(f"there was no warm start: {cause}")
 
         def iterate(reserve: Reserve) -> None:
-            if course and tide.can_warm_start:
-                tide.warm_start(course)
+            tide.check_prompt()
+            _warm_start(context, tide, course)
             rounds = config.grpo.rounds
             try:
                 for number in range(1, max(1, rounds) + 1):
                     search(reserve, -(-iterations * number // (max(1, rounds) + 1)))
+                    reserve.hold()
                     if config.sft.epochs and tide.can_warm_start:
                         learn_from_itself()
                     if rounds:
-                        tide.round(number)
+                        tide.round(number, reserve.hold)
             except Flat as flat:
                 session.warn(f"training stopped, and the search went on with the last good adapter: {flat}")
             search(reserve, iterations)
@@ -80,12 +81,27 @@ def coevolve(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
         search_to_verdict(context, plan, iterate, also=[config.grpo.rounds, config.grpo.flat_steps])
 
 
+def _sources(campaign: Campaign, out: Path) -> list[Path]:
+    """By a resume, a pattern such as `runs/*` matches the run itself."""
+    return [path for path in dict.fromkeys(campaign.train.runs) if path.resolve() != out.resolve()]
+
+
+def _warm_start(context: Context, tide: Tide, course: Course | None) -> None:
+    run, campaign = context.run, context.session.campaign
+    names = [path.name for path in _sources(campaign, run.folder)]
+    if course and tide.can_warm_start:
+        run.set(teachers=names)
+        tide.warm_start(course)
+    elif campaign.train.sft.epochs and set(names) - set(run.get("teachers", [])):
+        context.session.warn("training is past its warm start, so the runs added since teach nothing; use a new --out")
+
+
 def _prepare(campaign: Campaign, out: Path) -> tuple[Plan, Student, Course | None]:
     """All that can be refused before a model is loaded or a run folder made."""
     plan, student, lessons = Plan.load(campaign), Student(campaign), Lessons()
-    if not campaign.train.runs or promoted(out):
+    if not (runs := _sources(campaign, out)) or promoted(out):
         return plan, student, None
-    for path in dict.fromkeys(campaign.train.runs):
+    for path in runs:
         with Run(path) as run:
             lessons.read(run, campaign, plan.barred)
     course = student.course(lessons)
@@ -97,7 +113,7 @@ def _graft_runs(context: Context, plan: Plan) -> None:
     if context.run.get("grafted"):
         return
     apart = []
-    for number, path in enumerate(dict.fromkeys(plan.inputs.campaign.train.runs), 1):
+    for number, path in enumerate(_sources(plan.inputs.campaign, context.run.folder), 1):
         with Run(path) as source:
             seen = check_source(source, plan.barred)
             if graft(context, source, f"r{number}"):

@@ -38,8 +38,12 @@ def compare(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
         plan.inputs.check_model(config, f"compare.evolvers.{name}")
     harnesses = _parents(campaign, plan, list(adapters.values()))
     with open_context(plan, out, "compare", watcher) as context:
-        _claim(context, evolvers, adapters)
-        session, judge = context.session, Judge(context)
+        trained_on = {task for adapter in adapters.values() if adapter.card for task in adapter.card.tasks}
+        session, judge = context.session, Judge(context, trained_on)
+        tasks = [task.id for task in judge.tasks(0)]
+        _claim(context, evolvers, adapters, tasks)
+        if trained_on.intersection(tasks):
+            session.warn("rewards are measured on tasks that training saw, as the split leaves too few others over")
         try:
             score_seed(context)
             parents = [_place(context, harness, source) for source, harness in harnesses.items()]
@@ -98,12 +102,12 @@ def _parents(campaign: Campaign, plan: Plan, adapters: Sequence[Adapter]) -> dic
     return dict({harness.digest: (source, harness) for source, harness in found.items()}.values())
 
 
-def _claim(context: Context, evolvers: dict[str, ModelConfig], adapters: dict[str, Adapter]) -> None:
+def _claim(context: Context, evolvers: dict[str, ModelConfig], adapters: dict[str, Adapter], tasks: list[str]) -> None:
     """Replies are stored by the evolver's name, so a name must keep its meaning."""
     campaign, known = context.session.campaign, context.run.get("evolvers", {})
     for name, config in evolvers.items():
         own = config.model_dump(include={"model", "command", "max_tokens", "params", "context_tokens"})
-        shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits
+        shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits, tasks
         now = digest(own, name in adapters and adapters[name].id, shared)
         if known.get(name, now) != now and context.run.records(Exchange, f"reply/{digest(name)[:8]}"):
             raise BadInput(f"{context.run.folder} holds replies of '{name}' under other settings; choose a new --out")

@@ -4,10 +4,10 @@ Every part finds its own result in the run folder if it has one, so an interrupt
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from evo2.core.episode import Task
-from evo2.core.records import Decision, Exchange, Node, Refusal
+from evo2.core.records import Decision, Exchange, Node, Record, Refusal
 from evo2.core.training import Group, Sample
 from evo2.search.context import Context
 from evo2.search.evolver import Policy, Question
@@ -48,6 +48,18 @@ def score_edits(
     ]
 
 
+def _without_refused(samples: Sequence[Sample], replies: Iterable[Exchange]) -> list[Sample]:
+    """A prompt that the server would not take is not the policy's doing."""
+    return [Sample(reward=None) if reply.refused else sample for sample, reply in zip(samples, replies, strict=True)]
+
+
+class Subject(Record):
+    """What a group is asked about."""
+
+    node: str
+    decision: Decision | None
+
+
 class Rollout:
     def __init__(self, context: Context, judge: Judge, step: int, policy: Policy, frozen: Policy) -> None:
         config = context.session.campaign.train.grpo
@@ -65,6 +77,7 @@ class Rollout:
         subject = subject if subject and subject.parent else self._edited_parent("subject")
         if not subject:
             return [proposer]
+        subject, _ = self._settled("reflector", lambda: (subject, None))
         reflector = run.record(Group, self._key("reflector")) or self._keep(self._reflector_group(subject))
         self._grow_best(reflector)
         return [proposer, reflector]
@@ -76,6 +89,14 @@ class Rollout:
         group = group.model_copy(update={"tasks": [task.id for task in self._tasks]})
         self._context.run.save_record(self._key(group.role), group)
         return group
+
+    def _settled(self, name: str, choose: Callable[[], tuple[Node, Decision | None]]) -> tuple[Node, Decision | None]:
+        """Stored before sampling: by a resume the pool may have changed, and replies must keep their base."""
+        run, key = self._context.run, f"subject/{self._step}/{name}"
+        if not (subject := run.record(Subject, key)):
+            node, decision = choose()
+            run.save_record(key, subject := Subject(node=node.id, decision=decision))
+        return self._context.tree[subject.node], subject.decision
 
     def _parent(self, *purpose: object) -> Node:
         context = self._context
@@ -90,18 +111,22 @@ class Rollout:
 
     def _proposer_group(self) -> Group:
         context = self._context
-        base, decision = (self._step % 2 == 0 and self._directed()) or (self._parent("parent"), None)
+        base, decision = self._settled(
+            "proposer", lambda: (self._step % 2 == 0 and self._directed()) or (self._parent("parent"), None)
+        )
         replies = self._sample(context.briefing.proposer(self._step, base, decision), "proposer")
         directive, files = decision.directive if decision else "", list(context.tree.harness(base).files)
         samples = score_edits(self._judge, base, replies, self._tasks, directive, files)
+        samples = _without_refused(samples, replies.values())
         return Group(step=self._step, kind="b" if decision else "a", base=base.id, decision=decision, samples=samples)
 
     def _directed(self) -> tuple[Node, Decision] | None:
         """A variant, and the frozen copy's directive for it. With none, the step falls back to Type A."""
         for attempt in range(DIRECTIVE_TRIES):
-            if node := self._edited_parent("directed", attempt):
+            keys = [reply_key(self._step, "frozen-reflector", attempt)]
+            stored = self._context.run.record(Exchange, keys[0])
+            if node := self._context.tree[stored.base] if stored else self._edited_parent("directed", attempt):
                 question = self._context.briefing.reflector(self._step, node)
-                keys = [reply_key(self._step, "frozen-reflector", attempt)]
                 decision = self._read(node, question, draw_replies(self._context, question, keys, self._frozen)[0])
                 if isinstance(decision, Decision) and decision.action != "keep":
                     return node, decision
@@ -110,7 +135,7 @@ class Rollout:
     def _read(self, node: Node, question: Question, exchange: Exchange) -> Decision | Refusal:
         if exchange.truncated:
             return Refusal(step="reflect", fault="truncated", detail="the reply was cut off")
-        decision = read_decision(exchange)
+        decision = read_decision(exchange.model_copy(update={"reasoning": ""}))
         if isinstance(decision, Refusal) or decision.action != "crossover":
             return decision
         if decision.donor not in question.donors:
@@ -121,7 +146,8 @@ class Rollout:
         context, step = self._context, self._step
         # In pairs of steps, so that donors meet both Type A and Type B.
         question = context.briefing.reflector(step, node, donors=step % 4 in (0, 1))
-        results = [self._read(node, question, each) for each in self._sample(question, "reflector").values()]
+        replies = self._sample(question, "reflector").values()
+        results = [self._read(node, question, each) for each in replies]
         keys = [reply_key(step, "frozen-proposer", index) for index in range(self._size)]
         orders = {
             key: dataclasses.replace(context.briefing.proposer(step, node, result), key=key)
@@ -138,6 +164,7 @@ class Rollout:
                 samples.append(Sample(reward=reflector_reward(effect), gain=effect.gain, decision=result, edit=key))
             else:
                 samples.append(Sample(reward=0.0, decision=result))
+        samples = _without_refused(samples, replies)
         return Group(step=step, kind="reflect", base=node.id, donors=bool(question.donors), samples=samples)
 
     def _grow_best(self, group: Group) -> None:

@@ -54,13 +54,15 @@ def reflector_reward(effect: Effect) -> float | None:
 class Judge:
     """A parent was chosen for its search score, so rewards come from tasks, or else repeats, that did not choose it."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, trained_on: Collection[str] = ()) -> None:
         self._context, campaign, suite = context, context.session.campaign, context.session.inputs.suite
         self.config = config = campaign.train.reward
         taken = context.split.barred(suite.tasks) | {task.id for task in context.split.search}
         spare = sorted((task for task in suite.tasks if task.id not in taken), key=lambda task: task.id)
         unfit = Findings(campaign, suite.protocol).unfit(spare) if campaign.tasks.skip_broken else []
         spare = [task for task in spare if task.id not in unfit]
+        if len(fresh := [task for task in spare if task.id not in trained_on]) >= config.tasks:
+            spare = fresh
         self._first_repeat = 0 if len(spare) >= config.tasks else campaign.tasks.repeats
         pool = list(context.split.search) if self._first_repeat else spare
         context.rng("reward pool").shuffle(pool)

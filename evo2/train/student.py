@@ -9,7 +9,7 @@ from statistics import median
 
 from evo2.core.adapters import PROBE, Card
 from evo2.core.config import Campaign
-from evo2.core.errors import BadInput
+from evo2.core.errors import BadInput, Rejected
 from evo2.core.text import Json
 from evo2.core.training import WarmStart
 from evo2.models import open_model
@@ -33,8 +33,8 @@ class Course:
     lessons: Lessons
 
 
-class TooFewExamples(BadInput):
-    """There is too little for a warm start."""
+class NoCourse(BadInput):
+    """The examples do not make a warm start for this student."""
 
 
 class Student:
@@ -50,7 +50,10 @@ class Student:
         with loading(self.model, "train.model"):
             shape = transformers.AutoConfig.from_pretrained(self.model, trust_remote_code=False).get_text_config()
         self._context, self._max_tokens = self._config.context_tokens or 0, self._config.max_tokens or 0
-        prompt, reply = self.tokens(PROBE[0]["content"], PROBE_REPLY)
+        try:
+            prompt, reply = self.tokens(PROBE[0]["content"], PROBE_REPLY)
+        except Rejected as refusal:
+            raise BadInput(f"{refusal}; check evolver.params") from None
         self.card = Card(model=self.model, probe_prompt=prompt, probe_reply=reply)
         self._check_serving(getattr(shape, "max_position_embeddings", None))
 
@@ -59,8 +62,8 @@ class Student:
         from evo2.models.local import Settings
         from evo2.models.local.chat import prompt_ids, render
 
-        tokenizer = self._tokenizer
-        settings = Settings.model_validate({**self._config.params, "messages": [{"role": "user", "content": prompt}]})
+        tokenizer, switches = self._tokenizer, self._config.params.get("chat_template_kwargs", {})
+        settings = Settings.read({"messages": [{"role": "user", "content": prompt}], "chat_template_kwargs": switches})
         asked = render(tokenizer, settings)
         message: Json = {"role": "assistant", "content": reply, "reasoning_content": reasoning}
         said, _, after = render(tokenizer, settings, message).rpartition(reply)
@@ -90,18 +93,18 @@ class Student:
                 kept.append((example, (prompt, reply)))
         edits = [length for length, each in zip(lengths, lessons.examples, strict=True) if each.kind != "reflect"]
         if edits and median(edits) > self._max_tokens:
-            raise BadInput(
+            raise NoCourse(
                 f"evolver.max_tokens is {self._max_tokens}, which would cut most replies: the median edit in the "
                 f"runs has {median(edits):,.0f} tokens, and the longest {max(edits):,}; raise it"
             )
         if left_out[TOO_LONG] > len(kept):
-            raise BadInput(
+            raise NoCourse(
                 f"{left_out[TOO_LONG]} prompts do not fit evolver.context_tokens with the files that they edit, "
                 f"and only {len(kept)} do; raise it, or shorten the templates in search.prompts"
             )
         kept = [each for each in kept if getattr(config.mix, each[0].kind)]
         if config.epochs and len(kept) < config.min_examples:
-            raise TooFewExamples(
+            raise NoCourse(
                 f"the runs give {len(kept)} examples ({reasons(left_out)}), and train.sft.min_examples is "
                 f"{config.min_examples}; add runs or search longer, or set train.sft.epochs=0 to skip the warm start"
             )
@@ -128,8 +131,8 @@ class Student:
             raise BadInput(
                 f"the chat template differs between training and serving: a prompt becomes "
                 f"{len(self.card.probe_prompt)} tokens that end {ours!r} in training, and {len(served)} that end "
-                f"{theirs!r} when served; serve {self.model} with its own template, and keep its switches in "
-                "evolver.params.chat_template_kwargs"
+                f"{theirs!r} when served; serve {self.model} with its own template, and set only switches for "
+                "thinking or reasoning, in evolver.params.chat_template_kwargs"
             )
 
 
@@ -142,6 +145,8 @@ def _check_settings(campaign: Campaign) -> None:
             "training needs evolver.context_tokens and evolver.max_tokens, which set its memory and the scale of its "
             "loss; give both, such as 16384 and 2048"
         )
+    if train.model and not config.base_url and train.model != config.model:
+        raise BadInput("in process, the evolver's own weights are trained; remove train.model")
     if campaign.search.edits == "adopt":
         raise BadInput("search.edits is adopt, and a constrained choice cannot be trained on; set it to write or any")
     for key, rows in (("train.sft.batch", train.sft.batch), ("twice train.grpo.group", 2 * train.grpo.group)):

@@ -4,6 +4,7 @@ import contextlib
 import math
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -37,7 +38,7 @@ class Tide:
         self._folder = self._run.folder.absolute() / ADAPTERS
         self._learner: Learner | None = None
         self._claim()
-        self._check_prompt()
+        self.check_prompt()
         self._judge = Judge(context)
         self._folder.mkdir(exist_ok=True)
         for left in [*self._folder.glob(".partial-*"), *self._run.folder.glob("logs/.work-*")]:
@@ -63,19 +64,21 @@ class Tide:
             with Learner(self._job("sft", saves[-1] if saves else None, partial)) as learner:
                 session.begin("sft", lambda: (learner.updates(), math.ceil(len(rows) / config.sft.batch)))
                 learner.train(order, session.budget.check_time)
+            session.begin("")
         for save in self._folder.glob(".sft-*"):
             shutil.rmtree(save)
         card = read_adapter(to).card
         self._run.save_record("warm start", course.summary.model_copy(update={"losses": card.losses if card else []}))
         self._promote(SFT)
 
-    def round(self, number: int) -> None:
+    def round(self, number: int, before_step: Callable[[], None] = lambda: None) -> None:
         """Raises Flat."""
         session, config = self._context.session, self._campaign.train.grpo
         steps = self._run.records(TrainStep, "step")
         session.begin("grpo", lambda: (len(steps), config.rounds * config.steps))
         while len(steps) < number * config.steps:
             self._check_flat(steps)
+            before_step()
             steps.append(step := self._step(len(steps) + 1, number, _newest(steps)))
             self._run.save_record(f"step/{step.number}", step)
             self._prune(_newest(steps))
@@ -131,9 +134,10 @@ class Tide:
         )
 
     def _card(self, harnesses: set[str]) -> Card:
-        before = adapter.card.harnesses if (adapter := self.in_use()) and adapter.card else []
-        seen = {*harnesses, *before, *(node.harness for node in self._context.tree.nodes())}
-        return self._student.card.model_copy(update={"tasks": self._run.get("tasks_seen"), "harnesses": sorted(seen)})
+        before = ((adapter := self.in_use()) and adapter.card) or self._student.card
+        seen = {*harnesses, *before.harnesses, *(node.harness for node in self._context.tree.nodes())}
+        tasks = {*before.tasks, *self._run.get("tasks_seen")}
+        return self._student.card.model_copy(update={"tasks": sorted(tasks), "harnesses": sorted(seen)})
 
     def _promote(self, name: str) -> None:
         if name not in promoted(self._run.folder):
@@ -154,13 +158,14 @@ class Tide:
         if len(steps) < limit or any(step.adapter for step in steps[-limit:]):
             return
         samples = [sample for step in steps[-limit:] for sample in step.groups[0].samples]
-        fault, count = Counter(sample.fault for sample in samples).most_common(1)[0]
+        fault, count = Counter("unscored" if each.reward is None else each.fault for each in samples).most_common(1)[0]
         share = f"{count} of {len(samples)} edits"
         why = {
             None: f"{share} were valid and scored alike; raise train.grpo.temperature or train.reward.tasks",
+            "unscored": f"{share} were not scored; see the warnings",
             "truncated": f"{share} were cut off; raise evolver.max_tokens",
         }.get(fault, f"{share} were refused as {fault}; warm start from the runs of a stronger evolver")
-        raise Flat(f"every group of the last {limit} steps was flat, so nothing could be learnt: {why}")
+        raise Flat(f"every group of the last {limit} steps was flat, so nothing could be learnt: {why}, in a new --out")
 
     def _claim(self) -> None:
         train = self._campaign.train
@@ -176,16 +181,18 @@ class Tide:
             if was != now[key] and (has_sampled or (has_weights and not key.startswith("train.grpo"))):
                 raise BadInput(
                     f"{self._run.folder} was trained with another {key} (it was {was}); change that back, "
-                    "or choose a new --out and name this run in evolver.adapter"
+                    "or choose a new --out, with any adapter that this run promoted in evolver.adapter"
                 )
         self._run.set(training=now)
 
-    def _check_prompt(self) -> None:
+    def check_prompt(self) -> None:
+        """Worth doing again once the seed is scored, as its evidence takes room from the source."""
         context, seed = self._context, self._context.tree[SEED]
         prompt = context.briefing.proposer(0, seed).prompt(prompt_room(self._campaign.evolver_model))
         harness = context.tree.harness(seed)
         editable = [file for path, file in harness.files.items() if not harness.is_frozen(path) and path != MANIFEST]
-        if editable and not any(plain_text(file).strip() in prompt for file in editable):
+        texts = [text for file in editable if (text := plain_text(file).strip())]
+        if texts and not any(text in prompt for text in texts):
             raise BadInput("no file of the harness fits in a prompt beside the rest; raise evolver.context_tokens")
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from evo2.core.adapters import Adapter
 from evo2.core.config import ModelConfig
-from evo2.core.errors import Rejected
+from evo2.core.errors import BadInput, Rejected
 from evo2.core.text import Json
 from evo2.models.model import Adapters, Ask, completion
 
@@ -35,8 +35,15 @@ class Settings(BaseModel):
     n: int = Field(1, ge=1)
     stop: list[str] | str = []
     continue_final_message: bool = False
-    chat_template_kwargs: dict[str, bool] = {}
+    chat_template_kwargs: dict[str, bool | int | str] = {}
     return_token_ids: bool = False
+
+    @classmethod
+    def read(cls, body: Json) -> "Settings":
+        try:
+            return cls.model_validate(body)
+        except ValidationError as error:
+            raise Rejected(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
 
 
 class LocalModel:
@@ -46,10 +53,7 @@ class LocalModel:
         self._model, self._name = str(config.model), name
 
     def complete(self, ask: Ask) -> Json:
-        try:
-            settings = Settings.model_validate(ask.body)
-        except ValidationError as error:
-            raise Rejected(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+        settings = Settings.read(ask.body)
         prompt, samples = self._engine().generate(settings, ask)
         answers = [_answer(sample.text, sample.finish_reason, bool(settings.tools)) for sample in samples]
         reply = completion(self._model, answers, len(prompt), sum(len(sample.tokens) for sample in samples))
@@ -71,7 +75,10 @@ class LocalModel:
     def prompt_ids(self, body: Json) -> list[int]:
         from evo2.models.local.chat import load_tokenizer, prompt_ids
 
-        return prompt_ids(load_tokenizer(self._model, f"{self._name}.model"), Settings.model_validate(body))
+        try:
+            return prompt_ids(load_tokenizer(self._model, f"{self._name}.model"), Settings.read(body))
+        except Rejected as refusal:
+            raise BadInput(f"{refusal}; check {self._name}.params") from None
 
     def context_tokens(self) -> int:
         return self._engine().context_tokens

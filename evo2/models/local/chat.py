@@ -44,7 +44,7 @@ def load_tokenizer(model: str, key: str) -> Any:
 
 def render(tokenizer: Any, settings: Settings, reply: Json | None = None) -> str:
     """The prompt; or with `reply`, the finished conversation."""
-    flags = {key: value for key, value in settings.chat_template_kwargs.items() if "think" in key}
+    flags = {key: value for key, value in settings.chat_template_kwargs.items() if "think" in key or "reason" in key}
     try:
         text = tokenizer.apply_chat_template(
             [_for_template(message) for message in (*settings.messages, *filter(None, [reply]))],
