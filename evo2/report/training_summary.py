@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from evo2.core.training import Estimate, Standing, role_figures
+from evo2.core.training import Estimate, Kind, Standing, role_figures
 from evo2.report.result import CompareResult, Training
 
-KINDS = {"a": "Type A", "b": "Type B", "reflect": "Reflector"}
+KINDS: dict[Kind, str] = {"a": "Type A", "b": "Type B", "reflect": "Reflector"}
 ROWS = {
     "valid": "Apply, start and change behaviour",
     "harmless": "and do not lower the score",

@@ -32,7 +32,7 @@ def search(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
 def search_to_verdict(context: Context, plan: Plan, iterate: Callable[[Reserve], None], also: object = None) -> None:
     """`iterate` does all between the seed and the finals. A finished run goes on if `also` has changed."""
     session, run, config = context.session, context.run, context.config
-    asked = [config.iterations, config.finalists, config.report, session.campaign.budget.model_dump()]
+    asked: list[object] = [config.iterations, config.finalists, config.report, session.campaign.budget.model_dump()]
     asked += [also] if also else []
     if (ending := run.get("ending")) and ending["asked"] == asked:
         run.set(warnings=ending["warnings"])

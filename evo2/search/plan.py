@@ -48,7 +48,8 @@ class Plan:
         if not split.search:
             raise BadInput("tasks.split.search is 0, so there is nothing to search on; raise it")
         given, barred = load_strategies(campaign.search), split.barred(whole(inputs.suite).tasks)
-        if adapter := campaign.evolver_model.adapter and read_adapter(campaign.evolver_model.adapter):
+        adapter = read_adapter(path) if (path := campaign.evolver_model.adapter) else None
+        if adapter:
             check_adapter(adapter, barred)
         strategies = [strategy for strategy in given if barred.isdisjoint(strategy.about.tasks)]
         fitting = (merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies)

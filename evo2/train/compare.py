@@ -83,7 +83,7 @@ def _parents(campaign: Campaign, plan: Plan, adapters: Sequence[Adapter]) -> dic
     for adapter in adapters:
         check_adapter(adapter, plan.barred)
     seen = {digest for adapter in adapters if adapter.card for digest in adapter.card.harnesses}
-    found = {}
+    found: dict[str, Harness] = {}
     for source in campaign.compare.parents or [campaign.harness]:
         if Path(source, DATABASE).exists():
             with Run(source) as run:

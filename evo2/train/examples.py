@@ -11,7 +11,7 @@ from evo2.core.config import Campaign
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.files import File, changes_between
-from evo2.core.records import Decision, Exchange, Iteration, Node
+from evo2.core.records import Decision, Iteration, Node
 from evo2.core.training import Kind
 from evo2.search.briefing import Briefing
 from evo2.search.edits.apply import plain_text
@@ -86,7 +86,7 @@ class _Reader:
             Task(each["id"], each["instruction"], "", dict.fromkeys(each["workspace"], File(b"")), each["public"])
             for each in run.get("shown_tasks")
         ]
-        self._last = {(exchange.iteration, exchange.step): exchange for exchange in run.exchanges()}
+        self._last = {f"{exchange.iteration}{exchange.step}": exchange for exchange in run.exchanges()}
 
     def examples(self, iteration: Iteration) -> Iterator[Example]:
         number, decision = iteration.number, iteration.decision
@@ -134,7 +134,7 @@ class _Reader:
         return ""
 
     def _edit(self, number: int, node: Node, decision: Decision | None) -> Iterator[Example]:
-        parent, exchange = self._tree[str(node.parent)], self._last.get((number, node.id[-1]))
+        parent, exchange = self._tree[str(node.parent)], self._last.get(node.id)
         before, after = self._tree.harness(parent), self._tree.harness(node)
         is_clean = exchange is not None and not node.recovery and makes(exchange.text, before, after)
         reply = exchange.text.strip() if exchange and is_clean else rewrite(node.reason, before, after)
@@ -150,7 +150,7 @@ class _Reader:
             yield Example("b" if decision else "a", prompt, reply, reasoning, node.id, teacher, node.recovery)
 
     def _reflections(self, number: int, node: Node, decision: Decision) -> Iterator[Example]:
-        exchange: Exchange = self._last[number, "reflect"]
+        exchange = self._last[f"{number}reflect"]
         briefing = self._briefing(number, node, with_it=True)
         questions = [briefing.reflector(number, node, including=decision.donor)]
         words = set(re.findall(r"[\w-]+", f"{decision.directive} {exchange.reasoning}"))

@@ -74,10 +74,10 @@ class Rollout:
         valid = [index for index, sample in enumerate(proposer.samples) if sample.gain is not None]
         subject = self._grow(proposer, valid[0]) if valid else None
         self._grow_best(proposer)
-        subject = subject if subject and subject.parent else self._edited_parent("subject")
-        if not subject:
+        edited = subject if subject and subject.parent else self._edited_parent("subject")
+        if not edited:
             return [proposer]
-        subject, _ = self._settled("reflector", lambda: (subject, None))
+        subject, _ = self._settled("reflector", lambda: (edited, None))
         reflector = run.record(Group, self._key("reflector")) or self._keep(self._reflector_group(subject))
         self._grow_best(reflector)
         return [proposer, reflector]

@@ -100,4 +100,5 @@ def _launcher(processes: int) -> list[str]:
 def _import_path() -> str:
     """The trainer must import this copy of the package, wherever that was found."""
     home = str(Path(__file__).parents[2])
-    return os.pathsep.join(filter(None, [home != sysconfig.get_path("purelib") and home, os.environ.get("PYTHONPATH")]))
+    paths = [None if home == sysconfig.get_path("purelib") else home, os.environ.get("PYTHONPATH")]
+    return os.pathsep.join(filter(None, paths))
