@@ -1,6 +1,6 @@
 """Train SmolLM2-135M as an evolver on two cores, and judge it. Each stage resumes.
 
-Usage: run.py FOLDER [STAGE ...], of: plain teach train compare search
+Usage: run.py FOLDER [STAGE ...], of: plain teach sft grpo compare search
 """
 
 import itertools
@@ -24,7 +24,7 @@ FOLDER = Path(sys.argv[1]).resolve()
 
 def campaign(**settings):
     """Every run replays the executor's replies from the stages before it."""
-    earlier = [FOLDER / name for name in ("plain", "teacher/000", "train", "taught-kinds", "kept-out-kinds")]
+    earlier = [FOLDER / name for name in ("plain", "teacher/000", "sft", "grpo", "taught-kinds", "kept-out-kinds")]
     earlier += sorted(FOLDER.glob("teacher/00[1-9]")) + sorted(FOLDER.glob("searches/*"))
     settings = {"replay_from": [run for run in earlier if (run / "report.html").exists()], **settings}
     sets = [f"{key.replace('__', '.')}={json.dumps(value, default=str)}" for key, value in settings.items()]
@@ -64,18 +64,23 @@ def teach():
         list(pool.map(one, range(10, TEACHER_RUNS)))
 
 
-def train():
-    settings = campaign(harness=FOLDER / "seeds/000", train__runs=[FOLDER / "teacher/*"], search__pool=POOL)
-    print(summary(evo2.run_train(settings, FOLDER / "train", on_progress=show)))
+def train(name, **settings):
+    settings = campaign(harness=FOLDER / "seeds/000", train__runs=[FOLDER / "teacher/*"], **settings)
+    print(summary(evo2.run_train(settings, FOLDER / name, on_progress=show)))
 
 
-POOL = {"root_chance": 0.7, "others_per_depth": 20}
-"""Most faults are in the seeds."""
+def sft():
+    train("sft", train__grpo__rounds=0)
+
+
+def grpo():
+    pool = {"root_chance": 0.7, "others_per_depth": 20}  # most faults are in the seeds
+    train("grpo", evolver__adapter=FOLDER / "sft", train__sft__epochs=0, search__pool=pool)
 
 
 def evolvers():
     base = campaign().evolver.model_dump(exclude_defaults=True)
-    adapters = {"untrained": None, "sft": FOLDER / "train/adapters/sft", "sft-grpo": FOLDER / "train"}
+    adapters = {"untrained": None, "sft": FOLDER / "sft", "sft-grpo": FOLDER / "grpo"}
     return {name: {**base, "adapter": adapter} for name, adapter in adapters.items()}
 
 
@@ -102,7 +107,7 @@ def search():
 
 
 if __name__ == "__main__":
-    stages = {stage.__name__: stage for stage in (plain, teach, train, compare, search)}
+    stages = {stage.__name__: stage for stage in (plain, teach, sft, grpo, compare, search)}
     for name in sys.argv[2:] or stages:
         began = time.monotonic()
         stages[name]()

@@ -148,10 +148,11 @@ class Rollout:
         question = context.briefing.reflector(step, node, donors=step % 4 in (0, 1))
         replies = self._sample(question, "reflector").values()
         results = [self._read(node, question, each) for each in replies]
-        keys = [reply_key(step, "frozen-proposer", index) for index in range(self._size)]
+        # Equal directives are carried out once, or the frozen copy's luck would pass for a difference between them.
+        keys = [reply_key(step, "frozen-proposer", results.index(result)) for result in results]
         orders = {
             key: dataclasses.replace(context.briefing.proposer(step, node, result), key=key)
-            for key, result in zip(keys, results, strict=True)
+            for key, result in dict(zip(keys, results, strict=True)).items()
             if isinstance(result, Decision) and result.action != "keep"
         }
         edits = side_by_side(lambda order: context.evolver.ask(order, policy=self._frozen), orders.values())
