@@ -92,14 +92,14 @@ def unseen(kinds, copies, label):
 
 
 def compare():
-    for name, kinds, copies in (("taught-kinds", TAUGHT, 3), ("kept-out-kinds", KEPT_OUT, 2)):
+    for name, kinds, copies in (("taught-kinds", TAUGHT, 2), ("kept-out-kinds", KEPT_OUT, 2)):
         parents = unseen(kinds, copies, "parent")
-        settings = campaign(harness=parents[0], compare={"evolvers": evolvers(), "parents": parents, "samples": 2})
+        settings = campaign(harness=parents[0], compare={"evolvers": evolvers(), "parents": parents, "samples": 3})
         print(name, summary(evo2.run_compare(settings, FOLDER / name, on_progress=show)), sep="\n")
 
 
 def search():
-    for seed in unseen(["prose", "wrong-file", "clipped-code", "saves-prompt"], 1, "seed"):
+    for seed in unseen(["prose", "clipped-code", "saves-prompt"], 1, "seed"):
         for name in ("untrained", "sft-grpo"):
             settings = campaign(harness=seed, evolver=evolvers()[name], budget={"tokens": 30_000})
             result = evo2.run_search(settings, FOLDER / "searches" / f"{seed.name}-{name}")
