@@ -13,7 +13,7 @@ demo: install
 
 test: install
 	@command -v bwrap >/dev/null || { $(APT) bubblewrap; }
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

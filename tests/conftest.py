@@ -8,6 +8,9 @@ from hypothesis import settings
 from standin import StandIn
 from world import World, by_role
 
+# Tests share the cores, and torch's threads spin while they wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 
