@@ -40,7 +40,7 @@ class Learner:
             self._log_start = log.tell()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", *_launcher(job.config.processes), "-m", "evo2.train.worker", self._folder],
-                env={"WANDB_DIR": str(job.logs), **os.environ, "PYTHONPATH": _import_path(), "PYTHONUNBUFFERED": "1"},
+                env=_environment(job),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -97,8 +97,12 @@ def _launcher(processes: int) -> list[str]:
     return ["-m", "accelerate.commands.launch", *flags.split()]
 
 
-def _import_path() -> str:
-    """The trainer must import this copy of the package, wherever that was found."""
-    home = str(Path(__file__).parents[2])
-    paths = [None if home == sysconfig.get_path("purelib") else home, os.environ.get("PYTHONPATH")]
-    return os.pathsep.join(filter(None, paths))
+def _environment(job: Job) -> dict[str, str]:
+    env = {"WANDB_DIR": str(job.logs), **os.environ, "PYTHONUNBUFFERED": "1"}
+    # The trainer must import this copy of the package, wherever that was found.
+    if (home := str(Path(__file__).parents[2])) != sysconfig.get_path("purelib"):
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")]))
+    if job.config.processes == 1:
+        # A lone process that sees several GPUs would multiply its batch by their number.
+        env["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    return env
