@@ -6,6 +6,7 @@ executor:
   # api_key_env: OPENAI_API_KEY        # the variable that holds the key
   # price: {input: 0.2, output: 0.6}   # dollars per million tokens
 # evolver: {model: A_STRONGER_MODEL, base_url: URL}   # default: the executor
+# To train the evolver, also give it context_tokens and max_tokens, and serve it with vLLM.
 tasks:
   suite: humaneval                     # or mbpp, or starter
   split: {search: 40, select: 40, test: 80}
