@@ -22,6 +22,10 @@ class BudgetReached(Evo2Error):
     """The next paid call would pass the campaign's budget."""
 
 
+class Saturated(BudgetReached):
+    """More budget has stopped buying gain, and the user has asked to stop there."""
+
+
 class Stopped(Evo2Error):
     """The campaign is ending, so this piece of work is dropped, not scored."""
 

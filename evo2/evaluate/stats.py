@@ -51,6 +51,31 @@ def mean_interval(
     return Estimate(mean=mean, low=min(float(low), mean), high=max(float(high), mean))
 
 
+def across_seeds(
+    means: Sequence[float], suites: Sequence[Sequence[tuple[str, float]]], ends: tuple[float, float]
+) -> Estimate:
+    """The mean of the seeds' `means`, with an interval that covers both their luck and the choice of tasks.
+
+    It spans Student's interval over the seeds and a Bayesian bootstrap over groups. Each of the `suites` lists the
+    values behind the means, with their groups. No value lies outside the `ends`.
+    """
+    from scipy import stats
+
+    mean = float(np.mean(means))
+    half = float(stats.t.ppf(0.975, len(means) - 1) * stats.sem(means)) if len(means) > 1 else 0
+    bounds, random, draws = [mean - half, mean + half], np.random.default_rng(0), []
+    for values in suites:
+        groups = defaultdict(list)
+        for group, value in values:
+            groups[group].append(value)
+        sums, sizes = (np.array([measure(each) for each in groups.values()]) for measure in (sum, len))
+        # Half an imagined group at each end, as in `mean_interval`.
+        weights = random.standard_gamma([*np.ones(len(groups)), 0.5, 0.5], size=(RESAMPLES, len(groups) + 2))
+        draws.append(weights @ [*sums, *np.multiply(ends, sizes.mean())] / (weights @ [*sizes, *[sizes.mean()] * 2]))
+    bounds += list(np.quantile(np.mean(draws, axis=0), [0.025, 0.975])) if draws else []
+    return Estimate(mean=mean, low=max(ends[0], min(bounds)), high=min(ends[1], max(bounds)))
+
+
 def _interval(sums: np.ndarray, sizes: np.ndarray, largest: float, random: np.random.Generator) -> tuple[float, float]:
     """A Bayesian bootstrap over groups. One imagined win and one loss keep it from being too narrow when few differ."""
     sums, sizes = np.append(sums, [largest, -largest]), np.append(sizes, [1, 1])

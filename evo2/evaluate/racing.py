@@ -1,0 +1,89 @@
+"""Which trials to run next, so that few of them find the best variant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evo2.evaluate.standings import Prior, Standings, estimate
+
+DRAWS = 256
+CLOSENESS = 2.5
+DOUBT = 3.0
+SHARING = 0.4
+"""The powers that weigh a variant's chance of being best, the doubt about it, and how well a task is known."""
+
+Cell = tuple[int, int]
+"""A variant's row and a task's column."""
+
+
+@dataclass(frozen=True)
+class Race:
+    """The state of a race. It runs nothing: make a new one when outcomes come in."""
+
+    scores: np.ndarray
+    """A row for each variant and a column for each task. NaN where it has not run."""
+    parents: Sequence[int | None]
+    prior: Prior
+    random: np.random.Generator
+    handicaps: Sequence[float] | float = 0.0
+    """Taken off the scores."""
+
+    @cached_property
+    def standings(self) -> Standings:
+        return estimate(self.scores, self.parents, self.prior)
+
+    @property
+    def leader(self) -> int:
+        return int(np.argmax(self.standings.scores - self.handicaps))
+
+    @property
+    def risk(self) -> float:
+        """The score that we expect to lose by settling for the leader now."""
+        return float((self._draws.max(axis=1) - self._draws[:, self.leader]).mean())
+
+    def opening(self, variant: int, count: int) -> list[Cell]:
+        """The first tasks of a new variant. They are among its parent's, so that the two can be compared."""
+        parent = self.parents[variant]
+        worth = self._worth(variant if parent is None else parent, 0)
+        usable = np.isnan(self.scores[variant]) & (parent is None or ~np.isnan(self.scores[parent]))
+        return [(variant, int(task)) for task in np.argsort(-worth, kind="stable") if usable[task]][:count]
+
+    def round(self, count: int, busy: Sequence[Cell] = ()) -> list[Cell]:
+        """Up to `count` trials for the close contenders. The `busy` ones are running already."""
+        chance = np.bincount(self._draws.argmax(axis=1), minlength=len(self.scores)) / DRAWS
+        chance = np.clip(chance, 0.5 / DRAWS, 1 - 0.5 / DRAWS)
+        urgency = (chance * (1 - chance)) ** CLOSENESS * (self.standings.doubt + 1e-9) ** DOUBT
+        planned = np.zeros(self.scores.shape, dtype=bool)
+        for cell in busy:
+            planned[cell] = True
+        free, cells = np.isnan(self.scores) & ~planned, list[Cell]()
+        # One that is out of the running gets no trial just because the contenders have run every task.
+        urgency *= (chance > 0.5 / DRAWS) | (np.arange(len(chance)) == self._runner_up)
+        while len(cells) < count and (turns := urgency * free.any(axis=1) / (planned.sum(axis=1) + 0.5)).any():
+            variant = int(turns.argmax())
+            task = int((free[variant] * self._worth(variant, planned.sum(axis=0))).argmax())
+            free[variant, task], planned[variant, task] = False, True
+            cells.append((variant, task))
+        return cells
+
+    def _worth(self, variant: int, planned: np.ndarray | int) -> np.ndarray:
+        """A task tells most if the outcome is open, and if others have run it, so that its difficulty is known."""
+        known = self.standings.known[variant] + planned
+        worth = self.standings.noise[variant] * self.prior.worth * (known / (known + 1)) ** SHARING
+        return np.asarray(worth * self._tie_breaks + 1e-12)
+
+    @cached_property
+    def _runner_up(self) -> int:
+        return int(np.argsort(self.handicaps - self.standings.scores, kind="stable")[:2][-1])
+
+    @cached_property
+    def _tie_breaks(self) -> np.ndarray:
+        return self.random.uniform(1, 1 + 1e-6, self.scores.shape[1:])
+
+    @cached_property
+    def _draws(self) -> np.ndarray:
+        standings = self.standings
+        root = np.linalg.cholesky(standings.covariance + 1e-12 * np.eye(len(self.scores)))
+        return np.asarray(standings.scores - self.handicaps + self.random.standard_normal((DRAWS, len(root))) @ root.T)

@@ -1,0 +1,138 @@
+"""Scores on one scale for variants that ran different tasks. docs/racing.md explains the model.
+
+A variant of ability a passes a task of difficulty d with chance sigmoid(a - d): the Rasch model. A variant's score is
+what it got on the tasks that it ran, and what the model expects on the rest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evo2.evaluate.outcomes import sensitivity
+
+DIFFICULTIES = np.linspace(-9, 9, 19)
+LOG_PRIOR = -0.5 * (DIFFICULTIES / 3.5) ** 2
+ABILITY_SPREAD = 0.5
+TAILS = 3
+"""Abilities follow Student's t with these degrees of freedom: most edits do little, and a few change everything."""
+NEAREST = 24
+TABLE_WEIGHT = 0.6
+"""Another system says less about a task than one of our own variants does."""
+SENSITIVITY_WEIGHT = 0.6
+MAX_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is known of each task before any variant runs it."""
+
+    log_difficulty: np.ndarray
+    """A row for each task, over DIFFICULTIES."""
+    worth: np.ndarray
+    """Above 1 for a task that the better systems pass."""
+
+    @classmethod
+    def from_table(cls, scores: np.ndarray, level: float) -> "Prior":
+        """`scores` has a row for each other system, maybe none. Those that score nearest to `level` count."""
+        means = np.nanmean(scores, axis=1) if len(scores) else np.zeros(0)
+        nearest = np.argsort(np.abs(means - level), kind="stable")[:NEAREST]
+        evidence = _log_likelihood(scores[nearest], _chances(_ability_for(means[nearest])))
+        return cls(LOG_PRIOR + TABLE_WEIGHT * evidence, 1 + SENSITIVITY_WEIGHT * sensitivity(scores[nearest]))
+
+
+@dataclass(frozen=True)
+class Standings:
+    scores: np.ndarray
+    """Each variant's mean over all the tasks. Exact for one that has run them all."""
+    covariance: np.ndarray
+    doubt: np.ndarray
+    """The variance of each ability, against the field's."""
+    noise: np.ndarray
+    """For each variant and task, the variance of the outcome that would remain if the difficulty were known."""
+    known: np.ndarray
+    """How many outcomes' worth is known of that difficulty."""
+
+
+def estimate(scores: np.ndarray, parents: Sequence[int | None], prior: Prior) -> Standings:
+    """`scores` has a row for each variant, with NaN where it has not run. A parent's row comes before its child's."""
+    seen = ~np.isnan(scores)
+    run = seen.any(axis=0)
+    abilities, covariance = _fit(scores[:, run], prior.log_difficulty[run])
+    chances = _chances(abilities)
+    weights = _normalised(prior.log_difficulty + _log_likelihood(scores, chances))
+    expected, noise = chances @ weights.T, (chances * (1 - chances)) @ weights.T
+    cells = np.where(seen, scores, expected)
+    # How each cell would move with each ability. A task's difficulty moves with those who ran it, the other way.
+    unsure = np.maximum(expected * (1 - expected) - noise, 1e-9)
+    pull = seen * np.sqrt(unsure)
+    own, shared = ~seen * noise, ~seen * np.sqrt(unsure)
+    slopes = np.diag(own.sum(axis=1)) - shared @ pull.T
+    luck = own.sum(axis=1)
+    for child, parent in enumerate(parents):
+        if parent is not None:
+            kept = _shared_luck(scores[[parent, child]], expected[[parent, child]], noise[[parent, child]])
+            cells[child] = np.where(seen[child], cells[child], kept * cells[parent] + (1 - kept) * cells[child])
+            inherited = own[child].sum() and min(1, own[parent] @ ~seen[child] / max(1e-9, own[parent].sum()))
+            slopes[child] = kept * inherited * slopes[parent] + (1 - kept) * slopes[child]
+            luck[child] *= 1 - kept
+    centred = np.eye(len(scores)) - 1 / len(scores)
+    return Standings(
+        scores=cells.mean(axis=1),
+        covariance=(slopes @ covariance @ slopes.T + np.diag(luck)) / scores.shape[1] ** 2,
+        doubt=np.diag(centred @ covariance @ centred),
+        noise=noise,
+        known=noise / unsure,
+    )
+
+
+def _shared_luck(scores: np.ndarray, expected: np.ndarray, noise: np.ndarray) -> float:
+    """On what share of tasks a child does just what its parent does, as under replay: they differ less than chance."""
+    both = ~np.isnan(scores).any(axis=0)
+    by_chance = (noise.sum(axis=0) + (expected[0] - expected[1]) ** 2)[both].sum()
+    return max(0.0, float(by_chance - ((scores[0] - scores[1])[both] ** 2).sum()) / float(by_chance + 0.5))
+
+
+def _fit(scores: np.ndarray, log_difficulty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest abilities and their covariance, by Newton's method, with the difficulties summed out."""
+    seen, passed = ~np.isnan(scores), np.nansum(scores, axis=1)
+    abilities = _ability_for((passed + 0.5) / (seen.sum(axis=1) + 1))
+    centre = np.median(abilities)
+    for _ in range(MAX_STEPS):
+        chances = _chances(abilities)
+        weights = _normalised(log_difficulty + _log_likelihood(scores, chances))
+        expected = seen * (chances @ weights.T)
+        spread = (seen[:, :, None] * chances[:, None, :] * np.sqrt(weights)).reshape(len(scores), -1)
+        information = (
+            np.diag(expected.sum(axis=1) - (spread**2).sum(axis=1)) - spread @ spread.T + expected @ expected.T
+        )
+        tied = (TAILS + 1) / (TAILS * ABILITY_SPREAD**2 + (abilities - centre) ** 2)
+        prior = np.diag(tied + 0.01) - np.outer(tied, tied) / (tied.sum() + 0.1)
+        sizes, directions = np.linalg.eigh(information + prior)
+        covariance = directions / np.maximum(sizes, 0.01) @ directions.T
+        step = covariance @ (passed - expected.sum(axis=1) - prior @ abilities)
+        abilities = abilities + step / max(1, np.abs(step).max() / 2)
+        centre = tied @ abilities / tied.sum()
+        if np.abs(step).max() < 0.05:
+            break
+    return abilities, covariance
+
+
+def _chances(abilities: np.ndarray) -> np.ndarray:
+    return np.asarray(1 / (1 + np.exp(DIFFICULTIES - abilities[:, None])))
+
+
+def _log_likelihood(scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Of each task's outcomes, at each difficulty."""
+    seen = ~np.isnan(scores)
+    passes = np.where(seen, scores, 0)
+    return np.asarray(passes.T @ np.log(chances) + (seen - passes).T @ np.log1p(-chances))
+
+
+def _normalised(logs: np.ndarray) -> np.ndarray:
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def _ability_for(means: np.ndarray) -> np.ndarray:
+    return np.asarray(np.interp(means, _chances(DIFFICULTIES) @ _normalised(LOG_PRIOR), DIFFICULTIES))
