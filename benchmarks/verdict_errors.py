@@ -8,7 +8,7 @@ from evo2.core.config import SearchConfig, SplitSizes
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node, Verdict
 from evo2.search.selection import decide, finalists
-from evo2.suites.split import split_tasks
+from evo2.suites.split import random_split
 
 SIMULATIONS = 400
 VARIANTS = 30
@@ -24,7 +24,7 @@ def simulate(seed: int, test: int, better: int = 0, *, replay: bool = False, gro
     """
     rng = random.Random(seed)
     tasks = [Task(str(number), "", str(number // group)) for number in range(SEARCH + SELECT + test)]
-    split = split_tasks(tasks, SplitSizes(search=SEARCH, select=SELECT, test=test), seed)
+    split = random_split(tasks, SplitSizes(search=SEARCH, select=SELECT, test=test), seed)
     ids = [SEED, *map(str, range(VARIANTS))]
     chance = {name: BASE + 0.1 * (0 < place <= better) for place, name in enumerate(ids)}
     luck: dict[tuple[str, str], float] = {}

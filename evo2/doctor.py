@@ -13,7 +13,7 @@ from evo2.isolation import open_backend
 from evo2.isolation.backend import Backend
 from evo2.models import open_model
 from evo2.report.summary import dollars
-from evo2.search.estimate import Estimate, budget_warning, estimate, first_call
+from evo2.search.estimate import Estimate, check_budget, estimate, first_call
 from evo2.search.plan import Plan
 from evo2.store.replies import StoredReplies
 from evo2.store.run import Run
@@ -61,7 +61,7 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
         check("sandbox", sandbox)
         if not plan or not campaign:
             return Checkup(ok=checks[0].ok, checks=checks, warnings=[], estimate=None)
-        sides = ", ".join(f"{len(tasks)} {side}" for side, tasks in vars(plan.split).items())
+        sides = ", ".join(f"{len(tasks)} {side}" for side, tasks in plan.split.sides().items())
         check("tasks", lambda: f"{len(plan.inputs.suite.tasks)} loaded; {sides} ({plan.inputs.suite.protocol})")
         if backends:
             check("harness", lambda: harness(plan))
@@ -74,7 +74,10 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
         per_trial = first_call(campaign, starts[0].missed)
         cost = estimate(campaign, plan.split, per_trial, campaign.search.iterations)
         checks.append(Check(name="cost", ok=True, detail=_describe(cost)))
-        warnings += filter(None, [budget_warning(campaign, plan.split, per_trial)])
+        try:
+            warnings += filter(None, [check_budget(campaign, plan.inputs.harness, plan.split, per_trial)])
+        except BadInput as error:
+            checks.append(Check(name="budget", ok=False, detail=str(error)))
     return Checkup(ok=all(each.ok for each in checks), checks=checks, warnings=warnings, estimate=cost)
 
 

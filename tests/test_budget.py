@@ -7,7 +7,7 @@ import time
 
 import pytest
 from standin import said
-from world import EXTRACT, KEEP, by_role, chatty
+from world import EXTRACT, KEEP, by_role, chatty, costing
 
 from evo2.core.config import BudgetConfig, ModelConfig
 from evo2.core.errors import BadInput, BudgetReached, Stopped
@@ -30,11 +30,11 @@ def test_garbage_is_billed_and_eight_workers_pass_the_cap_by_under_one_call(worl
 
 
 def test_executor_and_evolver_share_one_total(world):
-    world.server.script = by_role(chatty, EXTRACT, KEEP)
-    result = world.search(DOLLAR_A_CALL, "search.iterations=50", "budget.usd=8.5")
+    world.server.script = costing(10_000, by_role(chatty, EXTRACT, KEEP))
+    result = world.search("executor.price={input: 100, output: 100}", "search.iterations=50", "budget.usd=8.5")
     assert world.server.asked("executor") and world.server.asked("proposer")
     assert result.stopped == "budget"
-    assert result.usage.usd == len(world.server.requests) <= 9
+    assert round(result.usage.usd, 6) == len(world.server.requests) <= 9
 
 
 def test_a_dollar_cap_needs_a_price_or_a_token_cap(world):

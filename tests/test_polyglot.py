@@ -12,7 +12,7 @@ from evo2.suites import guards, load_suite
 from evo2.suites.polyglot.cargo import with_crates_of
 from evo2.suites.polyglot.languages import LANGUAGES
 from evo2.suites.polyglot.suite import steady
-from evo2.suites.split import split_tasks
+from evo2.suites.split import random_split
 
 RIGHT = "def double(n):\n    return n + n  # the reference\n"
 TEST = """import unittest
@@ -96,7 +96,7 @@ def test_an_exercise_stays_on_one_side_in_all_its_languages(world, exercise):
     for language in ("go", "python"):
         for slug in "abcdefg":
             write_files(exercise, world.folder / f"polyglot/{language}/exercises/practice/{slug}")
-    split = split_tasks(load_suite(world.campaign(POLYGLOT).tasks).tasks, None, 0)
+    split = random_split(load_suite(world.campaign(POLYGLOT).tasks).tasks, None, 0)
     sides = [{name.partition("__")[2] for name in ids} for ids in split.ids().values()]
     assert all(sides)
     assert sum(map(len, sides)) == len(set().union(*sides))

@@ -1,11 +1,12 @@
 """Whole searches in real sandboxes, with scripted models."""
 
 import json
+import re
 import subprocess
 
 import pytest
 from standin import error, said
-from world import AGENT, EXTRACT, KEEP, block, by_role, chatty, solution, task_number
+from world import AGENT, EXTRACT, KEEP, block, by_role, chatty, costing, solution, task_number
 
 import evo2
 from evo2.store.run import Run
@@ -235,25 +236,25 @@ def test_the_budget_stops_the_search_in_time_for_a_verdict(world):
     def reworded(request):
         return block('task["instruction"]', f'task["instruction"] + " {next(numbers)}"') + EXTRACT
 
-    world.server.script = by_role(proposer=reworded)
-    sets = [SPLIT, "search.iterations=50", "search.pool.root_chance=1", "budget.tokens=900"]
+    world.server.script = costing(500, by_role(proposer=reworded))
+    sets = [SPLIT, "search.iterations=50", "search.pool.root_chance=1", "budget.tokens=30000"]
     result = world.search(*sets)
     assert (result.stopped, result.verdict.shown) == ("budget", True)
-    assert result.usage.tokens == 15 * len(world.server.requests) <= 900
+    assert result.usage.tokens == 500 * len(world.server.requests) <= 30_000
     assert "budget.tokens ended the search" in result.stopped_because
     assert world.search(*sets).usage.tokens == result.usage.tokens
 
 
-def test_a_budget_that_the_seed_would_eat_is_warned_of_before_any_spending(world):
-    spent_at_warning = []
-
-    def watch(progress):
-        if "budget.tokens is 20" in progress.message:
-            spent_at_warning.append(len(world.server.requests))
-
-    result = evo2.run_search(world.campaign("budget.tokens=20"), world.out, on_progress=watch)
-    assert spent_at_warning == [0]
-    assert (result.stopped, result.verdict.shown) == ("budget", False)
+@pytest.mark.parametrize("cap", ["tokens", "usd"])
+def test_a_budget_too_small_for_a_few_proposals_is_refused_with_the_least_that_would_do(world, cap):
+    sets = ["search.iterations=3", "executor.price={input: 0.1, output: 0.3}"]
+    with pytest.raises(evo2.BadInput, match="too little for the seed and 3 proposals") as refusal:
+        world.search(*sets, f"budget.{cap}={20 if cap == 'tokens' else 0.0001}")
+    assert not world.server.requests
+    least = re.search(r"would do is ([\d.,]+),", str(refusal.value))[1].replace(",", "")
+    result = world.search(*sets, f"budget.{cap}={least}")
+    assert len(result.iterations) == 3
+    assert any("the verdict may need" in warning for warning in result.warnings)
 
 
 def test_a_prompt_that_overflows_is_sent_again_shorter(world):

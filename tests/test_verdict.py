@@ -16,7 +16,7 @@ from evo2.core.records import Node
 from evo2.evaluate.stats import paired_gain
 from evo2.search.pool import draw_parent, members
 from evo2.search.selection import decide, finalists
-from evo2.suites.split import Split, split_tasks
+from evo2.suites.split import Split, random_split
 
 
 def gain_of(pairs, group_size=1):
@@ -93,22 +93,22 @@ def test_select_tasks_choose_and_only_the_winner_meets_the_test_tasks():
 @given(st.lists(st.integers(0, 15), min_size=3, max_size=60), st.integers(0, 5))
 def test_a_split_keeps_groups_on_one_side_whatever_the_order(groups, seed):
     tasks = [Task(f"t{at}", "", str(group)) for at, group in enumerate(groups)]
-    split = split_tasks(tasks, None, seed)
+    split = random_split(tasks, None, seed)
     sides = [{task.group for task in side} for side in vars(split).values()]
     assert sum(map(len, sides)) == len(set().union(*sides))
     assert split.search
-    assert split == split_tasks(tasks[::-1], None, seed)
+    assert split == random_split(tasks[::-1], None, seed)
 
 
 def test_a_split_has_the_sizes_asked_for_or_is_refused():
     tasks = [Task(str(n), "", str(n // 2)) for n in range(20)]
-    assert [len(ids) for ids in split_tasks(tasks, SplitSizes(search=3, select=4, test=9), 0).ids().values()] == [
+    assert [len(ids) for ids in random_split(tasks, SplitSizes(search=3, select=4, test=9), 0).ids().values()] == [
         3,
         4,
         9,
     ]
     with pytest.raises(BadInput, match="asks for 21 tasks, and the suite has 20"):
-        split_tasks(tasks, SplitSizes(search=21), 0)
+        random_split(tasks, SplitSizes(search=21), 0)
 
 
 @pytest.mark.parametrize(

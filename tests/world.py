@@ -67,6 +67,11 @@ def by_role(executor=chatty, proposer=EXTRACT, reflector=KEEP):
     return script
 
 
+def costing(tokens, script):
+    """The same script, with each reply billed at this many tokens."""
+    return lambda request: said(script(request), usage=(tokens - 1, 1))
+
+
 def calls(name, **arguments):
     call = {"id": "call", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
     return said(None, "tool_calls", tool_calls=[call])

@@ -11,6 +11,7 @@ search:
   concurrency: 1
   edits: write
   builtin_strategies: false
+  racing: {enabled: false}
   finalists: 2
   pool: {root_chance: 0.45}
 sandbox: {backend: bubblewrap, workers: 32, timeout_s: 120}

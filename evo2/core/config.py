@@ -18,6 +18,7 @@ Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Count = Annotated[Whole, Field(ge=1)]
 Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
 Positive = Annotated[Amount, Field(gt=0)]
+Share = Annotated[Amount, Field(le=1)]
 
 
 class Section(BaseModel):
@@ -89,6 +90,7 @@ class TasksConfig(Section):
     options: dict[str, Any] = {}
     """The suite's own settings, which it checks."""
     split: SplitSizes | None = None
+    split_file: Path | None = None
     repeats: Count = 1
     test_timeout_s: Positive | None = None
     skip_broken: bool = True
@@ -96,15 +98,42 @@ class TasksConfig(Section):
 
 class PoolConfig(Section):
     rule: Literal["paper", "score"] = "paper"
-    root_chance: Annotated[Amount, Field(le=1)] = 0.2
+    root_chance: Share = 0.2
     floor: Positive = 0.05
     best_per_depth: Count = 2
     others_per_depth: Whole = 1
 
 
+CONTROLS = ("random", "parallel", "sequential")
+"""The methods that ask no evolver."""
+
+
+class RacingConfig(Section):
+    enabled: bool = True
+    trials: Count | None = None
+    first: Count = 8
+    round: Count = 8
+    risk: Share = 0.005
+    outcomes: Path | None = None
+
+
+class SaturationConfig(Section):
+    variants: Count = 12
+    gain: Annotated[Positive, Field(le=1)] = 0.01
+    stop: bool = False
+
+
 class SearchConfig(Section):
-    method: Literal["evo2"] = "evo2"
+    method: str = "evo2"
+    options: dict[str, Any] = {}
+    """The method's own settings, which it checks."""
     iterations: Whole = 20
+    variants: Count | None = None
+    racing: RacingConfig = RacingConfig()
+    saturation: SaturationConfig = SaturationConfig()
+    token_price: Amount = 0
+    reflector: bool = True
+    crossover: bool = True
     concurrency: Count | None = None
     edits: Literal["any", "write", "adopt"] = "any"
     recoveries: Whole = 2
@@ -116,6 +145,11 @@ class SearchConfig(Section):
     builtin_strategies: bool = True
     library: list[Path] = []
     prompts: Path | None = None
+
+    @property
+    def shares_edits(self) -> bool:
+        """Whether one branch's edits are offered to another."""
+        return self.method == "evo2" and self.crossover
 
 
 class SandboxConfig(Section):
@@ -214,6 +248,7 @@ class Campaign(Section):
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
     replay_from: list[Path] = []
+    bill_replayed: bool = False
     seed: Whole = 0
     folder: Path = Field(default=Path(), exclude=True)
     """Where the file lies. An evolver's command runs there."""

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from evo2.core.config import Campaign, Section, TasksConfig
+from evo2.core.config import Campaign, TasksConfig
 from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import LIBRARY
 from evo2.core.text import Json, read_text, suggest
 
 NOTHING_TO_RUN = {"harness": f"{LIBRARY}raw", "executor": {"model": "none"}}
 
-Options = TypeVar("Options", bound=Section)
+Options = TypeVar("Options", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
@@ -47,27 +47,33 @@ def load_campaign(path: str | Path, overrides: Iterable[str] = (), *, tasks_only
     With `tasks_only`, for grading and checking, the file needs no harness and no executor.
     """
     path = Path(path)
-    settings = parse_yaml(read_text(path, "config"), path)
-    if not isinstance(settings, dict):
-        raise BadInput(f"{path} holds no settings; `evo2 init` writes a file to start from")
-    for override in overrides:
-        _override(settings, override)
+    settings = read_settings(path, overrides, "config")
     for key in sorted(settings.keys() & {"folder", "file"}):
         raise BadInput(f"{path}: unknown key '{key}'; {suggest(key, _keys(Campaign, ()))}")
     if tasks_only:
         settings |= NOTHING_TO_RUN
-    try:
-        campaign = Campaign.model_validate(_without_empty(settings))
-    except ValidationError as error:
-        raise BadInput(f"{path}: {_explain(Campaign, error)}") from None
-    return _anchor(campaign, path.absolute())
+    return _anchor(validate(Campaign, settings, path), path.absolute())
+
+
+def read_settings(path: Path, overrides: Iterable[str], what: str) -> Json:
+    settings = parse_yaml(read_text(path, what), path)
+    if not isinstance(settings, dict):
+        mend = "`evo2 init` writes a file to start from" if what == "config" else f"see the docs for a {what} file"
+        raise BadInput(f"{path} holds no settings; {mend}")
+    for override in overrides:
+        _override(settings, override)
+    return _without_empty(settings)
 
 
 def read_options(config: TasksConfig, shape: type[Options]) -> Options:
+    return validate(shape, config.options, f"tasks.options of {config.suite}")
+
+
+def validate(shape: type[Options], settings: Json, where: object) -> Options:
     try:
-        return shape.model_validate(config.options)
+        return shape.model_validate(settings)
     except ValidationError as error:
-        raise BadInput(f"tasks.options of {config.suite}: {_explain(shape, error)}") from None
+        raise BadInput(f"{where}: {_explain(shape, error)}") from None
 
 
 def _override(settings: Json, override: str) -> None:
@@ -90,18 +96,18 @@ def _without_empty(settings: Json) -> Json:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _keys(section: type[Section], location: tuple[int | str, ...]) -> list[str]:
+def _keys(section: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
     names = iter(location)
     for name in names:
         annotation = section.model_fields[str(name)].annotation
         if get_origin(annotation) is dict:
             next(names, None)  # a name of the user's own
         kinds = (annotation, *get_args(annotation))
-        section = next(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section))
+        section = next(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel))
     return [name for name, field in section.model_fields.items() if not field.exclude]
 
 
-def _explain(root: type[Section], failure: ValidationError) -> str:
+def _explain(root: type[BaseModel], failure: ValidationError) -> str:
     """A misspelt key also shows as a missing one, so unknown keys come first."""
     error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     where = ".".join(map(str, error["loc"]))
@@ -141,10 +147,14 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
             model["adapter"] = at(model["adapter"])
     train["runs"] = [path for each in train["runs"] for path in matches(each, "train.runs")]
     compare["parents"] = [path for each in compare["parents"] for path in matches(each, "compare.parents")]
-    settings["tasks"]["path"] = campaign.tasks.path and at(campaign.tasks.path)
+    tasks, search = settings["tasks"], settings["search"]
+    for section, key in ((tasks, "path"), (tasks, "split_file"), (search, "prompts"), (search["racing"], "outcomes")):
+        section[key] = section[key] and at(section[key])
+    script, _, name = campaign.search.method.rpartition(":")
+    if script.endswith(".py"):
+        search["method"] = f"{at(script)}:{name}"
     if isinstance(campaign.tasks.ids, Path):
         settings["tasks"]["ids"] = at(campaign.tasks.ids)
-    settings["search"]["prompts"] = campaign.search.prompts and at(campaign.search.prompts)
     settings["search"]["library"] = [at(path) for path in campaign.search.library]
     settings["replay_from"] = [at(path) for path in campaign.replay_from]
     return Campaign.model_validate({**settings, "folder": file.parent, "file": file})

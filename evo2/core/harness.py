@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from evo2.core.errors import BadInput
 from evo2.core.files import File, Files, files_digest, read_file
 from evo2.core.paths import data_dir
-from evo2.core.text import decode, suggest
+from evo2.core.text import Json, decode, suggest
 
 MANIFEST = "harness.toml"
 LIBRARY = "library:"
@@ -42,13 +42,7 @@ class Harness:
 
     @classmethod
     def from_files(cls, files: Files, where: object = "the harness") -> "Harness":
-        if MANIFEST not in files:
-            raise BadInput(f'{where} has no {MANIFEST}; add one with a line such as command = "sh $EVO2_HARNESS/run"')
-        name = f"{MANIFEST} of {where}"
-        try:
-            manifest = tomllib.loads(decode(files[MANIFEST].data, name))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise BadInput(f"{name} is not valid TOML: {error}") from None
+        manifest, name = read_manifest(files, where), f"{MANIFEST} of {where}"
         for key in sorted(manifest.keys() - set(KEYS)):
             raise BadInput(f"{name}: unknown key '{key}'; {suggest(key, KEYS)}")
         command, frozen = manifest.get("command"), manifest.get("frozen", [])
@@ -67,6 +61,16 @@ class Harness:
         globs |= {glob.replace("**/", "") for glob in globs}
         is_installed = self.dependencies is not None and path in self.dependencies.files
         return is_installed or any(fnmatchcase(name, glob) for name in names for glob in globs)
+
+
+def read_manifest(files: Files, where: object = "the harness") -> Json:
+    if MANIFEST not in files:
+        raise BadInput(f'{where} has no {MANIFEST}; add one with a line such as command = "sh $EVO2_HARNESS/run"')
+    name = f"{MANIFEST} of {where}"
+    try:
+        return tomllib.loads(decode(files[MANIFEST].data, name))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{name} is not valid TOML: {error}") from None
 
 
 def _dependencies(table: object, files: Files, name: str) -> Dependencies | None:

@@ -38,6 +38,9 @@ class Usage(Record):
     evolver_tokens: int = 0
     usd: float = 0.0
     seconds: float = 0.0
+    borrowed_tokens: int = 0
+    borrowed_usd: float = 0.0
+    """With `bill_replayed`: the part of this bill that other runs had paid."""
 
     @property
     def tokens(self) -> int:
@@ -114,17 +117,27 @@ class Node(Record):
     donor: str | None = None
     harness: str
     commit: str
-    origin: Literal["seed", "written", "adopted"] = "seed"
+    origin: Literal["seed", "written", "adopted", "control"] = "seed"
     adopted: list[str] = []
     reason: str = ""
     recovery: list[str] = []
     score: float | None = None
-    """Mean over the search tasks. None until all are scored."""
+    """Mean over all the search tasks: an estimate, unless `exact`. None until it is scored."""
+    exact: bool = True
+    tasks: int | None = None
+    """How many search tasks it has run."""
     tokens_per_task: float | None = None
     ran: Literal["yes", "no", "unknown"] = "unknown"
     """Whether the new code ran."""
     spent: Usage = Usage()
     """The campaign's bill when this variant had been scored."""
+
+    def merit(self, token_price: float) -> float:
+        """The score, less the price of its tokens."""
+        return (self.score or 0) - self.handicap(token_price)
+
+    def handicap(self, token_price: float) -> float:
+        return token_price * (self.tokens_per_task or 0) / 1000
 
 
 Fault = Literal["malformed", "truncated", "unapplied", "forbidden", "no_op", "duplicate", "leak", "unstartable"]
@@ -143,6 +156,8 @@ class Refusal(Record):
 class Iteration(Record):
     number: int
     parent: str
+    diagnosis: str = ""
+    """The directive for its first edit, in a method that has one written."""
     decision: Decision | None = None
     refusal: Refusal | None = None
     done: bool = False
@@ -186,6 +201,9 @@ class Verdict(Record):
     winner: str | None = None
     seed_score: float | None = None
     winner_score: float | None = None
+    seed_tokens: float | None = None
+    winner_tokens: float | None = None
+    """For one test task."""
     tasks: int = 0
     looks: int = 0
     """How many winners this run has sent to the test tasks."""

@@ -45,20 +45,22 @@ class Evaluator:
     def score_all(
         self, harnesses: Sequence[Harness], tasks: Sequence[Task], first_repeat: int = 0
     ) -> list[list[Trial]]:
-        wanted = [(task, first_repeat + repeat) for task in tasks for repeat in range(self._repeats)]
+        # Task by task, so that an image is needed once.
+        trials = self.score_pairs([(harness, task) for task in tasks for harness in harnesses], first_repeat)
+        by_task = [trials[place :: len(harnesses)] for place in range(len(harnesses))]
+        return [[trial for repeats in each for trial in repeats] for each in by_task]
+
+    def score_pairs(self, pairs: Sequence[tuple[Harness, Task]], first_repeat: int = 0) -> list[list[Trial]]:
+        """The repeats of each pair."""
+        repeats = range(first_repeat, first_repeat + self._repeats)
         stored = {
             (trial.harness, trial.task, trial.repeat): trial
-            for harness in harnesses
-            for trial in self._run.trials(harness.digest)
+            for digest in {harness.digest for harness, _ in pairs}
+            for trial in self._run.trials(digest)
             if trial.score is not None
         }
-        # Task by task, so that an image is needed once.
-        missing = [
-            (harness, task, repeat)
-            for task, repeat in wanted
-            for harness in harnesses
-            if (harness.digest, task.id, repeat) not in stored
-        ]
+        wanted = {(harness.digest, task.id, n): (harness, task, n) for harness, task in pairs for n in repeats}
+        missing = [job for key, job in wanted.items() if key not in stored]
         self.rig.backend.expect([task.image for _, task, _ in missing if task.image])
         futures = [self._pool.submit(self._try, *each) for each in missing]
         with self._lock:
@@ -68,7 +70,7 @@ class Evaluator:
         if errors:
             raise min(errors, key=lambda error: isinstance(error, BudgetReached | Stopped))
         stored |= {(trial.harness, trial.task, trial.repeat): trial for trial in (each.result() for each in futures)}
-        return [[stored[harness.digest, task.id, repeat] for task, repeat in wanted] for harness in harnesses]
+        return [[stored[harness.digest, task.id, repeat] for repeat in repeats] for harness, task in pairs]
 
     def dry_runs(self, harness: Harness, tasks: Sequence[Task]) -> list[DryRun]:
         return list(self._pool.map(lambda task: dry_run(self.rig, harness, task), tasks))

@@ -14,6 +14,7 @@ from evo2.models.prices import Prices
 from evo2.models.replay import identity
 from evo2.models.server import read_key
 from evo2.suites import load_suite
+from evo2.suites.split import split_tasks
 
 SCORING_LIMITS = {"timeout_s", "wall_s", "max_calls", "max_tokens", "memory_mb", "processes", "disk_mb"}
 SCORING_TASKS = {"split", "repeats", "test_timeout_s"}
@@ -31,7 +32,8 @@ class Inputs:
     def load(cls, campaign: Campaign) -> "Inputs":
         """The campaign's own files may lie in the harness's folder. They hold hidden tests, so they stay out."""
         tasks = campaign.tasks
-        private = {path.resolve() for path in (campaign.file, tasks.path, tasks.ids) if isinstance(path, Path)}
+        own = (campaign.file, tasks.path, tasks.ids, tasks.split_file, campaign.search.racing.outcomes)
+        private = {path.resolve() for path in own if isinstance(path, Path)}
         if Path(campaign.harness) in private:
             raise BadInput("the harness and tasks.path are one folder, so it would see the tests; give each its own")
         return cls(campaign, load_harness(campaign.harness, private), load_suite(tasks))
@@ -58,12 +60,14 @@ class Inputs:
         """What must stay the same for a run's scores to be comparable, by the config key that sets it."""
         campaign = self.campaign
         tasks = sorted((task.id, task.fingerprint) for task in self.suite.tasks)
+        listed = campaign.tasks.split_file and split_tasks(self.suite.tasks, campaign.tasks, campaign.seed).ids()
         return {
             "harness": self.harness.digest,
             "seed": campaign.seed,
             "tasks": digest(self.suite.protocol, tasks),
             **{f"executor.{key}": value for key, value in identity(campaign.executor).items()},
             **{f"tasks.{key}": value for key, value in campaign.tasks.model_dump(include=SCORING_TASKS).items()},
+            "tasks.split_file": listed and digest(listed)[:12],
             **{f"sandbox.{key}": value for key, value in campaign.sandbox.model_dump(include=SCORING_LIMITS).items()},
             "sandbox.backend": backend.name,
             "sandbox.image": campaign.sandbox.image,

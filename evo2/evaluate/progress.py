@@ -9,7 +9,7 @@ from evo2.core.records import Usage
 @dataclass(frozen=True)
 class Progress:
     phase: str
-    """`eval`, `grade`, `check`, `compare`, `sft`, `grpo`, or in a search: `seed`, `search`, `select`, `test`."""
+    """`eval`, `grade`, `check`, `compare`, `sft`, `grpo`; in a search `seed`, `search`, `select`, `test`; or empty."""
     done: int
     total: int
     """Iterations in `search`, steps in training, parents in `compare`, and trials in the other phases."""

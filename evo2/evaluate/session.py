@@ -100,10 +100,12 @@ def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | Non
         others = [stack.enter_context(Run(path)) for path in campaign.replay_from]
         backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
         run = stack.enter_context(Run(out, writable=True))
-        _claim(run, inputs, {"command": command, **inputs.identity(backend)})
         kind = {"search": "search", "coevolve": "search", "train": "train", "compare": "compare"}.get(command, "eval")
+        method = {"search.method": campaign.search.method.rpartition("/")[2]} if kind == "search" else {}
+        _claim(run, inputs, {"command": command, **method, **inputs.identity(backend)})
         run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
-        session = Session(inputs, run, backend, model, StoredReplies(run, others), watcher)
+        replies = StoredReplies(run, others, billed=campaign.bill_replayed)
+        session = Session(inputs, run, backend, model, replies, watcher)
         ticker = threading.Thread(target=session.tick, daemon=True)
         ticker.start()
         grace_s = campaign.executor.timeout_s

@@ -21,8 +21,8 @@ def evaluate_harness(campaign: Campaign, out: Path, side: str | None, watcher: W
 def chosen_tasks(campaign: Campaign, suite: Suite, side: str | None) -> list[Task]:
     """Every task, unless there is a split."""
     tasks = list(suite.tasks)
-    if campaign.tasks.split or side:
-        sides = vars(split_tasks(tasks, campaign.tasks.split, campaign.seed))
+    if campaign.tasks.split or campaign.tasks.split_file or side:
+        sides = split_tasks(tasks, campaign.tasks, campaign.seed).sides()
         if side and side not in sides:
             raise BadInput(f"there is no split '{side}'; {suggest(side, sides)}")
         tasks = [task for name in sides if side in (None, name) for task in sides[name]]

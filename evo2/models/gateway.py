@@ -1,6 +1,7 @@
 """One trial's door to the executor: it pins the model, enforces the trial's limits and records the trace."""
 
 import json
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -19,6 +20,8 @@ PASSED_ON = {
     *("continue_final_message", "add_generation_prompt", "chat_template_kwargs", "structured_outputs"),
 }
 """Other fields could pick another model, a dearer tier or a web search, or carry ids that defeat replay."""
+HEATED = re.compile(r"/temperature/(\d(?:\.\d{1,20})?)(?=/)")
+"""A base address that sets the temperature, so that a wrapper can draw samples from an agent that it cannot change."""
 MAX_SAMPLES = 16
 MAX_TRACE_BYTES = 256 << 20
 
@@ -49,10 +52,11 @@ class Gateway:
             return [self._calls[number] for number in sorted(self._calls)]
 
     def handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
-        route = path.partition("?")[0].rstrip("/").removeprefix("/v1")
+        heated = HEATED.match(path)
+        route = path[heated.end() if heated else 0 :].partition("?")[0].rstrip("/").removeprefix("/v1")
         try:
             if route == "/chat/completions":
-                return 200, self._chat(body, send)
+                return 200, self._chat(body, send, {"temperature": float(heated[1])} if heated else {})
             if route == "/models":
                 model = {"id": self._executor.config.model, "object": "model", "created": 0, "owned_by": "evo2"}
                 return 200, json.dumps({"object": "list", "data": [model]}).encode()
@@ -60,9 +64,9 @@ class Gateway:
         except Rejected as refusal:
             return refusal.status, json.dumps(error_body(refusal)).encode()
 
-    def _chat(self, body: bytes, send: Callable[[bytes], None]) -> bytes:
+    def _chat(self, body: bytes, send: Callable[[bytes], None], forced: Json) -> bytes:
         number = self._admit(len(body))
-        asked = _parse(body)
+        asked = _parse(body) | forced
         request = self._pin(asked)
         request_digest = digest(request)
         with self._lock:

@@ -16,7 +16,10 @@ from evo2.models.prices import Prices
 class Replies(Protocol):
     def find(self, key: str) -> tuple[Json, Cost] | None: ...
 
-    def pay(self, key: str | None, response: Json, cost: Cost) -> None:
+    def borrow(self, key: str) -> Json | None:
+        """Another run's reply, which spares the call but goes on the bill."""
+
+    def pay(self, key: str | None, response: Json, cost: Cost, *, borrowed: bool = False) -> None:
         """Store a reply and its cost in one transaction. With no key, the cost alone."""
 
 
@@ -73,8 +76,9 @@ class Executor:
 
         with self._budget.call("executor") as learn:
             ask = Ask(request, seed=int(key[:12], 16), on_chunk=on_chunk, on_waste=waste, stop=self._stop)
-            response = self._model.complete(ask)
+            borrowed = self._replies.borrow(key)
+            response = borrowed or self._model.complete(ask)
             cost = self._prices.cost(request, response)
-            self._replies.pay(key, response, cost)
+            self._replies.pay(key, response, cost, borrowed=bool(borrowed))
             learn(cost)
         return Call(key=key, request=request, response=response, cost=cost)

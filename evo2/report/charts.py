@@ -43,6 +43,7 @@ class IntervalChart:
 @dataclass(frozen=True)
 class Point:
     node: Node
+    cost: float
     x: float
     y: float
     """From the bottom."""
@@ -76,11 +77,23 @@ def cost_chart(nodes: Sequence[Node]) -> CostChart | None:
     else:
         costs = [node.spent.tokens for node, _ in scored]
         x = Axis.covering(0, max(*costs, MAX_STEPS), _short)
+    return _chart("dollars" if in_dollars else "tokens", x, scored, costs)
+
+
+def frontier_chart(nodes: Sequence[Node]) -> CostChart | None:
+    scored = [(node, node.score) for node in nodes if node.score is not None]
+    costs = [node.tokens_per_task or 0 for node, _ in scored]
+    return _chart("tokens a task", Axis.covering(0, max(*costs, MAX_STEPS), _short), scored, costs) if scored else None
+
+
+def _chart(unit: str, x: Axis, scored: Sequence[tuple[Node, float]], costs: Sequence[float]) -> CostChart:
     scores = [score for _, score in scored]
     y = Axis.covering(max(0, min(scores) - 0.05), min(1, max(scores) + 0.05), lambda score: f"{score:.0%}")
-    points = [Point(node, x.place(cost), y.place(score)) for (node, score), cost in zip(scored, costs, strict=True)]
+    points = [
+        Point(node, cost, x.place(cost), y.place(score)) for (node, score), cost in zip(scored, costs, strict=True)
+    ]
     points.sort(key=lambda point: point.x)
-    return CostChart("dollars" if in_dollars else "tokens", x, y, points, _staircase(points))
+    return CostChart(unit, x, y, points, _staircase(points))
 
 
 def _staircase(points: Sequence[Point]) -> list[tuple[float, float]]:

@@ -9,7 +9,7 @@ import jinja2
 from evo2.core.paths import write_whole
 from evo2.core.text import Json, clip
 from evo2.report import summary
-from evo2.report.charts import cost_chart, interval_chart
+from evo2.report.charts import cost_chart, frontier_chart, interval_chart
 from evo2.report.curves import loss_curve, step_curves
 from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult, read_result
 from evo2.report.training_summary import standings_table, training_lines
@@ -68,6 +68,7 @@ def _search_values(run: Run, result: SearchResult) -> Json:
         "interval": interval_chart(result.verdict),
         "tree": tree_figure(result.nodes, best),
         "cost": cost_chart(result.nodes),
+        "frontier": frontier_chart(result.nodes),
     }
 
 

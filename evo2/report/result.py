@@ -3,10 +3,12 @@
 from statistics import fmean
 
 from evo2.core.adapters import ADAPTERS, promoted
+from evo2.core.config import SearchConfig
 from evo2.core.errors import BadInput
 from evo2.core.records import Iteration, Node, Record, Trial, Usage, Verdict
 from evo2.core.training import Standing, TrainStep, WarmStart
 from evo2.evaluate.evaluator import task_scores
+from evo2.search.returns import anytime_score, frontier, saturation
 from evo2.store.run import Run
 
 
@@ -14,7 +16,7 @@ class Result(Record):
     run: str
     protocol: str
     stopped: str | None
-    """`done`, `iterations`, `budget`, `flat`, `outage`, `interrupted`, `error` or `killed`. None while it runs."""
+    """A word, such as `done` or `budget`; docs/commands.md lists them. None while it runs."""
     stopped_because: str
     usage: Usage
     warnings: list[str]
@@ -61,6 +63,15 @@ class SearchResult(Result):
     """The search and select tasks that were left out, since a check found them unfit."""
     flagged: dict[str, int]
     """For each variant that has any, how many trials went after the grader."""
+    method: str
+    anytime: float | None
+    """The best search score so far, averaged over the variants."""
+    frontier: list[str]
+    """The variants that no cheaper one matches, cheapest first."""
+    saturation: str
+    """A sentence, if more budget has stopped buying gain."""
+    trials: int
+    """On search tasks."""
     training: Training | None = None
     """From `coevolve`."""
 
@@ -125,19 +136,26 @@ def _eval(run: Run, shared: Result) -> EvalResult:
 def _search(run: Run, shared: Result) -> SearchResult:
     nodes = run.nodes()
     pending = {"note": "the finals are not done", "looks": len(run.get("tested", []))}
-    leader = max(nodes, key=lambda node: node.score or 0).id
+    leader = max(nodes, key=lambda node: node.merit(run.get("config")["search"].get("token_price", 0))).id
     if earlier := [Verdict.model_validate(each) for each in run.get("earlier_verdicts", [])[-1:]]:
         leader, gain = earlier[0].winner or leader, earlier[0].gain
         found = "" if gain is None else f" by {100 * gain:+.1f} points ({'shown' if earlier[0].shown else 'not shown'})"
         pending["note"] = f"{pending['note']}; before the run was extended, {leader} won{found}"
     verdict = Verdict.model_validate(run.get("verdict") or pending)
+    config, searched = SearchConfig.model_validate(run.get("config")["search"]), run.get("split", {}).get("search", [])
+    tasks = sum(node.tasks or len(searched) for node in nodes if node.score is not None)
     return SearchResult(
         **vars(shared),
+        method=config.method.rpartition(":")[2],
+        anytime=anytime_score(nodes, config.variants),
+        frontier=[node.id for node in frontier(nodes)],
+        saturation=saturation(nodes, config.saturation),
+        trials=tasks * run.get("config")["tasks"]["repeats"],
         nodes=nodes,
         best=verdict.winner or leader,
         verdict=verdict,
         iterations=run.iterations(),
-        edits=run.get("config")["search"]["edits"],
+        edits=config.edits,
         training=_training(run) if run.get("training") else None,
         skipped=run.get("skipped", []),
         flagged={node.id: count for node in nodes if (count := sum(bool(t.flags) for t in run.trials(node.harness)))},

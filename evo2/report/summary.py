@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from evo2.core.config import CONTROLS
 from evo2.core.records import SEED, Node, Usage, Verdict
 from evo2.evaluate.check import CheckResult
 from evo2.report.result import AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
@@ -53,6 +54,8 @@ def usage_lines(usage: Usage) -> list[str]:
         f"Paid: {usage.executor_calls:,} executor calls, {usage.executor_tokens:,} tokens{evolver}{money}; "
         + duration(usage.seconds),
         f"Replayed at no cost: {usage.replayed_calls:,} calls, {usage.replayed_tokens:,} tokens",
+        *[f"Of the paid tokens, {usage.borrowed_tokens:,} were only billed, as another run had made those calls"]
+        * bool(usage.borrowed_tokens),
     ]
 
 
@@ -70,12 +73,31 @@ def verdict_lines(verdict: Verdict) -> list[str]:
 def authorship(result: SearchResult) -> str:
     origins = Counter(node.origin for node in result.nodes)
     refused = sum(each.refusal is not None and each.refusal.step != "reflect" for each in result.iterations)
-    is_limited = result.edits == "adopt" and not origins["written"]
+    is_limited = result.edits == "adopt" and not origins["written"] and result.method not in CONTROLS
     limit = "The evolver was limited to adopting library strategies, and wrote no code. " * is_limited
     flagged = ", ".join(f"{node} ({count})" for node, count in result.flagged.items())
     return f"{limit}Edits: {origins['written']} written, {origins['adopted']} adopted, {refused} refused." + (
         f" Trials were flagged for going after the grader in: {flagged}." if flagged else ""
     )
+
+
+def search_score(node: Node) -> str:
+    return "-" if node.score is None else f"{node.score:.1%}" if node.exact else f"~{node.score:.0%}"
+
+
+def returns_lines(result: SearchResult) -> Iterator[str]:
+    nodes, verdict = {node.id: node for node in result.nodes}, result.verdict
+    scored = [node for node in result.nodes if node.score is not None]
+    if not all(node.exact for node in scored):
+        share = sum(node.tasks or 0 for node in scored) / (len(scored) * (scored[0].tasks or 1))
+        yield f"The variants ran {share:.0%} of full evaluation's trials. A score with ~ is an estimate for all tasks."
+    if verdict.seed_tokens and verdict.winner_tokens is not None:
+        yield f"Tokens for a test task: the winner {verdict.winner_tokens:,.0f}, the seed {verdict.seed_tokens:,.0f}."
+    if len(result.frontier) > 1:
+        steps = [f"{id} ({search_score(nodes[id])}, {nodes[id].tokens_per_task or 0:,.0f})" for id in result.frontier]
+        yield f"Best for their tokens a task: {', '.join(steps[-6:])}."
+    if result.saturation and result.stopped != "saturated":
+        yield f"Saturated: {result.saturation}. With search.saturation.stop=true, a search ends there."
 
 
 def edit_label(node: Node) -> str:
@@ -88,19 +110,19 @@ def edit_label(node: Node) -> str:
 def _search_lines(result: SearchResult) -> Iterator[str]:
     ranked = sorted(result.nodes, key=lambda node: (node.id not in (SEED, result.best), -(node.score or 0)))
     shown = {node.id for node in ranked[:MAX_ROWS]}
-    yield "  variant  parent  search  select  edit"
+    yield "  variant  parent  search  tasks  select  edit"
     for node in result.nodes:
         if node.id in shown:
-            search, select = (
-                "-" if x is None else f"{x:.1%}" for x in (node.score, result.verdict.select.get(node.id))
-            )
+            select = f"{result.verdict.select[node.id]:.1%}" if node.id in result.verdict.select else "-"
+            scores = f"{search_score(node):>7} {node.tasks or '-':>6} {select:>7}"
             mark, edit = "*" if node.id == result.best else " ", edit_label(node)[:70]
-            yield f"{mark} {node.id:<8} {node.parent or '-':<6} {search:>7} {select:>7}  {edit}".rstrip()
+            yield f"{mark} {node.id:<8} {node.parent or '-':<6} {scores}  {edit}".rstrip()
     if hidden := len(result.nodes) - len(shown):
         yield f"  and {hidden} more, in the report"
     yield ""
     yield from verdict_lines(result.verdict)
     yield authorship(result)
+    yield from returns_lines(result)
     if result.training:
         yield from ("", *training_lines(result.training))
 

@@ -6,6 +6,7 @@ from evo2.core.errors import BadInput
 from evo2.core.records import Decision, Node
 from evo2.report.result import SearchResult
 from evo2.report.tree_figure import lineage
+from evo2.search.tree import Tree
 from evo2.store.run import Run
 
 MAX_DIFF_LINES = 400
@@ -39,13 +40,17 @@ def read_variants(run: Run, result: SearchResult) -> dict[str, Variant]:
     nodes, trunk = {node.id: node for node in result.nodes}, lineage(result.nodes, result.best)
     about = {f"{iteration.number}a": iteration.decision for iteration in result.iterations}
     behind = {f"{iteration.number}b": iteration.decision for iteration in result.iterations}
-    variants = {}
+    behind |= {
+        f"{iteration.number}a": Decision(action="revise", directive=iteration.diagnosis)
+        for iteration in result.iterations
+        if iteration.diagnosis
+    }
+    tree, variants = Tree(run, result.nodes), {}
     for node in result.nodes:
         parent = nodes.get(node.parent or "")
-        before = parent.score if parent else None
         variants[node.id] = Variant(
             node,
-            change=None if node.score is None or before is None else node.score - before,
+            change=tree.gain(parent, node) if parent and None not in (parent.score, node.score) else None,
             decision=about.get(node.id),
             asked_by=behind.get(node.id),
             diff=_diff(run, parent, node) if parent else None,

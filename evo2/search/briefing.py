@@ -34,6 +34,8 @@ class Briefing:
             "protocol": protocol,
             "task": task,
             "edits": campaign.search.edits,
+            "crossover": campaign.search.crossover,
+            "token_price": campaign.search.token_price,
         }
 
     def proposer(self, number: int, base: Node, decision: Decision | None = None) -> Question:
@@ -69,7 +71,8 @@ class Briefing:
         """`including` names a donor that must be on offer."""
         parent = self._tree[str(node.parent)]
         evaluation = self._evidence.evaluation(node, seeded(self._campaign, "examples", number, "reflect"))
-        offers = self._offers(node, evaluation.failure_texts) if donors else []
+        on_offer = self._offers(node, evaluation.failure_texts) if donors else []
+        offers = on_offer if self._config.crossover else []
         if including not in [offer.name for offer in offers] and (strategy := self._library.find(including or "")):
             offers = [*offers[: self._config.offered - 1], self._library.offer(node, strategy)]
         diff = self._tree.diff(parent, node)
@@ -83,21 +86,40 @@ class Briefing:
             "attempts": [attempt for attempt in self._evidence.attempts(node) if attempt.made != node.id],
             "offers": (offers := [offer for offer in offers if offer.name != node.id]),
         }
+        can_revise = bool(offers if self._config.crossover else on_offer)
         return Question(
             number,
             "reflect",
             node.id,
             lambda tokens: self._prompts.fit("reflector", tokens, self._tree.harness(node), diff, values),
-            _choices(offers) if self._adopt_only else (),
+            _choices(offers, can_revise=can_revise) if self._adopt_only else (),
             donors=[offer.name for offer in offers],
+        )
+
+    def diagnosis(self, number: int, node: Node, problem: str, cases: Sequence[tuple[Node, str]]) -> Question:
+        evidence, harness = self._evidence, self._tree.harness(node)
+        values = {
+            **self._facts,
+            "node": node,
+            "evaluation": evidence.evaluation(node, seeded(self._campaign, "examples", number, "reflect")),
+            "problem": problem,
+            "cases": [
+                evidence.case(
+                    owner, task, "Failed" if owner.id == node.id else f"Failed by another harness, {owner.id}"
+                )
+                for owner, task in cases
+            ],
+        }
+        return Question(
+            number, "reflect", node.id, lambda room: self._prompts.fit("diagnose", room, harness, "", values)
         )
 
     def _offers(self, node: Node, failures: Sequence[str]) -> list[Offer]:
         return self._library.offers(node, failures, self._config.offered, adoptable_only=self._adopt_only)
 
 
-def _choices(offers: list[Offer]) -> list[str]:
+def _choices(offers: list[Offer], *, can_revise: bool) -> list[str]:
     decisions = [{"action": "keep"}]
-    decisions += [{"action": "revise", "directive": "Adopt a strategy for the failures that remain."}] * bool(offers)
+    decisions += [{"action": "revise", "directive": "Adopt a strategy for the failures that remain."}] * can_revise
     decisions += [{"action": "crossover", "donor": each.name, "directive": f"Adopt {each.name}."} for each in offers]
     return [json.dumps(decision) for decision in decisions]

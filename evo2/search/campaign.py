@@ -1,20 +1,24 @@
 """`evo2 search`: the seed, the iterations, the finals."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from evo2.core.config import Campaign
 from evo2.core.episode import Task
-from evo2.core.errors import BudgetReached
+from evo2.core.errors import BudgetReached, Saturated
 from evo2.core.records import SEED, Node, Trial, Usage
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.progress import Watcher
 from evo2.search.context import Context
-from evo2.search.estimate import budget_warning, first_call
+from evo2.search.estimate import check_budget, first_call
 from evo2.search.loop import run_iterations
+from evo2.search.methods.scaling import Scaling
 from evo2.search.plan import Plan, open_context
 from evo2.search.reserve import Reserve
 from evo2.search.selection import decide, finalists
+from evo2.store.run import DATABASE, Run
 
 DIVERGENCE_TASKS = 8
 
@@ -24,9 +28,23 @@ def search(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     with open_context(plan, out, "search", watcher) as context:
 
         def iterate(reserve: Reserve) -> None:
-            run_iterations(context, reserve, campaign.search.iterations)
+            method = plan.method(context)
+            run_iterations(context, method, reserve, 1 if isinstance(method, Scaling) else campaign.search.iterations)
 
         search_to_verdict(context, plan, iterate)
+
+
+def check_search(campaign: Campaign, out: Path) -> None:
+    """Raise what a first start would raise before it spends anything."""
+    plan = Plan.load(campaign)
+    if (out / DATABASE).exists():
+        with Run(out) as run:
+            if run.has_paid():
+                return
+    with open_context(plan, out, "search", None) as context:
+        context.evolver.start(None)
+        _check_budget(context)
+        context.session.end("interrupted", "it has not begun")
 
 
 def search_to_verdict(context: Context, plan: Plan, iterate: Callable[[Reserve], None], also: object = None) -> None:
@@ -34,6 +52,7 @@ def search_to_verdict(context: Context, plan: Plan, iterate: Callable[[Reserve],
     session, run, config = context.session, context.run, context.config
     asked: list[object] = [config.iterations, config.finalists, config.report, session.campaign.budget.model_dump()]
     asked += [also] if also else []
+    asked += filter(None, [config.model_dump(include={"variants", "saturation", "token_price"}, exclude_defaults=True)])
     if (ending := run.get("ending")) and ending["asked"] == asked:
         run.set(warnings=ending["warnings"])
         session.end(ending["stopped"], ending["because"])
@@ -50,6 +69,7 @@ def search_to_verdict(context: Context, plan: Plan, iterate: Callable[[Reserve],
 def _search(context: Context, iterate: Callable[[Reserve], None]) -> tuple[str, str]:
     """Why it stopped, as a word and as a sentence."""
     try:
+        _check_budget(context)
         score_seed(context)
     except BudgetReached as cap:
         return "budget", f"{cap} was reached before the seed was scored; raise it and run this again"
@@ -57,9 +77,16 @@ def _search(context: Context, iterate: Callable[[Reserve], None]) -> tuple[str, 
     stopped, because = "iterations", f"all {wanted} iterations are done"
     try:
         iterate(reserve)
+    except Saturated as sentence:
+        stopped, because = "saturated", str(sentence)
     except BudgetReached as cap:
         done = sum(iteration.done for iteration in context.run.iterations())
         stopped, because = "budget", f"{cap} ended the search after {done} of {wanted} iterations"
+    if stopped == "iterations" and (control := _control(context)):
+        because = f"the control is made: {control[0].reason}"
+    with contextlib.suppress(BudgetReached):
+        reserve.hold()
+        context.scorer.close_race()
     try:
         _finals(context, reserve)
     except BudgetReached as cap:
@@ -67,18 +94,28 @@ def _search(context: Context, iterate: Callable[[Reserve], None]) -> tuple[str, 
     return stopped, because
 
 
+def _check_budget(context: Context) -> None:
+    session, harness = context.session, context.session.inputs.harness
+    if not context.run.has_paid() and (session.campaign.budget.usd or session.campaign.budget.tokens):
+        per_trial = first_call(
+            session.campaign, session.evaluator.dry_runs(harness, context.split.search[:1])[0].missed
+        )
+        if warning := check_budget(session.campaign, harness, context.split, per_trial):
+            session.warn(warning)
+
+
+def _control(context: Context) -> list[Node]:
+    return [node for node in context.tree.nodes() if node.origin == "control"]
+
+
 def score_seed(context: Context) -> None:
     session, tasks = context.session, context.split.search
     harness = context.tree.harness(context.tree[SEED])
-    if not context.run.has_paid() and (session.campaign.budget.usd or session.campaign.budget.tokens):
-        per_trial = first_call(session.campaign, session.evaluator.dry_runs(harness, tasks[:1])[0].missed)
-        if warning := budget_warning(session.campaign, context.split, per_trial):
-            session.warn(warning)
     session.begin("seed")
-    context.score(context.tree[SEED])
+    context.scorer.score(context.tree[SEED])
     if context.run.get("self_divergence") is None:
         again = session.evaluator.dry_runs(harness, tasks[:DIVERGENCE_TASKS])
-        refused = {trial.task for trial in context.evidence.trials(context.tree[SEED]) if _was_refused(context, trial)}
+        refused = {trial.task for trial in context.tree.trials(context.tree[SEED]) if _was_refused(context, trial)}
         diverged = [
             each.missed is not None and task.id not in refused for task, each in zip(tasks, again, strict=False)
         ]
@@ -99,21 +136,31 @@ def _finals(context: Context, reserve: Reserve) -> None:
     session, run, tree = context.session, context.run, context.tree
     session.budget.held_back = Usage()
     # The field is fixed before any select task is run, and stays so through a resume.
-    state = [len(tree.scored()), context.config.finalists]
+    price = context.config.token_price
+    state = [len(tree.scored()) + len(_control(context)), context.config.finalists, *filter(None, [price])]
     if run.get("finals", {}).get("state") != state:
-        entrants = finalists(tree.nodes(), context.config.finalists)
+        entrants = _control(context) or finalists(tree.nodes(), context.config.finalists, price)
         while len(entrants) > 1 and session.budget.passed(reserve.for_finals(entrants)):
             entrants.pop()
         run.set(finals={"state": state, "entrants": [node.id for node in entrants]})
+
+    tokens: dict[str | None, float] = {}
 
     def score(side: str, nodes: Sequence[Node], tasks: Sequence[Task]) -> list[dict[str, float]]:
         if side == "test":
             run.set(tested=sorted({*run.get("tested", []), *(node.id for node in nodes[1:])}))
         session.begin(side)
         session.tell(f"Running {', '.join(node.id for node in nodes)} on {len(tasks)} {side} tasks")
-        return list(map(task_scores, session.evaluator.score_all(list(map(tree.harness, nodes)), tasks)))
+        trials = session.evaluator.score_all(list(map(tree.harness, nodes)), tasks)
+        if side == "test":
+            tokens.update((node.id, fmean(t.tokens for t in each)) for node, each in zip(nodes, trials, strict=True))
+        return list(map(task_scores, trials))
 
     entrants = [tree[node_id] for node_id in run.get("finals")["entrants"]]
     top_two, tested = context.config.report == "better-of-top-two", run.get("tested", [])
-    verdict = decide(tree[SEED], entrants, context.split, score, tested, session.campaign.seed, top_two=top_two)
-    run.set(verdict=verdict.model_dump())
+    verdict = decide(
+        tree[SEED], entrants, context.split, score, tested, session.campaign.seed, top_two=top_two, token_price=price
+    )
+    run.set(
+        verdict=verdict.model_dump() | {"seed_tokens": tokens.get(SEED), "winner_tokens": tokens.get(verdict.winner)}
+    )

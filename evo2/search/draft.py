@@ -59,11 +59,14 @@ class Draft:
         edits = self.context.config.edits
         if edits == ("write" if isinstance(action, Adopt) else "adopt"):
             raise EditError("forbidden", "`adopt` is switched off" if edits == "write" else "only `adopt` is allowed")
-        self.harness = apply_action(self.harness, action, self.context.library.adopt)
         if isinstance(action, Adopt):
-            self.adopted.append(action.name)
+            self.adopt(action.name)
         else:
-            self.written = True
+            self.harness, self.written = apply_action(self.harness, action, self.context.library.adopt), True
+
+    def adopt(self, name: str) -> None:
+        self.harness = apply_action(self.harness, Adopt(name), self.context.library.adopt)
+        self.adopted.append(name)
 
     def check(self) -> None:
         """That it changes something, leaks nothing, and starts."""
@@ -82,6 +85,20 @@ class Draft:
         fallback = [strategy.about.description for strategy in strategies]
         fallback = fallback or ([decision.directive] if decision else [])
         return clip("\n".join(self.reasons or fallback), 4000)
+
+    def admit(self, node_id: str, base: Node, decision: Decision | None) -> Node:
+        """Check it, and make it a variant unless one like it has been made meanwhile."""
+        self._check_new(base)
+        self.check()
+        with self.context.tree.lock:
+            self._check_new(base)
+            self.context.check_room()
+            return self.add_to_tree(node_id, base, decision)
+
+    def _check_new(self, base: Node) -> None:
+        twin = self.context.tree.holder_of(self.harness)
+        if twin and twin.id != base.id:
+            raise EditError("duplicate", f"the edit gives the same harness as {twin.id}, which has been tried")
 
     def add_to_tree(self, node_id: str, base: Node, decision: Decision | None) -> Node:
         return self.context.tree.add(

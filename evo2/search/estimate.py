@@ -1,22 +1,29 @@
 """What a search will cost, reckoned before any of it is spent."""
 
+import decimal
 from dataclasses import dataclass
 
-from evo2.core.config import Campaign
+from evo2.core.config import CONTROLS, Campaign
+from evo2.core.errors import BadInput
+from evo2.core.harness import Harness
 from evo2.core.text import Json
 from evo2.models.model import estimate_tokens
 from evo2.models.prices import Prices
+from evo2.search.scoring import allowance
 from evo2.suites.split import Split
 
 GUESSED_REPLY = 400
 GUESSED_PROMPT = 6000
 GUESSED_EDIT = 1000
+SHORT_PROMPT = 1000
+"""A Proposer's, less the source."""
+SHORT_EDIT = 200
 FEW_ITERATIONS = 3
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """With no replay, and with every iteration making two edits."""
+    """With no replay, and with every iteration making all the edits that it may."""
 
     trials: int
     tokens: int
@@ -33,26 +40,50 @@ def first_call(campaign: Campaign, request: Json | None) -> tuple[int, int]:
 
 
 def estimate(campaign: Campaign, split: Split, per_trial: tuple[int, int], iterations: int) -> Estimate:
-    finals = (campaign.search.finalists + 1) * len(split.select) + 2 * len(split.test)
-    trials = ((1 + 2 * iterations) * len(split.search) + finals) * campaign.tasks.repeats
-    evolver = campaign.evolver_model
-    per_call = (
-        min(GUESSED_PROMPT, evolver.context_tokens or GUESSED_PROMPT),
-        20 if campaign.search.edits == "adopt" else GUESSED_EDIT,
-    )
-    bills = [(Prices(campaign.executor), trials, per_trial), (Prices(evolver), 3 * iterations, per_call)]
+    config, edits = campaign.search, (2 if campaign.search.method == "evo2" else 1) * iterations
+    finals = (config.finalists + 1) * len(split.select) + 2 * len(split.test)
+    tasks = len(split.search) + edits * _tasks_a_variant(campaign, split) + finals
+    return _bill(campaign, tasks, per_trial, edits + iterations, (GUESSED_PROMPT, GUESSED_EDIT))
+
+
+def check_budget(campaign: Campaign, harness: Harness, split: Split, per_trial: tuple[int, int]) -> str:
+    """Refuse a budget that would not reach a few variants. Gives a warning if it may not reach a verdict, or ""."""
+    few, budget = min(FEW_ITERATIONS, campaign.search.iterations), campaign.budget
+    source = sum(estimate_tokens(file.text or "") for file in harness.files.values())
+    tasks = len(split.search) + few * _tasks_a_variant(campaign, split)
+    least = _bill(campaign, tasks, per_trial, few, (min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT))
+    ample = estimate(campaign, split, per_trial, few)
+    warnings = []
+    for cap, show in (("tokens", "{:,}".format), ("usd", _dollars_up)):
+        given, needed, safe = (getattr(each, cap) for each in (budget, least, ample))
+        if given and needed and given < needed:
+            raise BadInput(
+                f"budget.{cap} is {given:,}, too little for the seed and {few} proposals; the least that would do is "
+                f"{show(needed)}, and with the verdict about {show(max(needed, safe))}. Raise it, or use fewer tasks"
+            )
+        if given and safe and given < safe:
+            needs = f"the seed, {few} iterations and the verdict may need {show(safe)}"
+            warnings.append(f"budget.{cap} is {given:,}, and {needs}; raise it, or use fewer tasks")
+    return next(iter(warnings), "")
+
+
+def _dollars_up(usd: float) -> str:
+    """Rounded up, so that the figure shown is enough."""
+    return f"{decimal.Context(3, decimal.ROUND_UP).create_decimal(usd):f}"
+
+
+def _tasks_a_variant(campaign: Campaign, split: Split) -> int:
+    is_raced = campaign.search.method in ("evo2", "random")
+    return allowance(campaign.search, len(split.search)) if is_raced else len(split.search)
+
+
+def _bill(campaign: Campaign, tasks: int, per_trial: tuple[int, int], calls: int, size: tuple[int, int]) -> Estimate:
+    """`calls` of this `size` go to the evolver."""
+    evolver, trials = campaign.evolver_model, tasks * campaign.tasks.repeats
+    reply = 20 if campaign.search.edits == "adopt" else min(size[1], evolver.max_tokens or size[1])
+    per_call = min(size[0], evolver.context_tokens or size[0]), reply
+    calls *= campaign.search.method not in CONTROLS
+    bills = [(Prices(campaign.executor), trials, per_trial), (Prices(evolver), calls, per_call)]
     usd = sum(count * prices.usd(*tokens) for prices, count, tokens in bills)
     is_priced = all(prices.known for prices, _, _ in bills)
     return Estimate(trials, sum(count * sum(tokens) for _, count, tokens in bills), usd if is_priced else None)
-
-
-def budget_warning(campaign: Campaign, split: Split, per_trial: tuple[int, int]) -> str:
-    """A warning if the budget is unlikely to cover the seed, a few iterations and the verdict; else ""."""
-    iterations, budget = min(FEW_ITERATIONS, campaign.search.iterations), campaign.budget
-    least = estimate(campaign, split, per_trial, iterations)
-    needs = f"the seed, {iterations} iterations and the verdict may need"
-    if budget.tokens and budget.tokens < least.tokens:
-        return f"budget.tokens is {budget.tokens:,}, and {needs} {least.tokens:,}; raise it, or use fewer tasks"
-    if budget.usd and least.usd and budget.usd < least.usd:
-        return f"budget.usd is {budget.usd:g}, and {needs} {least.usd:.3g}; raise it, or use fewer tasks"
-    return ""

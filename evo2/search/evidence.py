@@ -1,5 +1,6 @@
 """What the evolver is shown about a variant. All of it comes from search tasks."""
 
+import dataclasses
 import json
 import math
 import random
@@ -10,6 +11,7 @@ from itertools import zip_longest
 from statistics import fmean
 
 from evo2.core.episode import Task
+from evo2.core.errors import BadInput
 from evo2.core.records import Call, Node, Trace, Trial
 from evo2.evaluate.evaluator import task_scores
 from evo2.models.model import content_text, read_reply
@@ -46,6 +48,11 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Comparison:
+    """On the tasks that both ran."""
+
+    tasks: int
+    before: float
+    after: float
     fixed: list[str]
     broken: list[str]
     mechanism: Mechanism
@@ -69,17 +76,11 @@ class Evidence:
     def __init__(self, run: Run, tree: Tree, tasks: Sequence[Task], until: float = math.inf) -> None:
         """Iterations from `until` on are left out, to show a past one what it could have known."""
         self._run, self._tree, self._until = run, tree, until
-        self._repeats = run.get("config")["tasks"]["repeats"]
         self.tasks = {task.id: task for task in tasks}
-
-    def trials(self, node: Node) -> list[Trial]:
-        """Later repeats are training's, and are kept apart so that they choose no parent."""
-        trials = self._run.trials(node.harness)
-        return [trial for trial in trials if trial.task in self.tasks and trial.repeat < self._repeats]
 
     def evaluation(self, node: Node, rng: random.Random) -> Evaluation:
         """`rng` varies the examples from one prompt to the next."""
-        trials = self.trials(node)
+        trials = self._tree.trials(node)
         rng.shuffle(trials)
         groups = group_failures(trials)
         rounds = [[trial for trial in each if trial] for each in zip_longest(*groups.values())] or [[]]
@@ -104,10 +105,18 @@ class Evidence:
             examples=[self._example("Passed" if each.score == 1 else "Failed", each) for each in shown[:MAX_EXAMPLES]],
         )
 
+    def case(self, node: Node, task: str, title: str) -> Example:
+        """Its worst trial of a task."""
+        trials = [trial for trial in self._tree.trials(node) if trial.task == task]
+        if not trials:
+            raise BadInput(f"search.method asks about {node.id} on {task}, which it has not run")
+        return self._example(title, min(trials, key=lambda trial: trial.score or 0))
+
+    def mechanism(self, parent: Node, child: Node) -> Mechanism:
+        return self._judge(parent, child, self._paired(parent, child)[1])
+
     def comparison(self, parent: Node, child: Node) -> Comparison:
-        pairs = list(zip(self.trials(parent), self.trials(child), strict=True))
-        traces = [(self._run.trace(before), self._run.trace(after)) for before, after in pairs]
-        files = self._tree.harness(parent).files, self._tree.harness(child).files
+        pairs, traces = self._paired(parent, child)
         kinds: dict[str, list[Example]] = {"Broken by the edit": [], "Fixed by the edit": []}
         for (before, after), both in zip(pairs, traces, strict=True):
             title = "Broken by the edit" if (after.score or 0) < (before.score or 0) else "Fixed by the edit"
@@ -118,9 +127,12 @@ class Evidence:
         broken, fixed = kinds.values()
         old, new = (task_scores(pair[side] for pair in pairs) for side in (0, 1))
         return Comparison(
+            tasks=len(new),
+            before=fmean(old.values() or [0]),
+            after=fmean(new.values() or [0]),
             fixed=[task for task in new if new[task] > old[task]],
             broken=[task for task in new if new[task] < old[task]],
-            mechanism=judge(*files, traces, self._run.get("self_divergence", 0)),
+            mechanism=self._judge(parent, child, traces),
             # One fix shows that an edit works; what it broke is what the Reflector must study.
             examples=[*broken[:1], *fixed[:1], *broken[1:]],
         )
@@ -140,11 +152,23 @@ class Evidence:
         line = {each.id for each in self._tree.lineage(node.id)}
         return sorted(attempts, key=lambda attempt: (attempt.on != node.id, attempt.made not in line))
 
+    def _paired(self, parent: Node, child: Node) -> tuple[list[tuple[Trial, Trial]], list[tuple[Trace, Trace]]]:
+        old = {(trial.task, trial.repeat): trial for trial in self._tree.trials(parent)}
+        pairs = [(old[new.task, new.repeat], new) for new in self._tree.trials(child) if (new.task, new.repeat) in old]
+        return pairs, [(self._run.trace(before), self._run.trace(after)) for before, after in pairs]
+
+    def _judge(self, parent: Node, child: Node, traces: Sequence[tuple[Trace, Trace]]) -> Mechanism:
+        files = self._tree.harness(parent).files, self._tree.harness(child).files
+        found = judge(*files, traces, self._run.get("self_divergence", 0))
+        return found if traces else dataclasses.replace(found, ran="unknown")
+
     def _result(self, node: Node) -> str:
         if node.score is None:
             return "being scored"
-        gain = node.score - (self._tree[str(node.parent)].score or 0)
-        return f"{100 * node.score:.0f}% ({100 * gain:+.0f} points)" + (", had no effect" if node.ran == "no" else "")
+        gain = self._tree.gain(self._tree[str(node.parent)], node)
+        result = f"{100 * node.score:.0f}% ({100 * gain:+.0f} points)"
+        result = result if node.exact else f"about {result}, judged by {node.tasks} tasks"
+        return result + (", had no effect" if node.ran == "no" else "")
 
     def _example(self, title: str, trial: Trial) -> Example:
         trace = self._run.trace(trial)

@@ -44,7 +44,9 @@ def load_strategies(config: SearchConfig) -> list[Strategy]:
 
 
 class Library:
-    def __init__(self, given: Sequence[Strategy], tree: Tree, run: Run) -> None:
+    def __init__(self, given: Sequence[Strategy], tree: Tree, run: Run, *, grows: bool = True) -> None:
+        """Unless it `grows`, this campaign's own edits stay out."""
+        self._grows = grows
         self._given = {strategy.name: strategy for strategy in given}
         self._tree, self._run = tree, run
         self._own: dict[str, Strategy] = {}
@@ -52,13 +54,15 @@ class Library:
 
     def find(self, name: str) -> Strategy | None:
         """A strategy by name, or the edit of any scored variant by its id."""
-        if name in self._tree and self._tree[name].parent and self._tree[name].score is not None:
+        if self._grows and name in self._tree and self._tree[name].parent and self._tree[name].score is not None:
             return self._of_node(self._tree[name])
         return self._given.get(name)
 
     def strategies(self) -> list[Strategy]:
         """A written edit is admitted if it raised the score and its code may have run."""
-        written = [node for node in self._tree.scored() if node.origin == "written" and node.ran != "no"]
+        written = [
+            node for node in self._tree.scored() if self._grows and node.origin == "written" and node.ran != "no"
+        ]
         own = [self._of_node(node) for node in written if self._gain(self._start(node), node) > 0]
         return [self._with_gains(strategy) for strategy in (*own, *self._given.values())]
 
@@ -115,9 +119,8 @@ class Library:
         parent = self._tree[str(node.parent)]
         return self._tree[parent.parent] if node.id.endswith("b") and not node.donor and parent.parent else parent
 
-    @staticmethod
-    def _gain(before: Node, after: Node) -> float:
-        return round((after.score or 0) - (before.score or 0), 6)
+    def _gain(self, before: Node, after: Node) -> float:
+        return round(self._tree.gain(before, after), 6)
 
     def _with_gains(self, strategy: Strategy) -> Strategy:
         users = [
@@ -135,9 +138,8 @@ class Library:
             return self._own[node.id]
 
     def _describe(self, start: Node, node: Node) -> Strategy:
-        searched = set(self._run.get("split")["search"])
-        scores = {trial.task: trial.score or 0 for trial in self._run.trials(node.harness) if trial.task in searched}
-        mended = [trial for trial in self._run.trials(start.harness) if scores.get(trial.task, 0) > (trial.score or 0)]
+        scores = self._tree.outcomes(node)
+        mended = [trial for trial in self._tree.trials(start) if scores.get(trial.task, 0) > (trial.score or 0)]
         steps = self._tree.lineage(node.id)[len(self._tree.lineage(start.id)) :]
         about = About(
             description=" Then: ".join(clip(" ".join(step.reason.split()), 500) for step in steps),

@@ -3,32 +3,32 @@
 import queue
 import threading
 
-from evo2.core.errors import BudgetReached
+from evo2.core.errors import BudgetReached, Saturated
 from evo2.core.records import Iteration
-from evo2.search import method_evo2
 from evo2.search.context import Context
+from evo2.search.methods.base import Method, Refused
 from evo2.search.reserve import Reserve
+from evo2.search.returns import saturation
 
 MAX_DEFAULT_CONCURRENCY = 3
 """Iterations that run at once cannot learn from each other, so only enough run to keep the workers busy."""
 
 
-def run_iterations(context: Context, reserve: Reserve, until: int) -> None:
+def run_iterations(context: Context, method: Method, reserve: Reserve, until: int) -> None:
     """Those up to number `until`. Raises BudgetReached once those in flight have ended; any other failure, at once."""
     session, config = context.session, context.config
     stored = {iteration.number: iteration for iteration in context.run.iterations()}
     waiting = [number for number in range(until, 0, -1) if not (number in stored and stored[number].done)]
     width = config.concurrency or min(MAX_DEFAULT_CONCURRENCY, session.campaign.sandbox.workers)
+    width = width if method.concurrent else 1
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-    running, done, reached = 0, until - len(waiting), None
+    running, done, was_saturated = 0, until - len(waiting), False
+    reached: BudgetReached | None = None
     session.begin("search", lambda: (done, config.iterations))
 
     def work(iteration: Iteration) -> None:
         try:
-            iteration = method_evo2.iterate(context, iteration)
-            context.run.save_iteration(iteration.model_copy(update={"done": True}))
-            if refusal := iteration.refusal:
-                session.tell(f"iteration {iteration.number}: refused, {refusal.detail.splitlines()[0]}")
+            _finish(context, method, iteration)
         except BaseException as error:  # noqa: BLE001 - the main thread raises it
             ended.put(error)
         else:
@@ -38,9 +38,16 @@ def run_iterations(context: Context, reserve: Reserve, until: int) -> None:
         reserve.hold()
         if cap := session.budget.passed(session.budget.held_back):
             reached = reached or (BudgetReached(cap) if waiting else None)
+        if waiting and running < width and not reached and waiting[-1] not in stored:
+            sentence = saturation(context.tree.nodes(), config.saturation)
+            if sentence and config.saturation.stop:
+                reached = Saturated(sentence)
+            elif sentence and not was_saturated:
+                session.tell(f"Saturated: {sentence}. To stop there, interrupt and --set search.saturation.stop=true")
+            was_saturated = bool(sentence)
         if waiting and running < width and not reached:
             number = waiting.pop()
-            iteration = stored.get(number) or method_evo2.begin(context, number)
+            iteration = stored.get(number) or Iteration(number=number, parent=method.parent(number).id)
             context.run.save_iteration(iteration)
             # A daemon thread, since a call to a server cannot be interrupted and must not hold up Ctrl-C.
             threading.Thread(target=work, args=(iteration,), daemon=True).start()
@@ -58,3 +65,13 @@ def run_iterations(context: Context, reserve: Reserve, until: int) -> None:
                 raise error
     if reached:
         raise reached
+
+
+def _finish(context: Context, method: Method, iteration: Iteration) -> None:
+    try:
+        method.iterate(iteration.number, context.tree[iteration.parent])
+    except Refused as refused:
+        context.run.update_iteration(iteration.number, refusal=refused.refusal, done=True)
+        context.session.tell(f"iteration {iteration.number}: refused, {refused.refusal.detail.splitlines()[0]}")
+    else:
+        context.run.update_iteration(iteration.number, done=True)

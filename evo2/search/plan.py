@@ -1,29 +1,39 @@
 """What searching, training and comparing all begin with: checked inputs, and then an open run."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from evo2.core.adapters import Adapter, read_adapter
 from evo2.core.config import Campaign
+from evo2.core.config_file import validate
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.text import Json
 from evo2.evaluate.findings import Findings
 from evo2.evaluate.inputs import Inputs
+from evo2.evaluate.outcomes import Outcomes, read_outcomes
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.session import open_session
 from evo2.models import open_model
 from evo2.search.context import Context
 from evo2.search.edits.merge import merge
 from evo2.search.library import load_strategies
+from evo2.search.methods import find_method
+from evo2.search.methods.base import Method
+from evo2.search.methods.scaling import Scaling
 from evo2.search.prompting import Prompts
 from evo2.search.strategy import Strategy
 from evo2.store.run import Run
 from evo2.suites import whole
 from evo2.suites.split import Split, split_tasks
 
+SENSITIVE = "these tasks were picked because harnesses differ on them, so a gain on the whole suite would be smaller"
 FEWEST_TEST_GROUPS = 6
 """With fewer, even a win on every one has a p-value over 0.05."""
 
@@ -38,13 +48,15 @@ class Plan:
     strategies: list[Strategy]
     prompts: Prompts
     adapter: Adapter | None
+    method: Callable[[Context], Method]
+    table: Outcomes | None
     warnings: list[str]
 
     @classmethod
     def load(cls, campaign: Campaign) -> "Plan":
         inputs = Inputs.load(campaign)
         inputs.check_model(campaign.evolver_model, campaign.evolver_section)
-        split = split_tasks(inputs.suite.tasks, campaign.tasks.split, campaign.seed)
+        split = split_tasks(inputs.suite.tasks, campaign.tasks, campaign.seed)
         if not split.search:
             raise BadInput("tasks.split.search is 0, so there is nothing to search on; raise it")
         given, barred = load_strategies(campaign.search), split.barred(whole(inputs.suite).tasks)
@@ -52,15 +64,34 @@ class Plan:
         if adapter:
             check_adapter(adapter, barred)
         strategies = [strategy for strategy in given if barred.isdisjoint(strategy.about.tasks)]
-        fitting = (merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies)
-        if campaign.search.edits == "adopt" and not any(fitting):
+        fitting = [merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies]
+        config, method = campaign.search, find_method(campaign.search.method)
+        options = validate(method.Options, config.options, f"search.options of {config.method}")
+        if config.method == "random" and not any(fitting):
+            raise BadInput(
+                "search.method is random, but no library patch fits this harness; name some in search.library"
+            )
+        if config.edits == "adopt" and not issubclass(method, Scaling) and not any(fitting):
             raise BadInput("search.edits is adopt, but no library patch fits this harness; set search.edits=any")
-        warnings = []
+        table, warnings = _read_table(config.racing.outcomes, inputs, split)
+        warnings += [SENSITIVE] * split.is_sensitive
         if left_out := len(given) - len(strategies):
             warnings.append(f"{left_out} library entries are left out: this campaign's held-out tasks shaped them")
         if (groups := len({task.group for task in split.test})) < FEWEST_TEST_GROUPS:
             warnings.append(f"{groups} unrelated test tasks are too few to show any gain; raise tasks.split.test")
-        return cls(inputs, split, barred, strategies, Prompts(campaign.search.prompts), adapter, warnings)
+        begin = functools.partial(method, options=options)
+        return cls(inputs, split, barred, strategies, Prompts(config.prompts), adapter, begin, table, warnings)
+
+
+def _read_table(path: Path | None, inputs: Inputs, split: Split) -> tuple[Outcomes | None, list[str]]:
+    if not path:
+        return None, []
+    table = read_outcomes(path)
+    warnings = table.mismatch([task.id for task in whole(inputs.suite).tasks], path.name)
+    scores = table.on([task.id for task in split.search]).scores
+    if not np.any(np.fmax.reduce(scores, initial=0) > np.fmin.reduce(scores, initial=1)):
+        warnings.append(f"the systems of {path.name} differ on no search task, so it tells racing little")
+    return table, warnings
 
 
 @contextlib.contextmanager
@@ -79,7 +110,7 @@ def open_context(plan: Plan, out: Path, command: str, watcher: Watcher | None) -
         run.set(split=split.ids(), tasks_seen=sorted(seen), shown_tasks=list(map(as_shown, split.search)))
         for warning in plan.warnings + skipping:
             session.warn(warning)
-        context = Context(session, split, plan.strategies, plan.prompts, evolver)
+        context = Context(session, split, plan.strategies, plan.prompts, evolver, plan.table)
         try:
             yield context
         finally:
@@ -111,4 +142,4 @@ def _without_unfit(plan: Plan, run: Run) -> tuple[Split, list[str]]:
     run.set(skipped=skipped)
     names = one_line(", ".join(skipped), 200)
     warning = f"{len(skipped)} tasks that `evo2 tasks check` found unfit are skipped: {names}"
-    return Split(search, select, split.test), [warning] * bool(skipped)
+    return dataclasses.replace(split, search=search, select=select), [warning] * bool(skipped)

@@ -4,18 +4,19 @@ import math
 import random
 from collections.abc import Sequence
 
-from evo2.core.config import PoolConfig
+from evo2.core.config import PoolConfig, SearchConfig
 from evo2.core.records import Node
 
 SCORE_SCALE = 0.1
 """Under the `score` rule, a variant this far behind the best is drawn e times less often."""
 
 
-def members(levels: Sequence[Sequence[Node]], config: PoolConfig, rng: random.Random) -> list[Node]:
+def members(levels: Sequence[Sequence[Node]], search: SearchConfig, rng: random.Random) -> list[Node]:
     """For each depth below the seed, its best scorers and a few of the rest, which may be worth repairing."""
-    pool = []
+    pool, config = [], search.pool
     for level in levels[1:]:
-        ranked = sorted((node for node in level if node.score is not None), key=lambda node: -(node.score or 0))
+        scored = (node for node in level if node.score is not None)
+        ranked = sorted(scored, key=lambda node: -node.merit(search.token_price))
         best, rest = ranked[: config.best_per_depth], ranked[config.best_per_depth :]
         pool += best + rng.sample(rest, min(len(rest), config.others_per_depth))
     return pool
@@ -27,8 +28,8 @@ def weights(scores: Sequence[float], config: PoolConfig) -> list[float]:
     return [config.floor + math.exp((score - max(scores)) / SCORE_SCALE) for score in scores]
 
 
-def draw_parent(levels: Sequence[Sequence[Node]], config: PoolConfig, rng: random.Random) -> Node:
-    pool = members(levels, config, rng)
+def draw_parent(levels: Sequence[Sequence[Node]], search: SearchConfig, rng: random.Random) -> Node:
+    pool, config = members(levels, search, rng), search.pool
     if not pool or rng.random() < config.root_chance:
         return rng.choice(levels[0])
-    return rng.choices(pool, weights([node.score or 0 for node in pool], config))[0]
+    return rng.choices(pool, weights([max(0, node.merit(search.token_price)) for node in pool], config))[0]

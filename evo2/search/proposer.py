@@ -9,15 +9,15 @@ from evo2.search.edits.actions import Adopt, EditError
 from evo2.search.evolver import Question
 
 
-def propose(context: Context, iteration: int, base: Node, decision: Decision | None = None) -> Node | Refusal:
-    """Type A with no decision; Type B to carry one out."""
-    return _Proposal(context, iteration, base, decision).make()
+def propose(context: Context, iteration: int, base: Node, step: Step, decision: Decision | None) -> Node | Refusal:
+    """An iteration's first or second edit: Type A with no decision, and Type B to carry one out."""
+    return _Proposal(context, iteration, base, step, decision).make()
 
 
 class _Proposal:
-    def __init__(self, context: Context, iteration: int, base: Node, decision: Decision | None) -> None:
+    def __init__(self, context: Context, iteration: int, base: Node, step: Step, decision: Decision | None) -> None:
         self._context, self._iteration, self._base, self._decision = context, iteration, base, decision
-        self._step: Step = "b" if decision else "a"
+        self._step = step
         self._adopt_only = context.config.edits == "adopt"
         self._draft = Draft.on(context, context.tree.harness(base))
 
@@ -25,15 +25,17 @@ class _Proposal:
         context, node_id = self._context, f"{self._iteration}{self._step}"
         if node_id in context.tree:
             return context.tree[node_id]
+        context.check_room()
         first_error, follow_up = None, ""
         for attempt in range(context.config.recoveries + 1):
             try:
                 question = context.briefing.proposer(self._iteration, self._base, self._decision)
+                question = dataclasses.replace(question, step=self._step)
                 if self._adopt_only and len(question.choices) < 2:
                     self._take_only_choice(question)
                 else:
                     self._draft.take(context.evolver.ask(question, attempt, self._draft.text, follow_up))
-                return self._admit(node_id)
+                return self._draft.admit(node_id, self._base, self._decision)
             except EditError as error:
                 first_error = first_error or error
                 last_error = error
@@ -47,18 +49,6 @@ class _Proposal:
         if not question.choices:
             raise EditError("no_op", "no strategy that fits this harness is left to try")
         self._draft.apply(Adopt(question.choices[0].removeprefix("adopt ")))
-
-    def _admit(self, node_id: str) -> Node:
-        self._check_new()
-        self._draft.check()
-        with self._context.tree.lock:
-            self._check_new()
-            return self._draft.add_to_tree(node_id, self._base, self._decision)
-
-    def _check_new(self) -> None:
-        twin = self._context.tree.holder_of(self._draft.harness)
-        if twin and twin.id != self._base.id:
-            raise EditError("duplicate", f"the edit gives the same harness as {twin.id}, which has been tried")
 
     def _prepare_recovery(self, error: EditError) -> str:
         """Prefix continuation keeps what applied and asks for the rest. A fault of the whole edit starts it over."""

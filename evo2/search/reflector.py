@@ -2,16 +2,41 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from evo2.core.records import Decision, Exchange, Node, Refusal
 from evo2.core.text import Json, clip, well_formed
 from evo2.search.context import Context
+from evo2.search.evolver import Question
+from evo2.search.failures import failure_kind
 
 MAX_OBJECTS = 200
 
 
 def reflect(context: Context, iteration: int, node: Node) -> Decision | Refusal:
-    question = context.briefing.reflector(iteration, node)
+    return _ask(context, node, context.briefing.reflector(iteration, node))
+
+
+def diagnose(
+    context: Context, iteration: int, node: Node, problem: str, cases: Sequence[tuple[Node, str]]
+) -> str | Refusal:
+    """A directive before any edit. If the evolver gives none, or can only choose, the problem itself is one."""
+    if f"{iteration}a" not in context.tree:
+        context.check_room()
+    if context.config.edits == "adopt":
+        failures = [context.evidence.case(owner, task, "").trial for owner, task in cases]
+        directive = " ".join([problem, *(f"One failure: {failure_kind(trial)}." for trial in failures)])
+    elif isinstance(
+        result := _ask(context, node, context.briefing.diagnosis(iteration, node, problem, cases)), Refusal
+    ):
+        return result
+    else:
+        directive = result.directive.strip() or problem
+    context.run.update_iteration(iteration, diagnosis=directive)
+    return directive
+
+
+def _ask(context: Context, node: Node, question: Question) -> Decision | Refusal:
     so_far = follow_up = ""
     for attempt in range(context.config.recoveries + 1):
         exchange = context.evolver.ask(question, attempt, so_far, follow_up)
@@ -54,6 +79,8 @@ def _last_object(text: str) -> Json:
 
 
 def check_donor(context: Context, node: Node, decision: Decision) -> Decision | Refusal:
+    if not context.config.crossover:
+        return Refusal(step="reflect", fault="invalid_crossover", detail="there are no donors; revise or keep")
     strategy = context.library.find(decision.donor or "")
     if strategy and not context.library.has(node, strategy):
         return decision

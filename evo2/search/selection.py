@@ -14,10 +14,11 @@ Scorer = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[str, f
 """Takes the split's name, nodes and tasks. Gives each node's score on each task."""
 
 
-def finalists(nodes: Sequence[Node], count: int) -> list[Node]:
+def finalists(nodes: Sequence[Node], count: int, token_price: float = 0) -> list[Node]:
     """The best variants that did no worse than the seed, which is `nodes[0]`. Of equals, the cheaper and then older."""
-    able = [node for node in nodes[1:] if node.score is not None and node.score >= (nodes[0].score or 0)]
-    return sorted(able, key=lambda node: (-(node.score or 0), node.tokens_per_task or 0))[:count]
+    bar = nodes[0].merit(token_price)
+    able = [node for node in nodes[1:] if node.score is not None and node.merit(token_price) >= bar]
+    return sorted(able, key=lambda node: (-node.merit(token_price), node.tokens_per_task or 0))[:count]
 
 
 def decide(
@@ -29,16 +30,19 @@ def decide(
     rng_seed: int,
     *,
     top_two: bool = False,
+    token_price: float = 0,
 ) -> Verdict:
     """`earlier_winners` have been on the test tasks before. Each one more makes the bar higher.
 
     With `top_two`, as in the paper, two variants go to the test tasks and the better there is reported.
     """
     field, select = [seed, *entrants], {}
-    if entrants and split.select:
+    is_control = any(node.origin == "control" for node in entrants)
+    if entrants and split.select and not is_control:
         results = score("select", field, split.select)
         select = {node.id: fmean(scores.values()) for node, scores in zip(field, results, strict=True)}
-    ranked = sorted(field, key=lambda node: (-round(select.get(node.id, 0), 9), -(node.score or 0)))
+    on_select = {node.id: round(select[node.id] - node.handicap(token_price), 9) if select else 0 for node in field}
+    ranked = entrants if is_control else sorted(field, key=lambda node: (-on_select[node.id], -node.merit(token_price)))
     winner = ranked[0]
     if winner.id == SEED:
         note = "no variant beat the seed, so the test tasks were not used"

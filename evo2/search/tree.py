@@ -2,12 +2,15 @@
 
 import functools
 import threading
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
 
 import networkx as nx
 
 from evo2.core.harness import Harness
-from evo2.core.records import Node
+from evo2.core.records import Node, Trial
+from evo2.evaluate.evaluator import task_scores
 from evo2.store.run import Run
 
 
@@ -17,6 +20,7 @@ class Tree:
         self._run = run
         self._graph: nx.DiGraph[str] = nx.DiGraph()
         self._load = functools.lru_cache(64)(run.harnesses.load)
+        self._results: dict[str, tuple[dict[str, float], dict[str, float]]] = {}
         self.lock = threading.RLock()
         for node in run.nodes() if nodes is None else nodes:
             self._hold(node)
@@ -47,6 +51,33 @@ class Tree:
         with self.lock:
             return [[self[each] for each in level] for level in nx.topological_generations(self._graph)]
 
+    def trials(self, node: Node) -> list[Trial]:
+        """Those that are scored, on search tasks. Later repeats are training's, and must choose no parent."""
+        tasks, repeats = self._scope
+        trials = (each for each in self._run.trials(node.harness) if each.task in tasks and each.repeat < repeats)
+        return [trial for trial in trials if trial.score is not None]
+
+    def outcomes(self, node: Node) -> Mapping[str, float]:
+        """Its score on each search task that it has run."""
+        return self._result(node)[0]
+
+    def tokens(self, node: Node) -> Mapping[str, float]:
+        return self._result(node)[1]
+
+    def forget_outcomes(self, nodes: Iterable[Node]) -> None:
+        """Once these have run more trials."""
+        with self.lock:
+            for node in nodes:
+                self._results.pop(node.id, None)
+
+    def gain(self, before: Node, after: Node) -> float:
+        """The difference in score. Between estimates, it counts only if the tasks that both ran point the same way."""
+        gain = round((after.score or 0) - (before.score or 0), 9)
+        if before.exact and after.exact:
+            return gain
+        old, new = self.outcomes(before), self.outcomes(after)
+        return gain if gain * round(sum(new[task] - old[task] for task in new if task in old), 9) > 0 else 0
+
     def harness(self, node: Node) -> Harness:
         return self._load(node.commit)
 
@@ -68,6 +99,19 @@ class Tree:
             self._run.save_node(node)
             self._hold(node)
         return node
+
+    @functools.cached_property
+    def _scope(self) -> tuple[set[str], int]:
+        return set(self._run.get("split")["search"]), self._run.get("config")["tasks"]["repeats"]
+
+    def _result(self, node: Node) -> tuple[dict[str, float], dict[str, float]]:
+        with self.lock:
+            if node.id not in self._results:
+                trials, tokens = self.trials(node), defaultdict(list)
+                for trial in trials:
+                    tokens[trial.task].append(trial.tokens)
+                self._results[node.id] = task_scores(trials), {task: fmean(each) for task, each in tokens.items()}
+            return self._results[node.id]
 
     def _hold(self, node: Node) -> None:
         self._graph.add_node(node.id, node=node)

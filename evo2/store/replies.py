@@ -9,8 +9,9 @@ from evo2.store.run import Run
 
 
 class StoredReplies:
-    def __init__(self, run: Run, others: Sequence[Run] = ()) -> None:
-        self._run, self._others = run, others
+    def __init__(self, run: Run, others: Sequence[Run] = (), *, billed: bool = False) -> None:
+        """If `billed`, a reply from one of the others counts as paid for."""
+        self._run, self._others, self._lenders = run, [] if billed else others, others if billed else []
 
     def find(self, key: str) -> tuple[Json, Cost] | None:
         for run in (self._run, *self._others):
@@ -20,9 +21,15 @@ class StoredReplies:
                 return json.loads(response), Cost.model_validate_json(cost)
         return None
 
-    def pay(self, key: str | None, response: Json, cost: Cost) -> None:
+    def borrow(self, key: str) -> Json | None:
+        rows = (row for run in self._lenders for row in run.db.rows("SELECT response FROM replies WHERE key = ?", key))
+        return next((dict(json.loads(response)) for (response,) in rows), None)
+
+    def pay(self, key: str | None, response: Json, cost: Cost, *, borrowed: bool = False) -> None:
         db = self._run.db
         with db.transaction():
             if key:
                 db.rows("INSERT INTO replies VALUES (?, ?, ?)", key, json.dumps(response), cost.model_dump_json())
             self._run.add_usage(executor_calls=1, executor_tokens=cost.tokens, usd=cost.usd)
+            if borrowed:
+                self._run.add_usage(borrowed_tokens=cost.tokens, borrowed_usd=cost.usd)

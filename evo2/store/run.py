@@ -118,6 +118,12 @@ class Run:
     def save_iteration(self, iteration: Iteration) -> None:
         self.db.rows("REPLACE INTO iterations VALUES (?, ?)", iteration.number, _dump(iteration))
 
+    def iteration(self, number: int) -> Iteration:
+        return self._records(Iteration, "SELECT record FROM iterations WHERE number = ?", number)[0]
+
+    def update_iteration(self, number: int, **fields: object) -> None:
+        self.save_iteration(self.iteration(number).model_copy(update=fields))
+
     def iterations(self) -> list[Iteration]:
         return self._records(Iteration, "SELECT record FROM iterations ORDER BY number")
 
@@ -139,7 +145,7 @@ class Run:
         return self._records(Exchange, "SELECT record FROM exchanges ORDER BY iteration, rowid")
 
     def save_record(self, key: str, record: Record) -> None:
-        """What training and comparing keep, under keys such as `group/12/proposer`."""
+        """What racing, methods and training keep, under keys such as `group/12/proposer`."""
         self.db.rows("INSERT INTO records VALUES (?, ?) ON CONFLICT DO UPDATE SET record = ?2", key, _dump(record))
 
     def record(self, kind: type[R], key: str) -> R | None:

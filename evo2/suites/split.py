@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from evo2.core.config import SplitSizes
+from evo2.core.config import Section, SplitSizes, TasksConfig
+from evo2.core.config_file import validate
 from evo2.core.episode import Task
-from evo2.core.errors import BadInput
-from evo2.core.text import digest
+from evo2.core.errors import BadInput, one_line
+from evo2.core.text import digest, read_text, suggest
+from evo2.suites.rows import parse_json
 
 
 @dataclass(frozen=True)
@@ -15,9 +18,13 @@ class Split:
     search: list[Task]
     select: list[Task]
     test: list[Task]
+    is_sensitive: bool = False
+
+    def sides(self) -> dict[str, list[Task]]:
+        return {"search": self.search, "select": self.select, "test": self.test}
 
     def ids(self) -> dict[str, list[str]]:
-        return {side: [task.id for task in tasks] for side, tasks in vars(self).items()}
+        return {side: [task.id for task in tasks] for side, tasks in self.sides().items()}
 
     def barred(self, tasks: Sequence[Task]) -> set[str]:
         """The ids that must shape no edit and no weights: the held-out tasks, and those of `tasks` related to one."""
@@ -25,7 +32,37 @@ class Split:
         return {task.id for task in tasks if task.group in groups}
 
 
-def split_tasks(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
+class SplitFile(Section):
+    search: list[str] = []
+    select: list[str] = []
+    test: list[str] = []
+    sensitive: bool = False
+    """The tasks were picked for telling harnesses apart."""
+
+
+def split_tasks(tasks: Sequence[Task], config: TasksConfig, seed: int) -> Split:
+    return _read_split(config.split_file, tasks) if config.split_file else random_split(tasks, config.split, seed)
+
+
+def _read_split(path: Path, tasks: Sequence[Task]) -> Split:
+    content = parse_json(read_text(path, "split file", 10), path, 1)
+    if not isinstance(content, dict):
+        raise BadInput(f"{path} must hold an object with the lists `search`, `select` and `test`")
+    listed, known, placed = validate(SplitFile, content, path), {task.id: task for task in tasks}, dict[str, str]()
+    sides = {side: list(dict.fromkeys(getattr(listed, side))) for side in ("search", "select", "test")}
+    for side, names in sides.items():
+        for name in names:
+            if name not in known:
+                raise BadInput(f"{path}: the suite has no task '{one_line(name, 80)}'; {suggest(name, known)}")
+            if (other := placed.setdefault(known[name].group, side)) != side:
+                raise BadInput(
+                    f"{path}: {name} is in `{side}`, and it or a related task in `{other}`; keep them on one"
+                )
+    search, select, test = ([known[name] for name in names] for names in sides.values())
+    return Split(search, select, test, listed.sensitive)
+
+
+def random_split(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
     """By default a quarter to search, a quarter to select, and half to test. The order of `tasks` does not matter."""
     quarter = max(1, len(tasks) // 4)
     wanted = sizes or SplitSizes(
@@ -41,7 +78,7 @@ def split_tasks(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> S
     sides = [_take(free, size) for size in (wanted.search, wanted.select, wanted.test)]
     if sizes and sum(map(len, sides)) < total:
         raise BadInput(f"tasks.split cannot be met with related tasks kept on one side; ask for fewer than {total}")
-    return Split(*sides)
+    return Split(sides[0], sides[1], sides[2])
 
 
 def _take(free: list[list[Task]], size: int) -> list[Task]:

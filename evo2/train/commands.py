@@ -47,13 +47,15 @@ def train(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
 def coevolve(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     """The iterations are cut into one more stretch than there are rounds, with a round between each two."""
     config, iterations = campaign.train, campaign.search.iterations
+    if campaign.search.method != "evo2":
+        raise BadInput("coevolve trains the two roles of search.method evo2; use `evo2 search` for another method")
     plan, student, course = _prepare(campaign, out)
     with open_context(plan, out, "coevolve", watcher) as context, contextlib.ExitStack() as stack:
         session, tide = context.session, Tide(context, student, plan.adapter, stack)
 
         def search(reserve: Reserve, until: int) -> None:
             context.evolver.policy = context.evolver.load(tide.in_use())
-            run_iterations(context, reserve, until)
+            run_iterations(context, plan.method(context), reserve, until)
 
         def learn_from_itself() -> None:
             try:

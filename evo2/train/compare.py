@@ -117,7 +117,9 @@ def _claim(context: Context, evolvers: dict[str, ModelConfig], adapters: dict[st
 
 def _place(context: Context, harness: Harness, source: str) -> Node:
     known = context.tree.holder_of(harness)
-    return context.score(known or context.tree.add(f"p{len(context.tree.nodes())}", None, harness, reason=source))
+    return context.scorer.score(
+        known or context.tree.add(f"p{len(context.tree.nodes())}", None, harness, reason=source)
+    )
 
 
 def _edit_all(context: Context, judge: Judge, name: str, parents: Sequence[Node], groups: list[Group]) -> None:

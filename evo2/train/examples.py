@@ -119,13 +119,14 @@ class _Reader:
         return self._tree[node_id] if node_id in self._tree and self._tree[node_id].score is not None else None
 
     def _gain(self, node: Node) -> float:
-        return round((node.score or 0) - (self._tree[str(node.parent)].score or 0), 9)
+        return self._tree.gain(self._tree[str(node.parent)], node)
 
     def _briefing(self, number: int, newest: Node, *, with_it: bool) -> Briefing:
         """The run as it stood then, or a prompt would list its own answer among the things that were tried."""
         nodes = self._tree.nodes()
         tree = Tree(self._run, nodes[: nodes.index(newest) + with_it])
-        evidence, library = Evidence(self._run, tree, self._tasks, number), Library(self._strategies, tree, self._run)
+        evidence = Evidence(self._run, tree, self._tasks, number)
+        library = Library(self._strategies, tree, self._run, grows=self._campaign.search.shares_edits)
         return Briefing(self._campaign, self._prompts, tree, evidence, library, self._run.get("protocol"))
 
     def _prompt(self, question: Question) -> str:

@@ -2,11 +2,10 @@
 
 from evo2.core.records import Node
 from evo2.search.context import Context
-from evo2.search.evidence import Evidence
 from evo2.search.tree import Tree
 from evo2.store.run import Run
 
-MAY_DIFFER = ("command", "harness", "tasks.split")
+MAY_DIFFER = ("command", "harness", "tasks.split", "tasks.split_file", "search.method")
 
 
 def graft(context: Context, source: Run, prefix: str) -> bool:
@@ -16,7 +15,7 @@ def graft(context: Context, source: Run, prefix: str) -> bool:
     installs = [each.harness(each.nodes()[0]).dependencies for each in (tree, theirs)]
     if ours != other or run.get("split")["search"] != source.get("split")["search"] or installs[0] != installs[1]:
         return False
-    evidence, placed = Evidence(source, theirs, context.split.search), dict[str, Node]()
+    placed = dict[str, Node]()
     for node in theirs.scored():
         harness = theirs.harness(node)
         if not (copy := tree.holder_of(harness)):
@@ -25,10 +24,12 @@ def graft(context: Context, source: Run, prefix: str) -> bool:
             parent = placed[node.parent] if node.parent else None
             copy = tree.add(f"{prefix}-{node.id}", parent, harness, reason=node.reason, donor=donor, **fields)
         if copy.score is None:
-            for trial in evidence.trials(node):
+            for trial in theirs.trials(node):
                 run.save_trial(
                     trial.model_copy(update={"replayed_calls": 0, "replayed_tokens": 0}), source.trace(trial)
                 )
-            copy = tree.save(copy.model_copy(update={"score": node.score, "tokens_per_task": node.tokens_per_task}))
+            tree.forget_outcomes([copy])
+            scores = node.model_dump(include={"score", "exact", "tasks", "tokens_per_task"})
+            copy = tree.save(copy.model_copy(update=scores))
         placed[node.id] = copy
     return True

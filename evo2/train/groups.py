@@ -100,7 +100,7 @@ class Rollout:
 
     def _parent(self, *purpose: object) -> Node:
         context = self._context
-        return draw_parent(context.tree.levels(), context.config.pool, context.rng("train", self._step, *purpose))
+        return draw_parent(context.tree.levels(), context.config, context.rng("train", self._step, *purpose))
 
     def _edited_parent(self, *purpose: object) -> Node | None:
         return next((node for n in range(POOL_DRAWS) if (node := self._parent(*purpose, n)).parent), None)
@@ -180,4 +180,4 @@ class Rollout:
         assert exchange
         draft, node_id = self._judge.draft(base, exchange), f"t{group.step}{group.role[0]}{index}{exchange.step}"
         known = context.tree.holder_of(draft.harness)
-        return context.score(known or draft.add_to_tree(node_id, base, sample.decision or group.decision))
+        return context.scorer.score(known or draft.add_to_tree(node_id, base, sample.decision or group.decision))

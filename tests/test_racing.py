@@ -1,0 +1,139 @@
+"""Searches that race, price tokens or saturate: real sandboxes, scripted models."""
+
+import pytest
+import skills
+from skills import edit, script
+from standin import error
+
+import evo2
+from evo2.core.config import SaturationConfig
+from evo2.core.records import Node, Usage
+from evo2.report.summary import summary
+from evo2.search.returns import anytime_score, frontier, saturation
+
+SMALL = ["search.racing={first: 3, trials: 6, round: 2}", "search.pool.root_chance=1"]
+SKILLS = [0, 16, 1, 11]
+
+
+@pytest.fixture
+def raced(world):
+    split = skills.set_up(world, 8, search=range(0, 24, 2), select=[13, 15], test=[9])
+    world.server.script = script([edit(skill) for skill in SKILLS])
+    return [split, *SMALL, f"search.iterations={len(SKILLS)}"]
+
+
+def test_racing_finds_the_best_with_fewer_trials_and_says_what_is_estimated(world, raced):
+    result = world.search(*raced)
+    seed, hopeless, best, *_ = result.nodes
+    assert (result.best, seed.exact, seed.tasks) == ("2a", True, 12)
+    assert (hopeless.exact, hopeless.score < seed.score < best.score) == (False, True)
+    assert hopeless.tasks < best.tasks
+    assert 12 + 3 * 4 <= result.trials <= 12 + 6 * 4
+    assert [node.tasks for node in result.nodes] == [
+        sum(int(trial.task.split("_")[1]) % 2 == 0 for trial in world.trials(node)) for node in result.nodes
+    ]
+    assert "tasks in common" in world.server.asked("reflector")[0].prompt
+    assert f"~{hopeless.score:.0%}" in summary(result)
+    assert f"~{hopeless.score:.0%}" in (world.out / "report.html").read_text()
+
+
+def test_full_evaluation_is_a_setting(world, raced):
+    result = world.search(*raced, "search.racing.enabled=false", "search.iterations=2")
+    assert [(node.score, node.exact) for node in result.nodes] == [(4 / 12, True), (0, True), (8 / 12, True)]
+
+
+def test_a_race_that_is_broken_off_ends_as_an_unbroken_one(world, raced):
+    whole = world.search(*raced, out=world.folder / "whole")
+    answer, calls = script([edit(skill) for skill in SKILLS]), iter(range(1000))
+
+    def flaky(request):
+        return error(401, "no") if request.role == "executor" and next(calls) in (13, 19, 22, 27) else answer(request)
+
+    world.server.script, pauses = flaky, 0
+    while True:
+        try:
+            resumed = world.search(*raced)
+            break
+        except evo2.Outage:
+            pauses += 1
+    assert pauses >= 3
+    assert [(n.id, n.score, n.tasks) for n in resumed.nodes] == [(n.id, n.score, n.tasks) for n in whole.nodes]
+    assert resumed.usage.executor_calls == whole.usage.executor_calls
+
+
+def test_a_table_decides_the_first_tasks_and_its_flaws_are_named(world, raced):
+    disputed, numbers = {4, 10, 20}, range(0, 22, 2)
+    rows = [["system", *(f"starter/add_{n}" for n in numbers), "no/such"]]
+    rows += [
+        [f"s{system}", *(str(system % 2) if n in disputed else str(int(n < 8)) for n in numbers), ""]
+        for system in range(8)
+    ]
+    (world.folder / "table.csv").write_text("\n".join(map(",".join, rows)))
+    result = world.search(*raced, "search.racing.outcomes=table.csv", "search.iterations=1")
+    first = [request for request in world.server.asked() if "skill 0" in request.prompt][:3]
+    assert set(map(skills.task_number, first)) == disputed
+    assert any("1 columns of table.csv name no task, such as no/such" in each for each in result.warnings)
+
+
+@pytest.mark.parametrize(("price", "winner"), [(0, "1a"), (0.2, "2a")])
+def test_a_price_on_tokens_prefers_the_cheaper_harness(world, price, winner):
+    split = skills.set_up(world, 0, search=[0, 1, 5], select=[2], test=[3])
+    proposals = [edit(6, " at length"), edit(4)]
+    world.server.script = script(proposals, lambda request: 5000 if "at length" in request.prompt else 500)
+    result = world.search(split, "search.iterations=2", f"search.token_price={price}")
+    assert (result.best, result.frontier) == (winner, ["2a", "1a"])
+    assert (result.verdict.seed_tokens, result.verdict.winner_tokens) == (500, 500 if price else 5000)
+    assert ("cost 20 points" in world.server.asked("proposer")[0].prompt) == bool(price)
+
+
+def test_saturation_is_told_and_can_end_the_search(world):
+    split = skills.set_up(world, 0, search=[0, 9], test=[1])
+    world.server.script = script([edit(skill) for skill in (2, 3, 4, 5, 6, 7)])
+    sets, told = [split, "search.saturation.variants=2", "search.pool.root_chance=1"], []
+    result = evo2.run_search(world.campaign(*sets, "search.iterations=4"), world.out, on_progress=told.append)
+    assert (result.stopped, len(result.nodes)) == ("iterations", 5)
+    assert sum("search.saturation.stop=true" in each.message for each in told) == 1
+    assert "Saturated: 3 variants and" in summary(result)
+    stopped = world.search(*sets, "search.iterations=6", "search.saturation.stop=true")
+    assert (stopped.stopped, len(stopped.nodes), stopped.verdict.gain) == ("saturated", 5, 1)
+
+
+def test_a_cap_on_variants_holds_with_iterations_side_by_side(world):
+    split = skills.set_up(world, 0, search=[0, 9], test=[1])
+    world.server.script = script([edit(skill) for skill in range(1, 9)])
+    result = world.search(split, "search.iterations=8", "search.concurrency=3", "search.variants=2")
+    assert (result.stopped, [node.score for node in result.nodes], result.anytime) == ("budget", [0, 0.5, 0.5], 0.5)
+
+
+def variants(*scores, tokens=()):
+    return [
+        Node(
+            id=f"{n}a",
+            harness="",
+            commit="",
+            score=score,
+            tokens_per_task=cost,
+            spent=Usage(executor_tokens=10 * (n + 1)),
+        )
+        for n, (score, cost) in enumerate(zip(scores, tokens or [0] * len(scores), strict=True))
+    ]
+
+
+def test_the_anytime_score_is_the_mean_of_the_best_so_far():
+    nodes = variants(0.3, 0.2, 0.5, 0.4)
+    assert anytime_score(nodes) == pytest.approx((0.3 + 0.5 + 0.5) / 3)
+    assert anytime_score(nodes, 5) == pytest.approx((0.3 + 4 * 0.5) / 5)
+    assert anytime_score(nodes[:1]) == 0.3
+
+
+def test_saturation_counts_from_the_last_real_gain():
+    config = SaturationConfig(variants=3, gain=0.01)
+    assert not saturation(variants(0.2, 0.5, 0.3, 0.4), config)
+    assert not saturation(variants(0.2, 0.5, 0.3, 0.4, 0.52), config)
+    expected = "3 variants and 60% of the tokens have gained under 1 points since 1a"
+    assert saturation(variants(0.2, 0.5, 0.3, 0.4, 0.505), config) == expected
+
+
+def test_the_frontier_holds_those_that_nothing_cheaper_matches():
+    nodes = variants(0.3, 0.5, 0.5, 0.4, 0.7, None, tokens=[100, 300, 200, 250, 900, None])
+    assert [node.id for node in frontier(nodes)] == ["0a", "2a", "4a"]
