@@ -16,7 +16,9 @@ if TYPE_CHECKING:
         run_eval,
         run_grade,
         run_search,
+        run_study,
         run_train,
+        split_tasks,
     )
     from evo2.core.config import Campaign
     from evo2.core.config_file import load_campaign
@@ -28,6 +30,10 @@ if TYPE_CHECKING:
     from evo2.evaluate.progress import Progress
     from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult
     from evo2.scaffold import init_campaign
+    from evo2.search.methods.base import Method
+    from evo2.study.design import Study, load_study
+    from evo2.study.splitting import SplitResult
+    from evo2.study.tables import StudyResult
 
 __all__ = [
     "Answer",
@@ -40,9 +46,13 @@ __all__ = [
     "Evo2Error",
     "File",
     "Grade",
+    "Method",
     "Outage",
     "Progress",
     "SearchResult",
+    "SplitResult",
+    "Study",
+    "StudyResult",
     "Task",
     "TrainResult",
     "check_campaign",
@@ -50,13 +60,16 @@ __all__ = [
     "export_run",
     "init_campaign",
     "load_campaign",
+    "load_study",
     "read_run",
     "run_coevolve",
     "run_compare",
     "run_eval",
     "run_grade",
     "run_search",
+    "run_study",
     "run_train",
+    "split_tasks",
 ]
 
 _HOMES = (
@@ -66,6 +79,8 @@ _HOMES = (
     "core.config_file",
     "scaffold",
     "evaluate.progress",
+    "study.design",
+    "search.methods.base",
     "api",
     "doctor",
 )

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +18,10 @@ from evo2.report.html import write_report
 from evo2.report.result import AnyResult, CompareResult, EvalResult, Result, SearchResult, TrainResult, read_result
 from evo2.search.campaign import search
 from evo2.store.run import Run
+from evo2.study.command import conduct
+from evo2.study.design import Study
+from evo2.study.splitting import PANEL, SplitResult, make_split
+from evo2.study.tables import StudyResult
 from evo2.train.commands import coevolve, train
 from evo2.train.compare import compare
 from evo2.train.mixing import export_sft
@@ -50,6 +54,29 @@ def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: Watcher | 
 def run_compare(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> CompareResult:
     """Have several evolvers edit the same parents, which none was trained on. The same `out` resumes."""
     return _run(CompareResult, out, lambda: compare(campaign, Path(out), on_progress))
+
+
+def run_study(study: Study, out: str | Path, *, on_progress: Watcher | None = None) -> StudyResult:
+    """Run every search of a study, and write its tables and plots. The same `out` resumes."""
+    return conduct(study, Path(out), on_progress)
+
+
+def split_tasks(
+    campaign: Campaign,
+    to: str | Path,
+    *,
+    outcomes: str | Path | None = None,
+    runs: Sequence[str | Path] = (),
+    out: str | Path | None = None,
+    harnesses: int = PANEL,
+    on_progress: Watcher | None = None,
+) -> SplitResult:
+    """Write a split of the tasks that tell harnesses apart.
+
+    They are found from a table of `outcomes`, or by scoring some `harnesses` of earlier `runs`, in the folder `out`.
+    """
+    table, folder = (Path(path) if path else None for path in (outcomes, out))
+    return make_split(campaign, Path(to), table, list(map(Path, runs)), folder, harnesses, on_progress)
 
 
 def run_grade(

@@ -105,6 +105,24 @@ def compare(config: Config, out: Out, sets: Sets = None, as_json: AsJson = False
 
 
 @app.command()
+def study(
+    file: Annotated[Path, typer.Argument(metavar="STUDY", help="The study's YAML file.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for its runs and tables. The same one resumes.")],
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run methods on suites under equal budgets, and write the tables."""
+    with exits(as_json):
+        from evo2.cli.live import live_progress
+        from evo2.study.formats import markdown
+
+        design = evo2.load_study(file, sets or [])
+        with live_progress() as watcher:
+            result = evo2.run_study(design, out, on_progress=watcher)
+        answer(result.model_dump() if as_json else f"{markdown(result)}\n\nTables and plots: {out / 'README.md'}")
+
+
+@app.command()
 def grade(
     config: Config,
     predictions: Annotated[Path, typer.Option(metavar="FILE", help="JSON or JSON Lines, as SWE-bench takes them.")],
@@ -143,6 +161,34 @@ def check(
         answer(result.model_dump() if as_json else check_summary(result))
     if result.unscored:
         raise typer.Exit(PAUSED)
+
+
+@tasks.command()
+def split(
+    config: Config,
+    runs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[RUN]...", help="Searches on other tasks, whose harnesses to score.")
+    ] = None,
+    outcomes: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="A CSV of systems by tasks, in their place.")
+    ] = None,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="A new file for the split.")] = Path("split.json"),
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder for those harnesses' trials.")] = None,
+    harnesses: Annotated[int, typer.Option(metavar="N", help="How many of them to score.")] = 12,
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the tasks that tell harnesses apart, and split them."""
+    with exits(as_json):
+        from evo2.cli.live import live_progress
+        from evo2.study.splitting import split_summary
+
+        campaign = evo2.load_campaign(config, sets or [], tasks_only=not runs)
+        with live_progress() as watcher:
+            result = evo2.split_tasks(
+                campaign, to, outcomes=outcomes, runs=runs or [], out=out, harnesses=harnesses, on_progress=watcher
+            )
+        answer(result.model_dump() if as_json else split_summary(result))
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""Work across many runs: studies, and splits made from many harnesses."""

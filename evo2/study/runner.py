@@ -1,0 +1,152 @@
+"""Running a study's searches and tests. Each has a run folder of its own, so a study resumes as they do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from evo2.core.config import BudgetConfig, Campaign
+from evo2.core.errors import BadInput
+from evo2.core.harness import Harness
+from evo2.core.records import Trial, Usage
+from evo2.evaluate.evaluator import task_scores
+from evo2.evaluate.inputs import Inputs
+from evo2.evaluate.progress import Progress, Watcher
+from evo2.evaluate.single import score_tasks
+from evo2.models.prices import Prices
+from evo2.report.html import write_report
+from evo2.report.result import SearchResult, read_result
+from evo2.search.campaign import check_search, search
+from evo2.search.plan import Plan
+from evo2.search.tree import Tree
+from evo2.store.run import DATABASE, Run
+from evo2.study.design import Arm, Study, replacing
+from evo2.suites.split import split_tasks
+
+MARKER = ".study"
+
+
+@dataclass(frozen=True)
+class Searched:
+    result: SearchResult
+    campaign: Campaign
+    seed: Harness
+    winner: Harness
+
+    @property
+    def is_priced(self) -> bool:
+        models = [self.campaign.executor, *[self.campaign.evolver_model] * bool(self.result.usage.evolver_calls)]
+        return all(Prices(model).known for model in models)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A harness on one seed's test tasks."""
+
+    scores: dict[str, float]
+    groups: dict[str, str]
+    tokens_per_task: float
+
+
+class Runner:
+    def __init__(self, study: Study, out: Path, watcher: Watcher | None) -> None:
+        self.study, self._out, self._watcher = study, out, watcher
+        self.searches: dict[tuple[str, str, int], Searched] = {}
+        """By suite, arm and seed."""
+        self._tests: dict[tuple[str, str, int, str], Tested] = {}
+        self._inputs: dict[str, Inputs] = {}
+
+    def check(self) -> None:
+        """All that can be refused before anything is spent."""
+        study, first = self.study, self.study.seeds[0]
+        if (
+            self._out.exists()
+            and not (self._out / MARKER).exists()
+            and (self._out.is_file() or any(self._out.iterdir()))
+        ):
+            raise BadInput(f"{self._out} holds other files and is not a study's folder; choose another --out")
+        for seed in study.seeds:
+            plans = {suite: Plan.load(study.campaign(suite, seed)) for suite in study.file.suites}
+            for suite, plan in plans.items():
+                self._inputs[suite] = plan.inputs
+                if not plan.split.test:
+                    raise BadInput(f"the campaign of {suite} has no test tasks; raise tasks.split.test")
+                for source, other in plans.items() if study.file.transfer else ():
+                    used = {task.id for task in other.split.search + other.split.select}
+                    if source != suite and (both := sorted(used & {task.id for task in plan.split.test})):
+                        raise BadInput(f"{source} searches on {both[0]}, a test task of {suite}; set transfer: false")
+        for name, model in study.file.executors.items():
+            for suite, inputs in self._inputs.items():
+                inputs.check_model(study.campaign(suite, first, [replacing("executor", model)]).executor, name)
+        self._out.mkdir(parents=True, exist_ok=True)
+        (self._out / MARKER).touch()
+        for suite in study.file.suites:
+            for arm in study.arms:
+                check_search(study.campaign(suite, first, arm.sets), self._search_folder(suite, arm, first))
+
+    def search_all(self) -> None:
+        """Seed by seed, so that a study which is cut short has whole comparisons."""
+        study = self.study
+        cells = [(suite, arm, seed) for seed in study.seeds for suite in study.file.suites for arm in study.arms]
+        for number, (suite, arm, seed) in enumerate(cells, 1):
+            self._tell(f"Search {number} of {len(cells)}: {arm.name} on {suite}, seed {seed}")
+            folder, campaign = self._search_folder(suite, arm, seed), study.campaign(suite, seed, arm.sets)
+            # A call that another search has made is not made again, but it is billed, or later arms would get more.
+            # It would also save time, so there is none of that under a budget of hours.
+            lenders = [] if campaign.budget.hours else self._others(suite, seed, folder) + campaign.replay_from
+            campaign = campaign.model_copy(update={"replay_from": lenders, "bill_replayed": True})
+            search(campaign, folder, self._watcher)
+            with Run(folder) as run:
+                write_report(run)
+                result, tree = read_result(run), Tree(run)
+                assert isinstance(result, SearchResult)
+                harnesses = tree.harness(result.nodes[0]), tree.harness(tree[result.best])
+            self.searches[suite, arm.name, seed] = Searched(result, campaign, *harnesses)
+
+    def test(self, harness: Harness, suite: str, seed: int, executor: str = "") -> Tested:
+        """With the suite's own executor, unless one is named."""
+        if (key := (suite, executor, seed, harness.digest)) not in self._tests:
+            self._tests[key] = self._test(harness, suite, seed, executor)
+        return self._tests[key]
+
+    def usage(self) -> Usage:
+        """What was really paid, over all the study's runs."""
+        bills = []
+        for path in self._out.glob(f"*/*/*/*/{DATABASE}"):
+            with Run(path.parent) as run:
+                bills.append(run.usage().model_dump())
+        return Usage(**{key: sum(bill[key] for bill in bills) for key in Usage.model_fields})
+
+    def _test(self, harness: Harness, suite: str, seed: int, executor: str) -> Tested:
+        sets = [replacing("executor", self.study.file.executors[executor])] if executor else []
+        campaign = self.study.campaign(suite, seed, sets)
+        tasks = split_tasks(self._inputs[suite].suite.tasks, campaign.tasks, seed).test
+        groups, folder = {task.id: task.group for task in tasks}, self._out / "tests" / suite / str(seed)
+        folder /= "-".join(filter(None, [executor, harness.digest[:12]]))
+
+        def stored(folders: Sequence[Path]) -> list[Trial]:
+            for each in folders:
+                with Run(each) as run:
+                    trials = [t for t in run.trials(harness.digest) if t.task in groups and t.score is not None]
+                if len(trials) == len(tasks) * campaign.tasks.repeats:
+                    return trials
+            return []
+
+        if not (trials := [] if executor else stored(self._others(suite, seed, folder, "searches"))):
+            self._tell(f"Testing {harness.digest[:12]} on {suite}, seed {seed}{executor and ', with '}{executor}")
+            lenders = self._others(suite, seed, folder) + campaign.replay_from
+            campaign = campaign.model_copy(update={"budget": BudgetConfig(), "replay_from": lenders})
+            score_tasks(Inputs(campaign, harness, self._inputs[suite].suite), tasks, folder, "eval", self._watcher)
+            trials = stored([folder])
+        return Tested(task_scores(trials), groups, fmean(trial.tokens for trial in trials))
+
+    def _search_folder(self, suite: str, arm: Arm, seed: int) -> Path:
+        return self._out / "searches" / suite / str(seed) / arm.name
+
+    def _others(self, suite: str, seed: int, own: Path, kind: str = "*") -> list[Path]:
+        found = (path.parent for path in sorted(self._out.glob(f"{kind}/{suite}/{seed}/*/{DATABASE}")))
+        return [folder for folder in found if folder != own]
+
+    def _tell(self, message: str) -> None:
+        if self._watcher:
+            self._watcher(Progress("", 0, 0, None, Usage(), None, message))

@@ -1,0 +1,76 @@
+"""Evo-Bench's split: the tasks that tell harnesses apart, at every difficulty."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evo2.core.config import SplitSizes
+from evo2.core.errors import BadInput
+from evo2.evaluate.outcomes import Outcomes, sensitivity
+
+STRATA = 5
+FEWEST_SYSTEMS = 3
+"""Any two points lie on a line, so their correlation says nothing."""
+
+
+@dataclass(frozen=True)
+class Rated:
+    task: str
+    sensitivity: float
+    difficulty: float
+
+
+def rate(table: Outcomes) -> tuple[list[Rated], dict[str, int]]:
+    """The sensitive tasks, and how many others were left out for each reason."""
+    scores, found = table.scores, sensitivity(table.scores)
+    is_thin = (~np.isnan(scores)).sum(axis=0) < FEWEST_SYSTEMS
+    is_constant = ~is_thin & (np.fmax.reduce(scores, initial=0) == np.fmin.reduce(scores, initial=1))
+    is_kept = ~is_thin & (found > 0)
+    reasons = {
+        f"have under {FEWEST_SYSTEMS} outcomes": is_thin,
+        "have the same outcome for every system": is_constant,
+        "do not favour the better systems": ~(is_thin | is_constant | is_kept),
+    }
+    kept = [Rated(table.tasks[at], found[at], 1 - np.nanmean(scores[:, at])) for at in np.flatnonzero(is_kept)]
+    return kept, {reason: int(flags.sum()) for reason, flags in reasons.items() if flags.any()}
+
+
+def stratified_split(
+    rated: Sequence[Rated], groups: Mapping[str, str], sizes: SplitSizes | None, rng: random.Random
+) -> dict[str, list[str]]:
+    """Strata are equal shares of the tasks by difficulty. Each gives its most sensitive ones, dealt out at random."""
+    quarter = len(rated) // 4
+    wanted = (sizes or SplitSizes(search=quarter, select=quarter, test=len(rated) - 2 * quarter)).model_dump()
+    if not 0 < (total := sum(wanted.values())) <= len(rated):
+        raise BadInput(f"tasks.split asks for {total} tasks, and {len(rated)} are sensitive; ask for 1 to that many")
+    # Evenly interleaved, so that any stretch of the seats holds each side's share.
+    seats = [side for _, side in sorted(((n + 0.5) / size, side) for side, size in wanted.items() for n in range(size))]
+    by_difficulty = sorted(rated, key=lambda each: (each.difficulty, each.task))
+    sides: dict[str, list[str]] = {side: [] for side in wanted}
+    side_of: dict[str, str] = {}
+    free: list[str] = []
+
+    def deal(candidates: Sequence[Rated]) -> list[Rated]:
+        """Gives those that got no seat."""
+        rng.shuffle(free)
+        left = []
+        for each in sorted(candidates, key=lambda each: -each.sensitivity):
+            if free and (side := side_of.setdefault(groups[each.task], free[0])) in free:
+                free.remove(side)
+                sides[side].append(each.task)
+            else:
+                left.append(each)
+        return left
+
+    spare = []
+    for stratum in range(STRATA):
+        free += seats[stratum * total // STRATA : (stratum + 1) * total // STRATA]
+        spare += deal(by_difficulty[stratum * len(rated) // STRATA : (stratum + 1) * len(rated) // STRATA])
+    deal(spare)
+    if free and sizes:
+        raise BadInput(f"tasks.split cannot be met with related tasks kept on one side; ask for fewer than {total}")
+    for tasks in sides.values():
+        rng.shuffle(tasks)
+    return sides

@@ -1,0 +1,164 @@
+"""A study's tables: who is tested where, and the intervals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from statistics import fmean
+
+from evo2.core.records import Record, Usage
+from evo2.core.training import Estimate
+from evo2.evaluate.stats import across_seeds
+from evo2.study.design import SEED_ROW, Arm
+from evo2.study.runner import Runner, Tested
+
+WELL_SPENT = 0.75
+
+
+class Cell(Record):
+    score: Estimate
+    versus_first: Estimate | None
+    """Less the table's first row, on the same tasks and seeds."""
+    tokens_per_task: float | None
+
+
+class Row(Record):
+    name: str
+    cells: dict[str, Cell]
+    tokens: float
+    usd: float | None
+    """The mean bill of one search. None if a model has no known price."""
+
+
+class Table(Record):
+    name: str
+    title: str
+    rows: list[Row]
+
+
+class StudyResult(Record):
+    out: str
+    seeds: list[int]
+    tables: list[Table]
+    usage: Usage
+    """Of all its runs. The borrowed part was billed to a search, and not paid again."""
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    source: str
+    target: str
+    executor: str = ""
+
+
+def make_tables(runner: Runner) -> Iterator[Table]:
+    file, arms = runner.study.file, runner.study.arms
+    methods, ablations, evolvers = (
+        [arm for arm in arms if arm.kind == kind] for kind in ("method", "ablation", "evolver")
+    )
+    at_home = [Column(suite, suite, suite) for suite in file.suites]
+    abroad = [Column(f"{a} → {b}", a, b) for a, b in permutations(file.suites, 2) if file.transfer]
+    swapped = [Column(f"{suite} with {name}", suite, suite, name) for name in file.executors for suite in file.suites]
+    searchers = [arm for arm in methods if arm.name not in ("parallel", "sequential")]
+    ablated = [arm for arm in methods if arm.name == "evo2"] + ablations if ablations else []
+    for name, title, rows, columns in (
+        ("main", "Test score at equal budget", methods, at_home),
+        ("transfer", "Evolved on one suite, tested on another", searchers, abroad),
+        ("executors", "Evolved for one executor, tested with another", searchers, swapped),
+        ("ablations", "Ablations", ablated, at_home),
+    ):
+        if rows and columns:
+            yield Table(name=name, title=title, rows=list(_rows(runner, rows, columns)))
+    if evolvers:
+        yield Table(
+            name="evolvers", title="Evolvers, by Evo-Bench's protocol", rows=list(_evolver_rows(runner, evolvers))
+        )
+
+
+def _tests(runner: Runner, arm: Arm, column: Column, *, of_seed: bool = False) -> list[Tested]:
+    searches = [(seed, runner.searches[column.source, arm.name, seed]) for seed in runner.study.seeds]
+    return [
+        runner.test(each.seed if of_seed else each.winner, column.target, seed, column.executor)
+        for seed, each in searches
+    ]
+
+
+def _rows(runner: Runner, arms: Sequence[Arm], columns: Sequence[Column]) -> Iterator[Row]:
+    for arm in [*arms, None]:
+        cells = {}
+        for column in columns:
+            tests = _tests(runner, arm or arms[0], column, of_seed=not arm)
+            cells[column.name] = _cell([tests], None if arm == arms[0] else [_tests(runner, arms[0], column)])
+        yield _row(runner, arm, cells)
+
+
+def _evolver_rows(runner: Runner, arms: Sequence[Arm]) -> Iterator[Row]:
+    suites, seeds = list(runner.study.file.suites), runner.study.seeds
+
+    def tests(arm: Arm | None) -> list[list[Tested]]:
+        return [_tests(runner, arm or arms[0], Column("", suite, suite), of_seed=not arm) for suite in suites]
+
+    def anytime(arm: Arm | None) -> list[float]:
+        results = ([runner.searches[suite, (arm or arms[0]).name, seed].result for suite in suites] for seed in seeds)
+        return [fmean((each.anytime if arm else each.nodes[0].score) or 0 for each in seed) for seed in results]
+
+    for arm in [*arms, None]:
+        is_first = arm == arms[0]
+        gaps = [own - first for own, first in zip(anytime(arm), anytime(arms[0]), strict=True)]
+        versus = None if is_first else across_seeds(gaps, [], (-1, 1))
+        during = Cell(score=across_seeds(anytime(arm), [], (0, 1)), versus_first=versus, tokens_per_task=None)
+        yield _row(runner, arm, {"overall": _cell(tests(arm), None if is_first else tests(arms[0])), "anytime": during})
+
+
+def _cell(suites: Sequence[Sequence[Tested]], firsts: Sequence[Sequence[Tested]] | None) -> Cell:
+    """For each suite, a test for each seed. Suites weigh the same."""
+
+    def estimate(others: Sequence[Sequence[Tested]] | None) -> Estimate:
+        values = [
+            [
+                [
+                    (test.groups[task], score - (others[suite][seed].scores[task] if others else 0))
+                    for task, score in test.scores.items()
+                ]
+                for seed, test in enumerate(tests)
+            ]
+            for suite, tests in enumerate(suites)
+        ]
+        means = [fmean(fmean(value for _, value in each) for each in seed) for seed in zip(*values, strict=True)]
+        return across_seeds(
+            means, [[pair for each in suite for pair in each] for suite in values], (-1 if others else 0, 1)
+        )
+
+    tokens = fmean(test.tokens_per_task for tests in suites for test in tests)
+    return Cell(score=estimate(None), versus_first=estimate(firsts) if firsts else None, tokens_per_task=tokens)
+
+
+def _row(runner: Runner, arm: Arm | None, cells: dict[str, Cell]) -> Row:
+    if not arm:
+        return Row(name=SEED_ROW, cells=cells, tokens=0, usd=0)
+    searches = [each for (_, name, _), each in runner.searches.items() if name == arm.name]
+    usd = fmean(each.result.usage.usd for each in searches) if all(each.is_priced for each in searches) else None
+    return Row(name=arm.name, cells=cells, tokens=fmean(each.result.usage.tokens for each in searches), usd=usd)
+
+
+def caveats(runner: Runner) -> Iterator[str]:
+    if len(runner.study.seeds) < 2:
+        yield "with one seed, the intervals cover the choice of tasks and not the luck of a search"
+    idle, cut = [], []
+    for (suite, arm, seed), each in runner.searches.items():
+        result, caps = each.result, each.campaign.budget
+        spent = [
+            (result.usage.tokens, caps.tokens),
+            (result.usage.usd, caps.usd),
+            (result.usage.seconds / 3600, caps.hours),
+        ]
+        is_control = any(node.origin == "control" for node in result.nodes)
+        if not result.verdict.winner:
+            cut.append(f"{arm} on {suite}, seed {seed}")
+        elif result.stopped == "iterations" and not is_control and max(a / b for a, b in spent if b) < WELL_SPENT:
+            idle.append(f"{arm} on {suite}, seed {seed}")
+    if idle:
+        yield f"{len(idle)} searches ran out of iterations with over a quarter of the budget left, such as {idle[0]}"
+    if cut:
+        yield f"{len(cut)} searches ran out of budget before a verdict, such as {cut[0]}; their leaders were tested"

@@ -1,0 +1,124 @@
+"""Studies in real sandboxes, with scripted models."""
+
+import csv
+import json
+import random
+import subprocess
+import sys
+from statistics import fmean
+
+import pytest
+import yaml
+from world import EXTRACT, KEEP, chatty, costing, toy_task
+
+import evo2
+from evo2.evaluate.stats import across_seeds
+
+METHODS = ["evo2", "sica", "dgm", "hgm", "gea", "random", "parallel", "sequential"]
+SHARED = {"budget": {"tokens": 40_000}, "tasks.split": {"search": 1, "select": 1, "test": 2}, "search.iterations": 1}
+
+
+def write_study(world, **settings):
+    path = world.folder / "study.yaml"
+    path.write_text(yaml.safe_dump({"suites": {"toy": "campaign.yaml"}, "set": SHARED, **settings}, sort_keys=False))
+    return path
+
+
+def reply(request):
+    if request.role == "executor":
+        return "no" if request.body["model"] == "mute" else chatty(request)
+    return KEEP if request.role == "reflector" else "No idea." if request.body["model"] == "weak" else EXTRACT
+
+
+def test_one_command_runs_every_method_and_control_and_resumes(world):
+    world.server.script = costing(1000, reply)
+    shared = {**SHARED, "harness": "library:raw", "search.builtin_strategies": True, "budget": {"tokens": 12_000}}
+    words = ["study", write_study(world, methods=METHODS, set=shared), "--out", world.out, "--json"]
+    command = [sys.executable, "-m", "evo2", *words]
+    result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    rows = {row["name"]: row for row in result["tables"][0]["rows"]}
+    assert list(rows) == [*METHODS, "seed"]
+    assert [rows[name]["cells"]["toy"]["score"]["mean"] for name in (*METHODS[:5], "seed")] == [1] * 5 + [0]
+    assert rows["seed"]["cells"]["toy"]["versus_first"]["mean"] == -1
+    # Each search is billed for the four calls of the seed, though only the first had to make them.
+    assert [rows[name]["tokens"] for name in METHODS[:5]] == [6000, 5000, 6000, 6000, 6000]
+    usage, asked = result["usage"], len(world.server.requests)
+    assert usage["executor_tokens"] - usage["borrowed_tokens"] == 1000 * len(world.server.asked())
+    assert {row["row"]: row["search_tokens"] for row in csv.DictReader((world.out / "main.csv").open())}[
+        "sica"
+    ] == "5000.0"
+    assert "| sica " in (world.out / "README.md").read_text()
+    assert "sica & 100.0 (" in (world.out / "main.tex").read_text()
+    assert all((world.out / name).stat().st_size > 1000 for name in ("main.svg", "main.pdf", "progress.svg"))
+    again = evo2.run_study(evo2.load_study(words[1]), world.out)
+    assert (again.model_dump()["tables"], len(world.server.requests)) == (result["tables"], asked)
+
+
+def test_transfer_other_executors_ablations_and_evolvers(world):
+    world.server.script = costing(1000, reply)
+    (world.folder / "more.jsonl").write_text("".join(json.dumps(toy_task(n)) + "\n" for n in range(10, 14)))
+    (world.folder / "more.yaml").write_text(
+        yaml.safe_dump({**world.settings, "tasks": {"suite": "starter", "path": "more.jsonl"}})
+    )
+    models = {name: {"model": name, "base_url": world.server.url} for name in ("mute", "strong", "weak")}
+    study = write_study(
+        world,
+        suites={"toy": "campaign.yaml", "more_toys": "more.yaml"},
+        set={**SHARED, "executor.price": {"input": 1, "output": 1}, "search.variants": 2, "search.recoveries": 0},
+        ablations=["no-reflector"],
+        executors={"mute": models["mute"]},
+        evolvers={name: models[name] for name in ("strong", "weak")},
+    )
+    tables = {table.name: table for table in evo2.run_study(evo2.load_study(study), world.out).tables}
+    means = {
+        name: {row.name: {column: cell.score.mean for column, cell in row.cells.items()} for row in table.rows}
+        for name, table in tables.items()
+    }
+    assert means["transfer"]["evo2"] == {"toy → more_toys": 1, "more_toys → toy": 1}
+    assert means["executors"]["evo2"] == {"toy with mute": 0, "more_toys with mute": 0}
+    assert [(row.name, row.usd) for row in tables["ablations"].rows] == [
+        ("evo2", pytest.approx(0.006)),
+        ("no-reflector", pytest.approx(0.005)),
+        ("seed", 0),
+    ]
+    assert [means["evolvers"][name] for name in ("strong", "weak")] == [{"overall": n, "anytime": n} for n in (1, 0)]
+    assert r"toy $\to$ more\_toys" in (world.out / "transfer.tex").read_text()
+
+
+BAD = {
+    "no budget": ({"set": {}}, "has no budget"),
+    "a tiny budget": ({"set": {"budget.tokens": 600}, "methods": ["sequential", "evo2"]}, "the least that would do"),
+    "an unequal arm": ({"arms": {"rich": {"budget.tokens": 10**9}}}, "changes what all must share"),
+    "another final pick": ({"arms": {"lucky": {"search.report": "better-of-top-two"}}}, "changes what all must share"),
+    "a misspelt method": ({"methods": ["evo2", "hmg"]}, "did you mean 'hgm'"),
+    "a misspelt key": ({"seed": [1]}, "did you mean 'seeds'"),
+    "nothing to untrain": ({"ablations": ["untrained"]}, "has none"),
+    "a path for a name": ({"suites": {"../x": "campaign.yaml"}}, "a name must be"),
+    "twin rows": ({"arms": {"seed": {}}}, "two rows would be called 'seed'"),
+    "a leak in transfer": ({"suites": {"a": "campaign.yaml", "b": "other.yaml"}}, "a test task of"),
+}
+
+
+@pytest.mark.parametrize(("settings", "cause"), BAD.values(), ids=BAD)
+def test_an_unfair_or_broken_study_is_refused_before_any_spending(world, settings, cause):
+    (world.folder / "split.json").write_text(
+        json.dumps({"search": [f"starter/add_{n}" for n in range(3)], "test": ["starter/add_3"]})
+    )
+    other = {**world.settings, "tasks": {**world.settings["tasks"], "split_file": "split.json"}}
+    (world.folder / "other.yaml").write_text(yaml.safe_dump(other))
+    with pytest.raises(evo2.BadInput, match=cause):
+        evo2.run_study(evo2.load_study(write_study(world, **settings)), world.out)
+    assert not world.server.requests
+
+
+@pytest.mark.parametrize("luck", [0, 0.15])
+def test_an_interval_covers_the_truth_whether_tasks_or_seeds_vary_most(luck):
+    rng, covered = random.Random(0), 0
+    for _ in range(100):
+        chances = [0.5 + rng.gauss(0, luck) for _ in range(3)]
+        needs = [rng.random() for _ in range(20)]  # the seeds share their tasks
+        seeds = [[(str(task), float(need < chance)) for task, need in enumerate(needs)] for chance in chances]
+        means = [fmean(value for _, value in seed) for seed in seeds]
+        found = across_seeds(means, [[pair for seed in seeds for pair in seed]], (0, 1))
+        covered += found.low <= 0.5 <= found.high
+    assert covered >= 90
