@@ -9,6 +9,6 @@ tasks:
   suite: livecodebench
   options: {release: 6, start: 2024-08-01}
   split: {search: 50, select: 50, test: 100}
-search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false}
+search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
 sandbox: {workers: 16, timeout_s: 600}
 budget: {tokens: 150000000}

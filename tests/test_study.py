@@ -12,6 +12,7 @@ import yaml
 from world import EXTRACT, KEEP, chatty, costing, toy_task
 
 import evo2
+from evo2.core.paths import data_dir
 from evo2.evaluate.stats import across_seeds
 
 METHODS = ["evo2", "sica", "dgm", "hgm", "gea", "random", "parallel", "sequential"]
@@ -122,3 +123,9 @@ def test_an_interval_covers_the_truth_whether_tasks_or_seeds_vary_most(luck):
         found = across_seeds(means, [[pair for seed in seeds for pair in seed]], (0, 1))
         covered += found.low <= 0.5 <= found.high
     assert covered >= 90
+
+
+@pytest.mark.parametrize(("name", "searches"), [("small", 8), ("paper", 90)])
+def test_the_studies_that_ship_load(name, searches):
+    study = evo2.load_study(data_dir("configs") / "studies" / f"{name}.yaml")
+    assert len(study.arms) * len(study.seeds) * len(study.file.suites) == searches
