@@ -7,7 +7,7 @@ import pytest
 from pupil import GOOD, HARMLESS, KEPT, NEEDS, UNAPPLIED, enrol, save_pupil, teach
 from served import Served
 from standin import StandIn, error, said
-from world import World, by_role
+from world import World, by_role, costing
 
 import evo2
 from evo2.core.adapters import SETTINGS, WEIGHTS
@@ -191,7 +191,8 @@ def test_a_server_that_loses_the_adapter_pauses_the_run_and_costs_the_policy_not
 
 def test_coevolve_leaves_enough_of_its_budget_for_the_verdict(taught, tmp_path, monkeypatch):
     monkeypatch.setattr(tide, "Learner", Copier)
-    _, sets = served(taught, proposer=[GOOD] + [HARMLESS, UNAPPLIED] * 99, reflector=KEPT)
+    server, sets = served(taught, proposer=[GOOD] + [HARMLESS, UNAPPLIED] * 99, reflector=KEPT)
     sets += ["train.sft.epochs=0", "train.grpo={rounds: 1, steps: 50, group: 2}", "search.pool.root_chance=1"]
-    result = evo2.run_coevolve(taught.campaign(*sets, "budget.tokens=260"), tmp_path)
+    server.script = costing(500, server.script)
+    result = evo2.run_coevolve(taught.campaign(*sets, "budget.tokens=8700"), tmp_path)
     assert (result.stopped, result.verdict.gain, len(result.training.steps) > 0) == ("budget", 1, True)

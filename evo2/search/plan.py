@@ -64,14 +64,13 @@ class Plan:
         if adapter:
             check_adapter(adapter, barred)
         strategies = [strategy for strategy in given if barred.isdisjoint(strategy.about.tasks)]
-        fitting = [merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies]
+        fitting = (merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies)
         config, method = campaign.search, find_method(campaign.search.method)
         options = validate(method.Options, config.options, f"search.options of {config.method}")
-        if config.method == "random" and not any(fitting):
-            raise BadInput(
-                "search.method is random, but no library patch fits this harness; name some in search.library"
-            )
-        if config.edits == "adopt" and not issubclass(method, Scaling) and not any(fitting):
+        if config.method == "random":
+            if not any(fitting):
+                raise BadInput("search.method is random, but no library patch fits this harness; see search.library")
+        elif config.edits == "adopt" and not issubclass(method, Scaling) and not any(fitting):
             raise BadInput("search.edits is adopt, but no library patch fits this harness; set search.edits=any")
         table, warnings = _read_table(config.racing.outcomes, inputs, split)
         warnings += [SENSITIVE] * split.is_sensitive
