@@ -13,9 +13,9 @@ from evo2.evaluate.outcomes import sensitivity
 
 DIFFICULTIES = np.linspace(-9, 9, 19)
 LOG_PRIOR = -0.5 * (DIFFICULTIES / 3.5) ** 2
-ABILITY_SPREAD = 0.5
-TAILS = 3
-"""Abilities follow Student's t with these degrees of freedom: most edits do little, and a few change everything."""
+SPREADS = np.array([[0.5], [3.0]])
+SHARES = np.array([[0.98], [0.02]])
+"""Abilities come from a mix of two normal distributions: most edits do little, and a few change everything."""
 NEAREST = 24
 TABLE_WEIGHT = 0.6
 """Another system says less about a task than one of our own variants does."""
@@ -96,8 +96,8 @@ def _shared_luck(scores: np.ndarray, expected: np.ndarray, noise: np.ndarray) ->
 def _fit(scores: np.ndarray, log_difficulty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The likeliest abilities and their covariance, by Newton's method, with the difficulties summed out."""
     seen, passed = ~np.isnan(scores), np.nansum(scores, axis=1)
-    abilities = _ability_for((passed + 0.5) / (seen.sum(axis=1) + 1))
-    centre = np.median(abilities)
+    centre = np.median(_ability_for((passed + 0.5) / (seen.sum(axis=1) + 1)))
+    abilities = np.full(len(scores), centre)
     for _ in range(MAX_STEPS):
         chances = _chances(abilities)
         weights = _normalised(log_difficulty + _log_likelihood(scores, chances))
@@ -106,16 +106,24 @@ def _fit(scores: np.ndarray, log_difficulty: np.ndarray) -> tuple[np.ndarray, np
         information = (
             np.diag(expected.sum(axis=1) - (spread**2).sum(axis=1)) - spread @ spread.T + expected @ expected.T
         )
-        tied = (TAILS + 1) / (TAILS * ABILITY_SPREAD**2 + (abilities - centre) ** 2)
+        surplus, doubt = passed - expected.sum(axis=1), 1 / np.maximum(np.diag(information), 0.05)
+        tied = _precision(abilities - centre + surplus * doubt, doubt)
         prior = np.diag(tied + 0.01) - np.outer(tied, tied) / (tied.sum() + 0.1)
         sizes, directions = np.linalg.eigh(information + prior)
         covariance = directions / np.maximum(sizes, 0.01) @ directions.T
-        step = covariance @ (passed - expected.sum(axis=1) - prior @ abilities)
+        step = covariance @ (surplus - prior @ abilities)
         abilities = abilities + step / max(1, np.abs(step).max() / 2)
         centre = tied @ abilities / tied.sum()
         if np.abs(step).max() < 0.05:
             break
     return abilities, covariance
+
+
+def _precision(distances: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+    """How firmly each ability is held to the centre, given how far from it the variant's own outcomes would put it."""
+    variances = SPREADS**2 + doubt
+    kinds = _normalised((np.log(SHARES) - 0.5 * (np.log(variances) + distances**2 / variances)).T)
+    return np.asarray(kinds @ SPREADS[:, 0] ** -2)
 
 
 def _chances(abilities: np.ndarray) -> np.ndarray:
