@@ -126,6 +126,7 @@ def test_parallel_sampling_draws_warm_samples_from_a_clean_workspace_and_a_blind
 
     world.server.script = by_role(executor)
     sets = ["tasks.split={search: 1, select: 1, test: 1}", "search.options={tries: 3}", *on_backend]
+    sets.append("sandbox.max_calls=1")  # for each try
     result = world.search("search.method=parallel", *sets)
     assert (result.best, result.verdict.gain, result.verdict.select) == ("1a", 1, {})
     assert [each.body.get("temperature") for each in world.server.requests] == [None, None, 0.8, 0.8, None]

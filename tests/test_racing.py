@@ -10,6 +10,8 @@ from evo2.core.config import SaturationConfig
 from evo2.core.records import Node, Usage
 from evo2.report.summary import summary
 from evo2.search.returns import anytime_score, frontier, saturation
+from evo2.search.scoring import Heat
+from evo2.store.run import Run
 
 SMALL = ["search.racing={first: 3, trials: 6, round: 2}", "search.pool.root_chance=1"]
 SKILLS = [0, 16, 1, 11]
@@ -37,7 +39,8 @@ def test_racing_finds_the_best_with_fewer_trials_and_says_what_is_estimated(worl
     assert f"~{hopeless.score:.0%}" in (world.out / "report.html").read_text()
 
 
-def test_full_evaluation_is_a_setting(world, raced):
+def test_full_evaluation_is_a_setting_and_finishes_those_that_raced(world, raced):
+    assert not world.search(*raced, "search.iterations=2").nodes[1].exact
     result = world.search(*raced, "search.racing.enabled=false", "search.iterations=2")
     assert [(node.score, node.exact) for node in result.nodes] == [(4 / 12, True), (0, True), (8 / 12, True)]
 
@@ -59,6 +62,15 @@ def test_a_race_that_is_broken_off_ends_as_an_unbroken_one(world, raced):
     assert pauses >= 3
     assert [(n.id, n.score, n.tasks) for n in resumed.nodes] == [(n.id, n.score, n.tasks) for n in whole.nodes]
     assert resumed.usage.executor_calls == whole.usage.executor_calls
+
+
+def test_a_budget_leaves_room_for_the_closing_race(world, raced):
+    world.server.script = script([edit(9, f" {n}") for n in range(99)])
+    sets = ["search.iterations=99", "search.racing={first: 2, trials: 4, round: 1, risk: 0}", "search.finalists=1"]
+    result = world.search(*raced, *sets, "budget.tokens=21000")
+    with Run(world.out) as run:
+        (closing,) = run.records(Heat, "closing")
+    assert (result.stopped, closing.rounds > 2, bool(result.verdict.winner)) == ("budget", True, True)
 
 
 def test_a_table_decides_the_first_tasks_and_its_flaws_are_named(world, raced):

@@ -95,7 +95,7 @@ def test_related_tasks_stay_on_one_side(seed, size):
 
 def test_medoids_cover_the_clusters():
     points = np.array([0, 1, 2, 50, 51, 52, 100, 101, 102])
-    assert medoids(np.abs(points - points[:, None]).astype(float), 3) == [0, 4, 7]
+    assert medoids(np.abs(points - points[:, None]).astype(float), 3) == [1, 4, 7]
 
 
 def test_the_command_splits_by_a_table_and_a_search_uses_the_split(world):
@@ -142,10 +142,13 @@ def test_harnesses_evolved_on_other_tasks_find_the_sensitive_ones(world):
     world.search(split, "search.iterations=4")
     to, out = world.folder / "new.json", world.folder / "panel"
     campaign = world.campaign("tasks.split={search: 1, test: 1}")
-    made = evo2.split_tasks(campaign, to, runs=[world.out], out=out, harnesses=4)
+    made = evo2.split_tasks(campaign, to, runs=[world.out], out=out)
     table = read_outcomes(out / "outcomes.csv")
-    assert (len(table.systems), table.tasks) == (4, [f"starter/add_{n}" for n in range(1, 6)])
-    assert {*made.sides["search"], *made.sides["test"]} <= {f"starter/add_{n}" for n in range(1, 5)}
+    assert [name.split("/")[1] for name in table.systems] == ["1a", "2a", "3a", "4a"]
+    # These harnesses share the seed's luck, so they have not run the test task.
+    assert sorted(table.tasks + made.sides["test"]) == [f"starter/add_{n}" for n in range(1, 6)]
+    assert {*made.sides["search"]} <= {f"starter/add_{n}" for n in range(2, 5)} - {*made.sides["test"]}
+    assert (len(made.sides["search"]), json.loads(to.read_text())["sensitive"]) == (1, False)
 
 
 SPLIT_FILES = {

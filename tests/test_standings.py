@@ -69,9 +69,10 @@ def test_the_tasks_that_others_disagree_on_go_first():
     assert {task for _, task in race([*table, newcomer]).opening(6, 2)} == {2, 5}
 
 
-def test_an_opening_is_among_the_parents_tasks():
+def test_an_opening_begins_with_the_parents_tasks():
     state = race([[1, 0] * 5, [GAP] * 7 + [1, 0, 1], [GAP] * 10], [None, 0, 1])
-    assert sorted(state.opening(2, 5)) == [(2, 7), (2, 8), (2, 9)]
+    opening = state.opening(2, 5)
+    assert (sorted(opening[:3]), len(opening)) == ([(2, 7), (2, 8), (2, 9)], 5)
 
 
 def test_close_contenders_get_the_trials_and_the_hopeless_none():

@@ -84,6 +84,21 @@ def test_transfer_other_executors_ablations_and_evolvers(world):
     ]
     assert [means["evolvers"][name] for name in ("strong", "weak")] == [{"overall": n, "anytime": n} for n in (1, 0)]
     assert r"toy $\to$ more\_toys" in (world.out / "transfer.tex").read_text()
+    assert "too few to show any gain" in (world.out / "README.md").read_text()
+    with pytest.raises(evo2.BadInput, match=r"searched with another evolver\.model"):
+        evo2.run_study(evo2.load_study(study, ["evolvers.weak.model=strong"]), world.out)
+
+
+def test_paths_start_at_the_study_file(world):
+    (folder := world.folder / "studies").mkdir()
+    settings = {**SHARED, "search": {"library": ["earlier"]}}
+    evolvers = {"mine": {"model": "NAME", "adapter": "trained"}}
+    (folder / "s.yaml").write_text(
+        yaml.safe_dump({"suites": {"a": "../campaign.yaml"}, "set": settings, "evolvers": evolvers})
+    )
+    study = evo2.load_study(folder / "s.yaml")
+    campaign = study.campaign("a", 0, study.arms[-1].sets)
+    assert (campaign.search.library, campaign.evolver.adapter) == ([folder / "earlier"], folder / "trained")
 
 
 BAD = {
@@ -97,6 +112,9 @@ BAD = {
     "a path for a name": ({"suites": {"../x": "campaign.yaml"}}, "a name must be"),
     "twin rows": ({"arms": {"seed": {}}}, "two rows would be called 'seed'"),
     "a leak in transfer": ({"suites": {"a": "campaign.yaml", "b": "other.yaml"}}, "a test task of"),
+    "options for no row": ({"options": {"evo": {}}}, "did you mean 'evo2'"),
+    "a method's own options": ({"methods": ["evo2", "dgm"], "options": {"dgm": {"gat": 0}}}, "of dgm: unknown key"),
+    "too little for a control": ({"set": {"budget.tokens": 600}, "methods": ["parallel"]}, "two tries a task"),
 }
 
 

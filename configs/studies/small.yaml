@@ -5,3 +5,5 @@ set:
   search.iterations: 12
   budget.tokens: 40000
 methods: [evo2, sica, dgm, hgm, gea, random, parallel, sequential]
+options:
+  dgm: {gate: 0.1}  # few variants of so weak a seed would pass the usual 0.4

@@ -175,6 +175,10 @@ def split(
     to: Annotated[Path, typer.Option(metavar="FILE", help="A new file for the split.")] = Path("split.json"),
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder for those harnesses' trials.")] = None,
     harnesses: Annotated[int, typer.Option(metavar="N", help="How many of them to score.")] = 12,
+    sensitive_test: Annotated[
+        bool | None,
+        typer.Option("--sensitive-test/--random-test", help="The test side. By default, sensitive only from a table."),
+    ] = None,
     sets: Sets = None,
     as_json: AsJson = False,
 ) -> None:
@@ -186,7 +190,14 @@ def split(
         campaign = evo2.load_campaign(config, sets or [], tasks_only=not runs)
         with live_progress() as watcher:
             result = evo2.split_tasks(
-                campaign, to, outcomes=outcomes, runs=runs or [], out=out, harnesses=harnesses, on_progress=watcher
+                campaign,
+                to,
+                outcomes=outcomes,
+                runs=runs or [],
+                out=out,
+                harnesses=harnesses,
+                sensitive_test=sensitive_test,
+                on_progress=watcher,
             )
         answer(result.model_dump() if as_json else split_summary(result))
 

@@ -104,7 +104,8 @@ class PoolConfig(Section):
     others_per_depth: Whole = 1
 
 
-CONTROLS = ("random", "parallel", "sequential")
+SCALING = ("parallel", "sequential")
+CONTROLS = ("random", *SCALING)
 """The methods that ask no evolver."""
 
 
@@ -171,6 +172,11 @@ class SandboxConfig(Section):
     @property
     def wall_limit_s(self) -> float:
         return self.wall_s or max(3600, 3 * self.timeout_s)
+
+    def times(self, tries: int) -> "SandboxConfig":
+        """The limits of a trial that holds this many tries."""
+        limits = {key: tries * getattr(self, key) for key in ("timeout_s", "max_calls", "max_tokens")}
+        return self.model_copy(update={**limits, "wall_s": tries * self.wall_limit_s})
 
 
 class BudgetConfig(Section):

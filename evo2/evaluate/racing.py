@@ -44,11 +44,11 @@ class Race:
         return float((self._draws.max(axis=1) - self._draws[:, self.leader]).mean())
 
     def opening(self, variant: int, count: int) -> list[Cell]:
-        """The first tasks of a new variant. They are among its parent's, so that the two can be compared."""
+        """The first tasks of a new variant. Its parent's come first, so that the two can be compared."""
         parent = self.parents[variant]
         worth = self._worth(variant if parent is None else parent, 0)
-        usable = np.isnan(self.scores[variant]) & (parent is None or ~np.isnan(self.scores[parent]))
-        return [(variant, int(task)) for task in np.argsort(-worth, kind="stable") if usable[task]][:count]
+        order = np.lexsort((-worth, np.isnan(self.scores[parent or 0]) & (parent is not None)))
+        return [(variant, int(task)) for task in order if np.isnan(self.scores[variant, task])][:count]
 
     def round(self, count: int, busy: Sequence[Cell] = ()) -> list[Cell]:
         """Up to `count` trials for the close contenders. The `busy` ones are running already."""

@@ -5,7 +5,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evo2.core.config import SandboxConfig
 from evo2.core.episode import Grade, Ran, Suite, Task, Tool
@@ -38,6 +38,8 @@ class Rig:
     config: SandboxConfig
     stop: threading.Event
     dependencies: str | None = None
+    stretch: dict[str, int] = field(default_factory=dict)
+    """By a harness's digest, how many trials' limits it gets. Only controls get more than one."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class DryRun:
 
 def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: bool = False) -> tuple[Trial, Trace]:
     """Raises Outage when the trial is unscored."""
-    episode = _Episode(rig, harness, task, Gateway(rig.executor, rig.config, task.id, repeat, dry=dry))
+    limits = rig.config.times(rig.stretch.get(harness.digest, 1))
+    episode = _Episode(rig, harness, task, Gateway(rig.executor, limits, task.id, repeat, dry=dry))
     began = time.monotonic()
     try:
         grade = rig.suite.play(task, episode)
@@ -106,7 +109,7 @@ def _is_score(value: object) -> bool:
 class _Episode:
     def __init__(self, rig: Rig, harness: Harness, task: Task, gateway: Gateway) -> None:
         self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
-        self._limits = rig.config.model_copy(update=task.limits)
+        self._limits = rig.config.model_copy(update=task.limits).times(rig.stretch.get(harness.digest, 1))
         self._box: Sandbox | None = None
         self._tools: Mapping[str, Tool] = {}
         self._tool_lock = threading.Lock()

@@ -137,6 +137,7 @@ def _search(run: Run, shared: Result) -> SearchResult:
     nodes = run.nodes()
     pending = {"note": "the finals are not done", "looks": len(run.get("tested", []))}
     leader = max(nodes, key=lambda node: node.merit(run.get("config")["search"].get("token_price", 0))).id
+    leader = next((node.id for node in nodes if node.origin == "control"), leader)
     if earlier := [Verdict.model_validate(each) for each in run.get("earlier_verdicts", [])[-1:]]:
         leader, gain = earlier[0].winner or leader, earlier[0].gain
         found = "" if gain is None else f" by {100 * gain:+.1f} points ({'shown' if earlier[0].shown else 'not shown'})"

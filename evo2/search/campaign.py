@@ -14,13 +14,15 @@ from evo2.evaluate.progress import Watcher
 from evo2.search.context import Context
 from evo2.search.estimate import check_budget, first_call
 from evo2.search.loop import run_iterations
-from evo2.search.methods.scaling import Scaling
+from evo2.search.methods.scaling import Scaling, tries_of
 from evo2.search.plan import Plan, open_context
 from evo2.search.reserve import Reserve
 from evo2.search.selection import decide, finalists
 from evo2.store.run import DATABASE, Run
 
 DIVERGENCE_TASKS = 8
+RANKING = {"racing", "token_price"}
+ENDING = {"variants", "saturation"}
 
 
 def search(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
@@ -52,7 +54,7 @@ def search_to_verdict(context: Context, plan: Plan, iterate: Callable[[Reserve],
     session, run, config = context.session, context.run, context.config
     asked: list[object] = [config.iterations, config.finalists, config.report, session.campaign.budget.model_dump()]
     asked += [also] if also else []
-    asked += filter(None, [config.model_dump(include={"variants", "saturation", "token_price"}, exclude_defaults=True)])
+    asked += filter(None, [config.model_dump(mode="json", include={*RANKING, *ENDING}, exclude_defaults=True)])
     if (ending := run.get("ending")) and ending["asked"] == asked:
         run.set(warnings=ending["warnings"])
         session.end(ending["stopped"], ending["because"])
@@ -85,7 +87,7 @@ def _search(context: Context, iterate: Callable[[Reserve], None]) -> tuple[str, 
     if stopped == "iterations" and (control := _control(context)):
         because = f"the control is made: {control[0].reason}"
     with contextlib.suppress(BudgetReached):
-        reserve.hold()
+        reserve.hold(closing=False)
         context.scorer.close_race()
     try:
         _finals(context, reserve)
@@ -137,7 +139,9 @@ def _finals(context: Context, reserve: Reserve) -> None:
     session.budget.held_back = Usage()
     # The field is fixed before any select task is run, and stays so through a resume.
     price = context.config.token_price
-    state = [len(tree.scored()) + len(_control(context)), context.config.finalists, *filter(None, [price])]
+    ranking = context.config.model_dump(mode="json", include=RANKING, exclude_defaults=True)
+    state = [len(tree.scored()) + len(_control(context)), context.config.finalists, *filter(None, [ranking])]
+    session.rig.stretch.update((node.harness, tries_of(tree.harness(node))) for node in _control(context))
     if run.get("finals", {}).get("state") != state:
         entrants = _control(context) or finalists(tree.nodes(), context.config.finalists, price)
         while len(entrants) > 1 and session.budget.passed(reserve.for_finals(entrants)):

@@ -3,12 +3,14 @@
 import decimal
 from dataclasses import dataclass
 
-from evo2.core.config import CONTROLS, Campaign
+from evo2.core.config import CONTROLS, SCALING, Campaign
 from evo2.core.errors import BadInput
 from evo2.core.harness import Harness
 from evo2.core.text import Json
 from evo2.models.model import estimate_tokens
 from evo2.models.prices import Prices
+from evo2.search.methods.scaling import COST_OF_A_TRY
+from evo2.search.reserve import MARGIN
 from evo2.search.scoring import allowance
 from evo2.suites.split import Split
 
@@ -41,6 +43,8 @@ def first_call(campaign: Campaign, request: Json | None) -> tuple[int, int]:
 
 def estimate(campaign: Campaign, split: Split, per_trial: tuple[int, int], iterations: int) -> Estimate:
     config, edits = campaign.search, (2 if campaign.search.method == "evo2" else 1) * iterations
+    if config.method in SCALING:
+        return _bill(campaign, _control_tasks(split), per_trial, 0, (0, 0))
     finals = (config.finalists + 1) * len(split.select) + 2 * len(split.test)
     tasks = len(split.search) + edits * _tasks_a_variant(campaign, split) + finals
     return _bill(campaign, tasks, per_trial, edits + iterations, (GUESSED_PROMPT, GUESSED_EDIT))
@@ -50,7 +54,10 @@ def check_budget(campaign: Campaign, harness: Harness, split: Split, per_trial: 
     """Refuse a budget that would not reach a few variants. Gives a warning if it may not reach a verdict, or ""."""
     few, budget = min(FEW_ITERATIONS, campaign.search.iterations), campaign.budget
     source = sum(estimate_tokens(file.text or "") for file in harness.files.values())
-    tasks = len(split.search) + few * _tasks_a_variant(campaign, split)
+    # The verdict's share is held back all along. At best, the finalists replay the seed.
+    tasks = len(split.search) + few * _tasks_a_variant(campaign, split) + round(MARGIN * len(split.select + split.test))
+    is_control = campaign.search.method in SCALING
+    tasks, what = (_control_tasks(split), "two tries a task") if is_control else (tasks, f"{few} proposals")
     least = _bill(campaign, tasks, per_trial, few, (min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT))
     ample = estimate(campaign, split, per_trial, few)
     warnings = []
@@ -58,8 +65,8 @@ def check_budget(campaign: Campaign, harness: Harness, split: Split, per_trial: 
         given, needed, safe = (getattr(each, cap) for each in (budget, least, ample))
         if given and needed and given < needed:
             raise BadInput(
-                f"budget.{cap} is {given:,}, too little for the seed and {few} proposals; the least that would do is "
-                f"{show(needed)}, and with the verdict about {show(max(needed, safe))}. Raise it, or use fewer tasks"
+                f"budget.{cap} is {given:,}, too little for the seed and {what}; the least that would do is "
+                f"{show(needed)}, or {show(max(needed, safe))} if replay saves nothing. Raise it, or use fewer tasks"
             )
         if given and safe and given < safe:
             needs = f"the seed, {few} iterations and the verdict may need {show(safe)}"
@@ -70,6 +77,10 @@ def check_budget(campaign: Campaign, harness: Harness, split: Split, per_trial: 
 def _dollars_up(usd: float) -> str:
     """Rounded up, so that the figure shown is enough."""
     return f"{decimal.Context(3, decimal.ROUND_UP).create_decimal(usd):f}"
+
+
+def _control_tasks(split: Split) -> int:
+    return len(split.search) + 2 * COST_OF_A_TRY * len(split.test)
 
 
 def _tasks_a_variant(campaign: Campaign, split: Split) -> int:

@@ -33,7 +33,9 @@ from evo2.store.run import Run
 from evo2.suites import whole
 from evo2.suites.split import Split, split_tasks
 
-SENSITIVE = "these tasks were picked because harnesses differ on them, so a gain on the whole suite would be smaller"
+SENSITIVE = (
+    "the test tasks were picked because harnesses differ on them; on the whole suite a gain may shrink or vanish"
+)
 FEWEST_TEST_GROUPS = 6
 """With fewer, even a win on every one has a p-value over 0.05."""
 

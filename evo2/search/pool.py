@@ -32,4 +32,6 @@ def draw_parent(levels: Sequence[Sequence[Node]], search: SearchConfig, rng: ran
     pool, config = members(levels, search, rng), search.pool
     if not pool or rng.random() < config.root_chance:
         return rng.choice(levels[0])
-    return rng.choices(pool, weights([max(0, node.merit(search.token_price)) for node in pool], config))[0]
+    # The paper's rule likes the weak too, so a price there would favour the dear.
+    price = 0 if config.rule == "paper" else search.token_price
+    return rng.choices(pool, weights([node.merit(price) for node in pool], config))[0]

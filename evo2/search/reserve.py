@@ -1,4 +1,4 @@
-"""What the verdict will cost, so that the search leaves enough of the budget for it."""
+"""What the closing race and the verdict will cost, so that the search leaves enough of the budget."""
 
 import functools
 from collections.abc import Sequence
@@ -14,12 +14,19 @@ class Reserve:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._calls = functools.lru_cache(2 * context.config.finalists + 2)(self._load_calls)
+        self._closing_trials = functools.lru_cache(1)(lambda trials_so_far: context.scorer.closing_trials())
 
-    def hold(self) -> None:
-        """Keep back what the finals would cost if they began now."""
-        context, config = self._context, self._context.config
-        entrants = finalists(context.tree.nodes(), config.finalists, config.token_price)
-        context.session.budget.held_back = self.for_finals(entrants)
+    def hold(self, *, closing: bool = True) -> None:
+        """Keep back what the finals would cost if they began now, and the `closing` race before them."""
+        context, config, budget = self._context, self._context.config, self._context.session.budget
+        finals = self.for_finals(finalists(context.tree.nodes(), config.finalists, config.token_price))
+        trials = sum(node.tasks or 0 for node in context.tree.scored())
+        share, spent = closing * self._closing_trials(trials) / max(1, trials), budget.spent()
+        budget.held_back = Usage(
+            executor_tokens=finals.tokens + round(share * spent.executor_tokens),
+            usd=finals.usd + share * spent.usd * spent.executor_tokens / max(1, spent.tokens),
+            seconds=finals.seconds + share * spent.seconds,
+        )
 
     def for_finals(self, entrants: Sequence[Node]) -> Usage:
         """Scaled up from the search tasks. Calls that these harnesses share will be paid for once."""

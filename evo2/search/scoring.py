@@ -77,12 +77,22 @@ class Scorer:
         return self._settle([self._tree[node_id] for node_id in dict.fromkeys(node_id for node_id, _ in pairs)])
 
     def close_race(self) -> None:
-        """Spend the trials that are left on the closest contenders."""
+        """Spend the trials that are left on the closest contenders. If racing was switched off, finish everyone."""
         try:
             if self._is_racing and self._raced:
-                self._race(f"closing/{self._raced}", None, 1)
+                self._race(f"closing/{self._raced}/{self._allowance}/{self._config.racing.risk}", None, 1)
+            elif self._raced:
+                self.run((node.id, task) for node in self._tree.scored() if not node.exact for task in self._tasks)
         finally:
             self._settle([])
+
+    def closing_trials(self) -> int:
+        """What the closing race could take if it began now."""
+        with self._lock:
+            earned = self._allowance * self._raced
+            if not self._is_racing or not earned or self._state(self._field([])).risk <= self._config.racing.risk:
+                return 0
+            return min(earned - self._spent, round((1 - ON_ARRIVAL) * earned))
 
     def _race(self, key: str, newcomer: Node | None, share: float) -> None:
         heat = self._run.record(Heat, key)
@@ -126,10 +136,19 @@ class Scorer:
         """The subjects and their parents, the seed, and the leaders. Oldest first."""
         leaders = sorted(self._tree.scored(), key=lambda node: -node.merit(self._config.token_price))
         # One that has just run more trials may have dropped out of the leaders, and its score is due all the same.
-        moved = [node for node in leaders if node.tasks not in (None, len(self._tree.outcomes(node)))]
-        needed = {SEED, *(node.id for node in (*subjects, *moved)), *(node.parent for node in subjects)}
+        needed = {SEED, *(node.id for node in (*subjects, *self._moved())), *(node.parent for node in subjects)}
         ids = needed | {node.id for node in leaders[: max(0, FIELD - len(needed))]}
         return [node for node in self._tree.nodes() if node.id in ids]
+
+    def _moved(self) -> list[Node]:
+        return [node for node in self._tree.scored() if node.tasks not in (None, len(self._tree.outcomes(node)))]
+
+    def _ran(self, node: Node) -> str:
+        """Code that has not run so far may do so on a task that is still to come."""
+        if node.ran == "yes":
+            return node.ran
+        found = self._evidence.mechanism(self._tree[str(node.parent)], node).ran
+        return "unknown" if found == "no" and len(self._tree.outcomes(node)) < len(self._tasks) else found
 
     def _state(self, field: Sequence[Node], *purpose: object) -> Race:
         tree, rows = self._tree, {node.id: row for row, node in enumerate(field)}
@@ -152,12 +171,14 @@ class Scorer:
     def _settle(self, subjects: Sequence[Node]) -> list[Node]:
         """Store the scores of the whole field, since each trial says something of a task, and so of everyone."""
         tree, spent = self._tree, self._session.budget.spent()
-        ran = {node.id: self._evidence.mechanism(tree[node.parent], node).ran for node in subjects if node.parent}
+        ran = {node.id: self._ran(node) for node in (*subjects, *self._moved()) if node.parent}
         with self._lock:
             field = [node for node in self._field(subjects) if tree.outcomes(node)]
             updated = self._rescored(field, {node.id for node in subjects})
             for node in subjects:
-                updated[node.id] |= {"spent": spent, "ran": ran.get(node.id, node.ran)}
+                updated[node.id] |= {"spent": spent}
+            for node_id in ran.keys() & updated.keys():
+                updated[node_id] |= {"ran": ran[node_id]}
             with tree.lock, self._run.db.transaction():
                 for node_id, fields in updated.items():
                     tree.save(tree[node_id].model_copy(update=fields))

@@ -12,6 +12,8 @@ from pydantic import AfterValidator, Field, JsonValue
 from evo2.core.config import Campaign, ModelConfig, Section, Whole
 from evo2.core.config_file import load_campaign, read_settings, validate
 from evo2.core.errors import BadInput
+from evo2.core.harness import LIBRARY
+from evo2.core.text import suggest
 
 SEED_ROW = "seed"
 EVO_BENCH_VARIANTS = 20
@@ -22,6 +24,16 @@ ABLATIONS: dict[str, "Settings"] = {
     "no-racing": {"search.racing.enabled": False},
     "untrained": {"evolver.adapter": None},
 }
+PATHS = (
+    "harness",
+    "evolver.adapter",
+    "tasks.path",
+    "tasks.ids",
+    "tasks.split_file",
+    "search.prompts",
+    "search.racing.outcomes",
+)
+PATH_LISTS = ("search.library", "replay_from")
 
 Settings = dict[str, JsonValue]
 
@@ -40,6 +52,7 @@ class StudyFile(Section):
     set: Settings = {}
     seeds: Annotated[list[Whole], Field(min_length=1)] = [0]
     methods: list[str] = ["evo2"]
+    options: dict[str, Settings] = {}
     ablations: list[Literal["no-reflector", "no-crossover", "no-racing", "untrained"]] = []
     arms: dict[Name, Settings] = {}
     evolvers: dict[Name, ModelConfig] = {}
@@ -68,20 +81,32 @@ class Study:
 
     def campaign(self, suite: str, seed: int, sets: Iterable[str] = ()) -> Campaign:
         path = self.folder / self.file.suites[suite].expanduser()
-        return load_campaign(path, [*as_sets(self.file.set), *sets, f"seed={seed}"])
+        return load_campaign(path, [*as_sets(self.file.set, self.folder), *sets, f"seed={seed}"])
 
 
-def as_sets(settings: Settings, prefix: str = "") -> Iterator[str]:
+def as_sets(settings: Settings, folder: Path, prefix: str = "") -> Iterator[str]:
     """Sections are merged into the campaign's, key by key."""
     for key, value in settings.items():
         if isinstance(value, dict) and value:
-            yield from as_sets(value, f"{prefix}{key}.")
+            yield from as_sets(value, folder, f"{prefix}{key}.")
         else:
+            value = _anchored(prefix + key, value, folder)
             yield f"{prefix}{key}={value if key.endswith('command') and value else json.dumps(value)}"
 
 
-def replacing(section: str, model: ModelConfig) -> str:
-    return f"{section}={model.model_dump_json(exclude_defaults=True)}"
+def _anchored(key: str, value: JsonValue, folder: Path) -> JsonValue:
+    """A path starts at the study file, not at each campaign's."""
+    if isinstance(value, list):
+        return [_anchored(key, each, folder) for each in value] if key in PATH_LISTS else value
+    if not isinstance(value, str) or value.startswith(LIBRARY):
+        return value
+    path = folder / Path(value).expanduser()
+    return str(path) if key in PATHS + PATH_LISTS or (key.endswith(".model") and path.is_dir()) else value
+
+
+def replacing(section: str, model: ModelConfig, folder: Path) -> str:
+    settings = model.model_dump(mode="json", exclude_defaults=True)
+    return f"{section}={json.dumps({key: _anchored(f'{section}.{key}', settings[key], folder) for key in settings})}"
 
 
 def load_study(path: str | Path, overrides: Iterable[str] = ()) -> Study:
@@ -104,17 +129,21 @@ def _arms(file: StudyFile, folder: Path) -> Iterator[Arm]:
     ablated = [*((name, ABLATIONS[name]) for name in dict.fromkeys(file.ablations)), *file.arms.items()]
     if ablated and "evo2" not in file.methods:
         raise BadInput("ablations and arms are set beside evo2; add it to `methods`")
+    for method in file.options.keys() - file.methods:
+        raise BadInput(f"`options` names '{method}', which is not in `methods`; {suggest(method, file.methods)}")
     for method in dict.fromkeys(file.methods):
         script, _, name = method.rpartition(":")
         where = f"{folder / script}:{name}" if script else method
-        yield Arm(re.sub(r"[^\w.-]", "-", name), "method", (f"search.method={json.dumps(where)}",))
+        options = as_sets(file.options.get(method, {}), folder, "search.options.")
+        yield Arm(re.sub(r"[^\w.-]", "-", name), "method", (f"search.method={json.dumps(where)}", *options))
     for name, settings in ablated:
-        yield Arm(name, "ablation", ("search.method=evo2", *as_sets(settings)))
+        yield Arm(name, "ablation", ("search.method=evo2", *as_sets(settings, folder)))
     for name, model in file.evolvers.items():
         # Evo-Bench's protocol: each evolver gets the same number of whole evaluations.
-        count = [] if any(each.startswith("search.variants=") for each in as_sets(file.set)) else [EVO_BENCH_VARIANTS]
+        is_set = any(each.startswith("search.variants=") for each in as_sets(file.set, folder))
+        count = [] if is_set else [EVO_BENCH_VARIANTS]
         fixed = ("search.method=evo2", "search.racing.enabled=false", *(f"search.variants={n}" for n in count))
-        yield Arm(name, "evolver", (*fixed, replacing("evolver", model)))
+        yield Arm(name, "evolver", (*fixed, replacing("evolver", model, folder)))
 
 
 def _check_fair(study: Study, suite: str) -> None:

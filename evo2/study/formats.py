@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from evo2.core.text import csv_cell
 from evo2.core.training import Estimate
-from evo2.report.summary import dollars, usage_lines
+from evo2.report.summary import dollars
 from evo2.study.tables import StudyResult, Table
 
 LATEX = str.maketrans({"_": r"\_", "$": r"\$", "%": r"\%", "→": r"$\to$"})
@@ -23,7 +23,10 @@ def markdown(result: StudyResult, *, plots: bool = False) -> str:
             lines += ["", *("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)]
         lines += ["", f"![{table.title}]({table.name}.svg)"] * plots
     lines += ["", "![The best search score against tokens spent](progress.svg)"] * plots
-    lines += ["", "All its runs together:", *(f"- {line}" for line in usage_lines(result.usage))]
+    usage = result.usage
+    money = f" and {dollars(usage.usd - usage.borrowed_usd)}" * bool(usage.usd)
+    paid = f"The whole study paid for {usage.tokens - usage.borrowed_tokens:,} tokens{money}."
+    lines += ["", f"{paid} Its searches were billed {usage.borrowed_tokens:,} more, for calls that they shared."]
     return "\n".join([*lines, *(f"\nWarning: {warning}" for warning in result.warnings)])
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
 from evo2.core.config import BudgetConfig, Campaign
+from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.harness import Harness
 from evo2.core.records import Trial, Usage
@@ -17,6 +19,7 @@ from evo2.models.prices import Prices
 from evo2.report.html import write_report
 from evo2.report.result import SearchResult, read_result
 from evo2.search.campaign import check_search, search
+from evo2.search.methods.scaling import tries_of
 from evo2.search.plan import Plan
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, Run
@@ -24,6 +27,10 @@ from evo2.study.design import Arm, Study, replacing
 from evo2.suites.split import split_tasks
 
 MARKER = ".study"
+MAY_CHANGE = {
+    "search": {"iterations", "variants", "saturation", "concurrency"},
+    "evolver": {"base_url", "api_key_env", "price", "timeout_s", "retries"},
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Runner:
         """By suite, arm and seed."""
         self._tests: dict[tuple[str, str, int, str], Tested] = {}
         self._inputs: dict[str, Inputs] = {}
+        self._controls: set[str] = set()
 
     def check(self) -> None:
         """All that can be refused before anything is spent."""
@@ -72,12 +80,14 @@ class Runner:
                 if not plan.split.test:
                     raise BadInput(f"the campaign of {suite} has no test tasks; raise tasks.split.test")
                 for source, other in plans.items() if study.file.transfer else ():
-                    used = {task.id for task in other.split.search + other.split.select}
-                    if source != suite and (both := sorted(used & {task.id for task in plan.split.test})):
-                        raise BadInput(f"{source} searches on {both[0]}, a test task of {suite}; set transfer: false")
+                    if source != suite and (leaked := _leaks(other, plan.split.test)):
+                        raise BadInput(f"{source} learns from {leaked[0]}, a test task of {suite}; set transfer: false")
+            for suite, arm in product(plans, study.arms):
+                _check_unchanged(study.campaign(suite, seed, arm.sets), self._search_folder(suite, arm, seed))
         for name, model in study.file.executors.items():
             for suite, inputs in self._inputs.items():
-                inputs.check_model(study.campaign(suite, first, [replacing("executor", model)]).executor, name)
+                sets = [replacing("executor", model, study.folder)]
+                inputs.check_model(study.campaign(suite, first, sets).executor, name)
         self._out.mkdir(parents=True, exist_ok=True)
         (self._out / MARKER).touch()
         for suite in study.file.suites:
@@ -101,6 +111,7 @@ class Runner:
                 result, tree = read_result(run), Tree(run)
                 assert isinstance(result, SearchResult)
                 harnesses = tree.harness(result.nodes[0]), tree.harness(tree[result.best])
+            self._controls.update(node.harness for node in result.nodes if node.origin == "control")
             self.searches[suite, arm.name, seed] = Searched(result, campaign, *harnesses)
 
     def test(self, harness: Harness, suite: str, seed: int, executor: str = "") -> Tested:
@@ -110,7 +121,7 @@ class Runner:
         return self._tests[key]
 
     def usage(self) -> Usage:
-        """What was really paid, over all the study's runs."""
+        """Over all the study's runs."""
         bills = []
         for path in self._out.glob(f"*/*/*/*/{DATABASE}"):
             with Run(path.parent) as run:
@@ -118,7 +129,7 @@ class Runner:
         return Usage(**{key: sum(bill[key] for bill in bills) for key in Usage.model_fields})
 
     def _test(self, harness: Harness, suite: str, seed: int, executor: str) -> Tested:
-        sets = [replacing("executor", self.study.file.executors[executor])] if executor else []
+        sets = [replacing("executor", self.study.file.executors[executor], self.study.folder)] if executor else []
         campaign = self.study.campaign(suite, seed, sets)
         tasks = split_tasks(self._inputs[suite].suite.tasks, campaign.tasks, seed).test
         groups, folder = {task.id: task.group for task in tasks}, self._out / "tests" / suite / str(seed)
@@ -135,7 +146,8 @@ class Runner:
         if not (trials := [] if executor else stored(self._others(suite, seed, folder, "searches"))):
             self._tell(f"Testing {harness.digest[:12]} on {suite}, seed {seed}{executor and ', with '}{executor}")
             lenders = self._others(suite, seed, folder) + campaign.replay_from
-            campaign = campaign.model_copy(update={"budget": BudgetConfig(), "replay_from": lenders})
+            limits = campaign.sandbox.times(tries_of(harness)) if harness.digest in self._controls else campaign.sandbox
+            campaign = campaign.model_copy(update={"budget": BudgetConfig(), "replay_from": lenders, "sandbox": limits})
             score_tasks(Inputs(campaign, harness, self._inputs[suite].suite), tasks, folder, "eval", self._watcher)
             trials = stored([folder])
         return Tested(task_scores(trials), groups, fmean(trial.tokens for trial in trials))
@@ -150,3 +162,26 @@ class Runner:
     def _tell(self, message: str) -> None:
         if self._watcher:
             self._watcher(Progress("", 0, 0, None, Usage(), None, message))
+
+
+def _leaks(source: Plan, tests: Sequence[Task]) -> list[str]:
+    """The test tasks that shape the source's search, or whose relatives do."""
+    groups = {task.group for task in source.split.search + source.split.select}
+    shaping = {task for strategy in source.strategies for task in strategy.about.tasks}
+    shaping.update(source.adapter.card.tasks if source.adapter and source.adapter.card else ())
+    return [task.id for task in tests if task.group in groups or task.id in shaping]
+
+
+def _check_unchanged(campaign: Campaign, folder: Path) -> None:
+    """A search may go on under other settings, but then it is no longer what its row is called."""
+    if not (folder / DATABASE).exists():
+        return
+    with Run(folder) as run:
+        before = Campaign.model_validate(run.get("config")) if run.has_paid() else campaign
+    for name, old, new in (
+        ("search", before.search, campaign.search),
+        ("evolver", before.evolver_model, campaign.evolver_model),
+    ):
+        for key, value in old:
+            if key not in MAY_CHANGE[name] and value != getattr(new, key):
+                raise BadInput(f"{folder} was searched with another {name}.{key}; change that back, or rename the row")

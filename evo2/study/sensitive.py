@@ -38,11 +38,17 @@ def rate(table: Outcomes) -> tuple[list[Rated], dict[str, int]]:
 
 
 def stratified_split(
-    rated: Sequence[Rated], groups: Mapping[str, str], sizes: SplitSizes | None, rng: random.Random
+    rated: Sequence[Rated],
+    groups: Mapping[str, str],
+    sizes: SplitSizes | None,
+    rng: random.Random,
+    *,
+    with_test: bool = True,
 ) -> dict[str, list[str]]:
     """Strata are equal shares of the tasks by difficulty. Each gives its most sensitive ones, dealt out at random."""
-    quarter = len(rated) // 4
-    wanted = (sizes or SplitSizes(search=quarter, select=quarter, test=len(rated) - 2 * quarter)).model_dump()
+    share = len(rated) // (4 if with_test else 2)
+    wanted = (sizes or SplitSizes(search=share, select=share, test=len(rated) - 2 * share)).model_dump()
+    wanted["test"] *= with_test
     if not 0 < (total := sum(wanted.values())) <= len(rated):
         raise BadInput(f"tasks.split asks for {total} tasks, and {len(rated)} are sensitive; ask for 1 to that many")
     # Evenly interleaved, so that any stretch of the seats holds each side's share.

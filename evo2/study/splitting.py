@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evo2.core.config import Campaign
+from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.paths import write_whole
 from evo2.core.records import Record, Usage
@@ -11,10 +12,10 @@ from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.outcomes import read_outcomes
 from evo2.evaluate.progress import Watcher
 from evo2.search.briefing import seeded
-from evo2.study.panel import score_panel
+from evo2.study.panel import choose_panel, score_panel
 from evo2.study.sensitive import FEWEST_SYSTEMS, rate, stratified_split
 from evo2.suites import whole
-from evo2.suites.split import SplitFile
+from evo2.suites.split import SplitFile, random_split
 
 PANEL = 12
 
@@ -24,6 +25,7 @@ class SplitResult(Record):
     """None if the budget ended it first."""
     table: str | None = None
     sides: dict[str, list[str]] = {}
+    sensitive_test: bool = False
     systems: int = 0
     sensitivity: dict[str, float] = {}
     """Of each sensitive task, chosen or not."""
@@ -39,8 +41,10 @@ def make_split(
     runs: Sequence[Path],
     out: Path | None,
     panel: int,
+    sensitive_test: bool | None,
     watcher: Watcher | None,
 ) -> SplitResult:
+    """Harnesses from runs share the seed's luck, so by default they have no say in the test tasks."""
     if bool(outcomes) == bool(runs) or bool(runs) != bool(out):
         raise BadInput("give either --outcomes TABLE, or earlier searches and an --out for their harnesses' trials")
     if to.exists() or not to.absolute().parent.is_dir():
@@ -49,13 +53,21 @@ def make_split(
         raise BadInput(f"--harnesses must be {FEWEST_SYSTEMS} or more")
     inputs = Inputs.load(campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"split_file": None})}))
     groups, warnings, usage = {task.id: task.group for task in inputs.suite.tasks}, [], Usage()
+    harnesses, tasks = choose_panel(inputs, runs, panel) if runs else ({}, list(inputs.suite.tasks))
+    sizes, test = campaign.tasks.split, list[Task]()
+    if sensitive_test is None:
+        sensitive_test = bool(outcomes)
+    if not sensitive_test:
+        test = random_split(tasks, sizes, campaign.seed).test
+        held_out = {task.group for task in test}
+        tasks = [task for task in tasks if task.group not in held_out]
     if outcomes:
         table = read_outcomes(outcomes)
         warnings = table.mismatch([task.id for task in whole(inputs.suite).tasks], outcomes.name)
-        table = table.on(list(groups))
+        table = table.on([task.id for task in tasks])
     else:
         assert out
-        made, usage = score_panel(inputs, runs, panel, out, watcher)
+        made, usage = score_panel(inputs, harnesses, tasks, out, watcher)
         if not made:
             return SplitResult(file=None, usage=usage)
         write_whole(outcomes := out / "outcomes.csv", (table := made).as_csv().encode())
@@ -63,12 +75,15 @@ def make_split(
     if not rated:
         reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
         raise BadInput(f"no task of {outcomes} is sensitive: {reasons}; give more systems, or more varied ones")
-    sides = stratified_split(rated, groups, campaign.tasks.split, seeded(campaign, "sensitive split"))
-    write_whole(to, SplitFile.model_validate({**sides, "sensitive": True}).model_dump_json(indent=1).encode() + b"\n")
+    sides = stratified_split(rated, groups, sizes, seeded(campaign, "sensitive split"), with_test=sensitive_test)
+    sides["test"] += [task.id for task in test]
+    file = SplitFile.model_validate({**sides, "sensitive": sensitive_test})
+    write_whole(to, file.model_dump_json(indent=1).encode() + b"\n")
     return SplitResult(
         file=str(to),
         table=str(outcomes),
         sides=sides,
+        sensitive_test=sensitive_test,
         systems=len(table.systems),
         sensitivity={each.task: each.sensitivity for each in rated},
         left_out=left_out,
@@ -83,5 +98,6 @@ def split_summary(result: SplitResult) -> str:
     sides = ", ".join(f"{len(tasks)} {side}" for side, tasks in result.sides.items())
     lines = [f"By the {result.systems} systems of {result.table}, {len(result.sensitivity)} tasks are sensitive."]
     lines += [f"  {count} {reason}" for reason, count in result.left_out.items()]
+    lines += ["The test tasks were drawn at random."] * (not result.sensitive_test)
     lines.append(f"Wrote {sides} tasks to {result.file}. Name it in tasks.split_file.")
     return "\n".join(lines + [f"Warning: {warning}" for warning in result.warnings])

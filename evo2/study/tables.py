@@ -1,10 +1,12 @@
 """A study's tables: who is tested where, and the intervals."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from statistics import fmean
 
+from evo2.core.config import SCALING
 from evo2.core.records import Record, Usage
 from evo2.core.training import Estimate
 from evo2.evaluate.stats import across_seeds
@@ -60,7 +62,7 @@ def make_tables(runner: Runner) -> Iterator[Table]:
     at_home = [Column(suite, suite, suite) for suite in file.suites]
     abroad = [Column(f"{a} → {b}", a, b) for a, b in permutations(file.suites, 2) if file.transfer]
     swapped = [Column(f"{suite} with {name}", suite, suite, name) for name in file.executors for suite in file.suites]
-    searchers = [arm for arm in methods if arm.name not in ("parallel", "sequential")]
+    searchers = [arm for arm in methods if arm.name not in SCALING]
     ablated = [arm for arm in methods if arm.name == "evo2"] + ablations if ablations else []
     for name, title, rows, columns in (
         ("main", "Test score at equal budget", methods, at_home),
@@ -145,7 +147,7 @@ def _row(runner: Runner, arm: Arm | None, cells: dict[str, Cell]) -> Row:
 def caveats(runner: Runner) -> Iterator[str]:
     if len(runner.study.seeds) < 2:
         yield "with one seed, the intervals cover the choice of tasks and not the luck of a search"
-    idle, cut = [], []
+    found: dict[str, list[str]] = defaultdict(list)
     for (suite, arm, seed), each in runner.searches.items():
         result, caps = each.result, each.campaign.budget
         spent = [
@@ -153,12 +155,16 @@ def caveats(runner: Runner) -> Iterator[str]:
             (result.usage.usd, caps.usd),
             (result.usage.seconds / 3600, caps.hours),
         ]
-        is_control = any(node.origin == "control" for node in result.nodes)
-        if not result.verdict.winner:
-            cut.append(f"{arm} on {suite}, seed {seed}")
-        elif result.stopped == "iterations" and not is_control and max(a / b for a, b in spent if b) < WELL_SPENT:
-            idle.append(f"{arm} on {suite}, seed {seed}")
-    if idle:
-        yield f"{len(idle)} searches ran out of iterations with over a quarter of the budget left, such as {idle[0]}"
-    if cut:
-        yield f"{len(cut)} searches ran out of budget before a verdict, such as {cut[0]}; their leaders were tested"
+        share, is_control = max(a / b for a, b in spent if b), result.method in SCALING
+        flaws = {
+            "the budget paid for no second try, so the row shows the seed": is_control and len(result.nodes) < 2,
+            "the control spent under half of the budget": is_control and len(result.nodes) > 1 and share < 0.5,
+            "the budget ended before a verdict, so the leader was tested outside it": not result.verdict.winner,
+            "the iterations ended with over a quarter of the budget left": (
+                result.stopped == "iterations" and not is_control and share < WELL_SPENT
+            ),
+        }
+        for flaw in [*(flaw for flaw, holds in flaws.items() if holds), *result.warnings]:
+            found[flaw].append(f"{arm} on {suite}, seed {seed}")
+    for flaw, where in found.items():
+        yield f"{flaw} ({where[0]}{f', and {len(where) - 1} more' * (len(where) > 1)})"

@@ -37,7 +37,7 @@ class SplitFile(Section):
     select: list[str] = []
     test: list[str] = []
     sensitive: bool = False
-    """The tasks were picked for telling harnesses apart."""
+    """The test tasks too were picked for telling harnesses apart."""
 
 
 def split_tasks(tasks: Sequence[Task], config: TasksConfig, seed: int) -> Split:

@@ -23,6 +23,12 @@ COST_OF_A_TRY = 2
 """In the seed's trials: an answer is written once, and read once more by the judge or by the next try."""
 
 
+def tries_of(control: Harness) -> int:
+    """The judge counts as one."""
+    settings = json.loads(control.files[SETTINGS].data)
+    return int(settings["tries"] + (settings["mode"] == "parallel"))
+
+
 class Scaling(Method):
     """Its one variant goes straight to the test tasks."""
 
@@ -50,9 +56,9 @@ class Scaling(Method):
             tree.add(f"{number}a", parent, harness, reason=f"{tries} {self.mode} tries of the seed", origin="control")
 
     def _affordable(self, seed: Node) -> int:
-        """As many as the budget pays for on the test tasks, and as a trial's limits allow."""
+        """As many as the budget pays for on the test tasks."""
         session, trials = self._context.session, self._context.tree.trials(seed)
-        caps, spent, limits = session.campaign.budget, session.budget.spent(), session.campaign.sandbox
+        caps, spent = session.campaign.budget, session.budget.spent()
         count = len(self._context.split.test) * session.campaign.tasks.repeats
         a_try = {"tokens": fmean(trial.tokens for trial in trials), "usd": fmean(trial.usd for trial in trials)}
         # The seed runs the test tasks too. The first try replays it, so only its reading is paid for.
@@ -64,8 +70,7 @@ class Scaling(Method):
         for cap, tries in by_budget.items():
             if tries < 2:
                 raise BudgetReached(f"{cap}, which does not pay for two tries on each test task,")
-        by_calls = (limits.max_calls - 1) / max(1, *(trial.calls for trial in trials))
-        return max(2, int(min(*by_budget.values() or [DEFAULT_TRIES], by_calls, MOST_TRIES)))
+        return int(min(*by_budget.values() or [DEFAULT_TRIES], MOST_TRIES))
 
 
 class Parallel(Scaling):
