@@ -21,6 +21,11 @@ from evo2.train.jobs import OPTIMISER, Job
 NOT_TEXT = r".*\b(visual|vision|audio|multi_modal|mtp).*"
 
 
+def _cpu_has_bfloat16() -> bool:
+    """Without such instructions, 16 bits are slower than 32."""
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+
+
 class Network:
     def __init__(self, job: Job, learning_rate: float) -> None:
         self._job, self._on_gpu = job, torch.cuda.is_available()
@@ -28,6 +33,9 @@ class Network:
             raise BadInput(f"train.processes is {job.config.processes}, over the {torch.cuda.device_count()} GPUs here")
         transformers.set_seed(job.seed % 2**32)
         self.tokenizer = load_tokenizer(job.model, "train.model")
+        with loading(job.model, "train.model"):
+            self._config = transformers.AutoConfig.from_pretrained(job.model, trust_remote_code=False)
+        self._in_16_bits = self._on_gpu or (self._config.dtype == torch.bfloat16 and _cpu_has_bfloat16())
         self.model = self._with_adapter(self._base())
         self._weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.optimiser = torch.optim.AdamW(self._weights.values(), lr=learning_rate, weight_decay=0)
@@ -46,7 +54,7 @@ class Network:
             "gradient_accumulation_steps": rows // job.config.processes,
             "max_steps": steps,
             "use_cpu": not self._on_gpu,
-            "bf16": self._on_gpu,
+            "bf16": self._in_16_bits,
             "gradient_checkpointing": self._on_gpu,
             "ddp_find_unused_parameters": False,
             "dataloader_pin_memory": False,
@@ -100,10 +108,9 @@ class Network:
     def _base(self) -> Any:
         """As the class that the checkpoint names, which is the one whose layer names a server expects."""
         with loading(self._job.model, "train.model"):
-            config = transformers.AutoConfig.from_pretrained(self._job.model, trust_remote_code=False)
-            kind = getattr(transformers, (config.architectures or ["-"])[0], transformers.AutoModelForCausalLM)
+            kind = getattr(transformers, (self._config.architectures or ["-"])[0], transformers.AutoModelForCausalLM)
             place = {"device_map": {"": int(os.environ.get("LOCAL_RANK", "0"))}} if self._on_gpu else {}
-            return kind.from_pretrained(self._job.model, dtype="bfloat16" if self._on_gpu else "float32", **place)
+            return kind.from_pretrained(self._job.model, dtype="bfloat16" if self._in_16_bits else "float32", **place)
 
     def _with_adapter(self, base: Any) -> Any:
         job, config = self._job, self._job.config
