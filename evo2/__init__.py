@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evo2.api import (
+        audit_runs,
         check_tasks,
         export_run,
+        learn_router,
         read_run,
         run_coevolve,
         run_compare,
@@ -19,16 +21,21 @@ if TYPE_CHECKING:
         run_study,
         run_train,
         split_tasks,
+        verify_bundle,
+        view_run,
     )
+    from evo2.audit.matrix import AuditResult
+    from evo2.audit.routing import RouteResult
     from evo2.core.config import Campaign
     from evo2.core.config_file import load_campaign
-    from evo2.core.episode import Answer, Episode, Grade, Task
+    from evo2.core.episode import Answer, Episode, Grade, Suite, Task, Tool
     from evo2.core.errors import BadInput, Evo2Error, Outage
     from evo2.core.files import File
     from evo2.doctor import check_campaign
     from evo2.evaluate.check import CheckResult
     from evo2.evaluate.progress import Progress
     from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult
+    from evo2.report.verify import VerifyResult
     from evo2.scaffold import init_campaign
     from evo2.search.methods.base import Method
     from evo2.study.design import Study, load_study
@@ -37,6 +44,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Answer",
+    "AuditResult",
     "BadInput",
     "Campaign",
     "CheckResult",
@@ -49,16 +57,22 @@ __all__ = [
     "Method",
     "Outage",
     "Progress",
+    "RouteResult",
     "SearchResult",
     "SplitResult",
     "Study",
     "StudyResult",
+    "Suite",
     "Task",
+    "Tool",
     "TrainResult",
+    "VerifyResult",
+    "audit_runs",
     "check_campaign",
     "check_tasks",
     "export_run",
     "init_campaign",
+    "learn_router",
     "load_campaign",
     "load_study",
     "read_run",
@@ -70,6 +84,8 @@ __all__ = [
     "run_study",
     "run_train",
     "split_tasks",
+    "verify_bundle",
+    "view_run",
 ]
 
 _HOMES = (

@@ -1,11 +1,14 @@
 """What the commands do, as functions."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from evo2.audit.matrix import AuditResult, audit
+from evo2.audit.routing import RouteResult, Terms, route_runs, route_table
 from evo2.core.config import Campaign
 from evo2.core.errors import BadInput, Evo2Error, Outage
 from evo2.evaluate import check
@@ -14,8 +17,10 @@ from evo2.evaluate.predictions import grade_predictions
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import evaluate_harness
 from evo2.report import export
-from evo2.report.html import write_report
 from evo2.report.result import AnyResult, CompareResult, EvalResult, Result, SearchResult, TrainResult, read_result
+from evo2.report.server import serve
+from evo2.report.verify import VerifyResult, verify
+from evo2.report.view import write_report
 from evo2.search.campaign import search
 from evo2.store.run import Run
 from evo2.study.command import conduct
@@ -113,16 +118,90 @@ def read_run(folder: str | Path) -> AnyResult:
 
 
 def export_run(
-    folder: str | Path, what: str, to: str | Path, *, node: str | None = None, student: Campaign | None = None
+    folder: str | Path,
+    what: str,
+    to: str | Path | None,
+    *,
+    node: str | None = None,
+    student: Campaign | None = None,
+    endpoint: str | None = None,
 ) -> None:
-    """Write the `harness` or `predictions` (of the winner, or `node`), the `library`, the `exchanges`, or `sft` data.
+    """Write the `library`, the `exchanges`, `sft` data or a `bundle`; or the `harness`, `predictions`, `atif` or
+    `spans` of the winner, or of `node`.
 
-    For `sft`, the prompts are those of the `student` campaign; by default, the run's own.
+    For `sft`, the prompts are those of the `student` campaign; by default, the run's own. Spans may go to an OTLP
+    `endpoint`, and then need no `to`.
     """
+    if endpoint and what != "spans":
+        raise BadInput("--endpoint goes with `spans` only")
+    if not (to or endpoint):
+        raise BadInput("there is nowhere to export to; give a folder")
     if student and what != "sft":
         raise BadInput("--student goes with `sft` only")
     with Run(folder) as run:
-        export.export(run, what, Path(to), node, {"sft": lambda run, into, _: export_sft(run, into, student)})
+        spans = functools.partial(export.spans, endpoint=endpoint)
+        if not to:
+            return spans(run, None, node)
+        more: dict[str, export.Exporter] = {"sft": lambda run, into, _: export_sft(run, into, student), "spans": spans}
+        return export.export(run, what, Path(to), node, more)
+
+
+def view_run(folder: str | Path, *, port: int = 0) -> contextlib.AbstractContextManager[str]:
+    """Serve a live page of a run on loopback while the block lasts. Gives its address."""
+    return serve(Path(folder), port)
+
+
+def audit_runs(
+    runs: Sequence[str | Path],
+    *,
+    nodes: Sequence[str] = (),
+    split: str | None = None,
+    judge: str | Path | None = None,
+    out: str | Path | None = None,
+) -> AuditResult:
+    """Measure the stored trials of each run's seed and winner, or of `nodes`. `judge` is a YAML file."""
+    return audit(list(map(Path, runs)), Path(out) if out else None, nodes, split, Path(judge) if judge else None)
+
+
+def learn_router(
+    runs: Sequence[str | Path] = (),
+    *,
+    nodes: Sequence[str] = (),
+    token_price: float = 0,
+    usd_price: float = 0,
+    to: str | Path | None = None,
+    outcomes: str | Path | None = None,
+    campaign: Campaign | None = None,
+) -> RouteResult:
+    """Learn which pair to use for each task, and write it as a harness to the new folder `to`.
+
+    The pairs come from `runs`, or from a table of `outcomes` on the tasks of a `campaign`.
+    """
+    terms = Terms(token_price, usd_price)
+    if outcomes and campaign and not (runs or nodes or to):
+        return route_table(Path(outcomes), campaign, terms)
+    if outcomes or campaign:
+        raise BadInput("--outcomes and --config go together; a table has no harnesses, so give no run, --node or --to")
+    if to and Path(to).exists() and not (Path(to).is_dir() and not any(Path(to).iterdir())):
+        raise BadInput(f"{to} exists and is not an empty folder; choose another --to")
+    return route_runs(list(map(Path, runs)), nodes, terms, Path(to) if to else None)
+
+
+def verify_bundle(
+    bundle: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    digest: str | None = None,
+    regrade: bool = True,
+    out: str | Path | None = None,
+    on_progress: Watcher | None = None,
+) -> VerifyResult:
+    """Check a bundle's hashes, grade its answers again, and work out its result. A changed file raises BadInput.
+
+    The `overrides` say where the tasks are, as in `tasks.path=FILE`.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        return verify(Path(bundle), overrides, digest, Path(out or scratch) if regrade else None, on_progress)
 
 
 def _run(kind: type[R], out: str | Path, work: Callable[[], None]) -> R:

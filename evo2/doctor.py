@@ -7,7 +7,7 @@ from collections.abc import Callable
 from evo2.core.config import Campaign, SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.records import Record
-from evo2.evaluate.session import Session
+from evo2.evaluate.session import Session, open_executors
 from evo2.evaluate.trial import DryRun
 from evo2.isolation import open_backend
 from evo2.isolation.backend import Backend
@@ -65,7 +65,7 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
         check("tasks", lambda: f"{len(plan.inputs.suite.tasks)} loaded; {sides} ({plan.inputs.suite.protocol})")
         if backends:
             check("harness", lambda: harness(plan))
-        for name, config in (("executor", campaign.executor), ("evolver", campaign.evolver)):
+        for name, config in (*campaign.executors.items(), ("evolver", campaign.evolver)):
             if config:
                 model = stack.enter_context(contextlib.closing(open_model(config, name, campaign.folder)))
                 check(name, model.check)
@@ -86,9 +86,9 @@ def _start(plan: Plan, backend: Backend) -> DryRun:
     with (
         tempfile.TemporaryDirectory() as scratch,
         Run(scratch, writable=True) as run,
-        contextlib.closing(open_model(campaign.executor, "executor", campaign.folder)) as model,
+        open_executors(campaign) as models,
     ):
-        session = Session(plan.inputs, run, backend, model, StoredReplies(run), None)
+        session = Session(plan.inputs, run, backend, models, StoredReplies(run), None)
         try:
             session.install_dependencies()
             return session.evaluator.dry_runs(plan.inputs.harness, plan.split.search[:1])[0]

@@ -11,6 +11,7 @@ from standin import error
 from world import block, by_role, calls, in_turn
 
 import evo2
+from evo2.audit.timeline import timeline
 from evo2.core.harness import load_harness
 from evo2.search.edits.actions import EditError, Write
 from evo2.search.edits.apply import apply_action
@@ -100,6 +101,10 @@ def test_mini_swe_agent_resolves_a_real_instance_and_the_task_s_python_does_not_
     (trial,) = world.eval(*swebench(INSTANCE), "harness=library:mini-swe-agent", *ONLINE).trials
     assert (trial.outcome, trial.score, trial.official, trial.calls) == ("finished", 1, 1, 3)
     assert "No module named" in results(world)[0]
+    metrics = evo2.audit_runs([world.out]).pairs[0].metrics
+    assert [metrics[name] for name in ("turn_count", "tool_call_count", "tool_hallucination")] == [3, 3, 1]
+    uses = timeline(world.trace(trial)).uses
+    assert [(use.name, use.action.status) for use in uses] == [("bash", 1), ("bash", 0), ("bash", 0)]
 
 
 def test_a_search_edits_the_prompt_of_mini_swe_agent_s_unchanged_source(world, swebench):

@@ -1,26 +1,21 @@
 """report.html, from real runs, read as a browser would."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 from html.parser import HTMLParser
 
 import pytest
 from standin import error
-from world import EXTRACT, KEEP, block, by_role, solution, task_number
+from world import EXTRACT, HOSTILE, KEEP, append, block, by_role, decide, solution, task_number
 
 from evo2.core.errors import Outage
 from evo2.core.records import Node, Usage, Verdict
 from evo2.report.charts import cost_chart, interval_chart
-from evo2.report.html import write_report
 from evo2.report.tree_figure import tree_figure
 from evo2.report.variants import MAX_DIFF_LINES, parse_diff
+from evo2.report.view import write_report
 from evo2.store.run import Run
-
-LAST_LINE = 'open("solution.py", "w").write(code)'
-HOSTILE = """"'></title></pre></svg><script>document.title="ran"</script><img src=x onerror=alert(1)>{{7*7}}"""
 
 
 class Page(HTMLParser):
@@ -28,6 +23,10 @@ class Page(HTMLParser):
         super().__init__()
         self.html, self.elements, self._open, self._texts = html, [], [], {}
         self.feed(html)
+        stored = re.search(r'<script id="parts" type="application/json">(.*?)</script>', html)
+        self.parts = json.loads(stored[1]) if stored else {}
+        for name, part in self.parts.items():
+            self.feed(f'<section id="{name}">{part}</section>')
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))
@@ -39,7 +38,7 @@ class Page(HTMLParser):
             self._open.pop()
 
     def handle_data(self, data):
-        for name in self._open:
+        for name in self._open if not self.cdata_elem else ():
             self._texts.setdefault(name, []).append(data)
 
     def text(self, section="html"):
@@ -49,7 +48,8 @@ class Page(HTMLParser):
         return [found for each, found in self.elements if each == tag and name in found.get("class", "").split()]
 
     def check_inert(self):
-        assert not {tag for tag, _ in self.elements} & {"script", "img", "link", "iframe"}
+        assert not {tag for tag, _ in self.elements} & {"img", "link", "iframe"}
+        assert [found.get("id") for tag, found in self.elements if tag == "script"] == ["parts", None]
         assert not [name for _, found in self.elements for name in found if name.startswith("on") or name == "src"]
         targets = {f"#{found['id']}" for _, found in self.elements if "id" in found}
         assert {found["href"] for _, found in self.elements if "href" in found} <= targets
@@ -65,14 +65,6 @@ def rewrite(folder):
     with Run(folder) as run:
         write_report(run)
     return read(folder)
-
-
-def append(line, reason="Add a line."):
-    return f"{reason}\n" + block(LAST_LINE, f"{LAST_LINE}\n{line}")
-
-
-def decide(action, directive, donor=None):
-    return json.dumps({"action": action, "directive": directive, "donor": donor})
 
 
 def node(name, parent=None, **fields):
@@ -96,7 +88,7 @@ def test_a_search_tells_its_verdict_and_every_variant(world):
     assert page.text("verdict").startswith("Gain shown")
     for fact in ("Gain, points +100.0", "p-value 0.016", "Looks at the test tasks 1", "all 3 iterations are done"):
         assert fact in page.text("verdict")
-    assert [found["href"] for found in page.having("a", "best")] == ["#variant-1a"] * 2
+    assert [found["href"] for found in page.having("a", "best")] == ["#variant-1a"] * 3
     assert len(page.having("path", "edge")) == 4
     assert len(page.having("path", "crossover")) == 1
     assert "the dollars that the campaign had spent" in page.text("cost")
@@ -104,7 +96,10 @@ def test_a_search_tells_its_verdict_and_every_variant(world):
     assert "The Reflector said crossover from 1a Bring in extraction." in page.text("variant-2a")
     for fact in ("written", "100.0% ( +100.0 )", "Parent 2a Donor 1a New code ran yes", "Save only the fenced code."):
         assert fact in page.text("variant-2b")
-    assert '<span class="removed">-code = reply</span>' in page.html
+    assert '<span class="removed">-code = reply</span>' in page.parts["variant-2b"]
+    assert "1a written here Save only the fenced code. +100.0 +100.0 to +100.0 4 0 1a 2b" in page.text("library")
+    rows = {found["data-node"]: found["data-cells"] for _, found in page.elements if "data-cells" in found}
+    assert rows == {"seed": "f" * 10, "1a": "p" * 10, "2b": "pp" + "." * 8, "2a": "ff" + "." * 8}
     assert "Iteration 3 unapplied" in page.text("refused")
     assert "Executor, paid 10 150" in page.text("bill")
     assert "Backend bubblewrap Memory 2,048 MB (" in page.text("setup")
@@ -158,7 +153,7 @@ def test_a_huge_diff_an_unscored_variant_and_a_lost_repository(world):
     told = rewrite(world.out).text("variant-1a")
     for fact in ("not scored yet", "+1,000", "+value_0 = 0", "This diff is clipped", child.commit[:12]):
         assert fact in told
-    assert "value_999" not in told
+    assert "+value_999" not in told.partition("This diff is clipped")[0]
     shutil.rmtree(world.out / "harnesses.git")
     assert "The diff cannot be read" in rewrite(world.out).text("variant-1a")
 
@@ -173,39 +168,6 @@ def test_hostile_task_names_and_feedback_stay_text(world):
     told = rewrite(world.out).text("trials")
     assert HOSTILE + r"\x1b" in told
     assert HOSTILE + r"\x00\ud800" in told
-
-
-def test_in_chromium_hostile_text_stays_text_and_no_script_runs(world):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser:
-        pytest.skip("Chromium is not on PATH; install it (on Debian: apt install chromium)")
-    world.server.script = by_role(
-        proposer=[append(f"# diff {HOSTILE}\u202e", f"reason {HOSTILE}"), block(HOSTILE, "x")],
-        reflector=decide("revise", f"directive {HOSTILE}"),
-    )
-    child = world.search().nodes[1]
-    with Run(world.out, writable=True) as run:
-        run.save_node(child.model_copy(update={"reason": f"{child.reason}\0\x1b\ud800"}))
-    html = rewrite(world.out).html
-
-    def load(text):
-        path = world.folder / "loaded.html"
-        path.write_text(text, encoding="utf-8")
-        quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
-        flags = ["--headless", "--no-first-run", *(f"--disable-{each}" for each in quiet)]
-        flags += [f"--user-data-dir={world.folder / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-        done = subprocess.run([browser, *flags, "--dump-dom", path.as_uri()], capture_output=True, timeout=120)
-        assert done.returncode == 0, done.stderr
-        return Page(done.stdout.decode())
-
-    page = load(html)
-    page.check_inert()
-    for text in (rf"reason {HOSTILE}\x00\x1b\ud800", rf"+# diff {HOSTILE}\u202e", f"directive {HOSTILE}"):
-        assert text in page.text("variant-1a")
-
-    planted = html.replace("</main>", "<script>document.body.id = 'ran'</script></main>")
-    assert ("body", {}) in load(planted).elements
-    assert ("body", {"id": "ran"}) in load(planted.replace("Content-Security-Policy", "none")).elements
 
 
 def test_a_large_tree_has_no_overlap_and_its_best_line_is_the_top_row():

@@ -106,7 +106,7 @@ def frame(header):
 class FakeGuest:
     """Says "done" to every order but one."""
 
-    own_disks, rlimits = (), ()
+    own_disks, rlimits, image = (), (), ""
 
     def __init__(self, op, answer):
         self.op, self.answer, self.said = op, answer, queue.SimpleQueue()

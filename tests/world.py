@@ -54,6 +54,18 @@ def block(old, new, path="agent.py"):
 EXTRACT = "Save only the fenced code.\n\n" + block("code = reply", 'code = reply.split("```")[1][len("python") :]')
 
 
+LAST_LINE = 'open("solution.py", "w").write(code)'
+HOSTILE = """"'></title></pre></svg><script>document.title="ran"</script><img src=x onerror=alert(1)>{{7*7}}"""
+
+
+def append(line, reason="Add a line."):
+    return f"{reason}\n" + block(LAST_LINE, f"{LAST_LINE}\n{line}")
+
+
+def decide(action, directive, donor=None):
+    return json.dumps({"action": action, "directive": directive, "donor": donor})
+
+
 def by_role(executor=chatty, proposer=EXTRACT, reflector=KEEP):
     """Each role is a reply, a function of the request, or a list of either, whose last item repeats."""
     roles = {"executor": executor, "proposer": proposer, "reflector": reflector}

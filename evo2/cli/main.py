@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import evo2
+from evo2.cli import insight
+from evo2.cli.options import AsJson, Config, Out, RunFolder, Sets, Side, Teachers
 from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, show_run
 
 if TYPE_CHECKING:
@@ -26,16 +28,6 @@ app = typer.Typer(
 )
 tasks = typer.Typer(help="Work on a campaign's tasks.", rich_markup_mode=None, no_args_is_help=True)
 app.add_typer(tasks, name="tasks")
-
-Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="The campaign's YAML file.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same one resumes.")]
-Teachers = Annotated[
-    list[Path] | None, typer.Argument(metavar="[RUN]...", help="Searches to learn from, in place of train.runs.")
-]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override one setting.")]
-Side = Annotated[str | None, typer.Option(metavar="SIDE", help="Only search, select or test tasks.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 @app.command()
@@ -212,7 +204,10 @@ def status(run: RunFolder, as_json: AsJson = False) -> None:
 @app.command()
 def export(
     run: RunFolder,
-    what: Annotated[str, typer.Argument(metavar="WHAT", help="harness, predictions, library, exchanges or sft.")],
+    what: Annotated[
+        str,
+        typer.Argument(metavar="WHAT", help="harness, predictions, library, exchanges, sft, atif, spans or bundle."),
+    ],
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new or empty folder. For predictions, also a file.")
     ] = None,
@@ -220,13 +215,26 @@ def export(
     student: Annotated[
         Path | None, typer.Option(metavar="CONFIG", help="For sft: the campaign whose prompts to use.")
     ] = None,
+    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="For spans: an OTLP/HTTP receiver.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the winner, its predictions, the library, the evolver's calls or training data."""
+    """Write the winner, its traces, a bundle that others can check, or other parts of a run."""
     with exits(as_json):
-        to = to or Path("predictions.jsonl" if what == "predictions" else f"{run.resolve().name}-{what}")
-        evo2.export_run(run, what, to, node=node, student=evo2.load_campaign(student) if student else None)
-        answer({"exported": what, "to": str(to)} if as_json else f"Wrote the {what} to {to}")
+        from evo2.report.bundle_reader import bundle_digest
+
+        if not (to or endpoint):
+            to = Path("predictions.jsonl" if what == "predictions" else f"{run.resolve().name}-{what}")
+        campaign = evo2.load_campaign(student) if student else None
+        evo2.export_run(run, what, to, node=node, student=campaign, endpoint=endpoint)
+        said, facts = f"Wrote the {what} to {to or endpoint}", {"exported": what, "to": str(to or endpoint)}
+        if to and what == "bundle":
+            facts["digest"] = bundle_digest(to)
+            said += f"\nPublish its digest with your result: {facts['digest']}"
+        answer(facts if as_json else said)
+
+
+for command in (insight.view, insight.audit, insight.route, insight.verify):
+    app.command()(command)
 
 
 def _run_campaign(

@@ -23,7 +23,7 @@ INTERRUPTED = 130
 
 def answer(content: str | Mapping[str, object]) -> None:
     text = content if isinstance(content, str) else json.dumps(content, indent=2)
-    print(printable(text))
+    print(printable(text), flush=True)
 
 
 def show_run(result: "AnyResult", as_json: bool) -> None:

@@ -246,6 +246,8 @@ class Campaign(Section):
 
     harness: str
     executor: ModelConfig
+    more_executors: list[ModelConfig] = []
+    """Each answers the requests that name it, as a router's do."""
     evolver: ModelConfig | None = None
     tasks: TasksConfig
     search: SearchConfig = SearchConfig()
@@ -268,6 +270,18 @@ class Campaign(Section):
         if executor.adapter:
             raise ValueError("only the evolver can take an `adapter`; serve it, and give its name in `model`")
         return executor
+
+    @model_validator(mode="after")
+    def _told_apart(self) -> Self:
+        names = [self._no_command(each).model for each in (self.executor, *self.more_executors)]
+        if len(set(names)) < len(names):
+            raise ValueError("more_executors: a request chooses its executor by `model`, so each needs its own")
+        return self
+
+    @property
+    def executors(self) -> dict[str, ModelConfig]:
+        """By where the user set each up, for messages."""
+        return {"executor": self.executor, **{f"more_executors.{n}": m for n, m in enumerate(self.more_executors)}}
 
     @property
     def evolver_section(self) -> str:

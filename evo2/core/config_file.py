@@ -12,9 +12,10 @@ from pydantic import BaseModel, ValidationError
 from evo2.core.config import Campaign, TasksConfig
 from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import LIBRARY
+from evo2.core.plugins import plugin_file
 from evo2.core.text import Json, read_text, suggest
 
-NOTHING_TO_RUN = {"harness": f"{LIBRARY}raw", "executor": {"model": "none"}}
+NOTHING_TO_RUN = {"harness": f"{LIBRARY}raw", "executor": {"model": "none"}, "more_executors": []}
 
 Options = TypeVar("Options", bound=BaseModel)
 
@@ -50,8 +51,13 @@ def load_campaign(path: str | Path, overrides: Iterable[str] = (), *, tasks_only
     settings = read_settings(path, overrides, "config")
     for key in sorted(settings.keys() & {"folder", "file"}):
         raise BadInput(f"{path}: unknown key '{key}'; {suggest(key, _keys(Campaign, ()))}")
-    if tasks_only:
-        settings |= NOTHING_TO_RUN
+    return campaign_from(settings | (NOTHING_TO_RUN if tasks_only else {}), (), path)
+
+
+def campaign_from(settings: Json, overrides: Iterable[str], path: Path) -> Campaign:
+    """As if the settings lay in a file at `path`."""
+    for override in overrides:
+        _override(settings, override)
     return _anchor(validate(Campaign, settings, path), path.absolute())
 
 
@@ -100,8 +106,8 @@ def _keys(section: type[BaseModel], location: tuple[int | str, ...]) -> list[str
     names = iter(location)
     for name in names:
         annotation = section.model_fields[str(name)].annotation
-        if get_origin(annotation) is dict:
-            next(names, None)  # a name of the user's own
+        if get_origin(annotation) in (dict, list):
+            next(names, None)  # a name of the user's own, or a place in the list
         kinds = (annotation, *get_args(annotation))
         section = next(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel))
     return [name for name, field in section.model_fields.items() if not field.exclude]
@@ -119,7 +125,7 @@ def _explain(root: type[BaseModel], failure: ValidationError) -> str:
     if error["type"] == "model_type":
         return f"'{where}' must be a section with keys from {', '.join(_keys(root, error['loc']))}"
     if error["type"] == "value_error":
-        return f"{where}: {error['msg'].removeprefix('Value error, ')}"
+        return ": ".join(filter(None, [where, error["msg"].removeprefix("Value error, ")]))
     return f"{where}: {error['msg'].replace('Input should', 'should')}, not {one_line(repr(error['input']), 60)}"
 
 
@@ -140,7 +146,8 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     if not campaign.harness.startswith(LIBRARY):
         settings["harness"] = str(at(campaign.harness))
     train, compare = settings["train"], settings["compare"]
-    for model in filter(None, (settings["executor"], settings["evolver"], train, *compare["evolvers"].values())):
+    executors = [settings["executor"], *settings["more_executors"]]
+    for model in filter(None, (*executors, settings["evolver"], train, *compare["evolvers"].values())):
         if model["model"] and not model.get("base_url") and at(model["model"]).is_dir():
             model["model"] = str(at(model["model"]))
         if model.get("adapter"):
@@ -150,9 +157,9 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     tasks, search = settings["tasks"], settings["search"]
     for section, key in ((tasks, "path"), (tasks, "split_file"), (search, "prompts"), (search["racing"], "outcomes")):
         section[key] = section[key] and at(section[key])
-    script, _, name = campaign.search.method.rpartition(":")
-    if script.endswith(".py"):
-        search["method"] = f"{at(script)}:{name}"
+    for section, key in ((search, "method"), (tasks, "suite")):
+        if script := plugin_file(section[key]):
+            section[key] = f"{at(script)}:{section[key].rpartition(':')[2]}"
     if isinstance(campaign.tasks.ids, Path):
         settings["tasks"]["ids"] = at(campaign.tasks.ids)
     settings["search"]["library"] = [at(path) for path in campaign.search.library]

@@ -1,17 +1,43 @@
 """The terms on which a suite meets a harness. The suite owns the episode; the trial lends it sandboxes."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
 
+from evo2.core.errors import BadInput
 from evo2.core.files import Changes, Files, files_digest
 from evo2.core.images import Image, image_name
 from evo2.core.text import Json, digest
 
-Tool = Callable[[Json], Json]
+ToolFunction = Callable[[Json], Json]
 """Runs on the host when the harness posts JSON to `$EVO2_TOOLS_URL/NAME`. A ValueError goes back to the harness."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A tool that a task supplies, as the harness sees it. `Episode.attempt` takes the function behind it."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Json] = field(default_factory=dict)
+    """A JSON Schema for each argument. One without a `default` is required."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise BadInput(f"the tool's name {self.name[:80]!r} must be 1 to 64 letters, digits, _ or -")
+
+    @property
+    def schema(self) -> Json:
+        """In OpenAI's form."""
+        required = [name for name, shape in self.parameters.items() if "default" not in shape]
+        shape = {"type": "object", "properties": dict(self.parameters), "required": required}
+        return {
+            "type": "function",
+            "function": {"name": self.name, "description": self.description, "parameters": shape},
+        }
 
 
 @dataclass(frozen=True)
@@ -51,11 +77,17 @@ class Task:
     """A right answer, to check the task and its grader with."""
     cheats: Mapping[str, Answer] = field(default_factory=dict)
     """Known tricks, by name. None should earn anything."""
+    tools: Sequence[Tool] = ()
+    expected_tools: Sequence[str] = ()
+    """Those that a good answer calls, for the audit's `tool_recall`."""
+    kind: str = ""
+    """Its type, for the audit's matrix. By default the suite's name."""
 
     @cached_property
     def fingerprint(self) -> str:
         """It changes with whatever could change a score."""
-        place = [self.image and image_name(self.image), self.workdir, dict(self.env), dict(self.limits)]
+        place: list[object] = [self.image and image_name(self.image), self.workdir, dict(self.env), dict(self.limits)]
+        place += [tool.schema for tool in self.tools]
         return digest(self.id, self.instruction, self.public, self.hidden, files_digest(self.workspace), place)
 
 
@@ -110,8 +142,11 @@ class Episode(Protocol):
     def workspace(self) -> AbstractContextManager[Box]:
         """A sandbox with the task's workspace and the harness."""
 
-    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, Tool] | None = None) -> Ran:
-        """Run the harness in the open workspace. Call again, with feedback in `instruction`, for another try."""
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> Ran:
+        """Run the harness in the open workspace. Call again, with feedback in `instruction`, for another try.
+
+        `tools` gives the function behind each of the task's tools.
+        """
 
     def changes(self) -> Changes:
         """What differs in the open workspace since it was set up, byte for byte."""

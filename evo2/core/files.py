@@ -55,6 +55,17 @@ def changes_between(before: Files, after: Files) -> dict[str, File | None]:
     return {path: after.get(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path)}
 
 
+def to_saved(changes: Changes) -> dict[str, tuple[FileKind, str] | None]:
+    return {
+        path: (file.kind, file.data.decode(errors="surrogateescape")) if file else None
+        for path, file in changes.items()
+    }
+
+
+def from_saved(saved: Mapping[str, tuple[FileKind, str] | None]) -> dict[str, File | None]:
+    return {path: each and File(each[1].encode(errors="surrogateescape"), each[0]) for path, each in saved.items()}
+
+
 def read_file(path: Path) -> File:
     if path.is_symlink():
         return File(os.fsencode(os.readlink(path)), "link")

@@ -1,9 +1,10 @@
 """What a campaign stores. Every record is frozen, and is kept as JSON."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from evo2.core.files import FileKind
 from evo2.core.text import Json
 
 SEED = "seed"
@@ -81,12 +82,60 @@ class Call(Record):
     response: Json
     replayed: bool = False
     cost: Cost = Cost()
+    began_s: float = 0.0
+    """From the start of the trial."""
+    seconds: float = 0.0
+    model: str = ""
+    """Only if it is not the campaign's executor."""
+
+
+class Action(Record):
+    """Something that a harness did between its model calls."""
+
+    UNKNOWN: ClassVar[int] = 127
+    """The status of a call to a tool that the task does not have."""
+
+    kind: Literal["tool", "command", "process"]
+    """A tool of the task's; a command that the harness's Python started; or a process that the guest chanced to see."""
+    name: str = ""
+    input: str
+    result: str = ""
+    status: int | None = None
+    after: int = 0
+    """How many model calls came before it."""
+    began_s: float = 0.0
+    seconds: float | None = None
+
+
+class TaskCard(Record):
+    """What a run keeps of a task. Nothing that is hidden from a harness is here, but for the tools it should call."""
+
+    id: str
+    instruction: str = ""
+    group: str
+    kind: str
+    facts: dict[str, str] = {}
+    """The other texts of its task file."""
+    expected_tools: list[str] = []
+    fingerprint: str = ""
+
+
+SavedFiles = dict[str, tuple[FileKind, str] | None]
+"""Changes as JSON. A byte that is not UTF-8 is a surrogate."""
 
 
 class Trace(Record):
     """All that a trial left behind."""
 
     calls: list[Call] = []
+    """First, so that a trace which is cut short still has some."""
+    actions: list[Action] = []
+    began: float = 0.0
+    """Unix time."""
+    image: str = ""
+    """The digest of the image that it ran in."""
+    changes: SavedFiles | None = None
+    """The whole answer, where it is small and the grade depends on nothing else."""
     output: str = ""
     answer: dict[str, str] = {}
     """The changed text files of the workspace, shortened."""

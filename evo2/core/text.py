@@ -4,6 +4,7 @@ import codecs
 import difflib
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from evo2.core.errors import BadInput
 
 Json = dict[str, Any]
+MAX_OBJECTS = 200
 
 
 def digest(*parts: object) -> str:
@@ -57,6 +59,19 @@ def clip(text: str, limit: int) -> str:
 def well_formed(text: str) -> str:
     """Replace the lone surrogates that JSON allows and UTF-8 does not."""
     return text.encode(errors="replace").decode()
+
+
+def last_object(text: str, keys: Iterable[str]) -> Json:
+    """The last JSON object with one of these keys. Models wrap JSON in prose and fences, and may show an example."""
+    decoder, wanted, last, end = json.JSONDecoder(strict=False), set(keys), {}, 0
+    for start in [found.start() for found in re.finditer(r'\{\s*"', text)][-MAX_OBJECTS:]:
+        try:
+            value, stop = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            continue
+        if start >= end and wanted & value.keys():
+            last, end = value, stop
+    return last
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

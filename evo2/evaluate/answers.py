@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from evo2.core.config import BudgetConfig, Campaign, ModelConfig
-from evo2.core.episode import Answer, Box, Episode, Grade, Ran, Suite, Task, Tool
+from evo2.core.episode import Answer, Box, Episode, Grade, Ran, Suite, Task, ToolFunction
 from evo2.core.files import Changes, File
 from evo2.core.harness import MANIFEST, Harness
 from evo2.core.text import digest
@@ -30,6 +30,7 @@ def answering(campaign: Campaign, suite: Suite, given: Mapping[str, Given]) -> I
     """Inputs whose tasks are these answers, each under its key."""
     bare: dict[str, object] = {
         "executor": NO_MODEL,
+        "more_executors": [],
         "evolver": None,
         "budget": BudgetConfig(hours=campaign.budget.hours),
         "replay_from": [],
@@ -76,7 +77,7 @@ class _Scripted:
         with self._episode.workspace() as self._box:
             yield self._box
 
-    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, Tool] | None = None) -> Ran:
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> Ran:
         ran, self._answer = give(self._box, self._answer, self._timeout_s), Answer()
         if ran.exit_code != 0:
             self.failure = f"its own command failed ({ran.note or ran.output.strip()[-150:]}); "

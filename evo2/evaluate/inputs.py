@@ -7,10 +7,11 @@ from evo2.core.config import Campaign, ModelConfig
 from evo2.core.episode import Suite
 from evo2.core.errors import BadInput
 from evo2.core.harness import Harness, load_harness
+from evo2.core.plugins import plugin_file
 from evo2.core.text import Json, digest
 from evo2.isolation import open_backend
 from evo2.isolation.backend import Backend
-from evo2.models.prices import Prices
+from evo2.models.prices import check_priced
 from evo2.models.replay import identity
 from evo2.models.server import read_key
 from evo2.suites import load_suite
@@ -33,17 +34,13 @@ class Inputs:
         """The campaign's own files may lie in the harness's folder. They hold hidden tests, so they stay out."""
         tasks = campaign.tasks
         own = (campaign.file, tasks.path, tasks.ids, tasks.split_file, campaign.search.racing.outcomes)
-        private = {path.resolve() for path in own if isinstance(path, Path)}
+        private = {path.resolve() for path in (*own, plugin_file(tasks.suite)) if isinstance(path, Path)}
         if Path(campaign.harness) in private:
             raise BadInput("the harness and tasks.path are one folder, so it would see the tests; give each its own")
         return cls(campaign, load_harness(campaign.harness, private), load_suite(tasks))
 
     def check_model(self, config: ModelConfig, name: str) -> None:
-        budget = self.campaign.budget
-        if budget.usd and not budget.tokens and not Prices(config).known:
-            raise BadInput(
-                f"budget.usd cannot hold, as the {name} has no known price; give {name}.price or budget.tokens"
-            )
+        check_priced(self.campaign.budget, config, name)
         key = read_key(config, name).encode()
         for path, file in self.harness.files.items():
             if len(key) >= MIN_KEY_LENGTH and key in file.data:
@@ -66,6 +63,7 @@ class Inputs:
             "seed": campaign.seed,
             "tasks": digest(self.suite.protocol, tasks),
             **{f"executor.{key}": value for key, value in identity(campaign.executor).items()},
+            "more_executors": list(map(identity, campaign.more_executors)),
             **{f"tasks.{key}": value for key, value in campaign.tasks.model_dump(include=SCORING_TASKS).items()},
             "tasks.split_file": listed and digest(listed)[:12],
             **{f"sandbox.{key}": value for key, value in campaign.sandbox.model_dump(include=SCORING_LIMITS).items()},

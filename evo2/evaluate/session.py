@@ -4,16 +4,18 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from evo2.core.adapters import ADAPTERS
+from evo2.core.config import Campaign
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.records import SEED, Node
 from evo2.core.text import Json
 from evo2.evaluate.evaluator import Evaluator
 from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.progress import Progress, Watcher
+from evo2.evaluate.provenance import record_provenance
 from evo2.evaluate.trial import Rig
 from evo2.isolation.backend import Backend
 from evo2.isolation.dependencies import install
@@ -30,13 +32,22 @@ INTERRUPT_GRACE_S = 2.0
 
 class Session:
     def __init__(
-        self, inputs: Inputs, run: Run, backend: Backend, model: Model, replies: StoredReplies, watcher: Watcher | None
+        self,
+        inputs: Inputs,
+        run: Run,
+        backend: Backend,
+        models: Sequence[Model],
+        replies: StoredReplies,
+        watcher: Watcher | None,
     ) -> None:
         self.inputs, self.campaign, self.run = inputs, inputs.campaign, run
         self.stop = threading.Event()
         self.budget = Budget(self.campaign.budget, run.usage, self.stop)
-        executor = Executor(self.campaign.executor, model, replies, self.budget, self.campaign.seed, self.stop)
-        self.rig = Rig(inputs.suite, backend, executor, self.campaign.sandbox, self.stop)
+        executor, *more = (
+            Executor(config, model, replies, self.budget, self.campaign.seed, self.stop)
+            for config, model in zip(self.campaign.executors.values(), models, strict=True)
+        )
+        self.rig = Rig(inputs.suite, backend, executor, self.campaign.sandbox, self.stop, more_executors=more)
         self.evaluator = Evaluator(self.rig, run, self.budget, self.campaign.tasks.repeats)
         self.best: float | None = None
         self._watcher = watcher
@@ -92,11 +103,21 @@ class Session:
 
 
 @contextlib.contextmanager
+def open_executors(campaign: Campaign) -> Iterator[list[Model]]:
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(contextlib.closing(open_model(config, name, campaign.folder)))
+            for name, config in campaign.executors.items()
+        ]
+
+
+@contextlib.contextmanager
 def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | None = None) -> Iterator[Session]:
     campaign = inputs.campaign
-    inputs.check_model(campaign.executor, "executor")
+    for name, config in campaign.executors.items():
+        inputs.check_model(config, name)
     with contextlib.ExitStack() as stack:
-        model = stack.enter_context(contextlib.closing(open_model(campaign.executor, "executor", campaign.folder)))
+        models = stack.enter_context(open_executors(campaign))
         others = [stack.enter_context(Run(path)) for path in campaign.replay_from]
         backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
         run = stack.enter_context(Run(out, writable=True))
@@ -104,8 +125,9 @@ def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | Non
         method = {"search.method": campaign.search.method.rpartition("/")[2]} if kind == "search" else {}
         _claim(run, inputs, {"command": command, **method, **inputs.identity(backend)})
         run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
+        record_provenance(run, inputs.suite.tasks, campaign.tasks.suite)
         replies = StoredReplies(run, others, billed=campaign.bill_replayed)
-        session = Session(inputs, run, backend, model, replies, watcher)
+        session = Session(inputs, run, backend, models, replies, watcher)
         ticker = threading.Thread(target=session.tick, daemon=True)
         ticker.start()
         grace_s = campaign.executor.timeout_s

@@ -4,28 +4,29 @@ import contextlib
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evo2.core.config import SandboxConfig
-from evo2.core.episode import Grade, Ran, Suite, Task, Tool
-from evo2.core.errors import BadInput, Outage, Rejected, SandboxLost
-from evo2.core.files import Changes, File
+from evo2.core.episode import Grade, Ran, Suite, Task, ToolFunction
+from evo2.core.errors import BadInput, Outage, SandboxLost
+from evo2.core.files import Changes, File, to_saved
 from evo2.core.harness import Harness
 from evo2.core.records import Outcome, Trace, Trial
 from evo2.core.text import Json, clip, well_formed
+from evo2.evaluate.commands import in_order, read_commands
+from evo2.evaluate.tools import ToolServer, with_tools
 from evo2.isolation.backend import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, Backend, Spec
 from evo2.isolation.requests import LimitPassed
 from evo2.isolation.sandbox import PORT, Sandbox
-from evo2.models.gateway import Gateway, Missed, OverLimit, error_body
+from evo2.models.gateway import Gateway, Missed, OverLimit
 from evo2.models.replay import Executor
 
 TASK_FILE = f"{SCRATCH}/task.json"
 INSTRUCTION_FILE = f"{SCRATCH}/instruction.txt"
 LINES_FILE = f"{SCRATCH}/lines"
-MAX_TOOL_CALLS = 10_000
-BAD_ARGUMENTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-"""What a tool raises on input that it did not expect. A harness must not end the campaign with that."""
+COMMANDS_FILE = f"{SCRATCH}/commands"
+MAX_SAVED_ANSWER = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Rig:
     dependencies: str | None = None
     stretch: dict[str, int] = field(default_factory=dict)
     """By a harness's digest, how many trials' limits it gets. Only controls get more than one."""
+    more_executors: Sequence[Executor] = ()
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ class DryRun:
 def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: bool = False) -> tuple[Trial, Trace]:
     """Raises Outage when the trial is unscored."""
     limits = rig.config.times(rig.stretch.get(harness.digest, 1))
-    episode = _Episode(rig, harness, task, Gateway(rig.executor, limits, task.id, repeat, dry=dry))
-    began = time.monotonic()
+    gateway = Gateway(rig.executor, limits, task.id, repeat, dry=dry, others=rig.more_executors)
+    episode = _Episode(rig, harness, task, gateway)
     try:
         grade = rig.suite.play(task, episode)
     except SandboxLost as lost:
@@ -68,7 +70,7 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
     for score in [grade.score, *grade.items.values()] if isinstance(grade, Grade) else [None]:
         if not _is_score(score):
             raise BadInput(f"the suite gave {task.id} the score {score!r}; its scores must be numbers from 0 to 1")
-    calls = episode.gateway.calls
+    calls = gateway.calls
     trial = Trial(
         harness=harness.digest,
         task=task.id,
@@ -85,12 +87,14 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
         tokens=sum(call.cost.tokens for call in calls),
         replayed_tokens=sum(call.cost.tokens for call in calls if call.replayed),
         usd=sum(call.cost.usd for call in calls),
-        seconds=time.monotonic() - began,
+        seconds=time.monotonic() - gateway.began,
     )
     trace = episode.trace
     answer = trace.answer if grade.patch is None else {"the repository, as a patch": clip(grade.patch, 16_000)}
     left_out = [*trace.left_out, *map(well_formed, grade.left_out[:100])]
-    fields = {"calls": calls, "state": grade.state, "patch": grade.patch, "answer": answer, "left_out": left_out}
+    fields: Json = {"calls": calls, "state": grade.state, "patch": grade.patch, "answer": answer, "left_out": left_out}
+    fields["actions"] = in_order([*trace.actions, *episode.tools.actions])
+    fields["changes"] = trace.changes if grade.patch is None else None
     return trial, trace.model_copy(update=fields)
 
 
@@ -111,16 +115,17 @@ class _Episode:
         self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
         self._limits = rig.config.model_copy(update=task.limits).times(rig.stretch.get(harness.digest, 1))
         self._box: Sandbox | None = None
-        self._tools: Mapping[str, Tool] = {}
-        self._tool_lock = threading.Lock()
-        self._tool_calls = 0
+        self.tools = ToolServer(gateway)
+        self._orders_at_answer: int | None = None
+        self._has_tools = False
         self.outcome: Outcome = "finished"
         self.note = ""
-        self.trace = Trace()
+        self.trace = Trace(began=time.time())
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator[Sandbox]:
         with self._open(self._harness) as self._box:
+            self._note(image=self._box.image)
             try:
                 yield self._box
             except SandboxLost as lost:
@@ -128,16 +133,24 @@ class _Episode:
                     self.outcome, self.note = "over_limit" if lost.over_limit else "crashed", str(lost)
                 raise
             finally:
+                # If the grade may rest on more than the changes, they cannot be graded again.
+                if self._has_tools or self._box.orders != self._orders_at_answer:
+                    self._note(changes=None)
                 self._box = None
 
     def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Sandbox]:
         return self._open(None, network)
 
-    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, Tool] | None = None) -> Ran:
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> Ran:
         assert self._box, "attempt() needs an open workspace"
-        config, self._tools = self._limits, tools or {}
+        if missing := [tool.name for tool in self._task.tools if tool.name not in (tools or {})]:
+            raise BadInput(f"{self._task.id} has the tool {missing[0]}; give its function in attempt(tools=...)")
+        self._has_tools |= bool(tools)
+        self.tools.offer(tools or {})
+        config, sightings, before = self._limits, list[str](), self.gateway.asked
         if instruction is not None:
             self._box.put(self._task_files(instruction))
+        began_s = time.monotonic() - self.gateway.began
         try:
             ran = self._box.run(
                 self._harness.command,
@@ -145,16 +158,17 @@ class _Episode:
                 timeout_s=config.timeout_s,
                 wall_s=config.wall_limit_s,
                 handler=self._handle,
+                watch=sightings.append,
             )
         finally:
             # No tool may change the suite's state while the suite grades.
-            with self._tool_lock:
-                self._tools = {}
+            self.tools.offer({})
         if ran.end != "exited":
             self.outcome, self.note = ran.end, ran.note
         else:
             self.outcome, self.note = ("crashed", f"exit status {ran.exit_code}") if ran.exit_code else ("finished", "")
-        self._note(output=self.trace.output + ran.output)
+        commands = read_commands("".join(sightings), began_s, before)
+        self._note(output=self.trace.output + ran.output, actions=[*self.trace.actions, *commands])
         self._note_lines(self._box.read(LINES_FILE) or b"")
         return ran
 
@@ -164,7 +178,9 @@ class _Episode:
         written_first = sorted(changes.items(), key=lambda item: item[1] is None)
         texts = {path: file.text if file else "(deleted)" for path, file in written_first[:20]}
         answer = {well_formed(path): clip(text, 8000) for path, text in texts.items() if text is not None}
-        self._note(answer=answer, left_out=left_out)
+        is_small = sum(len(file.data) for file in changes.values() if file) <= MAX_SAVED_ANSWER
+        self._note(answer=answer, left_out=left_out, changes=to_saved(changes) if is_small else None)
+        self._orders_at_answer = self._box.orders
         return changes
 
     @contextlib.contextmanager
@@ -176,8 +192,10 @@ class _Episode:
             yield box
 
     def _task_files(self, instruction: str) -> dict[str, File]:
+        task, instruction = self._task, with_tools(instruction, self._task.tools)
+        tools = {"tools": [tool.schema for tool in task.tools]} if task.tools else {}
         return {
-            TASK_FILE: File(json.dumps({"instruction": instruction, **self._task.public}).encode()),
+            TASK_FILE: File(json.dumps({"instruction": instruction, **task.public, **tools}).encode()),
             INSTRUCTION_FILE: File(instruction.encode(errors="replace")),
         }
 
@@ -191,6 +209,7 @@ class _Episode:
             "EVO2_MODEL": str(self._rig.executor.config.model),
             "EVO2_TOOLS_URL": f"http://127.0.0.1:{PORT}/tools",
             "EVO2_LINES": LINES_FILE if self._rig.config.coverage else "",
+            "EVO2_COMMANDS": COMMANDS_FILE,
             "OPENAI_BASE_URL": f"http://127.0.0.1:{PORT}/v1",
             "OPENAI_API_KEY": "evo2-placeholder",
             "PYTHONPATH": ":".join(filter(None, [f"{RUNTIME}/own/site", self._task.env.get("PYTHONPATH")])),
@@ -199,26 +218,11 @@ class _Episode:
 
     def _handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
         if path.startswith("/tools/"):
-            return self._use_tool(path.removeprefix("/tools/"), body)
+            return self.tools.serve(path.removeprefix("/tools/"), body)
         try:
             return self.gateway.handle(path, body, send)
         except OverLimit as over:
             raise LimitPassed(str(over)) from None
-
-    def _use_tool(self, name: str, body: bytes) -> tuple[int, bytes]:
-        with self._tool_lock:
-            self._tool_calls += 1
-            if self._tool_calls > MAX_TOOL_CALLS:
-                raise LimitPassed(f"passed the limit of {MAX_TOOL_CALLS} tool calls")
-            try:
-                tool, arguments = self._tools.get(name), json.loads(body)
-                if not tool or not isinstance(arguments, dict):
-                    raise ValueError(f"post a JSON object to one of these tools: {sorted(self._tools)}")
-                result = tool(arguments)
-            except BAD_ARGUMENTS as error:
-                why = str(error) if isinstance(error, ValueError) else f"bad arguments: {type(error).__name__}: {error}"
-                return 400, json.dumps(error_body(Rejected(why))).encode()
-            return 200, json.dumps(result).encode()
 
     def _note(self, **fields: object) -> None:
         self.trace = self.trace.model_copy(update=fields)

@@ -35,6 +35,10 @@ class Guest(Protocol):
     """A started guest process."""
 
     @property
+    def image(self) -> str:
+        """A digest that names what it runs in, or "" for the host's own programs."""
+
+    @property
     def own_disks(self) -> list[str]:
         """File systems that hold only this sandbox's files, for the guest's disk watchdog."""
 

@@ -163,7 +163,7 @@ class Bubblewrap:
 
 class _Process:
     def __init__(self, command: list[str], own_disks: list[str], rlimits: Mapping[str, int]) -> None:
-        self.own_disks, self.rlimits = own_disks, rlimits
+        self.own_disks, self.rlimits, self.image = own_disks, rlimits, ""
         pipe = subprocess.PIPE
         # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
         self._process = subprocess.Popen(

@@ -30,9 +30,15 @@ def engine_faults(doing: str) -> Iterator[None]:
 
 class Container:
     def __init__(
-        self, api: APIClient, container: str, network: str, disk_bytes: int, disk_is_full: Callable[[], bool]
+        self,
+        api: APIClient,
+        container: str,
+        image: str,
+        network: str,
+        disk_bytes: int,
+        disk_is_full: Callable[[], bool],
     ) -> None:
-        self._network = network
+        self.image, self._network = image, network
         self.own_disks: list[str] = []
         self.rlimits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": disk_bytes}
         self._api, self._id, self._disk_bytes, self._disk_is_full = api, container, disk_bytes, disk_is_full

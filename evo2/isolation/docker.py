@@ -17,7 +17,7 @@ from docker.errors import APIError, DockerException, NotFound
 from evo2.core.config import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.harness import Harness
-from evo2.core.images import Image
+from evo2.core.images import Image, image_name
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
 from evo2.isolation.archive import archive, archive_folder
@@ -117,7 +117,9 @@ class Docker:
                 labels=self._labels,
                 host_config=host,
             )
-            return Container(self._api, created["Id"], config.network, limits.disk_mb << 20, self._disk_is_full)
+            # A registry's digest can be pulled; an image that was built here has only its id.
+            pinned = (image.get("RepoDigests") or [f"{image_name(name)}@{image['Id']}"])[0]
+            return Container(self._api, created["Id"], pinned, config.network, limits.disk_mb << 20, self._disk_is_full)
 
     def close(self) -> None:
         self._images.close()

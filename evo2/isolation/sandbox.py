@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NoReturn, Self
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
@@ -34,6 +34,7 @@ class _Done(BaseModel):
     exit_code: int = 0
     over: str = ""
     found: bool = False
+    sightings: object = ""
     entries: list[tuple[object, FileKind | Literal["deleted"], NonNegativeInt]] = []
     left_out: list[object] = []
 
@@ -43,6 +44,9 @@ class Sandbox:
         self._config, self._stop = config, stop
         self._guest = backend.start(spec, config)
         self._channel = Channel(self._guest)
+        self.image = self._guest.image
+        self.orders = 0
+        """How many it has been given."""
         self._base: Changes = {}
         self._untouched = True
         """Until a command has run, a failure cannot be the doing of anything inside."""
@@ -112,11 +116,16 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
         wall_s: float | None = None,
         handler: Handler | None = None,
+        watch: Callable[[str], None] | None = None,
     ) -> Ran:
-        """Time in `handler` counts toward `wall_s` alone. What the handler raises ends the command and is raised."""
+        """Time in `handler` counts toward `wall_s` alone. What the handler raises ends the command and is raised.
+
+        `watch` gets the guest's lines on what the command started.
+        """
+        self.orders += 1
         self._untouched = False
         order = {"op": "run", "command": command, "env": dict(env or {}), "last_on_path": f"{RUNTIME}/bin"}
-        self._channel.send({**order, "limits": self._limits()}, stdin)
+        self._channel.send({**order, "limits": self._limits(), "watch": bool(watch)}, stdin)
         requests = Requests(self._channel, handler)
         started = time.monotonic()
         deadline, next_watch = started + (wall_s or math.inf), started + WATCH_EVERY_S
@@ -143,6 +152,8 @@ class Sandbox:
         finally:
             if requests.error and not isinstance(requests.error, LimitPassed):
                 raise requests.error
+        if watch and isinstance(done.sightings, str):
+            watch(done.sightings)
         output = body[: MAX_OUTPUT + 100].decode(errors="replace")
         if requests.error:
             return Ran("over_limit", None, output, str(requests.error))
@@ -173,6 +184,7 @@ class Sandbox:
         self._order({"op": "put", "entries": entries, "time": FIXED_TIME}, body)
 
     def _order(self, order: Json, body: bytes = b"") -> tuple[_Done, bytes]:
+        self.orders += 1
         self._channel.send(order, body)
         return self._await()
 

@@ -3,10 +3,11 @@
 import json
 import re
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from evo2.core.config import SandboxConfig
+from evo2.core.config import ModelConfig, SandboxConfig
 from evo2.core.errors import Rejected
 from evo2.core.records import Call
 from evo2.core.text import Json, digest, well_formed
@@ -38,11 +39,23 @@ class Missed(Exception):
 
 
 class Gateway:
-    def __init__(self, executor: Executor, limits: SandboxConfig, task: str, repeat: int, *, dry: bool = False) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        limits: SandboxConfig,
+        task: str,
+        repeat: int,
+        *,
+        dry: bool = False,
+        others: Sequence[Executor] = (),
+    ) -> None:
+        """One of the `others` answers a request that names it."""
+        self._others = {str(other.config.model): other for other in others}
+        self.began = time.monotonic()
         self._executor, self._limits, self._task, self._repeat, self._dry = executor, limits, task, repeat, dry
         self._lock = threading.Lock()
         self._sent: Counter[str] = Counter()
-        self._asked = self._tokens = self._bytes = 0
+        self.asked = self._tokens = self._bytes = 0
         self._calls: dict[int, Call] = {}
 
     @property
@@ -58,19 +71,22 @@ class Gateway:
             if route == "/chat/completions":
                 return 200, self._chat(body, send, {"temperature": float(heated[1])} if heated else {})
             if route == "/models":
-                model = {"id": self._executor.config.model, "object": "model", "created": 0, "owned_by": "evo2"}
-                return 200, json.dumps({"object": "list", "data": [model]}).encode()
+                names = [self._executor.config.model, *self._others]
+                models = [{"id": name, "object": "model", "created": 0, "owned_by": "evo2"} for name in names]
+                return 200, json.dumps({"object": "list", "data": models}).encode()
             raise Rejected("only /v1/chat/completions and /v1/models are served", status=404, code="not_found")
         except Rejected as refusal:
             return refusal.status, json.dumps(error_body(refusal)).encode()
 
     def _chat(self, body: bytes, send: Callable[[bytes], None], forced: Json) -> bytes:
-        number = self._admit(len(body))
+        number, began = self._admit(len(body)), time.monotonic()
         asked = _parse(body) | forced
-        request = self._pin(asked)
+        other = str(asked.get("model")) if str(asked.get("model")) in self._others else ""
+        executor = self._others.get(other, self._executor)
+        request = self._pin(asked, executor.config)
         request_digest = digest(request)
         with self._lock:
-            key = self._executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
+            key = executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
             self._sent[request_digest] += 1
         streamed = []
 
@@ -80,14 +96,14 @@ class Gateway:
                 send(streams.event(chunk))
 
         try:
-            call = self._executor.stored(key, request) if self._dry else None
+            call = executor.stored(key, request) if self._dry else None
             if self._dry and not call:
                 raise Missed(request)
-            call = call or self._executor.call(key, request, relay if asked.get("stream") else None)
+            call = call or executor.call(key, request, relay if asked.get("stream") else None)
         except Rejected as refusal:
-            self._record(number, Call(key=key, request=request, response=error_body(refusal)))
+            self._record(number, Call(key=key, request=request, response=error_body(refusal)), began, other)
             raise
-        self._record(number, call)
+        self._record(number, call, began, other)
         if not asked.get("stream"):
             return json.dumps(call.response).encode()
         for chunk in [] if streamed else streams.disassemble(call.response):
@@ -99,23 +115,23 @@ class Gateway:
 
     def _admit(self, size: int) -> int:
         with self._lock:
-            self._asked += 1
+            self.asked += 1
             self._bytes += size
-            if self._asked > self._limits.max_calls:
+            if self.asked > self._limits.max_calls:
                 raise OverLimit(f"passed the limit of {self._limits.max_calls} model calls")
             if self._tokens >= self._limits.max_tokens:
                 raise OverLimit(f"passed the limit of {self._limits.max_tokens} tokens")
             if self._bytes > MAX_TRACE_BYTES:
                 raise OverLimit(f"passed the limit of {MAX_TRACE_BYTES >> 20} MB of requests")
-            return self._asked
+            return self.asked
 
-    def _record(self, number: int, call: Call) -> None:
+    def _record(self, number: int, call: Call, began: float, model: str) -> None:
+        facts = {"began_s": began - self.began, "seconds": time.monotonic() - began, "model": model}
         with self._lock:
-            self._calls[number] = call
+            self._calls[number] = call.model_copy(update=facts)
             self._tokens += call.cost.tokens
 
-    def _pin(self, asked: Json) -> Json:
-        config = self._executor.config
+    def _pin(self, asked: Json, config: ModelConfig) -> Json:
         request = {**config.params, **{key: asked[key] for key in asked.keys() & PASSED_ON if asked[key] is not None}}
         wanted = asked.get("max_completion_tokens") or asked.get("max_tokens") or request.get("max_tokens")
         if wanted is not None and (type(wanted) is not int or wanted < 1):

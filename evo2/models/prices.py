@@ -1,6 +1,7 @@
 """What a call costs."""
 
-from evo2.core.config import ModelConfig
+from evo2.core.config import BudgetConfig, ModelConfig
+from evo2.core.errors import BadInput
 from evo2.core.records import Cost
 from evo2.core.text import Json
 from evo2.models.model import estimate_tokens
@@ -53,6 +54,11 @@ class Prices:
         except LookupError:
             return None
         return found.provider.id
+
+
+def check_priced(budget: BudgetConfig, config: ModelConfig, name: str) -> None:
+    if budget.usd and not budget.tokens and not Prices(config).known:
+        raise BadInput(f"budget.usd cannot hold, as the {name} has no known price; give {name}.price or budget.tokens")
 
 
 def _count(usage: object, name: str) -> int | None:

@@ -6,10 +6,13 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from evo2.audit.atif import trajectory
+from evo2.audit.episodes import played
 from evo2.core.errors import BadInput
 from evo2.core.files import write_files
 from evo2.core.records import Node
-from evo2.core.text import suggest
+from evo2.core.text import suggest, well_formed
+from evo2.report.bundle import write_bundle
 from evo2.report.result import SearchResult, read_result
 from evo2.search.library import Library
 from evo2.search.strategy import write_strategy
@@ -58,12 +61,29 @@ def _exchanges(run: Run, folder: Path, node: str | None) -> None:
     (folder / "exchanges.jsonl").write_text("".join(lines), encoding="utf-8")
 
 
+def _atif(run: Run, folder: Path, node: str | None) -> None:
+    for each in played(run, _variant(run, node)):
+        text = json.dumps(trajectory(each), indent=1, ensure_ascii=False)
+        (folder / f"{each.name}.json").write_text(well_formed(text), encoding="utf-8")
+
+
+def spans(run: Run, folder: Path | None, node: str | None, endpoint: str | None = None) -> None:
+    try:
+        from evo2.audit.spans import export_spans
+    except ImportError:
+        raise BadInput("spans need OpenTelemetry's SDK; run: pip install 'evo2-harness[otel]'") from None
+    export_spans(played(run, _variant(run, node)), folder and folder / "spans.jsonl", endpoint)
+
+
 Exporter = Callable[[Run, Path, str | None], None]
 EXPORTS: dict[str, Exporter] = {
     "harness": _harness,
     "predictions": _predictions,
     "library": _library,
     "exchanges": _exchanges,
+    "atif": _atif,
+    "spans": spans,
+    "bundle": write_bundle,
 }
 
 
@@ -72,8 +92,8 @@ def export(run: Run, what: str, to: Path, node: str | None, more: Mapping[str, E
     exporters = {**EXPORTS, **more}
     if what not in exporters:
         raise BadInput(f"cannot export '{what}'; {suggest(what, exporters)}")
-    if node and what not in ("harness", "predictions"):
-        raise BadInput("--node goes with `harness` and `predictions` only")
+    if node and what not in ("harness", "predictions", "atif", "spans"):
+        raise BadInput("--node goes with `harness`, `predictions`, `atif` and `spans` only")
     as_file = what == "predictions" and to.suffix in (".json", ".jsonl")
     try:
         if to.exists() and (as_file or not to.is_dir() or any(to.iterdir())):

@@ -1,22 +1,18 @@
-"""report.html: a run as one page that needs no network and runs no script."""
+"""Rendering the templates, in which a model's or a user's text stays text."""
 
+import base64
+import functools
+import hashlib
+import json
 import re
-from collections import Counter
 from pathlib import Path
 
 import jinja2
 
-from evo2.core.paths import write_whole
-from evo2.core.text import Json, clip
+from evo2.audit.metrics import shown
+from evo2.audit.timeline import Use
+from evo2.core.text import Json, clip, digest
 from evo2.report import summary
-from evo2.report.charts import cost_chart, frontier_chart, interval_chart
-from evo2.report.curves import loss_curve, step_curves
-from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult, read_result
-from evo2.report.training_summary import standings_table, training_lines
-from evo2.report.tree_figure import tree_figure
-from evo2.report.variants import read_variants
-from evo2.search.failures import group_failures
-from evo2.store.run import Run
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -24,54 +20,25 @@ UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 """Control characters, the marks that reorder text (they can disguise a diff), and what UTF-8 cannot hold."""
 
 
-def write_report(run: Run) -> None:
-    template, values = _page(run)
-    page = _jinja().get_template(template).render(values, name=run.folder.resolve().name)
-    page = UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], page.replace("\r\n", "\n"))
-    write_whole(run.folder / "report.html", page.encode())
+def render(template: str, values: Json) -> str:
+    page = _jinja().get_template(template).render(values)
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], page.replace("\r\n", "\n"))
 
 
-def _page(run: Run) -> tuple[str, Json]:
-    if not run.get("kind") or not run.nodes():
-        return "empty.j2", {}
-    result = read_result(run)
-    shared = {"result": result, **{key: run.get(key, {}) for key in ("caps", "identity", "config", "split")}}
-    if isinstance(result, EvalResult):
-        return "eval.j2", shared | _eval_values(result)
-    if isinstance(result, CompareResult):
-        return "compare.j2", shared | {"table": standings_table(result.standings)}
-    if training := result.training:
-        curves = [*step_curves(training.steps), loss_curve(training.warm_start.losses if training.warm_start else [])]
-        # The page gets passed around, so it names the adapter and not where it lies.
-        named = training.model_copy(update={"adapter": training.adapter and Path(training.adapter).name})
-        shared |= {"curves": list(filter(None, curves)), "training_lines": list(training_lines(named))}
-    if isinstance(result, TrainResult):
-        return "train.j2", shared | {"evolvers": []}
-    return "search.j2", shared | _search_values(run, result)
+def task_key(task: str) -> str:
+    return digest(task)[:8]
 
 
-def _eval_values(result: EvalResult) -> Json:
-    return {
-        "outcomes": Counter(trial.outcome for trial in result.trials).most_common(),
-        "failures": group_failures(result.trials),
-    }
+def trial_name(node: str, task: str, repeat: int) -> str:
+    return f"trial-{node}-{task_key(task)}-{repeat}"
 
 
-def _search_values(run: Run, result: SearchResult) -> Json:
-    scored = any(node.score is not None for node in result.nodes)
-    best = result.best if scored else None
-    return {
-        "best": best,
-        "evolvers": sorted({exchange.model for exchange in run.exchanges()}),
-        "best_title": "winner" if result.verdict.winner else "leader",
-        "variants": read_variants(run, result),
-        "interval": interval_chart(result.verdict),
-        "tree": tree_figure(result.nodes, best),
-        "cost": cost_chart(result.nodes),
-        "frontier": frontier_chart(result.nodes),
-    }
+def _as_text(use: Use) -> str:
+    given = [f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in use.arguments.items()]
+    return "\n".join([*given, *([f"→ {use.result}"] if use.result else [])])
 
 
+@functools.cache
 def _jinja() -> jinja2.Environment:
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -79,10 +46,21 @@ def _jinja() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
-    jinja.globals["summary"] = summary
+    script = (TEMPLATES / "view.js").read_text(encoding="utf-8")
+    jinja.globals |= {
+        "summary": summary,
+        "shown": shown,
+        "task_key": task_key,
+        "trial_name": trial_name,
+        "script": script,
+        # The page's policy lets this one script run, and no other.
+        "script_hash": f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}",
+    }
     jinja.filters |= {
         "clip": clip,
+        "as_text": _as_text,
         "percent": lambda score: "-" if score is None else f"{score:.1%}",
         "points": lambda gain: f"{100 * gain:+.1f}",
         "number": lambda amount: "-" if amount is None else f"{amount:,.0f}",

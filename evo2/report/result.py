@@ -136,7 +136,8 @@ def _eval(run: Run, shared: Result) -> EvalResult:
 def _search(run: Run, shared: Result) -> SearchResult:
     nodes = run.nodes()
     pending = {"note": "the finals are not done", "looks": len(run.get("tested", []))}
-    leader = max(nodes, key=lambda node: node.merit(run.get("config")["search"].get("token_price", 0))).id
+    price = run.get("config")["search"].get("token_price", 0)
+    leader = max(nodes, key=lambda node: node.merit(price)).id
     leader = next((node.id for node in nodes if node.origin == "control"), leader)
     if earlier := [Verdict.model_validate(each) for each in run.get("earlier_verdicts", [])[-1:]]:
         leader, gain = earlier[0].winner or leader, earlier[0].gain
@@ -145,6 +146,7 @@ def _search(run: Run, shared: Result) -> SearchResult:
     verdict = Verdict.model_validate(run.get("verdict") or pending)
     config, searched = SearchConfig.model_validate(run.get("config")["search"]), run.get("split", {}).get("search", [])
     tasks = sum(node.tasks or len(searched) for node in nodes if node.score is not None)
+    flags = run.flag_counts()
     return SearchResult(
         **vars(shared),
         method=config.method.rpartition(":")[2],
@@ -159,5 +161,5 @@ def _search(run: Run, shared: Result) -> SearchResult:
         edits=config.edits,
         training=_training(run) if run.get("training") else None,
         skipped=run.get("skipped", []),
-        flagged={node.id: count for node in nodes if (count := sum(bool(t.flags) for t in run.trials(node.harness)))},
+        flagged={node.id: flags[node.harness] for node in nodes if node.harness in flags},
     )

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from evo2.audit.failures import group_failures
 from evo2.core.config import CONTROLS
 from evo2.core.records import SEED, Node, Usage, Verdict
 from evo2.evaluate.check import CheckResult
 from evo2.report.result import AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
 from evo2.report.training_summary import comparison_lines, training_lines
-from evo2.search.failures import group_failures
 
 MAX_ROWS = 15
 

@@ -70,8 +70,9 @@ def tree_figure(nodes: Sequence[Node], best: str | None) -> TreeFigure | None:
     scores = [node.score for node in nodes if node.score is not None]
     lowest, highest = min(scores, default=None), max(scores, default=None)
     trunk, scale = lineage(nodes, best), LARGE if len(nodes) <= MAX_LABELLED else SMALL
+    ends = (lowest or 0, highest or 0)
     boxes = {
-        node.id: Box(node, MARGIN + depth * scale.column, MARGIN + row * scale.row, _shade(node.score, scores))
+        node.id: Box(node, MARGIN + depth * scale.column, MARGIN + row * scale.row, _shade(node.score, ends))
         for node, depth, row in _places(nodes, trunk)
     }
     edges = [
@@ -101,11 +102,11 @@ def _places(nodes: Sequence[Node], trunk: set[str]) -> list[tuple[Node, int, int
     return places
 
 
-def _shade(score: float | None, scores: Sequence[float]) -> int | None:
+def _shade(score: float | None, ends: tuple[float, float]) -> int | None:
     if score is None:
         return None
-    span = max(scores) - min(scores)
-    return round((SHADES - 1) * ((score - min(scores)) / span if span else score))
+    span = ends[1] - ends[0]
+    return round((SHADES - 1) * ((score - ends[0]) / span if span else score))
 
 
 def _elbow(parent: Box, child: Box, scale: Scale) -> str:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from evo2.audit.failures import group_failures
 from evo2.core.errors import BadInput
-from evo2.core.records import Decision, Node
+from evo2.core.records import Decision, Exchange, Node, Trial
 from evo2.report.result import SearchResult
-from evo2.report.tree_figure import lineage
 from evo2.search.tree import Tree
 from evo2.store.run import Run
 
@@ -33,30 +33,41 @@ class Variant:
     asked_by: Decision | None
     """What the Reflector said about the parent, where that led to this variant."""
     diff: Diff | None
-    leads_to_best: bool
+    children: list[str]
+    shared: int
+    """How many search tasks both it and its parent ran."""
+    fixed: list[str]
+    broken: list[str]
+    failures: dict[str, list[Trial]]
+    prompts: list[tuple[str, Exchange]]
+    """The evidence that the evolver had, by role."""
 
 
-def read_variants(run: Run, result: SearchResult) -> dict[str, Variant]:
-    nodes, trunk = {node.id: node for node in result.nodes}, lineage(result.nodes, result.best)
-    about = {f"{iteration.number}a": iteration.decision for iteration in result.iterations}
-    behind = {f"{iteration.number}b": iteration.decision for iteration in result.iterations}
-    behind |= {
-        f"{iteration.number}a": Decision(action="revise", directive=iteration.diagnosis)
-        for iteration in result.iterations
-        if iteration.diagnosis
-    }
-    tree, variants = Tree(run, result.nodes), {}
-    for node in result.nodes:
-        parent = nodes.get(node.parent or "")
-        variants[node.id] = Variant(
-            node,
-            change=tree.gain(parent, node) if parent and None not in (parent.score, node.score) else None,
-            decision=about.get(node.id),
-            asked_by=behind.get(node.id),
-            diff=_diff(run, parent, node) if parent else None,
-            leads_to_best=node.id in trunk,
-        )
-    return variants
+def read_variant(run: Run, result: SearchResult, tree: Tree, node: Node) -> Variant:
+    parent = tree[node.parent] if node.parent else None
+    iteration = next((each for each in result.iterations if node.id in (f"{each.number}a", f"{each.number}b")), None)
+    decision = asked_by = None
+    prompts = []
+    if iteration:
+        is_first = node.id.endswith("a")
+        diagnosed = Decision(action="revise", directive=iteration.diagnosis) if iteration.diagnosis else None
+        decision, asked_by = (iteration.decision, diagnosed) if is_first else (None, iteration.decision)
+        steps = {"Proposer": node.id[-1], **({"Reflector": "reflect"} if is_first else {})}
+        prompts = [(role, found) for role, step in steps.items() if (found := run.exchange(iteration.number, step, 0))]
+    old, new = tree.outcomes(parent) if parent else {}, tree.outcomes(node)
+    return Variant(
+        node,
+        change=tree.gain(parent, node) if parent and None not in (parent.score, node.score) else None,
+        decision=decision,
+        asked_by=asked_by,
+        diff=_diff(run, parent, node) if parent else None,
+        children=[each.id for each in result.nodes if each.parent == node.id],
+        shared=len(old.keys() & new.keys()),
+        fixed=[task for task in new if new[task] > old.get(task, 1)],
+        broken=[task for task in new if new[task] < old.get(task, 0)],
+        failures=group_failures(tree.trials(node)),
+        prompts=prompts,
+    )
 
 
 def parse_diff(patch: str) -> Diff:

@@ -1,21 +1,20 @@
 """What the evolver is shown about a variant. All of it comes from search tasks."""
 
 import dataclasses
-import json
 import math
 import random
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import fmean
 
+from evo2.audit.failures import failure_kind, group_failures
+from evo2.audit.metrics import Conduct, conduct
+from evo2.audit.timeline import timeline
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
-from evo2.core.records import Call, Node, Trace, Trial
+from evo2.core.records import Node, Trace, Trial
 from evo2.evaluate.evaluator import task_scores
-from evo2.models.model import content_text, read_reply
-from evo2.search.failures import failure_kind, group_failures
 from evo2.search.mechanism import Mechanism, first_difference, judge
 from evo2.search.tree import Tree
 from evo2.store.run import Run
@@ -40,6 +39,7 @@ class Evaluation:
     calls_per_task: float
     tokens_per_task: float
     cut_off_replies: int
+    conduct: Conduct
     failures: list[tuple[str, int]]
     failure_texts: list[str]
     examples: list[Example]
@@ -87,10 +87,12 @@ class Evidence:
         passed = [trial for trial in trials if trial.score == 1][:1]
         rest = [trial for each in rounds[1:] for trial in each]
         shown = [*rounds[0], *rest][:3] + passed + [*rounds[0], *rest][3:]
-        cut_off, texts = 0, []
+        cut_off, texts, each_conduct = 0, [], []
         for trial in trials:
             trace = self._run.trace(trial)
-            is_cut = sum("choices" in call.response and read_reply(call.response).truncated for call in trace.calls)
+            line = timeline(trace)
+            is_cut = sum(turn.reply.truncated for turn in line.turns)
+            each_conduct.append(conduct(line, self.tasks[trial.task].expected_tools))
             cut_off += is_cut
             if trial.score != 1:
                 texts.append(f"{failure_kind(trial)}\n{trial.feedback}\n{trace.output[-500:]}{' cut off' * is_cut}")
@@ -100,6 +102,7 @@ class Evidence:
             calls_per_task=fmean([trial.calls for trial in trials] or [0]),
             tokens_per_task=fmean([trial.tokens for trial in trials] or [0]),
             cut_off_replies=cut_off,
+            conduct=sum(each_conduct, Conduct()),
             failures=[(kind, len(group)) for kind, group in groups.items()],
             failure_texts=texts,
             examples=[self._example("Passed" if each.score == 1 else "Failed", each) for each in shown[:MAX_EXAMPLES]],
@@ -176,31 +179,10 @@ class Evidence:
 
 
 def _turns(trace: Trace) -> Iterator[tuple[str, str]]:
-    """Each call's reply, after those of its messages that the call before did not hold."""
-    known: Counter[str] = Counter()
-    for number, call in enumerate(trace.calls, 1):
-        sent = [(str(message.get("role")), _words(message)) for message in call.request["messages"]]
-        for role, text in sent:
-            if known[text.strip()] > 0:
-                known[text.strip()] -= 1
-            else:
-                yield f"call {number}, {role}", text
-        label, reply = _reply(call)
-        yield f"call {number}, {label}", reply
-        known = Counter(text.strip() for text in [reply, *(text for _, text in sent)])
-
-
-def _reply(call: Call) -> tuple[str, str]:
-    if "choices" not in call.response:
-        return "refused", call.response["error"]["message"]
-    reply = read_reply(call.response)
-    text = _words({**call.response["choices"][0]["message"], "content": reply.text})
-    settings = [f"{key} {call.request[key]}" for key in ("temperature", "max_tokens") if key in call.request]
-    notes = [*settings, *(["cut off"] if reply.truncated else [])]
-    return "reply" + (f" ({', '.join(notes)})" if notes else ""), text or "(empty)"
-
-
-def _words(message: dict[str, object]) -> str:
-    calls = message.get("tool_calls")
-    used = [call.get("function") for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
-    return "\n".join(filter(None, [content_text(message.get("content")), *map(json.dumps, used)]))
+    for number, turn in enumerate(timeline(trace).turns, 1):
+        yield from ((f"call {number}, {message.role}", message.text) for message in turn.heard)
+        request = turn.call.request
+        notes = [f"{key} {request[key]}" for key in ("temperature", "max_tokens") if key in request]
+        notes += ["cut off"] * turn.reply.truncated
+        label = "refused" if turn.error else "reply" + (f" ({', '.join(notes)})" if notes else "")
+        yield f"call {number}, {label}", turn.error or turn.words or "(empty)"

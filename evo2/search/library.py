@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from evo2.audit.failures import failure_kind
 from evo2.core.config import SearchConfig
 from evo2.core.files import Files, files_digest
 from evo2.core.paths import data_dir
@@ -13,7 +14,6 @@ from evo2.core.records import Node
 from evo2.core.text import clip, digest, suggest
 from evo2.search.edits.actions import EditError
 from evo2.search.edits.merge import merge
-from evo2.search.failures import failure_kind
 from evo2.search.strategy import About, Strategy, read_strategies
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, Run
@@ -43,6 +43,12 @@ def load_strategies(config: SearchConfig) -> list[Strategy]:
     return list({strategy.name: strategy for strategy in strategies}.values())
 
 
+def sole_strategy(node: Node) -> str | None:
+    """The one strategy or donor that made this variant, so that its gain is that one's doing."""
+    names = {*node.adopted, *filter(None, [node.donor])}
+    return names.pop() if len(names) == 1 and node.parent else None
+
+
 class Library:
     def __init__(self, given: Sequence[Strategy], tree: Tree, run: Run, *, grows: bool = True) -> None:
         """Unless it `grows`, this campaign's own edits stay out."""
@@ -59,12 +65,15 @@ class Library:
         return self._given.get(name)
 
     def strategies(self) -> list[Strategy]:
-        """A written edit is admitted if it raised the score and its code may have run."""
+        own = [self._of_node(node) for _, node in self.admitted()]
+        return [self._with_gains(strategy) for strategy in (*own, *self._given.values())]
+
+    def admitted(self) -> list[tuple[Node, Node]]:
+        """The start and the end of each written edit that raised the score, and whose code may have run."""
         written = [
             node for node in self._tree.scored() if self._grows and node.origin == "written" and node.ran != "no"
         ]
-        own = [self._of_node(node) for node in written if self._gain(self._start(node), node) > 0]
-        return [self._with_gains(strategy) for strategy in (*own, *self._given.values())]
+        return [(self._start(node), node) for node in written if self._gain(self._start(node), node) > 0]
 
     def to_carry_over(self) -> list[Strategy]:
         """This campaign's own entries, under names that mean the same in any run."""
@@ -123,11 +132,7 @@ class Library:
         return round(self._tree.gain(before, after), 6)
 
     def _with_gains(self, strategy: Strategy) -> Strategy:
-        users = [
-            node
-            for node in self._tree.scored()
-            if {*node.adopted, *filter(None, [node.donor])} == {strategy.name} and node.parent
-        ]
+        users = [node for node in self._tree.scored() if sole_strategy(node) == strategy.name]
         gains = [*strategy.about.gains, *(self._gain(self._tree[str(node.parent)], node) for node in users)]
         return dataclasses.replace(strategy, about=strategy.about.model_copy(update={"gains": gains}))
 

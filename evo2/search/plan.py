@@ -109,6 +109,7 @@ def open_context(plan: Plan, out: Path, command: str, watcher: Watcher | None) -
         carried |= set(plan.adapter.card.tasks if plan.adapter and plan.adapter.card else [])
         seen = {*run.get("tasks_seen", []), *carried, *(task.id for task in plan.split.search)}
         run.set(split=split.ids(), tasks_seen=sorted(seen), shown_tasks=list(map(as_shown, split.search)))
+        run.set(library={strategy.name: strategy.about.description for strategy in plan.strategies})
         for warning in plan.warnings + skipping:
             session.warn(warning)
         context = Context(session, split, plan.strategies, plan.prompts, evolver, plan.table)

@@ -1,16 +1,12 @@
 """The Reflector: it reads what an edit did, and says revise, crossover or keep."""
 
-import json
-import re
 from collections.abc import Sequence
 
+from evo2.audit.failures import failure_kind
 from evo2.core.records import Decision, Exchange, Node, Refusal
-from evo2.core.text import Json, clip, well_formed
+from evo2.core.text import clip, last_object, well_formed
 from evo2.search.context import Context
 from evo2.search.evolver import Question
-from evo2.search.failures import failure_kind
-
-MAX_OBJECTS = 200
 
 
 def reflect(context: Context, iteration: int, node: Node) -> Decision | Refusal:
@@ -53,7 +49,8 @@ def read_decision(exchange: Exchange) -> Decision | Refusal:
     def refuse(detail: str) -> Refusal:
         return Refusal(step="reflect", fault="truncated" if exchange.truncated else "malformed", detail=detail)
 
-    found = _last_object(exchange.text) or ({} if exchange.truncated else _last_object(exchange.reasoning))
+    reasoning = "" if exchange.truncated else exchange.reasoning
+    found = last_object(exchange.text, ["action"]) or last_object(reasoning, ["action"])
     if not found:
         return refuse("the reply was cut off" if exchange.truncated else "the reply holds no JSON object with `action`")
     action, directive, donor = str(found["action"]).strip().lower(), found.get("directive") or "", found.get("donor")
@@ -63,19 +60,6 @@ def read_decision(exchange: Exchange) -> Decision | Refusal:
         return refuse("`directive` must be text that says what to change")
     name = well_formed(str(donor)).strip()[:200] if action == "crossover" and donor is not None else None
     return Decision.model_validate({"action": action, "directive": clip(well_formed(directive), 8000), "donor": name})
-
-
-def _last_object(text: str) -> Json:
-    """Models wrap JSON in prose and fences, and may show an example before the answer."""
-    decoder, last, end = json.JSONDecoder(strict=False), {}, 0
-    for start in [found.start() for found in re.finditer(r'\{\s*"', text)][-MAX_OBJECTS:]:
-        try:
-            value, stop = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            continue
-        if start >= end and "action" in value:
-            last, end = value, stop
-    return last
 
 
 def check_donor(context: Context, node: Node, decision: Decision) -> Decision | Refusal:

@@ -15,11 +15,13 @@ from evo2.store.run import Run
 
 
 class Tree:
-    def __init__(self, run: Run, nodes: Iterable[Node] | None = None) -> None:
-        """By default all the run's nodes."""
-        self._run = run
+    def __init__(
+        self, run: Run, nodes: Iterable[Node] | None = None, outcomes: Mapping[str, Mapping[str, float]] | None = None
+    ) -> None:
+        """By default all the run's nodes. A reader who has every node's `outcomes` at hand may give them."""
+        self._run, self._outcomes = run, outcomes
         self._graph: nx.DiGraph[str] = nx.DiGraph()
-        self._load = functools.lru_cache(64)(run.harnesses.load)
+        self._load = functools.lru_cache(64)(lambda commit: run.harnesses.load(commit))
         self._results: dict[str, tuple[dict[str, float], dict[str, float]]] = {}
         self.lock = threading.RLock()
         for node in run.nodes() if nodes is None else nodes:
@@ -59,7 +61,7 @@ class Tree:
 
     def outcomes(self, node: Node) -> Mapping[str, float]:
         """Its score on each search task that it has run."""
-        return self._result(node)[0]
+        return self._result(node)[0] if self._outcomes is None else self._outcomes[node.id]
 
     def tokens(self, node: Node) -> Mapping[str, float]:
         return self._result(node)[1]

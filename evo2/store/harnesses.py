@@ -1,6 +1,7 @@
 """harnesses.git: a commit and a branch for each variant."""
 
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -46,17 +47,23 @@ class HarnessRepo:
         kinds = {mode: kind for kind, mode in MODES.items()}
         files = {}
         with self._lock:
-            for entry in self._output("ls-tree", "-rz", commit).split(b"\0")[:-1]:
+            for entry in self._output("ls-tree", "-rz", self._checked(commit)).split(b"\0")[:-1]:
                 facts, _, path = entry.partition(b"\t")
                 mode, _, blob = facts.decode().split()
                 files[os.fsdecode(path)] = File(self._repo.git.get_object_data(blob)[3], kinds[int(mode, 8)])
         return Harness.from_files(files)
 
     def patch(self, before: str, after: str) -> bytes:
-        return self._output("diff-tree", "-p", "--binary", "--no-renames", before, after)
+        return self._output("diff-tree", "-p", "--binary", "--no-renames", self._checked(before), self._checked(after))
 
     def close(self) -> None:
         self._repo.git.clear_cache()
+
+    def _checked(self, commit: str) -> str:
+        """A run folder may come from anyone, and git would take other text for an option."""
+        if not re.fullmatch(r"[0-9a-f]{40,64}", commit):
+            raise BadInput(f"the run of {self._repo.git_dir} is damaged: '{one_line(commit, 60)}' is not a commit")
+        return commit
 
     def _output(self, *words: str) -> bytes:
         import git

@@ -92,8 +92,33 @@ class Run:
             if trial.score is not None:
                 self.add_usage(replayed_calls=trial.replayed_calls, replayed_tokens=trial.replayed_tokens)
 
-    def trials(self, harness: str) -> list[Trial]:
+    def trials(self, harness: str, task: str | None = None) -> list[Trial]:
+        if task is not None:
+            query = "SELECT record FROM trials WHERE harness = ? AND task = ? ORDER BY repeat"
+            return self._records(Trial, query, harness, task)
         return self._records(Trial, "SELECT record FROM trials WHERE harness = ? ORDER BY task, repeat", harness)
+
+    def scores(self, repeats: int) -> dict[str, dict[str, float | None]]:
+        """By harness and task, the mean of the first `repeats`. No record is built, as a run may have 100,000."""
+        query = "SELECT harness, task, avg(json_extract(record, '$.score')) FROM trials WHERE repeat < ? GROUP BY 1, 2"
+        found: dict[str, dict[str, float | None]] = {}
+        for harness, task, score in self.db.rows(query, repeats):
+            found.setdefault(harness, {})[task] = score
+        return found
+
+    def flag_counts(self) -> dict[str, int]:
+        query = """SELECT harness, count(*) FROM trials WHERE instr(record, '"flags": ["') GROUP BY harness"""
+        return dict(self.db.rows(query))
+
+    def evolvers(self) -> list[str]:
+        query = "SELECT DISTINCT json_extract(record, '$.model') FROM exchanges ORDER BY 1"
+        return [model for (model,) in self.db.rows(query)]
+
+    def stamp(self) -> str:
+        """It changes with all that a reader can see, but for the clock."""
+        tables = [self.db.rows(f"SELECT * FROM {table}") for table in ("meta", "nodes", "iterations")]
+        newest = [self.db.rows(f"SELECT max(rowid) FROM {table}") for table in ("trials", "records")]
+        return digest(tables, newest, self.usage().model_dump(exclude={"seconds"}), self.is_live())[:16]
 
     def trace_path(self, trial: Trial) -> Path:
         name = re.sub(r"[^A-Za-z0-9_-]", "-", trial.task)[:80]

@@ -16,8 +16,8 @@ from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.progress import Progress, Watcher
 from evo2.evaluate.single import score_tasks
 from evo2.models.prices import Prices
-from evo2.report.html import write_report
 from evo2.report.result import SearchResult, read_result
+from evo2.report.view import write_report
 from evo2.search.campaign import check_search, search
 from evo2.search.methods.scaling import tries_of
 from evo2.search.plan import Plan

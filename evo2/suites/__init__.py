@@ -9,6 +9,7 @@ from pathlib import Path
 from evo2.core.config import TasksConfig
 from evo2.core.episode import Episode, Grade, Suite, Task
 from evo2.core.errors import BadInput, Evo2Error, one_line
+from evo2.core.plugins import load_plugin, plugin_file
 from evo2.core.text import read_text, suggest
 from evo2.suites.rows import distinct, parse_json
 
@@ -71,19 +72,20 @@ def _read_ids(path: Path) -> list[str]:
 
 
 def _installed(config: TasksConfig) -> Suite:
-    found = entry_points(group=ENTRY_POINTS)
-    if config.suite not in found.names:
+    """From `FILE.py:Name`, or from a package."""
+    found, is_file = entry_points(group=ENTRY_POINTS), bool(plugin_file(config.suite))
+    if not is_file and config.suite not in found.names:
         mend = suggest(config.suite, {*SUITES, *found.names})
         raise BadInput(f"tasks.suite: there is no suite '{config.suite}'; {mend}")
-    point = found[config.suite]
+    name = config.suite if is_file else found[config.suite].value
     try:
-        suite: Suite = point.load()(config)
+        suite: Suite = (load_plugin(name) if is_file else found[config.suite].load())(config)
         is_whole = callable(suite.play) and isinstance(suite.protocol, str)
-        tasks = distinct((point.value, task) for task in suite.tasks)
+        tasks = distinct((name, task) for task in suite.tasks)
     except Evo2Error:
         raise
     except Exception as error:
-        raise BadInput(f"the suite {point.value} fails to load: {type(error).__name__}: {one_line(error)}") from error
+        raise BadInput(f"the suite {name} fails to load: {type(error).__name__}: {one_line(error)}") from error
     if not is_whole or not tasks or not all(isinstance(task, Task) for task in tasks):
-        raise BadInput(f"{point.value} must give an object with `protocol`, `play` and `tasks`, a list of evo2.Task")
+        raise BadInput(f"{name} must give an object with `protocol`, `play` and `tasks`, a list of evo2.Task")
     return suite

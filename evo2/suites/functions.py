@@ -29,6 +29,7 @@ def function_task(
     reference: str,
     prelude: str = "",
     group: str | None = None,
+    kind: str = "",
 ) -> Task:
     """`prelude` runs before the solution, in its namespace. `examples` are the asserts that the harness may see."""
     script = [
@@ -42,6 +43,7 @@ def function_task(
         id=task_id,
         instruction=well_formed(instruction),
         group=group or task_id,
+        kind=kind,
         workspace={"examples.py": File(well_formed("\n".join(script) + "\n").encode())},
         public={"files": [SOLUTION], "entry_point": entry_point, "examples": list(examples)},
         hidden={"prelude": prelude, "tests": tests, "entry_point": entry_point, "examples": list(examples)},

@@ -31,6 +31,7 @@ class Row(BaseModel):
     image: str | None = None
     workdir: str = "/workspace"
     group: str | None = None
+    kind: str = ""
 
     @field_validator("files", "tests", "solution")
     @classmethod
@@ -72,6 +73,7 @@ def _task(row: Row) -> Task:
         id=well_formed(row.id),
         instruction=well_formed(row.instruction),
         group=row.group or row.id,
+        kind=well_formed(row.kind),
         workspace=_files(row.files),
         public={"files": row.edit} if row.edit else {},
         hidden=row.model_dump(include={"tests", "command"}),

@@ -29,11 +29,11 @@ def load(config: TasksConfig) -> FunctionSuite:
     files = sorted(path.glob("*.y*ml")) if path.is_dir() else [path]
     if not files:
         raise BadInput(f"{path} holds no YAML files; check tasks.path")
-    tasks = distinct((place, _task(row)) for file in files for place, row in read_rows(file, Row))
+    tasks = distinct((place, _task(row, file.stem)) for file in files for place, row in read_rows(file, Row))
     return FunctionSuite(tasks, "starter: one example shown, tests hidden, 1 try", config.test_timeout_s)
 
 
-def _task(row: Row) -> Task:
+def _task(row: Row, kind: str) -> Task:
     return function_task(
         f"starter/{row.name}",
         instruction=f"Write a Python function `{row.signature}` that {row.does}.\nExample: {row.example}",
@@ -42,4 +42,5 @@ def _task(row: Row) -> Task:
         tests=f"{row.example}\n{row.tests}",
         reference=row.reference,
         group=row.group,
+        kind=kind,
     )

@@ -7,6 +7,8 @@ import resource
 import select
 import time
 
+from guest import workspace
+from guest.sightings import Sightings
 from guest.watchdog import Watchdog
 
 TYPE_CHECKING = False
@@ -15,6 +17,10 @@ if TYPE_CHECKING:
 
 SIGKILL = 9
 WATCH_EVERY_S = 0.1
+LOOK_EVERY_S = 0.015
+MAX_TOLD = 2 << 20
+ESCAPED = bytes([*range(10), *range(11, 32), *range(127, 256), *b'"\\'])
+"""Bytes that JSON would swell, past the size of a frame."""
 DIE_FIRST = '{ echo 1000 > /proc/self/oom_score_adj; } 2> /dev/null; exec /bin/sh -c "$1"'
 """When memory runs out the kernel must take the command, not the guest, or the workspace would be lost.
 
@@ -41,6 +47,8 @@ class Command:
         source = os.memfd_create("stdin")
         os.write(source, stdin)
         os.lseek(source, 0, os.SEEK_SET)
+        self.sightings = Sightings() if order["watch"] else None
+        self.told = order["env"].get("EVO2_COMMANDS", "")
         self.pid = os.fork()
         if self.pid == 0:
             self._become(order, source, writer)
@@ -68,13 +76,16 @@ class Command:
     def wait(self) -> tuple[dict[str, Any], bytes]:
         """The command's own end is the end: a child left in the background does not keep it open."""
         status, over, is_open = None, "", True
-        next_watch = time.monotonic() + WATCH_EVERY_S
+        next_watch, next_look = time.monotonic() + WATCH_EVERY_S, time.monotonic() + LOOK_EVERY_S
         while status is None:
             if not is_open:
                 time.sleep(0.001)
             elif select.select([self.pipe], [], [], 0.02)[0]:
                 is_open = self._collect()
             status = self._reap()
+            if self.sightings and time.monotonic() > next_look:
+                self.sightings.look(self.pid)
+                next_look = time.monotonic() + LOOK_EVERY_S
             if not over and time.monotonic() > next_watch:
                 next_watch = time.monotonic() + WATCH_EVERY_S
                 if over := self.watchdog.passed_limit():
@@ -90,7 +101,19 @@ class Command:
             pass
         os.close(self.pipe)
         gap = f"\n[... {self.dropped} bytes left out ...]\n".encode() if self.dropped else b""
-        return {"exit_code": os.waitstatus_to_exitcode(status), "over": over}, self.head + gap + self.tail
+        result = {"exit_code": os.waitstatus_to_exitcode(status), "over": over, "sightings": self._sighted()}
+        return result, self.head + gap + self.tail
+
+    def _sighted(self) -> str:
+        """With what the harness's Python has told of itself. Its file is removed, for the next attempt."""
+        if not self.sightings:
+            return ""
+        told = workspace.read(self.told, MAX_TOLD) or b""
+        try:  # noqa: SIM105 - importing contextlib would slow every trial
+            os.unlink(self.told)
+        except OSError:
+            pass
+        return f"{self.sightings.lines()}\n{told.translate(None, ESCAPED).decode()}"
 
     def _reap(self) -> int | None:
         """Orphans become our children too."""

@@ -9,9 +9,10 @@ import _socket
 import _thread
 import itertools
 import os
+import time
 from _queue import SimpleQueue
 
-from guest import frames
+from guest import frames, sightings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,6 +89,8 @@ def _exchange(reader: BinaryIO, command: int) -> bool:
     try:
         if command != _commands_ended:
             return False
+        if "/chat/completions" in path:
+            sightings.requests.append(time.monotonic())
         frames.send({"op": "request", "id": number, "path": path}, body)
         _relay(_waiting[number], reader.fileno())
     finally:

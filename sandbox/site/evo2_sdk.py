@@ -54,7 +54,7 @@ def chat(messages: list[dict[str, Any]], **settings: Any) -> str:
     return "" if text.lstrip().startswith("<think>") else text
 
 
-def tool(name: str, **arguments: Any) -> dict[str, Any]:
+def tool(name: str, /, **arguments: Any) -> dict[str, Any]:
     """Call a tool that the suite serves."""
     return _post(f"{os.environ['EVO2_TOOLS_URL']}/{name}", arguments)
 
@@ -134,3 +134,14 @@ def _post(url: str, payload: dict[str, Any]) -> dict[str, Any]:
         return dict(json.loads(content))
     error = json.loads(content)["error"] if content.startswith(b"{") else {"message": content.decode()}
     raise (ContextOverflow if error.get("code") == "context_length_exceeded" else ModelError)(error["message"])
+
+
+if __name__ == "__main__":
+    import sys
+
+    try:
+        print(json.dumps(tool(sys.argv[1], **json.loads("".join(sys.argv[2:]) or "{}"))))
+    except ModelError as refusal:
+        sys.exit(f"Error: {refusal}")
+    except (IndexError, TypeError, ValueError):
+        sys.exit("Error: give the tool's name, and then its arguments as one JSON object")

@@ -1,4 +1,4 @@
-"""Record which lines of the harness run, so that the Reflector can tell whether an edit's code did.
+"""Record which lines of the harness run, and which commands it starts.
 
 Every Python process in a harness's sandbox imports this. Tracing begins only when a file of the harness is executed,
 so a task's own tests run at full speed.
@@ -6,6 +6,7 @@ so a task's own tests run at full speed.
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,9 +14,14 @@ if TYPE_CHECKING:
     from typing import Any
 
 ROOT = os.environ.get("EVO2_HARNESS", "") + "/"
+TOP = os.environ["EVO2_ROOT"] + "/" if os.environ.get("EVO2_ROOT") else ROOT
+"""A router's folder, where it has started one of its routes."""
+COMMANDS = os.environ.get("EVO2_COMMANDS")
 RECORD = os.environ.get("EVO2_LINES")
 DEPENDENCIES = os.environ.get("EVO2_DEPENDENCIES", "")
 MAX_EVENTS = 2000000
+MAX_COMMANDS = 2000
+MAX_COMMAND_BYTES = 4000
 
 
 class Recorder:
@@ -48,15 +54,73 @@ class Recorder:
         place = (frame.f_code.co_filename, frame.f_lineno)
         if event == "line" and place not in self.seen:
             self.seen.add(place)
-            self.write("%d %s" % (place[1], os.path.relpath(place[0], ROOT)))
+            self.write("%d %s" % (place[1], os.path.relpath(place[0], TOP)))
         return self.on_line
 
     def write(self, line: str) -> None:
-        try:
-            with open(self.path, "ab") as file:
-                file.write(os.fsencode(line) + b"\n")
-        except OSError:
+        if not append(self.path, line):
             self.events = MAX_EVENTS
+
+
+class Commands:
+    """Tells of each command that the harness or one of its dependencies starts, in the lines of guest/sightings.py."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.own = tuple(filter(None, [TOP, DEPENDENCIES]))
+        self.is_harness = False
+        self.count = 0
+        self.hooked = False
+
+    def on_audit(self, event: str, args: "tuple[Any, ...]") -> None:
+        if event == "exec" and not self.is_harness:
+            self.is_harness = getattr(args[0], "co_filename", "").startswith(self.own)
+        elif event in ("subprocess.Popen", "os.system") and self.is_harness and self.count < MAX_COMMANDS:
+            try:
+                self.on_start(event, args)
+            except Exception:  # noqa: BLE001 - watching must never break the harness
+                self.count = MAX_COMMANDS
+
+    def on_start(self, event: str, args: "tuple[Any, ...]") -> None:
+        given = [args[0]] if event == "os.system" else args[1]
+        words = [os.fsencode(word) for word in (given if isinstance(given, (list, tuple)) else [given])]
+        is_line = len(words) > 2 and words[0].endswith(b"sh") and words[1] in (b"-c", b"-lc")
+        text = words[2] if is_line else b" ".join(words)
+        if not is_line and any(os.fsencode(folder) in text for folder in self.own):
+            return  # another part of the harness, which tells of its own commands
+        self.count += 1
+        name = "%d.%d" % (os.getpid(), self.count)
+        self.write("run", name, text[:MAX_COMMAND_BYTES].hex())
+        if event == "subprocess.Popen":
+            self.hook_ends()
+            sys._getframe(2).f_locals["self"].evo2_name = name
+
+    def hook_ends(self) -> None:
+        """No audit event tells how a process ended."""
+        if self.hooked:
+            return
+        self.hooked = True
+        popen = sys.modules["subprocess"].Popen
+        plain = popen._handle_exitstatus
+
+        def noting(process: "Any", *args: object, **more: object) -> None:
+            plain(process, *args, **more)
+            if hasattr(process, "evo2_name"):
+                self.write("end", process.evo2_name, process.returncode)
+
+        popen._handle_exitstatus = noting
+
+    def write(self, word: str, name: str, rest: object) -> None:
+        append(self.path, "%s %s %.6f %s" % (word, name, time.monotonic(), rest))
+
+
+def append(path: str, line: str) -> bool:
+    try:
+        with open(path, "ab") as file:
+            file.write(os.fsencode(line) + b"\n")
+    except OSError:
+        return False
+    return True
 
 
 def run_shadowed() -> None:
@@ -82,4 +146,6 @@ if DEPENDENCIES and sys.executable == os.environ.get("EVO2_PYTHON"):
     add_dependencies()
 if RECORD and hasattr(sys, "addaudithook"):
     sys.addaudithook(Recorder(RECORD).on_audit)
+if COMMANDS and hasattr(sys, "addaudithook"):
+    sys.addaudithook(Commands(COMMANDS).on_audit)
 run_shadowed()

@@ -1,13 +1,11 @@
 """The search methods, and finding one by its name."""
 
-import importlib.util
-import sys
 from importlib import import_module
 from importlib.metadata import entry_points
-from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
-from evo2.core.text import digest, suggest
+from evo2.core.plugins import load_plugin, plugin_file
+from evo2.core.text import suggest
 from evo2.search.methods.base import Method
 
 ENTRY_POINTS = "evo2.methods"
@@ -27,24 +25,15 @@ def find_method(name: str) -> type[Method]:
     """One of ours, `FILE.py:Class`, or one that a package has registered."""
     installed = entry_points(group=ENTRY_POINTS)
     place, _, attribute = OURS.get(name, name).rpartition(":")
-    if name not in OURS and name not in installed.names and not place.endswith(".py"):
+    if name not in OURS and name not in installed.names and not plugin_file(name):
         raise BadInput(f"search.method: there is no method '{name}'; {suggest(name, {*OURS, *installed.names})}")
     try:
         if name in OURS:
             found = getattr(import_module(f"{__name__}.{place}"), attribute)
         else:
-            found = installed[name].load() if name in installed.names else getattr(_load_file(Path(place)), attribute)
+            found = installed[name].load() if name in installed.names else load_plugin(name)
     except Exception as error:
         raise BadInput(f"search.method: {name} fails to load: {type(error).__name__}: {one_line(error)}") from error
     if not (isinstance(found, type) and issubclass(found, Method)) or found.__abstractmethods__:
         raise BadInput(f"search.method: {name} must be a subclass of evo2.Method, with `parent` and `iterate`")
     return found
-
-
-def _load_file(path: Path) -> object:
-    spec = importlib.util.spec_from_file_location(f"evo2_method_{digest(str(path))[:8]}", path)
-    assert spec
-    assert spec.loader
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

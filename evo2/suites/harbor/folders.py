@@ -68,6 +68,7 @@ class Environment(BaseModel):
 
 
 class Manifest(BaseModel):
+    metadata: dict[str, object] = {}
     agent: Phase = Phase()
     verifier: Phase = Phase()
     solution: Phase = Phase()
@@ -151,6 +152,7 @@ def _task(folder: Path, manifest: Manifest, options: Options, tests: Files) -> T
         id=folder.name,
         instruction=re.sub(r"(?i)\A(\s*(<!--.*canary.*-->|#.*canary.*)\n)+", "", instruction).strip(),
         group=folder.name,
+        kind=str(manifest.metadata.get("category") or ""),
         hidden={
             "tests": files_digest(tests),
             "env": environment.env | manifest.verifier.env,

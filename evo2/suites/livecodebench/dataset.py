@@ -48,6 +48,7 @@ class Row(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     question_id: str
+    difficulty: str = ""
     question_content: str
     contest_date: datetime
     starter_code: str = ""
@@ -126,6 +127,7 @@ def _task(row: Row, place: str) -> Task:
         id=f"lcb/{row.question_id}",
         instruction=well_formed(f"{row.question_content.strip()}\n\n{how}"),
         group=row.question_id,
+        kind=row.difficulty,
         workspace={"examples.py": File(EXAMPLES.format(cases=cases, command=runner(method), read=read).encode())},
         public={"files": [SOLUTION], "entry_point": method or ""},
         hidden={"public": cases, "method": method, "private": digest(row.private_test_cases)},

@@ -105,6 +105,7 @@ def _task(name: str, slug: str, files: Files, options: Options, source: Path) ->
         id=f"{name}__{slug}",
         instruction="\n\n".join(texts),
         group=slug,
+        kind=name,
         workspace={**workspace, **tests} if options.tests == "shown" else workspace,
         public={
             "files": to_edit,

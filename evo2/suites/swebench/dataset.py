@@ -101,6 +101,7 @@ def _task(row: Row, options: Options) -> Task:
             f"<issue>\n{row.problem_statement.strip()}\n</issue>"
         ),
         group=row.instance_id,
+        kind=row.repo,
         public={"repo": row.repo},
         hidden=row.model_dump(exclude={"problem_statement"}),
         reference="\n".join(added),

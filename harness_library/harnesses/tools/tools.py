@@ -1,13 +1,15 @@
 """The model's tools. Each function's docstring and parameters are its description."""
 
 import ast
+import json
 import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, get_args
 
-from evo2_sdk import load_task, run
+from evo2_sdk import ModelError, load_task, run
+from evo2_sdk import tool as call_task_tool
 
 MAX_RESULT = 10_000
 MAX_MATCHES = 60
@@ -135,6 +137,19 @@ def schema(tool: Callable[..., str]) -> dict:
     return {"type": "function", "function": {"name": tool.__name__, "description": tool.__doc__, "parameters": shape}}
 
 
+def supplied(name: str) -> Callable[..., str]:
+    """A tool of the task's own. It takes the place of one of ours with its name."""
+
+    def call(**arguments: object) -> str:
+        try:
+            return clip(json.dumps(call_task_tool(name, **arguments)))
+        except ModelError as error:
+            raise ToolError(str(error)) from None
+
+    return call
+
+
 ALL: list[Callable[..., str]] = [search, view, edit, bash, test, submit]
-TOOLS = {tool.__name__: tool for tool in ALL}
-SCHEMAS = [schema(tool) for tool in ALL]
+SUPPLIED = {each["function"]["name"]: each for each in load_task().get("tools", [])}
+TOOLS = {tool.__name__: tool for tool in ALL} | {name: supplied(name) for name in SUPPLIED}
+SCHEMAS = [schema(tool) for tool in ALL if tool.__name__ not in SUPPLIED] + list(SUPPLIED.values())

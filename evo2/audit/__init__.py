@@ -1,0 +1,1 @@
+"""Measuring stored trials: metrics, a judge, the matrix of pairs, the router, and traces in others' formats."""

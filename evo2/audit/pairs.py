@@ -1,0 +1,106 @@
+"""The model and harness pairs that some runs have scored."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from evo2.core.errors import BadInput
+from evo2.core.records import Node, TaskCard, Trial
+from evo2.core.text import Json, digest, suggest
+from evo2.evaluate.provenance import read_cards
+from evo2.store.run import Run
+
+SIDES = ("search", "select", "test")
+
+
+@dataclass
+class Pair:
+    name: str
+    """`RUN/VARIANT`, after the first run that holds it."""
+    run: Run
+    node: Node
+    executor: Json
+    trials: dict[tuple[str, int], tuple[Run, Trial]] = field(default_factory=dict)
+    """The scored ones, by task and repeat."""
+    chosen_on: set[str] = field(default_factory=set)
+    """The tasks that made or chose this harness, and so flatter it."""
+
+    @property
+    def model(self) -> str:
+        return model_name(self.executor["model"])
+
+    @property
+    def tasks(self) -> set[str]:
+        return {task for task, _ in self.trials}
+
+
+def model_name(model: str) -> str:
+    """A folder is named without the path to it."""
+    return PurePath(model).name if PurePath(model).is_absolute() else model
+
+
+@contextlib.contextmanager
+def open_pairs(
+    folders: Sequence[Path], nodes: Sequence[str] = (), side: str | None = None
+) -> Iterator[tuple[list[Pair], dict[str, TaskCard]]]:
+    """Of each run, the variants among `nodes`; if it has none of them, its seed and its winner.
+
+    A pair that several runs hold is one, with the trials of all.
+    """
+    if not folders:
+        raise BadInput("no run is given; name the --out of an `evo2 eval` or an `evo2 search`")
+    if side and side not in SIDES:
+        raise BadInput(f"there is no split '{side}'; {suggest(side, SIDES)}")
+    with contextlib.ExitStack() as stack:
+        runs = [stack.enter_context(Run(folder)) for folder in folders]
+        known = {node.id for run in runs for node in run.nodes()}
+        for name in set(nodes) - known:
+            raise BadInput(f"no run has a variant '{name}'; {suggest(name, known)}")
+        cards, pairs = _cards(runs), dict[str, Pair]()
+        wanted = {task for run in runs for task in run.get("split", {}).get(side, [])} if side else set(cards)
+        if not wanted:
+            raise BadInput(f"no run has {side} tasks; --split needs a search among the runs")
+        for run in runs:
+            for node in _variants(run, nodes):
+                _add(pairs, run, node, wanted)
+        if not (scored := [pair for pair in pairs.values() if pair.trials]):
+            raise BadInput(f"{folders[0]} holds no scored trial{f' on {side} tasks' if side else ''} yet")
+        yield scored, cards
+
+
+def _variants(run: Run, names: Sequence[str]) -> list[Node]:
+    nodes = run.nodes()
+    winner = (run.get("verdict") or {}).get("winner") or max(nodes, key=lambda node: node.score or 0).id
+    return [node for node in nodes if node.id in names] or [node for node in nodes if node.id in (nodes[0].id, winner)]
+
+
+def _add(pairs: dict[str, Pair], run: Run, node: Node, wanted: set[str]) -> None:
+    identity, config = run.get("identity"), run.get("config")
+    executor = {key.partition(".")[2]: value for key, value in identity.items() if key.startswith("executor.")}
+    name, taken = f"{run.folder.resolve().name}/{node.id}", {pair.name for pair in pairs.values()}
+    key = digest(executor, identity.get("more_executors") or [], node.harness)
+    pair = pairs.setdefault(key, Pair(f"{run.folder}/{node.id}" if name in taken else name, run, node, executor))
+    for trial in run.trials(node.harness):
+        if trial.score is not None and trial.task in wanted and trial.repeat < config["tasks"]["repeats"]:
+            pair.trials.setdefault((trial.task, trial.repeat), (run, trial))
+    if node.parent:
+        pair.chosen_on |= {*run.get("tasks_seen", []), *run.get("split", {}).get("select", [])}
+
+
+def _cards(runs: Sequence[Run]) -> dict[str, TaskCard]:
+    cards, firsts = dict[str, TaskCard](), dict[str, tuple[Run, str]]()
+    for run in runs:
+        if not run.nodes():
+            raise BadInput(f"{run.folder} holds no results; give the --out of an `evo2 eval` or an `evo2 search`")
+        if run.get("identity")["command"] in ("grade", "check"):
+            raise BadInput(f"{run.folder} graded given answers, so it has no harness and no traces")
+        protocol = run.get("protocol")
+        for card in read_cards(run).values():
+            first, terms = firsts.setdefault(card.id, (run, protocol))
+            if terms != protocol or cards.setdefault(card.id, card).fingerprint != card.fingerprint:
+                raise BadInput(
+                    f"{first.folder} and {run.folder} pose or grade {card.id} differently, so their scores cannot "
+                    "be compared; give them one at a time"
+                )
+    return cards

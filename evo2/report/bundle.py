@@ -1,0 +1,181 @@
+"""A run's result with all that another person needs to check it. docs/bundles.md gives the format."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
+from typing import Literal
+
+from evo2.audit.pairs import model_name
+from evo2.core.config import Campaign
+from evo2.core.errors import BadInput
+from evo2.core.files import File, FileKind, write_files
+from evo2.core.records import Node, Record, SavedFiles, Usage, Verdict
+from evo2.core.text import Json
+from evo2.evaluate.inputs import SCORING_LIMITS, SCORING_TASKS
+from evo2.evaluate.provenance import read_cards
+from evo2.report.result import EvalResult, SearchResult, read_result
+from evo2.store.run import Run
+from evo2.store.traces import MAX_TRACE_BYTES, read_part
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+ABOUT = "about.json"
+OUTCOMES = "outcomes.jsonl"
+ANSWERS = "answers.jsonl"
+SANDBOX_KEYS = {*SCORING_LIMITS, "backend", "image"}
+TASKS_KEYS = {*SCORING_TASKS, "suite", "options"}
+PLAIN_PARAMS = ("reasoning_effort", "stop")
+"""The settings that are text and may be passed on. Any other text might be a key."""
+
+
+class TaskStamp(Record):
+    group: str
+    fingerprint: str
+
+
+class Finals(Record):
+    """What `decide` was given."""
+
+    entrants: list[str]
+    tested: list[str]
+    top_two: bool
+    token_price: float
+
+
+class About(Record):
+    command: Literal["eval", "search", "coevolve"]
+    protocol: str
+    score: float | None
+    verdict: Verdict | None
+    finals: Finals | None
+    split: dict[str, list[str]]
+    """An eval's tasks are all under `test`."""
+    tasks: dict[str, TaskStamp]
+    nodes: list[Node]
+    kinds: dict[str, FileKind]
+    """The harness files that are not plain, since an archive may lose a mode or a link."""
+    settings: Json
+    executors: list[Json]
+    evolvers: list[str]
+    images: dict[str, list[str]]
+    """By task, the digests that its trials ran in."""
+    versions: list[dict[str, str]]
+    usage: Usage
+
+
+class SavedAnswer(Record):
+    harness: str
+    task: str
+    repeat: int
+    patch: str | None = None
+    files: SavedFiles | None = None
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def write_bundle(run: Run, folder: Path, node: str | None) -> None:
+    result, campaign, nodes = read_result(run), Campaign.model_validate(run.get("config")), run.nodes()
+    score = result.score if isinstance(result, EvalResult) else None
+    verdict = result.verdict if isinstance(result, SearchResult) and run.get("verdict") else None
+    if run.get("identity")["command"] in ("grade", "check") or (score is None and not verdict):
+        raise BadInput(f"{run.folder} has no result to check; a bundle needs a finished `eval`, `search` or `coevolve`")
+    finals = _finals(run, campaign) if verdict else None
+    split = run.get("split") if finals else {"search": [], "select": [], "test": run.get("tasks")}
+    field = [each for each in nodes if not finals or not each.parent or each.id in finals.entrants]
+    sources = {
+        f"harnesses/{each.id}/{path}": file
+        for each in field
+        for path, file in run.harnesses.load(each.commit).files.items()
+    }
+    answers, images = _answers(run, field, {*split["select"], *split["test"]}, campaign.tasks.repeats)
+    cards, commits = read_cards(run), {each.id: each.commit for each in nodes}
+    about = About(
+        command=run.get("identity")["command"],
+        protocol=result.protocol,
+        score=score,
+        verdict=verdict,
+        finals=finals,
+        split=split,
+        tasks={
+            task: TaskStamp(group=cards[task].group, fingerprint=cards[task].fingerprint)
+            for side in split.values()
+            for task in side
+        },
+        nodes=nodes,
+        kinds={path: file.kind for path, file in sources.items() if file.kind != "file"},
+        settings=_settings(campaign, run.get("identity")["sandbox.backend"]),
+        executors=[_executor(each.model_dump()) for each in campaign.executors.values()],
+        evolvers=list(map(model_name, run.evolvers())),
+        images=images,
+        versions=run.get("versions"),
+        usage=result.usage,
+    )
+    trials = [trial for each in nodes for trial in run.trials(each.harness) if trial.score is not None]
+    files = {
+        ABOUT: json.dumps(about.model_dump(), indent=1).encode(),
+        OUTCOMES: _lines(trials),
+        ANSWERS: _lines(answers),
+        **{
+            f"edits/{each.id}.patch": run.harnesses.patch(commits[each.parent], each.commit)
+            for each in nodes
+            if each.parent
+        },
+        **{path: file.data for path, file in sources.items()},
+    }
+    hashes = {path: sha256(data) for path, data in sorted(files.items())}
+    files[MANIFEST] = json.dumps({"format": FORMAT, "sha256": hashes}, indent=1).encode()
+    runnable = {path for path, kind in about.kinds.items() if kind == "executable"}
+    write_files(
+        {path: File(data, "executable" if path in runnable else "file") for path, data in files.items()}, folder
+    )
+
+
+def _finals(run: Run, campaign: Campaign) -> Finals:
+    return Finals(
+        entrants=run.get("finals")["entrants"],
+        tested=run.get("tested", []),
+        top_two=campaign.search.report == "better-of-top-two",
+        token_price=campaign.search.token_price,
+    )
+
+
+def _answers(
+    run: Run, nodes: Iterable[Node], tasks: set[str], repeats: int
+) -> tuple[list[SavedAnswer], dict[str, list[str]]]:
+    answers, images = [], dict[str, list[str]]()
+    for trial in (trial for node in nodes for trial in run.trials(node.harness)):
+        if trial.task not in tasks or trial.score is None or trial.repeat >= repeats:
+            continue
+        trace, note = read_part(run.trace_path(trial), run.folder, MAX_TRACE_BYTES)
+        if note:
+            raise BadInput(f"{run.trace_path(trial)} holds an answer, and cannot be read whole; restore it from a copy")
+        place = trial.model_dump(include={"harness", "task", "repeat"})
+        answers.append(SavedAnswer(**place, patch=trace.patch, files=trace.changes))
+        if trace.image:
+            images[trial.task] = sorted({*images.get(trial.task, []), trace.image})
+    return answers, images
+
+
+def _settings(campaign: Campaign, backend: str) -> Json:
+    """Those that grading rests on. No path, address, command or variable's name is among them."""
+    tasks = campaign.tasks.model_dump(mode="json", include=TASKS_KEYS)
+    return {
+        "tasks": {**tasks, "suite": PurePath(campaign.tasks.suite).name},
+        "sandbox": {**campaign.sandbox.model_dump(include=SANDBOX_KEYS), "backend": backend},
+        "seed": campaign.seed,
+    }
+
+
+def _executor(config: Mapping[str, Json]) -> Json:
+    params = {
+        key: value if isinstance(value, int | float) or key in PLAIN_PARAMS else "(left out)"
+        for key, value in config["params"].items()
+    }
+    return {"model": model_name(str(config["model"])), "max_tokens": config["max_tokens"], "params": params}
+
+
+def _lines(records: Iterable[Record]) -> bytes:
+    return "".join(json.dumps(record.model_dump()) + "\n" for record in records).encode()

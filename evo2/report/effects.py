@@ -1,0 +1,49 @@
+"""What each strategy of the library did in this run."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from evo2.search.library import Library, sole_strategy
+from evo2.search.tree import Tree
+from evo2.store.run import Run
+
+
+@dataclass(frozen=True)
+class Effect:
+    name: str
+    description: str
+    is_own: bool
+    users: list[str]
+    gains: list[float]
+    fixed: int
+    broken: int
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.gains)
+
+
+def read_effects(run: Run, tree: Tree, given: Mapping[str, str]) -> list[Effect]:
+    """The largest mean gain comes first. `given` describes the strategies that the run began with."""
+    steps = defaultdict(list, {end.id: [(start, end)] for start, end in Library([], tree, run).admitted()})
+    for node in tree.scored():
+        if name := sole_strategy(node):
+            steps[name].append((tree[str(node.parent)], node))
+    effects = []
+    for name, uses in steps.items():
+        outcomes = [(tree.outcomes(before), tree.outcomes(after)) for before, after in uses]
+        changes = [new[task] - old[task] for old, new in outcomes for task in new if task in old]
+        effects.append(
+            Effect(
+                name,
+                description=tree[name].reason if name in tree else given.get(name, ""),
+                is_own=name in tree and tree[name].origin == "written",
+                users=[after.id for _, after in uses],
+                gains=[tree.gain(*use) for use in uses],
+                fixed=sum(change > 0 for change in changes),
+                broken=sum(change < 0 for change in changes),
+            )
+        )
+    return sorted(effects, key=lambda effect: -effect.mean)

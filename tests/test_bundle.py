@@ -1,0 +1,124 @@
+"""Bundles from real runs: checked whole, and caught when they are changed."""
+
+import hashlib
+import json
+import re
+import shutil
+
+import instances
+import pytest
+from typer.testing import CliRunner
+from world import in_turn
+
+import evo2
+from evo2.cli.main import app
+
+KEY = "sk-a-key-that-must-not-travel"
+
+
+def forge(bundle, name, change):
+    """As one would who mends the manifest too."""
+    (bundle / name).write_text(change((bundle / name).read_text()))
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    manifest["sha256"][name] = hashlib.sha256((bundle / name).read_bytes()).hexdigest()
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_a_search_s_bundle_holds_no_key_is_graded_again_and_shows_any_change(world, monkeypatch):
+    monkeypatch.setenv("SECRET_NAME", KEY)
+    world.tasks(8)
+    (world.folder / "agent/link").symlink_to("agent.py")
+    sets = ["executor.api_key_env=SECRET_NAME", f"executor.params.user={KEY}"]
+    verdict = world.search("tasks.split={search: 1, select: 1, test: 6}", *sets).verdict
+    made, tasks = world.folder / "made", [f"tasks.path={world.folder / 'tasks.jsonl'}"]
+    digest = json.loads(
+        CliRunner().invoke(app, ["export", str(world.out), "bundle", "--to", str(made), "--json"]).stdout
+    )["digest"]
+    everything = b"".join(path.read_bytes() for path in made.rglob("*") if path.is_file()).decode()
+    assert not [
+        each for each in (KEY, "SECRET_NAME", str(world.folder), world.server.url, "(100) ==") if each in everything
+    ]
+
+    asked = len(world.server.requests)
+    shutil.rmtree(world.out)
+    result = evo2.verify_bundle(made, tasks, digest=digest)
+    assert (result.ok, result.regraded, result.not_regraded) == (True, 14, 0)
+    assert (result.verdict.shown, result.verdict.low, result.verdict.p) == (True, verdict.low, verdict.p)
+    assert len(world.server.requests) == asked
+
+    def copy():
+        shutil.rmtree(world.folder / "copy", ignore_errors=True)
+        return shutil.copytree(made, world.folder / "copy")
+
+    for name in ("about.json", "outcomes.jsonl", "answers.jsonl", "edits/1a.patch", "harnesses/1a/agent.py", "new"):
+        with (copy() / name).open("a") as file:
+            file.write(" ")
+        with pytest.raises(evo2.BadInput, match=f"copy/{name} has been (changed|added)"):
+            evo2.verify_bundle(world.folder / "copy", regrade=False)
+    (copy() / "edits/1a.patch").unlink()
+    failed = CliRunner().invoke(app, ["verify", str(world.folder / "copy")])
+    assert (failed.exit_code, "1a.patch is missing" in failed.stderr) == (2, True)
+
+    forge(bundle := copy(), "harnesses/1a/agent.py", lambda text: text + "# other")
+    with pytest.raises(evo2.BadInput, match=r"manifest\.json has been changed"):
+        evo2.verify_bundle(bundle, digest=digest)
+    with pytest.raises(evo2.BadInput, match="harnesses/1a is not the harness"):
+        evo2.verify_bundle(bundle)
+
+    forge(bundle := copy(), "about.json", lambda text: re.sub(r'"p": [\d.]+', '"p": 0.000001', text))
+    assert evo2.verify_bundle(bundle, regrade=False).problems[0].startswith("about.json does not follow")
+
+    forge(bundle := copy(), "answers.jsonl", lambda text: text.replace("x + 3", "x - 3").replace("x + 4", "x - 4"))
+    failed = CliRunner().invoke(app, ["verify", str(bundle), "--set", tasks[0]])
+    assert failed.exit_code == 2
+    assert re.search(r"FAIL  outcomes.jsonl gives 1a on starter/add_\d 1, and its answer scores 0", failed.stdout)
+
+    world.tasks(7)
+    with pytest.raises(evo2.BadInput, match="your copy of the task starter/add_7"):
+        evo2.verify_bundle(made, tasks)
+
+
+SUITE = """
+import pathlib, evo2
+pathlib.Path(__file__).with_name("loaded").touch()
+class InPlace:
+    protocol = "graded in place"
+    def __init__(self, config):
+        self.tasks = [evo2.Task("one", "add_0", "one")]
+    def play(self, task, episode):
+        with episode.workspace() as box:
+            episode.attempt()
+            return evo2.Grade(float(box.read("solution.py") is not None))
+"""
+
+
+def test_a_bundle_runs_no_suite_unasked_and_says_what_it_cannot_grade_again(world, monkeypatch):
+    monkeypatch.chdir(world.folder)
+    (world.folder / "own.py").write_text(SUITE)
+    world.eval("tasks={suite: 'own.py:InPlace'}")
+    evo2.export_run(world.out, "bundle", "made")
+    (world.folder / "loaded").unlink()
+    with pytest.raises(evo2.BadInput, match="a program that would run on this machine"):
+        evo2.verify_bundle("made")
+    stated = evo2.verify_bundle("made", regrade=False)
+    assert (stated.ok, stated.score, stated.regraded, stated.not_regraded) == (True, 1, 0, 1)
+    assert not (world.folder / "loaded").exists()
+    (problem,) = evo2.verify_bundle("made", ["tasks.suite=own.py:InPlace"]).problems
+    assert "has no answer of seed on one" in problem
+
+
+def test_an_unfinished_run_has_no_bundle(world):
+    world.eval("budget.tokens=1")
+    with pytest.raises(evo2.BadInput, match="no result to check"):
+        evo2.export_run(world.out, "bundle", world.folder / "made")
+    assert not (world.folder / "made").exists()
+
+
+def test_a_swe_bench_patch_is_graded_again_by_the_official_grader(world, swebench, data):
+    mend = "sed -i 's/raise NotImplementedError()/return self.args[1]/' sympy/sets/contains.py"
+    world.server.script = in_turn(f"```bash\n{mend}\n```", "DONE")
+    world.eval(*swebench(instances.SOUND[4]), "harness=library:bash")
+    evo2.export_run(world.out, "bundle", made := world.folder / "made")
+    assert "@sha256:" in json.loads((made / "about.json").read_text())["images"][instances.SOUND[4]][0]
+    result = evo2.verify_bundle(made, [f"tasks.path={data / 'swebench_verified/test.parquet'}"])
+    assert (result.ok, result.score, result.regraded, result.warnings) == (True, 1, 1, [])
