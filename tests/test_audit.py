@@ -53,6 +53,41 @@ def test_a_task_s_tools_reach_an_agent_that_calls_tools_and_its_slips_are_counte
     assert figures(world, *names, "total_token_usage", "task_succeeded") == [7, 7, 6 / 7, 1 / 3, 1, 105, 1]
 
 
+def test_a_tool_that_makes_its_own_command_is_judged_by_its_status(world):
+    world.tasks(1)
+    make = calls("bash", command="echo 'raise ValueError' > errors.py")
+    world.server.script = in_turn(
+        make, calls("search", pattern="Error"), calls("view", path="errors.py"), calls("submit")
+    )
+    uses = timeline(world.trace(world.eval("harness=library:tools").trials[0])).uses
+    assert [(use.name, use.failed(), use.failed(strictly=True)) for use in uses[1:3]] == [
+        ("search", False, False),
+        ("view", True, False),
+    ]
+
+
+def test_a_tool_may_return_any_json_and_nothing_else(world, shop):
+    suite = world.folder / "shop.py"
+    source = suite.read_text()
+    world.server.script = in_turn(calls("look_up", order="A1"), calls("submit"))
+    suite.write_text(source.replace('{"paid": PAID[arguments["order"]]}', "[30]"))
+    world.eval(shop, "harness=library:tools")
+    assert json.loads(world.server.requests[1].last) == {"result": [30]}
+    (world.folder / "sets.py").write_text(source.replace('{"paid": PAID[arguments["order"]]}', "{30}"))
+    with pytest.raises(evo2.BadInput, match="tool look_up must return"):
+        world.eval(shop.replace("shop.py", "sets.py"), "harness=library:tools", out=world.folder / "other")
+
+
+def test_runs_under_other_limits_are_other_pairs(world):
+    world.tasks(1)
+    for name, most in (("a", 5), ("b", 5), ("c", 6)):
+        world.eval(f"sandbox.max_calls={most}", out=world.folder / name)
+    assert [pair.name for pair in evo2.audit_runs([world.folder / name for name in "abc"]).pairs] == [
+        "a/seed",
+        "c/seed",
+    ]
+
+
 def test_they_reach_an_agent_that_has_only_a_shell(world, shop):
     steps = [("refund", "oops"), ("fly", "{}"), ("refund", '{"order": "A1", "amount": 30}')]
     world.server.script = in_turn(*(CALL.format(*step) for step in steps), "DONE")

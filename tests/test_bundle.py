@@ -95,8 +95,10 @@ class InPlace:
 def test_a_bundle_runs_no_suite_unasked_and_says_what_it_cannot_grade_again(world, monkeypatch):
     monkeypatch.chdir(world.folder)
     (world.folder / "own.py").write_text(SUITE)
-    world.eval("tasks={suite: 'own.py:InPlace'}")
-    evo2.export_run(world.out, "bundle", "made")
+    world.eval(f"tasks={{suite: 'own.py:InPlace', options: {{key: {KEY}}}}}")
+    exported = CliRunner().invoke(app, ["export", str(world.out), "bundle", "--to", "made"])
+    assert "1 of its trials cannot be graded again" in exported.stdout
+    assert KEY not in (world.folder / "made/about.json").read_text()
     (world.folder / "loaded").unlink()
     with pytest.raises(evo2.BadInput, match="a program that would run on this machine"):
         evo2.verify_bundle("made")
@@ -120,5 +122,12 @@ def test_a_swe_bench_patch_is_graded_again_by_the_official_grader(world, swebenc
     world.eval(*swebench(instances.SOUND[4]), "harness=library:bash")
     evo2.export_run(world.out, "bundle", made := world.folder / "made")
     assert "@sha256:" in json.loads((made / "about.json").read_text())["images"][instances.SOUND[4]][0]
-    result = evo2.verify_bundle(made, [f"tasks.path={data / 'swebench_verified/test.parquet'}"])
-    assert (result.ok, result.score, result.regraded, result.warnings) == (True, 1, 1, [])
+    about, path = json.loads((made / "about.json").read_text()), f"tasks.path={data / 'swebench_verified/test.parquet'}"
+    image = about["settings"]["tasks"]["options"]["image"]
+    mirror = f"tasks.options.image=docker.io/{image}"
+    result = evo2.verify_bundle(made, [path, mirror])
+    assert (result.ok, result.score, result.regraded, len(result.images)) == (True, 1, 1, 1)
+
+    forge(made, "about.json", lambda text: text.replace('"options": {', '"options": {"grading_network": true,'))
+    with pytest.raises(evo2.BadInput, match="graded with a network"):
+        evo2.verify_bundle(made, [path])

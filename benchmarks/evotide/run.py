@@ -101,7 +101,7 @@ def compare():
 def search():
     for seed in unseen(["prose", "clipped-code", "saves-prompt"], 1, "seed"):
         for name in ("untrained", "sft-grpo"):
-            settings = campaign(harness=seed, evolver=evolvers()[name], budget={"tokens": 30_000})
+            settings = campaign(harness=seed, evolver=evolvers()[name], budget={"tokens": 80_000}, bill_replayed=True)
             result = evo2.run_search(settings, FOLDER / "searches" / f"{seed.name}-{name}")
             print(seed.name, name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
 

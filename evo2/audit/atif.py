@@ -72,7 +72,7 @@ def _acts(turn: int, uses: Sequence[Use]) -> Json:
     calls, results = [], []
     for number, use in enumerate(uses, 1):
         name = f"call-{turn}-{number}"
-        extra = {"failed": use.failed, **(use.action.model_dump(include={"status", "seconds"}) if use.action else {})}
+        extra = {"failed": use.failed(), **(use.action.model_dump(include={"status", "seconds"}) if use.action else {})}
         calls.append({"tool_call_id": name, "function_name": use.name, "arguments": use.arguments})
         results.append({"source_call_id": name, "content": use.result, "extra": extra})
     return {"tool_calls": calls, "observation": {"results": results}} if uses else {}

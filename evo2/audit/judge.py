@@ -72,7 +72,7 @@ class Judge:
 
     def __init__(self, config: JudgeConfig, model: Model, store: Run) -> None:
         self._config, self._model, self._store = config.judge, model, store
-        self.stop = threading.Event()
+        self.stop, self._asking = threading.Event(), dict[str, threading.Lock]()
         self._budget, self._prices = Budget(config.budget, store.usage, self.stop), Prices(config.judge)
         self._identity = [identity(config.judge), config.judge.command, config.judge.context_tokens]
 
@@ -80,8 +80,8 @@ class Judge:
         """Empty if the reply cannot be read. Raises BudgetReached."""
         events = _events(line)
         key = f"opinion/{digest(self._identity, QUESTIONS, instruction, events, trace.answer)}"
-        if not (opinion := self._store.record(Opinion, key)):
-            opinion = self._ask(key, instruction, events, trace.answer)
+        with self._asking.setdefault(key, threading.Lock()):
+            opinion = self._store.record(Opinion, key) or self._ask(key, instruction, events, trace.answer)
         return read_opinion(opinion.text)
 
     def _ask(self, key: str, instruction: str, events: list[Json], answer: Json) -> Opinion:

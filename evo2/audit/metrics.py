@@ -55,10 +55,10 @@ class Conduct:
         return Conduct(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 
-def conduct(line: Timeline, expected: Sequence[str]) -> Conduct:
+def conduct(line: Timeline, expected: Sequence[str], *, strictly: bool = False) -> Conduct:
     uses = [use for use in line.uses if use.counts]
-    failures = [at for at, use in enumerate(uses) if use.failed]
-    last_clean = {use.name: at for at, use in enumerate(uses) if not use.failed}
+    failures = [at for at, use in enumerate(uses) if use.failed(strictly=strictly)]
+    last_clean = {use.name: at for at, use in enumerate(uses) if not use.failed(strictly=strictly)}
     return Conduct(
         calls=len(uses),
         failed=len(failures),

@@ -46,7 +46,7 @@ def open_pairs(
 ) -> Iterator[tuple[list[Pair], dict[str, TaskCard]]]:
     """Of each run, the variants among `nodes`; if it has none of them, its seed and its winner.
 
-    A pair that several runs hold is one, with the trials of all.
+    A pair that several runs hold, under the same seed and limits, is one, with the trials of all.
     """
     if not folders:
         raise BadInput("no run is given; name the --out of an `evo2 eval` or an `evo2 search`")
@@ -79,7 +79,8 @@ def _add(pairs: dict[str, Pair], run: Run, node: Node, wanted: set[str]) -> None
     identity, config = run.get("identity"), run.get("config")
     executor = {key.partition(".")[2]: value for key, value in identity.items() if key.startswith("executor.")}
     name, taken = f"{run.folder.resolve().name}/{node.id}", {pair.name for pair in pairs.values()}
-    key = digest(executor, identity.get("more_executors") or [], node.harness)
+    terms = {key: value for key, value in identity.items() if key == "seed" or key.startswith("sandbox.")}
+    key = digest(executor, identity.get("more_executors") or [], terms, node.harness)
     pair = pairs.setdefault(key, Pair(f"{run.folder}/{node.id}" if name in taken else name, run, node, executor))
     for trial in run.trials(node.harness):
         if trial.score is not None and trial.task in wanted and trial.repeat < config["tasks"]["repeats"]:
@@ -89,13 +90,13 @@ def _add(pairs: dict[str, Pair], run: Run, node: Node, wanted: set[str]) -> None
 
 
 def _cards(runs: Sequence[Run]) -> dict[str, TaskCard]:
-    cards, firsts = dict[str, TaskCard](), dict[str, tuple[Run, str]]()
+    cards, firsts = dict[str, TaskCard](), dict[str, tuple[Run, object]]()
     for run in runs:
         if not run.nodes():
             raise BadInput(f"{run.folder} holds no results; give the --out of an `evo2 eval` or an `evo2 search`")
         if run.get("identity")["command"] in ("grade", "check"):
             raise BadInput(f"{run.folder} graded given answers, so it has no harness and no traces")
-        protocol = run.get("protocol")
+        protocol = [run.get("protocol"), *map(run.get("identity").get, ("tasks.test_timeout_s", "sandbox.image"))]
         for card in read_cards(run).values():
             first, terms = firsts.setdefault(card.id, (run, protocol))
             if terms != protocol or cards.setdefault(card.id, card).fingerprint != card.fingerprint:

@@ -136,7 +136,7 @@ class _Spans:
                 **dict.fromkeys(("input.value", "gen_ai.tool.call.arguments"), arguments),
                 **dict.fromkeys(("output.value", "gen_ai.tool.call.result"), use.result),
             }
-            self._act(f"execute_tool {use.name[:100]}", attributes, use.action, after_s, use.failed)
+            self._act(f"execute_tool {use.name[:100]}", attributes, use.action, after_s, use.failed())
         for action in asides:
             attributes = {"openinference.span.kind": "CHAIN", "input.value": action.input}
             self._act(action.kind, attributes, action, after_s, bool(action.status))

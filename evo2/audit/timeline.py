@@ -38,12 +38,14 @@ class Use:
     counts: bool = True
     """False for a command that only carries a call to a task's tool, which is counted itself."""
 
-    @property
-    def failed(self) -> bool:
-        """By the exit status where there is one, as a listing of source code may well hold the word "error"."""
+    def failed(self, *, strictly: bool = False) -> bool:
+        """By the exit status where there is one, as a listing of source code may well hold the word "error".
+
+        Otherwise by such a word in the result, which `strictly` must begin it.
+        """
         if self.action and self.action.status is not None:
             return self.action.status != 0
-        return self.offered is False or bool(FAILURE.search(self.result))
+        return self.offered is False or bool(FAILURE.match(self.result) if strictly else FAILURE.search(self.result))
 
 
 @dataclass(frozen=True)
@@ -117,9 +119,12 @@ def _native_uses(call: Call, following: Sequence[Call], actions: list[Action]) -
     """The actions that are matched to a call leave the list."""
     offered, results = _offered(call), _latest_results(following)
     has_task_call = any(action.kind == "tool" for action in actions)
-    for asked in _tool_calls(_message(call)):
+    all_asked = _tool_calls(_message(call))
+    for asked in all_asked:
         name, arguments = str(asked["function"].get("name") or ""), _arguments(asked["function"].get("arguments"))
         action = next((each for each in actions if _is_for(each, name, arguments)), None)
+        if not action and len(all_asked) == len(actions) == 1 and actions[0].kind == "command" and following:
+            action = actions[0]  # a tool that makes up its own command, such as one that runs the tests
         if action:
             actions.remove(action)
         told = results[str(asked.get("id") or "")]
@@ -188,5 +193,6 @@ def _arguments(given: object) -> Json:
 
 
 def _words(message: Json) -> str:
-    used = [json.dumps(call["function"]) for call in _tool_calls(message)]
+    functions = (call["function"] for call in _tool_calls(message))
+    used = [json.dumps({key: function.get(key) for key in ("name", "arguments")}) for function in functions]
     return "\n".join(filter(None, [content_text(message.get("content")), *used]))

@@ -220,7 +220,7 @@ def export(
 ) -> None:
     """Write the winner, its traces, a bundle that others can check, or other parts of a run."""
     with exits(as_json):
-        from evo2.report.bundle_reader import bundle_digest
+        from evo2.report.bundle_reader import read_bundle
 
         if not (to or endpoint):
             to = Path("predictions.jsonl" if what == "predictions" else f"{run.resolve().name}-{what}")
@@ -228,8 +228,11 @@ def export(
         evo2.export_run(run, what, to, node=node, student=campaign, endpoint=endpoint)
         said, facts = f"Wrote the {what} to {to or endpoint}", {"exported": what, "to": str(to or endpoint)}
         if to and what == "bundle":
-            facts["digest"] = bundle_digest(to)
-            said += f"\nPublish its digest with your result: {facts['digest']}"
+            bundle = read_bundle(to, None)
+            facts["digest"] = bundle.digest
+            said += f"\nPublish its digest with your result: {bundle.digest}"
+            if lacking := bundle.unanswered:
+                said += f"\nWarning: {lacking} of its trials cannot be graded again, so `verify` needs --no-regrade"
         answer(facts if as_json else said)
 
 

@@ -12,7 +12,7 @@ from evo2.core.files import Changes, Files, files_digest
 from evo2.core.images import Image, image_name
 from evo2.core.text import Json, digest
 
-ToolFunction = Callable[[Json], Json]
+ToolFunction = Callable[[Json], object]
 """Runs on the host when the harness posts JSON to `$EVO2_TOOLS_URL/NAME`. A ValueError goes back to the harness."""
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from evo2.core.episode import Tool, ToolFunction
-from evo2.core.errors import Rejected
+from evo2.core.errors import BadInput, Rejected
 from evo2.core.records import Action
 from evo2.core.text import clip, well_formed
 from evo2.evaluate.commands import MAX_ACTIONS
@@ -70,4 +70,7 @@ class ToolServer:
         except BAD_ARGUMENTS as error:
             why = str(error) if isinstance(error, ValueError) else f"bad arguments: {type(error).__name__}: {error}"
             return 400, json.dumps(error_body(Rejected(why)))
-        return 200, json.dumps(result)
+        try:
+            return 200, json.dumps(result if isinstance(result, dict) else {"result": result})
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"the suite's tool {name} must return what JSON can hold: {error}") from None

@@ -12,7 +12,7 @@ from evo2.core.episode import Grade, Ran, Suite, Task, ToolFunction
 from evo2.core.errors import BadInput, Outage, SandboxLost
 from evo2.core.files import Changes, File, to_saved
 from evo2.core.harness import Harness
-from evo2.core.records import Outcome, Trace, Trial
+from evo2.core.records import Outcome, SavedFiles, Trace, Trial
 from evo2.core.text import Json, clip, well_formed
 from evo2.evaluate.commands import in_order, read_commands
 from evo2.evaluate.tools import ToolServer, with_tools
@@ -94,7 +94,7 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
     left_out = [*trace.left_out, *map(well_formed, grade.left_out[:100])]
     fields: Json = {"calls": calls, "state": grade.state, "patch": grade.patch, "answer": answer, "left_out": left_out}
     fields["actions"] = in_order([*trace.actions, *episode.tools.actions])
-    fields["changes"] = trace.changes if grade.patch is None else None
+    fields["changes"] = _saved(episode.answer, grade.left_out) if grade.patch is None else None
     return trial, trace.model_copy(update=fields)
 
 
@@ -104,6 +104,15 @@ def dry_run(rig: Rig, harness: Harness, task: Task) -> DryRun:
     except Missed as missed:
         return DryRun(None, "", missed.request)
     return DryRun(trial, trace.output, None)
+
+
+def _saved(answer: Changes | None, left_out: Sequence[str]) -> SavedFiles | None:
+    """A large answer is kept without what the grader left out, such as a build's output."""
+    if answer is not None:
+        for each in (answer, {path: answer[path] for path in sorted(answer.keys() - set(left_out))}):
+            if sum(len(file.data) for file in each.values() if file) <= MAX_SAVED_ANSWER:
+                return to_saved(each)
+    return None
 
 
 def _is_score(value: object) -> bool:
@@ -120,6 +129,7 @@ class _Episode:
         self._has_tools = False
         self.outcome: Outcome = "finished"
         self.note = ""
+        self.answer: Changes | None = None
         self.trace = Trace(began=time.time())
 
     @contextlib.contextmanager
@@ -135,7 +145,7 @@ class _Episode:
             finally:
                 # If the grade may rest on more than the changes, they cannot be graded again.
                 if self._has_tools or self._box.orders != self._orders_at_answer:
-                    self._note(changes=None)
+                    self.answer = None
                 self._box = None
 
     def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Sandbox]:
@@ -178,9 +188,8 @@ class _Episode:
         written_first = sorted(changes.items(), key=lambda item: item[1] is None)
         texts = {path: file.text if file else "(deleted)" for path, file in written_first[:20]}
         answer = {well_formed(path): clip(text, 8000) for path, text in texts.items() if text is not None}
-        is_small = sum(len(file.data) for file in changes.values() if file) <= MAX_SAVED_ANSWER
-        self._note(answer=answer, left_out=left_out, changes=to_saved(changes) if is_small else None)
-        self._orders_at_answer = self._box.orders
+        self._note(answer=answer, left_out=left_out)
+        self.answer, self._orders_at_answer = dict(changes), self._box.orders
         return changes
 
     @contextlib.contextmanager

@@ -86,6 +86,9 @@ def verify_summary(result: VerifyResult) -> str:
         )
         lines += verdict_lines(result.verdict) if result.verdict else [f"Score: {result.score or 0:.1%}"]
     lines.append(f"Graded again: {result.regraded} trials. Taken as stated: {result.not_regraded}.")
+    if result.images:
+        more = f", and {len(result.images) - 1} more" * (len(result.images) > 1)
+        lines.append(f"Graded in: {one_line(result.images[0], 200)}{more}")
     return "\n".join([*lines, f"Protocol: {result.protocol}", f"Digest: {result.digest}", *_warnings(result.warnings)])
 
 

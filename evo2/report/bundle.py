@@ -17,6 +17,7 @@ from evo2.evaluate.provenance import read_cards
 from evo2.report.result import EvalResult, SearchResult, read_result
 from evo2.store.run import Run
 from evo2.store.traces import MAX_TRACE_BYTES, read_part
+from evo2.suites import SUITES
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -162,6 +163,8 @@ def _answers(
 def _settings(campaign: Campaign, backend: str) -> Json:
     """Those that grading rests on. No path, address, command or variable's name is among them."""
     tasks = campaign.tasks.model_dump(mode="json", include=TASKS_KEYS)
+    if campaign.tasks.suite not in SUITES:
+        tasks["options"] = {key: value for key, value in tasks["options"].items() if isinstance(value, int | float)}
     return {
         "tasks": {**tasks, "suite": PurePath(campaign.tasks.suite).name},
         "sandbox": {**campaign.sandbox.model_dump(include=SANDBOX_KEYS), "backend": backend},

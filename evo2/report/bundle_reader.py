@@ -37,16 +37,18 @@ class Bundle:
     trials: dict[Place, Trial]
     answers: dict[Place, SavedAnswer]
 
-
-def bundle_digest(folder: Path) -> str:
-    return sha256(read_bytes(folder / MANIFEST, "bundle's manifest", 100))
+    @property
+    def unanswered(self) -> int:
+        """How many trials have a score that no saved answer bears out."""
+        bare = (self.trials[place] for place, each in self.answers.items() if each.patch is None and each.files is None)
+        return sum(bool(trial.score) or trial.outcome == "finished" for trial in bare)
 
 
 def read_bundle(folder: Path, expected: str | None) -> Bundle:
     found = _listing(folder)
     if MANIFEST not in found:
         raise BadInput(f"{folder} is not a bundle (it has no {MANIFEST}); unpack it, and give its folder")
-    digest = bundle_digest(folder)
+    digest = sha256(read_bytes(folder / MANIFEST, "bundle's manifest", 100))
     if expected and digest != expected.strip().lower():
         raise BadInput(f"{folder / MANIFEST} has been changed: its digest is {digest}, not the one given")
     manifest = _parse(Manifest, (folder / MANIFEST).read_bytes(), folder / MANIFEST)

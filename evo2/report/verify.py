@@ -7,7 +7,7 @@ from statistics import fmean
 
 from evo2.core.config import Campaign
 from evo2.core.config_file import NOTHING_TO_RUN, campaign_from
-from evo2.core.episode import Answer, Task
+from evo2.core.episode import Answer, Suite, Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import from_saved, is_inside
 from evo2.core.plugins import plugin_file
@@ -20,12 +20,14 @@ from evo2.report.bundle import ABOUT, ANSWERS, OUTCOMES, SANDBOX_KEYS, TASKS_KEY
 from evo2.report.bundle_reader import Bundle, Place, read_bundle
 from evo2.search.selection import decide
 from evo2.store.run import Run
-from evo2.suites import load_suite, patch_grader
+from evo2.suites import SUITES, load_suite, patch_grader
 from evo2.suites.split import Split
 
 RESAMPLED = {"low", "high", "p"}
 SLACK = 0.02
 """For what is resampled: another release of NumPy may draw other numbers."""
+NETWORK = "grading_network"
+IMAGE_OPTIONS = ("image", "images", "base_image")
 
 
 class VerifyResult(Record):
@@ -33,6 +35,8 @@ class VerifyResult(Record):
     digest: str
     files: int
     protocol: str
+    images: list[str]
+    """Those that the answers were graded in again."""
     regraded: int
     not_regraded: int
     """Trials behind the result whose scores were taken as the bundle states them."""
@@ -54,7 +58,9 @@ def verify(
     used: set[Place] = set()
     for difference in _differences(about, *_work_out(about, campaign, scores, used)):
         problems.append(f"{ABOUT} does not follow from {OUTCOMES}: {difference}")
-    again = _regrade(bundle, used, campaign, out, watcher, warnings) if out else {}
+    again, images = _regrade(bundle, used, campaign, out, watcher) if out else ({}, {})
+    if other := [task for task, image in images.items() if image not in about.images.get(task, [])]:
+        warnings.append(f"{len(other)} tasks were graded in another image than the bundle's, such as {other[0]}")
     names = {node.harness: node.id for node in about.nodes}
     for place in sorted(used) if out else ():
         trial, what = bundle.trials[place], f"{names[place[0]]} on {one_line(place[1], 100)}"
@@ -69,6 +75,7 @@ def verify(
         digest=bundle.digest,
         files=bundle.files,
         protocol=about.protocol,
+        images=sorted(set(images.values())),
         regraded=len(again),
         not_regraded=len(used) - len(again),
         score=score,
@@ -86,10 +93,16 @@ def _campaign(about: About, overrides: Sequence[str], folder: Path) -> Campaign:
         return {key: given[key] for key in keys if key in given} if isinstance(given, dict) else {}
 
     tasks = section("tasks", TASKS_KEYS)
+    tasks["options"] = {key: value for key, value in _options(about).items() if key != NETWORK}
     if plugin_file(str(tasks.get("suite"))):
         tasks["suite"] = f"{tasks['suite']} (not run)".replace(":", " ")
     settings = {"tasks": tasks, "sandbox": section("sandbox", SANDBOX_KEYS), "seed": about.settings.get("seed")}
     return campaign_from({**NOTHING_TO_RUN, **settings}, overrides, Path(folder.name or ABOUT))
+
+
+def _options(about: About) -> Json:
+    tasks = about.settings.get("tasks")
+    return tasks["options"] if isinstance(tasks, dict) and isinstance(tasks.get("options"), dict) else {}
 
 
 def _work_out(
@@ -114,7 +127,10 @@ def _work_out(
         return fmean([mean(seed, task) for task in sides["test"]] or [0]), None
     entrants, split = [nodes[name] for name in finals.entrants], Split(sides["search"], sides["select"], sides["test"])
     terms: Json = {"top_two": finals.top_two, "token_price": finals.token_price}
-    return None, decide(seed, entrants, split, score, finals.tested, campaign.seed, **terms)
+    test = set(about.split["test"])
+    on_test = {harness for harness, task, _ in scores if task in test} - {seed.harness}
+    tested = sorted({*finals.tested, *(node.id for node in about.nodes if node.harness in on_test)})
+    return None, decide(seed, entrants, split, score, tested, campaign.seed, **terms)
 
 
 def _differences(about: About, score: float | None, verdict: Verdict | None) -> list[str]:
@@ -135,17 +151,24 @@ def _differences(about: About, score: float | None, verdict: Verdict | None) -> 
     ]
 
 
-def _regrade(
-    bundle: Bundle, places: set[Place], campaign: Campaign, out: Path, watcher: Watcher | None, warnings: list[str]
-) -> dict[Place, float]:
-    about = bundle.about
+def _same_suite(about: About, campaign: Campaign) -> Suite:
+    """The checker's copy of the bundle's tasks. Only their images may have other names, as in a mirror."""
     if campaign.tasks.suite.endswith("(not run)"):
         raise BadInput(
             f"the bundle's suite is {one_line(about.settings['tasks']['suite'], 80)}, a program that would run on "
             "this machine; if you trust your copy of it, give --set tasks.suite=FILE.py:Name"
         )
-    suite = load_suite(campaign.tasks)
-    tasks = {task.id: task for task in suite.tasks}
+    theirs, ours = _options(about), campaign.tasks.options
+    if theirs.get(NETWORK) and not ours.get(NETWORK):
+        raise BadInput(
+            f"the answers were graded with a network; to give them yours, add --set tasks.options.{NETWORK}=true"
+        )
+    suite = as_made = load_suite(campaign.tasks)
+    options = {key: value for key, value in ours.items() if key not in IMAGE_OPTIONS}
+    options |= {key: theirs[key] for key in IMAGE_OPTIONS if key in theirs}
+    if campaign.tasks.suite in SUITES and options != ours:
+        as_made = load_suite(campaign.tasks.model_copy(update={"options": options}))
+    tasks = {task.id: task for task in as_made.tasks}
     for name, stamp in about.tasks.items():
         if name not in tasks or (tasks[name].fingerprint, tasks[name].group) != (stamp.fingerprint, stamp.group):
             raise BadInput(
@@ -154,6 +177,15 @@ def _regrade(
             )
     if suite.protocol != about.protocol:
         raise BadInput(f"{ABOUT} states another protocol than its settings give, which is '{suite.protocol}'")
+    return suite
+
+
+def _regrade(
+    bundle: Bundle, places: set[Place], campaign: Campaign, out: Path, watcher: Watcher | None
+) -> tuple[dict[Place, float], dict[str, str]]:
+    """The new scores, and each task's image."""
+    suite = _same_suite(bundle.about, campaign)
+    tasks = {task.id: task for task in suite.tasks}
     given, keys = dict[str, Given](), dict[Place, str]()
     for place in sorted(places & bundle.answers.keys()):
         saved = bundle.answers[place]
@@ -161,16 +193,15 @@ def _regrade(
             keys[place] = f"{saved.task} {digest(saved.patch, saved.files)[:12]}"
             given[keys[place]] = Given(tasks[saved.task], answer)
     if not given:
-        return {}
+        return {}, {}
     once = campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"repeats": 1})})
     inputs = answering(once, suite, given)
     score_tasks(inputs, inputs.suite.tasks, out, "grade", watcher)
     with Run(out) as run:
         trials = {trial.task: trial for trial in run.trials(inputs.harness.digest)}
         images = {given[key].task.id: run.trace(trials[key]).image for key in given}
-    if other := [task for task, image in images.items() if image and image not in about.images.get(task, [])]:
-        warnings.append(f"{len(other)} tasks were graded in another image than the bundle's, such as {other[0]}")
-    return {place: trials[key].score or 0 for place, key in keys.items()}
+    scores = {place: trials[key].score or 0 for place, key in keys.items()}
+    return scores, {task: image for task, image in images.items() if image}
 
 
 def _answer(saved: SavedAnswer, *, takes_patches: bool) -> Answer | str | None:

@@ -92,7 +92,7 @@ class Evidence:
             trace = self._run.trace(trial)
             line = timeline(trace)
             is_cut = sum(turn.reply.truncated for turn in line.turns)
-            each_conduct.append(conduct(line, self.tasks[trial.task].expected_tools))
+            each_conduct.append(conduct(line, self.tasks[trial.task].expected_tools, strictly=True))
             cut_off += is_cut
             if trial.score != 1:
                 texts.append(f"{failure_kind(trial)}\n{trial.feedback}\n{trace.output[-500:]}{' cut off' * is_cut}")

@@ -1,6 +1,7 @@
 """Bringing the variants of earlier runs into a training run's tree, with their trials, at no cost."""
 
 from evo2.core.records import Node
+from evo2.core.text import Json
 from evo2.search.context import Context
 from evo2.search.tree import Tree
 from evo2.store.run import Run
@@ -8,10 +9,16 @@ from evo2.store.run import Run
 MAY_DIFFER = ("command", "harness", "tasks.split", "tasks.split_file", "search.method")
 
 
+def _terms(run: Run) -> Json:
+    return {
+        key: value for key, value in run.get("identity").items() if key not in MAY_DIFFER and value not in (None, [])
+    }
+
+
 def graft(context: Context, source: Run, prefix: str) -> bool:
     """False if the run's scores cannot be compared with this one's. Its seed becomes one more root."""
     run, tree, theirs = context.run, context.tree, Tree(source)
-    ours, other = ({k: v for k, v in each.get("identity").items() if k not in MAY_DIFFER} for each in (run, source))
+    ours, other = _terms(run), _terms(source)
     installs = [each.harness(each.nodes()[0]).dependencies for each in (tree, theirs)]
     if ours != other or run.get("split")["search"] != source.get("split")["search"] or installs[0] != installs[1]:
         return False
