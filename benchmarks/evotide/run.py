@@ -1,6 +1,6 @@
 """Train SmolLM2-135M as an evolver on two cores, and judge it. Each stage resumes.
 
-Usage: run.py FOLDER [STAGE ...], of: plain teach sft grpo compare search
+Usage: run.py FOLDER [STAGE ...], of: teach sft grpo compare search
 """
 
 import itertools
@@ -24,7 +24,7 @@ FOLDER = Path(sys.argv[1]).resolve()
 
 def campaign(**settings):
     """Every run replays the executor's replies from the stages before it."""
-    earlier = [FOLDER / name for name in ("plain", "teacher/000", "sft", "grpo", "taught-kinds", "kept-out-kinds")]
+    earlier = [FOLDER / name for name in ("teacher/000", "sft", "grpo", "taught-kinds", "kept-out-kinds")]
     earlier += sorted(FOLDER.glob("teacher/00[1-9]")) + sorted(FOLDER.glob("searches/*"))
     settings = {"replay_from": [run for run in earlier if (run / "report.html").exists()], **settings}
     sets = [f"{key.replace('__', '.')}={json.dumps(value, default=str)}" for key, value in settings.items()]
@@ -34,11 +34,6 @@ def campaign(**settings):
 def show(progress):
     if progress.message:
         print(f"  {progress.message}", flush=True)
-
-
-def plain():
-    """The executor's replies to the bare tasks, which most harnesses here ask for."""
-    print(summary(evo2.run_eval(campaign(tasks__split=None), FOLDER / "plain")))
 
 
 def teach():
@@ -107,7 +102,7 @@ def search():
 
 
 if __name__ == "__main__":
-    stages = {stage.__name__: stage for stage in (plain, teach, sft, grpo, compare, search)}
+    stages = {stage.__name__: stage for stage in (teach, sft, grpo, compare, search)}
     for name in sys.argv[2:] or stages:
         began = time.monotonic()
         stages[name]()

@@ -22,6 +22,8 @@ from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.paths import write_whole
 from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, Job, Order, order_path
 
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
+"""Else glibc hands each row's activations back to the kernel, and faults them in again for the next."""
 POLL_S = 0.1
 GOODBYE_S = 60
 """For a tracker to send what it still holds."""
@@ -98,7 +100,7 @@ def _launcher(processes: int) -> list[str]:
 
 
 def _environment(job: Job) -> dict[str, str]:
-    env = {"WANDB_DIR": str(job.logs), **os.environ, "PYTHONUNBUFFERED": "1"}
+    env = {"WANDB_DIR": str(job.logs), **KEEP_FREED_MEMORY, **os.environ, "PYTHONUNBUFFERED": "1"}
     # The trainer must import this copy of the package, wherever that was found.
     if (home := str(Path(__file__).parents[2])) != sysconfig.get_path("purelib"):
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")]))

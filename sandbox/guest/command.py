@@ -7,7 +7,7 @@ import resource
 import select
 import time
 
-from guest import workspace
+from guest import endpoint, workspace
 from guest.sightings import Sightings
 from guest.watchdog import Watchdog
 
@@ -78,9 +78,11 @@ class Command:
         status, over, is_open = None, "", True
         next_watch, next_look = time.monotonic() + WATCH_EVERY_S, time.monotonic() + LOOK_EVERY_S
         while status is None:
+            # Many guests that wake often would take the processor from a model on the same machine.
+            pause = WATCH_EVERY_S if endpoint.is_kept_waiting() else 0.02
             if not is_open:
-                time.sleep(0.001)
-            elif select.select([self.pipe], [], [], 0.02)[0]:
+                time.sleep(0.001 if pause < WATCH_EVERY_S else pause)
+            elif select.select([self.pipe], [], [], pause)[0]:
                 is_open = self._collect()
             status = self._reap()
             if self.sightings and time.monotonic() > next_look:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_BODY = 16 << 20
 MAX_OPEN = 32
+PATIENCE_S = 0.3
 
 _numbers = itertools.count()
 _commands_ended = 0
@@ -40,6 +41,11 @@ def listen(port: int) -> None:
 def deliver(header: dict[str, Any], body: bytes) -> None:
     if replies := _waiting.get(header["id"]):
         replies.put((header, body))
+
+
+def is_kept_waiting() -> bool:
+    """Whether a request is open, and the model has been asked nothing for a while."""
+    return bool(_waiting and sightings.requests) and time.monotonic() - sightings.requests[-1] > PATIENCE_S
 
 
 def abandon() -> None:

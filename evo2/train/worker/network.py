@@ -31,6 +31,8 @@ class Network:
         self._job, self._on_gpu = job, torch.cuda.is_available()
         if self._on_gpu and job.config.processes > torch.cuda.device_count():
             raise BadInput(f"train.processes is {job.config.processes}, over the {torch.cuda.device_count()} GPUs here")
+        # Gradients shrink to denormal numbers, on which Intel's processors are many times slower.
+        torch.set_flush_denormal(True)
         transformers.set_seed(job.seed % 2**32)
         self.tokenizer = load_tokenizer(job.model, "train.model")
         with loading(job.model, "train.model"):
