@@ -25,7 +25,7 @@ FOLDER = Path(sys.argv[1]).resolve()
 def campaign(**settings):
     """Every run replays the executor's replies from the stages before it."""
     earlier = [FOLDER / name for name in ("teacher/000", "sft", "grpo", "taught-kinds", "kept-out-kinds")]
-    earlier += sorted(FOLDER.glob("teacher/00[1-9]")) + sorted(FOLDER.glob("searches/*"))
+    earlier += sorted(FOLDER.glob("teacher/00[1-9]"))
     settings = {"replay_from": [run for run in earlier if (run / "report.html").exists()], **settings}
     sets = [f"{key.replace('__', '.')}={json.dumps(value, default=str)}" for key, value in settings.items()]
     return evo2.load_campaign(HERE / "campaign.yaml", sets)
@@ -94,11 +94,17 @@ def compare():
 
 
 def search():
-    for seed in unseen(["prose", "clipped-code", "saves-prompt"], 1, "seed"):
-        for name in ("untrained", "sft-grpo"):
-            settings = campaign(harness=seed, evolver=evolvers()[name], budget={"tokens": 80_000}, bill_replayed=True)
-            result = evo2.run_search(settings, FOLDER / "searches" / f"{seed.name}-{name}")
-            print(seed.name, name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
+    """All at once, so that the evolvers' replies are decoded in batches."""
+
+    def one(seed, name):
+        terms = {"budget": {"tokens": 80_000}, "bill_replayed": True, "search__iterations": 8, "sandbox__workers": 4}
+        settings = campaign(harness=seed, evolver=evolvers()[name], **terms)
+        result = evo2.run_search(settings, FOLDER / "searches" / f"{seed.name}-{name}")
+        print(seed.name, name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
+
+    pairs = itertools.product(unseen(["prose", "clipped-code", "saves-prompt"], 1, "seed"), ("untrained", "sft-grpo"))
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda pair: one(*pair), pairs))
 
 
 if __name__ == "__main__":
