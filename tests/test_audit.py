@@ -74,6 +74,7 @@ def test_a_tool_may_return_any_json_and_nothing_else(world, shop):
     world.eval(shop, "harness=library:tools")
     assert json.loads(world.server.requests[1].last) == {"result": [30]}
     (world.folder / "sets.py").write_text(source.replace('{"paid": PAID[arguments["order"]]}', "{30}"))
+    world.server.script = lambda request: calls("look_up", order="A1")
     with pytest.raises(evo2.BadInput, match="tool look_up must return"):
         world.eval(shop.replace("shop.py", "sets.py"), "harness=library:tools", out=world.folder / "other")
 
@@ -82,7 +83,7 @@ def test_runs_under_other_limits_are_other_pairs(world):
     world.tasks(1)
     for name, most in (("a", 5), ("b", 5), ("c", 6)):
         world.eval(f"sandbox.max_calls={most}", out=world.folder / name)
-    assert [pair.name for pair in evo2.audit_runs([world.folder / name for name in "abc"]).pairs] == [
+    assert [pair.harness for pair in evo2.audit_runs([world.folder / name for name in "abc"]).pairs] == [
         "a/seed",
         "c/seed",
     ]

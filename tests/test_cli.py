@@ -101,7 +101,8 @@ BAD = {
 def test_bad_input_is_one_line_and_status_2(world, override, message):
     result = run("search", world.config, "--out", world.out, "--set", override, "--json")
     assert result.exit_code == 2
-    assert result.stderr == json.loads(result.stdout)["error"] + "\n"
+    said = [line for line in result.stderr.splitlines() if not line.startswith("Warning: ")]
+    assert said == [json.loads(result.stdout)["error"]]
     assert message in result.stderr
     assert world.server.requests == []
 

@@ -116,7 +116,7 @@ def test_with_no_spare_tasks_rewards_come_from_repeats_that_choose_no_parent(wor
         step(1)
         for node in context.tree.nodes():
             assert [trial.repeat for trial in context.run.trials(node.harness)] == [0, 1, 0, 1]
-            assert [trial.repeat for trial in context.evidence.trials(node)] == [0, 0]
+            assert [trial.repeat for trial in context.tree.trials(node)] == [0, 0]
 
 
 @pytest.mark.parametrize(

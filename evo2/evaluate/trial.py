@@ -135,7 +135,6 @@ class _Episode:
     @contextlib.contextmanager
     def workspace(self) -> Iterator[Sandbox]:
         with self._open(self._harness) as self._box:
-            self._note(image=self._box.image)
             try:
                 yield self._box
             except SandboxLost as lost:
@@ -197,6 +196,7 @@ class _Episode:
         rig, task = self._rig, self._task
         spec = Spec(task.workdir, task.image, harness, rig.dependencies if harness else None, network)
         with Sandbox(rig.backend, spec, self._limits, rig.stop) as box:
+            self._note(image=self.trace.image or box.image)
             box.set_up({**task.workspace, **(self._task_files(task.instruction) if harness else {})})
             yield box
 

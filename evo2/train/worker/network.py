@@ -23,7 +23,7 @@ NOT_TEXT = r".*\b(visual|vision|audio|multi_modal|mtp).*"
 
 def _cpu_has_bfloat16() -> bool:
     """Without such instructions, 16 bits are slower than 32."""
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class Network:
