@@ -1,5 +1,6 @@
 """Loading task files, and grading single functions."""
 
+import dataclasses
 import gzip
 import json
 
@@ -85,7 +86,8 @@ SAVED = {
 def test_files_as_people_save_them(tmp_path, content):
     (tmp_path / "clean").write_text(CLEAN)
     (tmp_path / "saved").write_bytes(content)
-    assert suite("starter", tmp_path / "saved").tasks == suite("starter", tmp_path / "clean").tasks
+    saved, clean = (suite("starter", tmp_path / name).tasks for name in ("saved", "clean"))
+    assert [dataclasses.replace(task, kind="clean") for task in saved] == list(clean)  # a kind is its file's name
 
 
 @pytest.mark.parametrize(
