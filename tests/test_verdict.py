@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from verdict_errors import claimed
 
-from evo2.core.config import PoolConfig, SplitSizes
+from evo2.core.config import PoolConfig, SearchConfig, SplitSizes
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.records import Node
@@ -94,7 +94,7 @@ def test_select_tasks_choose_and_only_the_winner_meets_the_test_tasks():
 def test_a_split_keeps_groups_on_one_side_whatever_the_order(groups, seed):
     tasks = [Task(f"t{at}", "", str(group)) for at, group in enumerate(groups)]
     split = random_split(tasks, None, seed)
-    sides = [{task.group for task in side} for side in vars(split).values()]
+    sides = [{task.group for task in side} for side in (split.search, split.select, split.test)]
     assert sum(map(len, sides)) == len(set().union(*sides))
     assert split.search
     assert split == random_split(tasks[::-1], None, seed)
@@ -120,13 +120,13 @@ def test_a_split_has_the_sizes_asked_for_or_is_refused():
 )
 def test_parents_are_drawn_by_the_rule(rule, expected):
     levels, rng = [[node("seed", 0.2)], [node("weak", 0.1), node("strong", 0.4), node("open", None)]], random.Random(0)
-    drawn = Counter(draw_parent(levels, PoolConfig(rule=rule), rng).id for _ in range(5000))
+    drawn = Counter(draw_parent(levels, SearchConfig(pool=PoolConfig(rule=rule)), rng).id for _ in range(5000))
     assert {name: count / 5000 for name, count in drawn.items()} == pytest.approx(expected, abs=0.02)
 
 
 def test_the_pool_keeps_the_best_of_each_depth_and_some_others():
     levels = [[node("seed", 0)], [node(str(n), n / 10) for n in range(6)], [node("deep", 0)]]
-    pools = [[each.id for each in members(levels, PoolConfig(), random.Random(seed))] for seed in range(40)]
+    pools = [[each.id for each in members(levels, SearchConfig(), random.Random(seed))] for seed in range(40)]
     assert all(pool[:2] == ["5", "4"] and pool[3:] == ["deep"] for pool in pools)
     assert {pool[2] for pool in pools} == {"0", "1", "2", "3"}
 
