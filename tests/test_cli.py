@@ -101,8 +101,10 @@ BAD = {
 def test_bad_input_is_one_line_and_status_2(world, override, message):
     result = run("search", world.config, "--out", world.out, "--set", override, "--json")
     assert result.exit_code == 2
-    said = [line for line in result.stderr.splitlines() if not line.startswith("Warning: ")]
-    assert said == [json.loads(result.stdout)["error"]]
+    # The evolver is checked once the run is open, which is after the plan's warnings.
+    warning = "Warning: 2 unrelated test tasks are too few to show any gain; raise tasks.split.test\n"
+    before = warning if override.startswith("evolver.command") else ""
+    assert result.stderr == before + json.loads(result.stdout)["error"] + "\n"
     assert message in result.stderr
     assert world.server.requests == []
 
