@@ -41,17 +41,23 @@ class Bundle:
     def unanswered(self) -> int:
         """How many trials have a score that no saved answer bears out."""
         bare = (self.trials[place] for place, each in self.answers.items() if each.patch is None and each.files is None)
-        return sum(bool(trial.score) or trial.outcome == "finished" for trial in bare)
+        return sum(map(needs_answer, bare))
+
+
+def needs_answer(trial: Trial) -> bool:
+    """A trial that did not finish may keep its 0 without one."""
+    return bool(trial.score) or trial.outcome == "finished"
 
 
 def read_bundle(folder: Path, expected: str | None) -> Bundle:
     found = _listing(folder)
     if MANIFEST not in found:
         raise BadInput(f"{folder} is not a bundle (it has no {MANIFEST}); unpack it, and give its folder")
-    digest = sha256(read_bytes(folder / MANIFEST, "bundle's manifest", 100))
+    listed = read_bytes(folder / MANIFEST, "bundle's manifest", 100)
+    digest = sha256(listed)
     if expected and digest != expected.strip().lower():
         raise BadInput(f"{folder / MANIFEST} has been changed: its digest is {digest}, not the one given")
-    manifest = _parse(Manifest, (folder / MANIFEST).read_bytes(), folder / MANIFEST)
+    manifest = _parse(Manifest, listed, folder / MANIFEST)
     if manifest.format > FORMAT:
         raise BadInput(f"{folder} has format {manifest.format}, and this version reads up to {FORMAT}; upgrade evo2")
     for name in sorted({*manifest.sha256, ABOUT, OUTCOMES, ANSWERS} - found):

@@ -17,7 +17,7 @@ from evo2.evaluate.answers import Given, answering
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import score_tasks
 from evo2.report.bundle import ABOUT, ANSWERS, OUTCOMES, SANDBOX_KEYS, TASKS_KEYS, About, SavedAnswer
-from evo2.report.bundle_reader import Bundle, Place, read_bundle
+from evo2.report.bundle_reader import Bundle, Place, needs_answer, read_bundle
 from evo2.search.selection import decide
 from evo2.store.run import Run
 from evo2.suites import SUITES, load_suite, patch_grader
@@ -66,7 +66,7 @@ def verify(
         trial, what = bundle.trials[place], f"{names[place[0]]} on {one_line(place[1], 100)}"
         if place in again and not math.isclose(again[place], scores[place], abs_tol=1e-6):
             problems.append(f"{OUTCOMES} gives {what} {scores[place]:g}, and its answer scores {again[place]:g}")
-        elif place not in again and (trial.score or trial.outcome == "finished"):
+        elif place not in again and needs_answer(trial):
             problems.append(f"{ANSWERS} has no answer of {what} to grade; --no-regrade takes the scores as stated")
     # A score that differs may send another winner to the test tasks, which it never ran.
     score, verdict = _work_out(about, campaign, scores if problems else scores | again, set())

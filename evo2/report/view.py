@@ -118,14 +118,14 @@ class View:
         return "search.j2", shared | self._search_values(result)
 
     def _search_values(self, result: SearchResult) -> Json:
-        given = self._run.get("library", {})
+        given, best = self._run.get("library", {}), _best(result)
         effects = read_effects(self._run, self._tree, given)
         return {
-            **_best(result),
+            **best,
             "evolvers": self._run.evolvers(),
             "tree": self._tree,
             "interval": interval_chart(result.verdict),
-            "figure": tree_figure(result.nodes, _best(result)["best"]),
+            "figure": tree_figure(result.nodes, best["best"]),
             "cost": cost_chart(result.nodes),
             "frontier": frontier_chart(result.nodes),
             "grid": make_grid(result.nodes, result.best, self._split, self._scores),
