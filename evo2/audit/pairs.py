@@ -80,7 +80,7 @@ def _add(pairs: dict[str, Pair], run: Run, node: Node, wanted: set[str]) -> None
     executor = {key.partition(".")[2]: value for key, value in identity.items() if key.startswith("executor.")}
     name, taken = f"{run.folder.resolve().name}/{node.id}", {pair.name for pair in pairs.values()}
     terms = {key: value for key, value in identity.items() if key == "seed" or key.startswith("sandbox.")}
-    key = digest(executor, identity.get("more_executors") or [], terms, node.harness)
+    key = digest(executor, identity["more_executors"], terms, node.harness)
     pair = pairs.setdefault(key, Pair(f"{run.folder}/{node.id}" if name in taken else name, run, node, executor))
     for trial in run.trials(node.harness):
         if trial.score is not None and trial.task in wanted and trial.repeat < config["tasks"]["repeats"]:

@@ -10,9 +10,7 @@ MAY_DIFFER = ("command", "harness", "tasks.split", "tasks.split_file", "search.m
 
 
 def _terms(run: Run) -> Json:
-    return {
-        key: value for key, value in run.get("identity").items() if key not in MAY_DIFFER and value not in (None, [])
-    }
+    return {key: value for key, value in run.get("identity").items() if key not in MAY_DIFFER}
 
 
 def graft(context: Context, source: Run, prefix: str) -> bool:
