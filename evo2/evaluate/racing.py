@@ -48,7 +48,7 @@ class Race:
         parent = self.parents[variant]
         worth = self._worth(variant if parent is None else parent, 0)
         order = np.lexsort((-worth, np.isnan(self.scores[parent or 0]) & (parent is not None)))
-        return [(variant, int(task)) for task in order if np.isnan(self.scores[variant, task])][:count]
+        return [(variant, int(task)) for task in order[np.isnan(self.scores[variant, order])][:count]]
 
     def round(self, count: int, busy: Sequence[Cell] = ()) -> list[Cell]:
         """Up to `count` trials for the close contenders. The `busy` ones are running already."""
