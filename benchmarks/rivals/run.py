@@ -5,6 +5,7 @@ The evolver is scripted, so this measures the machinery: what each system does w
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from evo2.store.run import Run
 from evo2.suites.split import split_tasks
 
 HERE = Path(__file__).resolve().parent
-BUDGETS = (80_000, 40_000, 20_000)
+BUDGETS = (80_000, 40_000, 25_000)
 PROPOSALS = 60
 RIVALS = {"gepa": "gepa==0.1.4", "openevolve": "openevolve==0.4.1"}
 ROOT, SEED = Path(sys.argv[1]).resolve(), int(sys.argv[2])
@@ -44,7 +45,7 @@ def ours(inputs, split):
     (FOLDER / "split.json").write_text(json.dumps({**split.ids(), "test": []}))
     picks, notes = {}, []
     for budget in BUDGETS:
-        server, out = StandIn(evolver := Evolver("evo2", inputs.harness, SEED)), FOLDER / f"evo2-{budget}"
+        server, out = StandIn(Evolver("evo2", inputs.harness, SEED)), FOLDER / f"evo2-{budget}"
         settings = campaign(
             evolver={"model": "standin", "base_url": server.url},
             tasks__split_file=FOLDER / "split.json",
@@ -52,12 +53,12 @@ def ours(inputs, split):
             replay_from=[FOLDER / f"evo2-{each}" for each in picks],
             bill_replayed=True,
         )
-        began = time.monotonic()
         result = evo2.run_search(settings, out)
-        notes.append(note(result.usage.executor_tokens, evolver, began))
         server.close()
         with Run(out) as run:
             picks[budget] = Tree(run).harness(Tree(run)[result.best]).files[FILE].text
+            proposals = sum(each.step != "reflect" for each in run.exchanges())
+        notes.append(note(result.usage.executor_tokens, proposals, result.usage.seconds))
     return picks, notes[0]
 
 
@@ -67,6 +68,7 @@ def rival(name, inputs, split):
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", ROOT / name], check=True)
     subprocess.run([python, "-m", "pip", "install", "-q", RIVALS[name]], check=True)
+    shutil.rmtree(out, ignore_errors=True)
     with open_session(inputs, out / "meter", "eval", None) as session:
         meter = Meter(session, ids["select" if name == "gepa" else "search"])
         evolver = Evolver(name, inputs.harness, SEED)
@@ -86,7 +88,7 @@ def rival(name, inputs, split):
         try:
             while process.poll() is None and meter.spent <= BUDGETS[0]:
                 time.sleep(0.1)
-            said = note(meter.spent, evolver, began)
+            said = note(meter.spent, evolver.proposals, time.monotonic() - began)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -97,12 +99,12 @@ def rival(name, inputs, split):
             return {budget: meter.pick(budget) for budget in BUDGETS}, said
 
 
-def note(tokens, evolver, began):
-    return f"{tokens:,} tokens, {evolver.proposals} proposals, {time.monotonic() - began:.0f} s"
+def note(tokens, proposals, seconds):
+    return f"{tokens:,} tokens, {proposals} proposals, {seconds:.0f} s"
 
 
 def main():
-    FOLDER.mkdir(parents=True)
+    FOLDER.mkdir(parents=True, exist_ok=True)
     inputs = Inputs.load(campaign())
     split = split_tasks(inputs.suite.tasks, inputs.campaign.tasks, SEED)
     found = {"evo2": ours(inputs, split), **{name: rival(name, inputs, split) for name in RIVALS}}
