@@ -139,7 +139,9 @@ def _events(line: Timeline) -> list[Json]:
         return {"tool": use.name, "arguments": json.dumps(use.arguments), "status": status, "result": use.result}
 
     events = [used(use) for use in line.opening]
-    for turn in line.turns:
+    for at, turn in enumerate(line.turns):
+        if at and not turn.heard:
+            events.append({"note": "the model is asked again with nothing new, and may not see its last reply"})
         events += [{"from": each.role, "text": each.text} for each in turn.heard if each.role != "tool"]
         events.append({"from": "agent", "text": turn.reply.text, **({"refused": turn.error} if turn.error else {})})
         events += map(used, turn.uses)
