@@ -63,16 +63,14 @@ def grow(folder):
 
 
 def visit(browser, address):
-    """Seconds from asking for the page to a variant's diff; and from there to a trial's traces."""
+    """Seconds from asking for the page to a variant's diff; and from there to the traces of a task that it fixed."""
     page = browser.new_page()
     began = time.monotonic()
     page.goto(address)
     page.locator('#tree a[data-node="1a"]').click()
     page.locator("#part .diff").wait_for()
     usable = time.monotonic()
-    page.keyboard.press("Escape")
-    page.locator("#grid").scroll_into_view_if_needed()
-    page.locator('#grid [data-node="1a"] .cell').first.click()
+    page.locator("#part .links a").first.click()
     page.locator("#part-trial").wait_for()
     ended = time.monotonic()
     page.close()

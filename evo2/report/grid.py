@@ -33,9 +33,13 @@ def make_grid(
             sides[side] = len(tasks)
             tasks += ran
     ranked = sorted(nodes, key=lambda node: (bool(node.parent), node.id != best, -(node.score or 0)))
-    return Grid(tasks, sides, {node.id: _row(scores[node.harness], tasks) for node in ranked if node.harness in scores})
+    columns = {task: at for at, task in enumerate(tasks)}
+    rows = {node.id: _row(scores[node.harness], columns) for node in ranked if node.harness in scores}
+    return Grid(tasks, sides, rows)
 
 
-def _row(scores: Mapping[str, float | None], tasks: Sequence[str]) -> str:
-    marks = {None: "u", 0: "f", 1: "p", -1.0: "."}
-    return "".join(marks.get(scores.get(task, -1), "h") for task in tasks)
+def _row(scores: Mapping[str, float | None], columns: Mapping[str, int]) -> str:
+    marks, row = {None: "u", 0: "f", 1: "p"}, ["."] * len(columns)
+    for task in scores.keys() & columns.keys():
+        row[columns[task]] = marks.get(scores[task], "h")
+    return "".join(row)
