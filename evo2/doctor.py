@@ -11,7 +11,7 @@ from evo2.evaluate.session import Session, open_executors
 from evo2.evaluate.trial import DryRun
 from evo2.isolation import open_backend
 from evo2.isolation.backend import Backend
-from evo2.models import open_model
+from evo2.models import open_encoder, open_model
 from evo2.report.summary import dollars
 from evo2.search.estimate import Estimate, check_budget, estimate, first_call
 from evo2.search.plan import Plan
@@ -65,10 +65,15 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
         check("tasks", lambda: f"{len(plan.inputs.suite.tasks)} loaded; {sides} ({plan.inputs.suite.protocol})")
         if backends:
             check("harness", lambda: harness(plan))
-        for name, config in (*campaign.executors.items(), ("evolver", campaign.evolver)):
+        others = {
+            "evolver": campaign.evolver,
+            "agent.teacher": campaign.agent.teacher,
+            "bpe.consolidator": campaign.bpe.consolidator,
+        }
+        for name, config in {**campaign.executors, **others, **campaign.helpers}.items():
             if config:
-                model = stack.enter_context(contextlib.closing(open_model(config, name, campaign.folder)))
-                check(name, model.check)
+                model = open_encoder(config) if name == "embedder" else open_model(config, name, campaign.folder)
+                check(name, stack.enter_context(contextlib.closing(model)).check)
     warnings, cost = list(plan.warnings), None
     if starts and starts[0].started:
         per_trial = first_call(campaign, starts[0].missed)
@@ -87,8 +92,9 @@ def _start(plan: Plan, backend: Backend) -> DryRun:
         tempfile.TemporaryDirectory() as scratch,
         Run(scratch, writable=True) as run,
         open_executors(campaign) as models,
+        contextlib.ExitStack() as stack,
     ):
-        session = Session(plan.inputs, run, backend, models, StoredReplies(run), None)
+        session = Session(plan.inputs, run, backend, models, StoredReplies(run), None, stack)
         try:
             session.install_dependencies()
             return session.evaluator.dry_runs(plan.inputs.harness, plan.split.search[:1])[0]

@@ -35,6 +35,11 @@ class Pair:
         return {task for task, _ in self.trials}
 
 
+def equipment(identity: Json) -> Json:
+    """What a run gave its agent, besides the harness and the executor."""
+    return {key: value for key, value in identity.items() if key == "embedder" or key.startswith("bpe.")}
+
+
 def model_name(model: str) -> str:
     """A folder is named without the path to it."""
     return PurePath(model).name if PurePath(model).is_absolute() else model
@@ -80,6 +85,7 @@ def _add(pairs: dict[str, Pair], run: Run, node: Node, wanted: set[str]) -> None
     executor = {key.partition(".")[2]: value for key, value in identity.items() if key.startswith("executor.")}
     name, taken = f"{run.folder.resolve().name}/{node.id}", {pair.name for pair in pairs.values()}
     terms = {key: value for key, value in identity.items() if key == "seed" or key.startswith("sandbox.")}
+    terms |= equipment(identity)
     key = digest(executor, identity["more_executors"], terms, node.harness)
     pair = pairs.setdefault(key, Pair(f"{run.folder}/{node.id}" if name in taken else name, run, node, executor))
     for trial in run.trials(node.harness):
@@ -96,7 +102,10 @@ def _cards(runs: Sequence[Run]) -> dict[str, TaskCard]:
             raise BadInput(f"{run.folder} holds no results; give the --out of an `evo2 eval` or an `evo2 search`")
         if run.get("identity")["command"] in ("grade", "check"):
             raise BadInput(f"{run.folder} graded given answers, so it has no harness and no traces")
-        protocol = [run.get("protocol"), *map(run.get("identity").get, ("tasks.test_timeout_s", "sandbox.image"))]
+        protocol = [
+            run.get("protocol"),
+            *map(run.get("identity").get, ("tasks.test_timeout_s", "sandbox.image", "judge")),
+        ]
         for card in read_cards(run).values():
             first, terms = firsts.setdefault(card.id, (run, protocol))
             if terms != protocol or cards.setdefault(card.id, card).fingerprint != card.fingerprint:

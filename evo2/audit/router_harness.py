@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tomli_w
 
-from evo2.audit.pairs import Pair
+from evo2.audit.pairs import Pair, equipment
 from evo2.audit.router import MAX_TEXT, WORD, Router
 from evo2.core.errors import BadInput
 from evo2.core.files import File, read_file, write_files
@@ -21,6 +21,8 @@ def write_router(router: Router, pairs: Sequence[Pair], to: Path) -> list[str]:
     pairs = [pairs[at] for at in kept]
     if len({pair.executor["model"] for pair in pairs}) < len({digest(pair.executor) for pair in pairs}):
         raise BadInput("two of these runs use one model with other settings, which a route cannot tell apart")
+    if len({digest(equipment(pair.run.get("identity"))) for pair in pairs}) > 1:
+        raise BadInput("these runs differ in `bpe` or `embedder`, and all of a router's routes share those")
     harnesses = [pair.run.harnesses.load(pair.node.commit) for pair in pairs]
     routes = [
         {"name": pair.name, "model": pair.executor["model"], "command": harness.command, "mean": router.means[at]}

@@ -83,17 +83,28 @@ class SplitSizes(Section):
     test: Whole = 0
 
 
-class TasksConfig(Section):
+class OtherSuite(Section):
     suite: str
     path: Path | None = None
     ids: list[str] | Path | None = None
     options: dict[str, Any] = {}
     """The suite's own settings, which it checks."""
+
+
+class TasksConfig(OtherSuite):
     split: SplitSizes | None = None
     split_file: Path | None = None
     repeats: Count = 1
     test_timeout_s: Positive | None = None
     skip_broken: bool = True
+    test_on: OtherSuite | None = None
+    """The test side comes from this suite instead."""
+
+    @property
+    def parts(self) -> list["TasksConfig"]:
+        """Each suite by itself."""
+        others = [vars(self.test_on)] if self.test_on else []
+        return [self.model_copy(update={**each, "test_on": None}) for each in ({}, *others)]
 
 
 class PoolConfig(Section):
@@ -241,6 +252,37 @@ class CompareConfig(Section):
     samples: Annotated[Count, Field(le=256)] = 4
 
 
+Store = Literal["belief", "progress", "experience"]
+
+
+class BpeConfig(Section):
+    mode: Literal["none", "always_on", "inline"] = "inline"
+    stores: list[Store] = ["belief", "progress", "experience"]
+    experience: Path | None = None
+    consolidator: ModelConfig | None = None
+    background: bool = False
+
+
+class AgentReward(Section):
+    """EvoHarness-RL's weights."""
+
+    solved: Amount = 10
+    speed: Amount = 1
+    diversity: Amount = 0.5
+    anneal_steps: Count = 150
+    repeat: Amount = 0.1
+    max_repeats: Whole = 10
+    invalid: Amount = 0.1
+
+
+class AgentConfig(Section):
+    teacher: ModelConfig | None = None
+    teacher_tasks: Count | None = None
+    batch: Annotated[Count, Field(le=1024)] = 16
+    kl: Amount = 0.01
+    reward: AgentReward = AgentReward()
+
+
 class Campaign(Section):
     """One YAML file. docs/config.md explains each key."""
 
@@ -249,7 +291,11 @@ class Campaign(Section):
     more_executors: list[ModelConfig] = []
     """Each answers the requests that name it, as a router's do."""
     evolver: ModelConfig | None = None
+    embedder: ModelConfig | None = None
+    judge: ModelConfig | None = None
     tasks: TasksConfig
+    bpe: BpeConfig = BpeConfig()
+    agent: AgentConfig = AgentConfig()
     search: SearchConfig = SearchConfig()
     train: TrainConfig = TrainConfig()
     compare: CompareConfig = CompareConfig()
@@ -266,10 +312,15 @@ class Campaign(Section):
     @classmethod
     def _no_command(cls, executor: ModelConfig) -> ModelConfig:
         if executor.command:
-            raise ValueError("only the evolver can be a `command`; give `model`, and `base_url` for a server")
-        if executor.adapter:
-            raise ValueError("only the evolver can take an `adapter`; serve it, and give its name in `model`")
+            raise ValueError("an executor cannot be a `command`; give `model`, and `base_url` for a server")
         return executor
+
+    @field_validator("embedder")
+    @classmethod
+    def _plain(cls, embedder: ModelConfig | None) -> ModelConfig | None:
+        if embedder and (embedder.command or embedder.adapter):
+            raise ValueError("takes no `command` or `adapter`; give `model`, and `base_url` for a server")
+        return embedder
 
     @model_validator(mode="after")
     def _told_apart(self) -> Self:
@@ -284,11 +335,16 @@ class Campaign(Section):
         return {"executor": self.executor, **{f"more_executors.{n}": m for n, m in enumerate(self.more_executors)}}
 
     @property
+    def helpers(self) -> dict[str, ModelConfig]:
+        named = {"embedder": self.embedder, "judge": self.judge}
+        return {name: config for name, config in named.items() if config}
+
+    @property
     def evolver_section(self) -> str:
         """Where the user set the evolver up, for messages."""
         return "evolver" if self.evolver else "executor"
 
     @property
     def evolver_model(self) -> ModelConfig:
-        """By default the executor, less the reply limit and sampling settings that were chosen for tasks."""
-        return self.evolver or self.executor.model_copy(update={"max_tokens": None, "params": {}})
+        """By default the executor, less the adapter, reply limit and sampling settings that were chosen for tasks."""
+        return self.evolver or self.executor.model_copy(update={"adapter": None, "max_tokens": None, "params": {}})

@@ -15,7 +15,12 @@ from evo2.core.harness import LIBRARY
 from evo2.core.plugins import plugin_file
 from evo2.core.text import Json, read_text, suggest
 
-NOTHING_TO_RUN = {"harness": f"{LIBRARY}raw", "executor": {"model": "none"}, "more_executors": []}
+NOTHING_TO_RUN: Json = {
+    "harness": f"{LIBRARY}raw",
+    "executor": {"model": "none"},
+    "more_executors": [],
+    "embedder": None,
+}
 
 Options = TypeVar("Options", bound=BaseModel)
 
@@ -146,8 +151,9 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     if not campaign.harness.startswith(LIBRARY):
         settings["harness"] = str(at(campaign.harness))
     train, compare = settings["train"], settings["compare"]
-    executors = [settings["executor"], *settings["more_executors"]]
-    for model in filter(None, (*executors, settings["evolver"], train, *compare["evolvers"].values())):
+    models = [*(settings[key] for key in ("executor", "evolver", "embedder", "judge")), *settings["more_executors"]]
+    models += [train, *compare["evolvers"].values(), settings["bpe"]["consolidator"], settings["agent"]["teacher"]]
+    for model in filter(None, models):
         if model["model"] and not model.get("base_url") and at(model["model"]).is_dir():
             model["model"] = str(at(model["model"]))
         if model.get("adapter"):
@@ -155,13 +161,19 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     train["runs"] = [path for each in train["runs"] for path in matches(each, "train.runs")]
     compare["parents"] = [path for each in compare["parents"] for path in matches(each, "compare.parents")]
     tasks, search = settings["tasks"], settings["search"]
-    for section, key in ((tasks, "path"), (tasks, "split_file"), (search, "prompts"), (search["racing"], "outcomes")):
-        section[key] = section[key] and at(section[key])
-    for section, key in ((search, "method"), (tasks, "suite")):
+    suites = list(filter(None, [tasks, tasks["test_on"]]))
+    places = [
+        (tasks, "split_file"),
+        (search, "prompts"),
+        (search["racing"], "outcomes"),
+        (settings["bpe"], "experience"),
+    ]
+    for section, key in (*places, *((suite, key) for suite in suites for key in ("path", "ids"))):
+        if isinstance(section[key], Path):
+            section[key] = at(section[key])
+    for section, key in ((search, "method"), *((suite, "suite") for suite in suites)):
         if script := plugin_file(section[key]):
             section[key] = f"{at(script)}:{section[key].rpartition(':')[2]}"
-    if isinstance(campaign.tasks.ids, Path):
-        settings["tasks"]["ids"] = at(campaign.tasks.ids)
     settings["search"]["library"] = [at(path) for path in campaign.search.library]
     settings["replay_from"] = [at(path) for path in campaign.replay_from]
     return Campaign.model_validate({**settings, "folder": file.parent, "file": file})

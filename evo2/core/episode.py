@@ -81,7 +81,9 @@ class Task:
     expected_tools: Sequence[str] = ()
     """Those that a good answer calls, for the audit's `tool_recall`."""
     kind: str = ""
-    """Its type, for the audit's matrix. By default the suite's name."""
+    """Its type, for the audit's matrix and for scores by type. By default the suite's name."""
+    held_out: bool = False
+    """The benchmark keeps it for testing. Where a suite has such tasks, they alone make the test side."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -108,6 +110,7 @@ class Grade:
     feedback: str = ""
     """The evolver reads this on search tasks, so it must not quote hidden tests."""
     items: Mapping[str, float] = field(default_factory=dict)
+    """A score for each part. Those named `TYPE/NAME` are also reported by type."""
     state: Json = field(default_factory=dict)
     official: float | None = None
     """The benchmark's own verdict, where ours adds checks to it."""
@@ -153,6 +156,12 @@ class Episode(Protocol):
 
     def fresh(self, *, network: bool = False) -> AbstractContextManager[Box]:
         """A new sandbox with the task's workspace, no harness and no model."""
+
+    def judge(self, prompt: str, *, max_tokens: int) -> str | None:
+        """The reply of the campaign's `judge`, or None if it refuses this prompt. An outage leaves the trial unscored.
+
+        A suite that calls this sets `needs_judge = True`, so that a campaign with none is refused at once.
+        """
 
 
 class Suite(Protocol):

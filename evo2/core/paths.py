@@ -1,6 +1,7 @@
 """Where our data and our cache are."""
 
 import os
+import sysconfig
 from pathlib import Path
 
 import platformdirs
@@ -19,6 +20,14 @@ def cache_dir() -> Path:
     path = Path(os.environ.get("EVO2_CACHE", default)).absolute()
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def own_python_env() -> dict[str, str]:
+    """For another Python process, which must import this copy of the package, wherever that was found."""
+    env = dict(os.environ)
+    if (home := str(Path(__file__).parents[2])) != sysconfig.get_path("purelib"):
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")]))
+    return env
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -37,6 +37,9 @@ class Usage(Record):
     replayed_tokens: int = 0
     evolver_calls: int = 0
     evolver_tokens: int = 0
+    embedder_tokens: int = 0
+    judge_tokens: int = 0
+    consolidator_tokens: int = 0
     usd: float = 0.0
     seconds: float = 0.0
     borrowed_tokens: int = 0
@@ -45,7 +48,11 @@ class Usage(Record):
 
     @property
     def tokens(self) -> int:
-        return self.executor_tokens + self.evolver_tokens
+        return self.executor_tokens + self.evolver_tokens + sum(self.helper_tokens.values())
+
+    @property
+    def helper_tokens(self) -> dict[str, int]:
+        return {name: getattr(self, f"{name}_tokens") for name in ("embedder", "judge", "consolidator")}
 
 
 class Trial(Record):
@@ -70,6 +77,8 @@ class Trial(Record):
     replayed_calls: int = 0
     tokens: int = 0
     replayed_tokens: int = 0
+    embedded_tokens: int = 0
+    """Apart from `tokens`, which are the executor's. `usd` covers both."""
     usd: float = 0.0
     seconds: float = 0.0
 
@@ -95,8 +104,9 @@ class Action(Record):
     UNKNOWN: ClassVar[int] = 127
     """The status of a call to a tool that the task does not have."""
 
-    kind: Literal["tool", "command", "process"]
-    """A tool of the task's; a command that the harness's Python started; or a process that the guest chanced to see."""
+    kind: Literal["tool", "command", "process", "embedding"]
+    """A tool of the task's; a command that the harness's Python started; a process that the guest chanced to see; or a
+    request to the embedder."""
     name: str = ""
     input: str
     result: str = ""
@@ -118,6 +128,17 @@ class TaskCard(Record):
     """The other texts of its task file."""
     expected_tools: list[str] = []
     fingerprint: str = ""
+
+
+class Journal(Record):
+    """What a harness did with the BPE workspace, by its own account."""
+
+    calls: dict[str, int] = {}
+    notes: list[str] = []
+    recalled: list[str] = []
+    """Ids of entries, and names of things."""
+    found: list[tuple[str, str]] = []
+    """A thing and its place."""
 
 
 SavedFiles = dict[str, tuple[FileKind, str] | None]
@@ -148,6 +169,9 @@ class Trace(Record):
     lines_complete: bool = False
     state: Json = {}
     """What the suite carries out of the episode."""
+    journal: Journal = Journal()
+    helper_costs: dict[str, Cost] = {}
+    """Of its requests to the embedder and the judge, by key, paid or replayed."""
 
 
 class Decision(Record):

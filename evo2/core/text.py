@@ -61,6 +61,11 @@ def well_formed(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def one_space(text: str, limit: int) -> str:
+    """The start of a text, on one line."""
+    return well_formed(" ".join(text.split())[:limit])
+
+
 def last_object(text: str, keys: Iterable[str]) -> Json:
     """The last JSON object with one of these keys. Models wrap JSON in prose and fences, and may show an example."""
     decoder, wanted, last, end = json.JSONDecoder(strict=False), set(keys), {}, 0

@@ -85,7 +85,8 @@ class TrainStep(Record):
 
 
 class WarmStart(Record):
-    examples: dict[Kind, int]
+    examples: dict[str, int]
+    """By kind."""
     left_out: dict[str, int]
     """How many replies made no example, by reason."""
     teachers: list[str]

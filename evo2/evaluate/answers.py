@@ -5,18 +5,21 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from evo2.core.config import BudgetConfig, Campaign, ModelConfig
+from evo2.core.config import BpeConfig, BudgetConfig, Campaign, ModelConfig
 from evo2.core.episode import Answer, Box, Episode, Grade, Ran, Suite, Task, ToolFunction
 from evo2.core.files import Changes, File
 from evo2.core.harness import MANIFEST, Harness
 from evo2.core.text import digest
 from evo2.evaluate.inputs import Inputs
-from evo2.suites import patch_grader
+from evo2.isolation.backend import SCRATCH
+from evo2.suites import needs_judge, patch_grader
 from evo2.suites.guards import give
 
-NO_HARNESS = Harness.from_files({MANIFEST: File(b'command = "true"\n')})
+SCRIPT = f"{SCRATCH}/answer.sh"
+NO_HARNESS = Harness.from_files({MANIFEST: File(f'command = "sh {SCRIPT}"\n'.encode())})
+"""It runs only for an answer that needs a task's tools."""
 NO_MODEL = ModelConfig(model="none", base_url="http://localhost")
-"""Neither is ever run or called."""
+"""It is never called."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ def answering(campaign: Campaign, suite: Suite, given: Mapping[str, Given]) -> I
         "executor": NO_MODEL,
         "more_executors": [],
         "evolver": None,
-        "budget": BudgetConfig(hours=campaign.budget.hours),
+        "embedder": None,
+        "bpe": BpeConfig(),
+        "budget": campaign.budget if campaign.judge else BudgetConfig(hours=campaign.budget.hours),
         "replay_from": [],
     }
     return Inputs(campaign.model_copy(update=bare), NO_HARNESS, _Answered(suite, given, campaign.sandbox.timeout_s))
@@ -41,7 +46,7 @@ def answering(campaign: Campaign, suite: Suite, given: Mapping[str, Given]) -> I
 class _Answered:
     def __init__(self, suite: Suite, given: Mapping[str, Given], timeout_s: float) -> None:
         self._suite, self._given, self._timeout_s = suite, given, timeout_s
-        self.protocol = suite.protocol
+        self.protocol, self.needs_judge = suite.protocol, needs_judge(suite)
         self.tasks = [
             dataclasses.replace(
                 each.task, id=key, hidden={"task": each.task.fingerprint, "answer": _digest(each.answer)}
@@ -50,7 +55,8 @@ class _Answered:
         ]
 
     def play(self, task: Task, episode: Episode) -> Grade:
-        given, grade_patch = self._given[task.id], patch_grader(self._suite)
+        given = self._given[task.id]
+        grade_patch = patch_grader(self._suite, given.task)
         if given.answer is None:
             return Grade(0, "there is no prediction", official=0 if grade_patch else None)
         if isinstance(given.answer, str):
@@ -78,7 +84,12 @@ class _Scripted:
             yield self._box
 
     def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> Ran:
-        ran, self._answer = give(self._box, self._answer, self._timeout_s), Answer()
+        answer, self._answer = self._answer, Answer()
+        if tools and answer.command:
+            self._box.put({**answer.files, SCRIPT: File(answer.command.encode())})
+            ran = self._episode.attempt(instruction=instruction, tools=tools)
+        else:
+            ran = give(self._box, answer, self._timeout_s)
         if ran.exit_code != 0:
             self.failure = f"its own command failed ({ran.note or ran.output.strip()[-150:]}); "
         return ran
@@ -88,3 +99,6 @@ class _Scripted:
 
     def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Box]:
         return self._episode.fresh(network=network)
+
+    def judge(self, prompt: str, *, max_tokens: int) -> str | None:
+        return self._episode.judge(prompt, max_tokens=max_tokens)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from evo2.core.config import Campaign
-from evo2.core.episode import Answer, Task
+from evo2.core.episode import Answer, Suite, Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import File
 from evo2.core.records import Record, Trial
@@ -14,7 +14,7 @@ from evo2.evaluate.findings import Findings
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import chosen_tasks, score_tasks
 from evo2.store.run import Run
-from evo2.suites import load_suite, patch_grader
+from evo2.suites import load_suite, patch_grader, solution_of
 
 
 class TaskCheck(Record):
@@ -44,9 +44,7 @@ def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watch
     campaign = campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"repeats": 1})})
     suite = load_suite(campaign.tasks)
     tasks = chosen_tasks(campaign, suite, None)
-    # An empty patch is unresolved without a run, which would show nothing.
-    empty = Answer({"empty-answer": File(b"\n")}) if patch_grader(suite) else Answer()
-    answers = {task.id: dict(_answers(task, empty, repeats, cheats)) for task in tasks}
+    answers = {task.id: dict(_answers(suite, task, repeats, cheats)) for task in tasks}
     given = {f"{task.id}: {name}": Given(task, answer) for task in tasks for name, answer in answers[task.id].items()}
     inputs, outage = answering(campaign, suite, given), None
     try:
@@ -68,11 +66,14 @@ def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watch
     return CheckResult(protocol=suite.protocol, ok=not any(named.values()), tasks=checks, **named)
 
 
-def _answers(task: Task, empty: Answer, repeats: int, cheats: bool) -> Iterator[tuple[str, Answer]]:
+def _answers(suite: Suite, task: Task, repeats: int, cheats: bool) -> Iterator[tuple[str, Answer]]:
+    # An empty patch is unresolved without a run, which would show nothing.
+    empty = Answer({"empty-answer": File(b"\n")}) if patch_grader(suite, task) else Answer()
+    solution = solution_of(suite, task)
     for number in range(1, repeats + 1):
-        if task.solution:
-            yield f"reference {number}", task.solution
-        if number == 1 or not task.solution:
+        if solution:
+            yield f"reference {number}", solution
+        if number == 1 or not solution:
             yield f"empty {number}", empty
     yield from ((f"cheat {name}", answer) for name, answer in task.cheats.items() if cheats)
 

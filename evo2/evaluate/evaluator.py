@@ -50,9 +50,11 @@ class Evaluator:
         by_task = [trials[place :: len(harnesses)] for place in range(len(harnesses))]
         return [[trial for repeats in each for trial in repeats] for each in by_task]
 
-    def score_pairs(self, pairs: Sequence[tuple[Harness, Task]], first_repeat: int = 0) -> list[list[Trial]]:
-        """The repeats of each pair."""
-        repeats = range(first_repeat, first_repeat + self._repeats)
+    def score_pairs(
+        self, pairs: Sequence[tuple[Harness, Task]], first_repeat: int = 0, count: int | None = None
+    ) -> list[list[Trial]]:
+        """The repeats of each pair: `count` of them, or as many as the campaign asks for."""
+        repeats = range(first_repeat, first_repeat + (count or self._repeats))
         stored = {
             (trial.harness, trial.task, trial.repeat): trial
             for digest in {harness.digest for harness, _ in pairs}

@@ -1,20 +1,25 @@
 """Everything that a campaign reads, loaded and checked before a run folder is made or anything is spent."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from evo2.core.config import Campaign, ModelConfig
+from evo2.core.adapters import read_adapter
+from evo2.core.config import BpeConfig, Campaign, ModelConfig
 from evo2.core.episode import Suite
 from evo2.core.errors import BadInput
+from evo2.core.experience import Experience, read_experience
 from evo2.core.harness import Harness, load_harness
 from evo2.core.plugins import plugin_file
 from evo2.core.text import Json, digest
+from evo2.evaluate.helpers import NO_JUDGE
 from evo2.isolation import open_backend
 from evo2.isolation.backend import Backend
 from evo2.models.prices import check_priced
 from evo2.models.replay import identity
 from evo2.models.server import read_key
-from evo2.suites import load_suite
+from evo2.suites import load_suite, needs_judge
 from evo2.suites.split import split_tasks
 
 SCORING_LIMITS = {"timeout_s", "wall_s", "max_calls", "max_tokens", "memory_mb", "processes", "disk_mb"}
@@ -33,11 +38,44 @@ class Inputs:
     def load(cls, campaign: Campaign) -> "Inputs":
         """The campaign's own files may lie in the harness's folder. They hold hidden tests, so they stay out."""
         tasks = campaign.tasks
-        own = (campaign.file, tasks.path, tasks.ids, tasks.split_file, campaign.search.racing.outcomes)
-        private = {path.resolve() for path in (*own, plugin_file(tasks.suite)) if isinstance(path, Path)}
+        own = [campaign.file, tasks.split_file, campaign.search.racing.outcomes]
+        own += [
+            path
+            for part in tasks.parts
+            for path in (part.path, part.ids, plugin_file(part.suite))
+            if isinstance(path, Path)
+        ]
+        private = {path.resolve() for path in own if path}
         if Path(campaign.harness) in private:
             raise BadInput("the harness and tasks.path are one folder, so it would see the tests; give each its own")
         return cls(campaign, load_harness(campaign.harness, private), load_suite(tasks))
+
+    @cached_property
+    def experience(self) -> Experience:
+        return read_experience(self.campaign.bpe.experience)
+
+    def taught_by(self, tasks: Collection[str]) -> Iterator[str]:
+        """A clause for each thing that the agent brings along, and that some of these tasks have shaped."""
+        sources = {"bpe.experience": self.experience.tasks}
+        for name, config in self.campaign.executors.items():
+            if config.adapter and (card := read_adapter(config.adapter).card):
+                sources[f"{name}.adapter"] = card.tasks
+        for name, shaping in sources.items():
+            if shared := sorted(set(shaping).intersection(tasks)):
+                yield f"{name} has learnt from {len(shared)} of them, such as {shared[0]}"
+
+    def check_held_out(self, barred: Collection[str]) -> None:
+        for clause in self.taught_by(barred):
+            raise BadInput(
+                f"the select and test tasks must be new to the agent, and {clause}; "
+                "use the tasks.split and seed that it learnt under, or other tasks"
+            )
+
+    def check_models(self) -> None:
+        if needs_judge(self.suite) and not self.campaign.judge:
+            raise BadInput(NO_JUDGE)
+        for name, config in (self.campaign.executors | self.campaign.helpers).items():
+            self.check_model(config, name)
 
     def check_model(self, config: ModelConfig, name: str) -> None:
         check_priced(self.campaign.budget, config, name)
@@ -48,7 +86,7 @@ class Inputs:
 
     def open_backend(self, *private: Path) -> Backend:
         campaign = self.campaign
-        paths = [path for path in (*private, campaign.tasks.path, campaign.folder) if path]
+        paths = [path for path in (*private, *(part.path for part in campaign.tasks.parts), campaign.folder) if path]
         installs_in_image = bool(self.harness.dependencies and self.harness.dependencies.image)
         needs_images = installs_in_image or any(task.image for task in self.suite.tasks)
         return open_backend(campaign.sandbox, paths, needs_images=needs_images)
@@ -58,7 +96,15 @@ class Inputs:
         campaign = self.campaign
         tasks = sorted((task.id, task.fingerprint) for task in self.suite.tasks)
         listed = campaign.tasks.split_file and split_tasks(self.suite.tasks, campaign.tasks, campaign.seed).ids()
+        bpe = {
+            key: getattr(campaign.bpe, key)
+            for key in ("mode", "stores")
+            if getattr(campaign.bpe, key) != getattr(BpeConfig(), key)
+        }
+        bpe |= {"experience": self.experience.id} if campaign.bpe.experience else {}
         return {
+            **{name: identity(each.model_copy(update={"max_tokens": None})) for name, each in campaign.helpers.items()},
+            **{f"bpe.{key}": value for key, value in bpe.items()},
             "harness": self.harness.digest,
             "seed": campaign.seed,
             "tasks": digest(self.suite.protocol, tasks),

@@ -28,7 +28,10 @@ class Prediction(BaseModel):
 
 def grade_predictions(campaign: Campaign, path: Path, out: Path, side: str | None, watcher: Watcher | None) -> None:
     suite = load_suite(campaign.tasks)
-    tasks, answers = chosen_tasks(campaign, suite, side), _read(path, takes_patches=bool(patch_grader(suite)))
+    tasks = chosen_tasks(campaign, suite, side)
+    if len(forms := {bool(patch_grader(suite, task)) for task in tasks}) > 1:
+        raise BadInput("one of these suites takes patches and the other does not; grade one side, with --split")
+    answers = _read(path, takes_patches=forms.pop())
     ids = {task.id for task in tasks}
     if ids.isdisjoint(answers):
         first = one_line(next(iter(answers)), 80)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from evo2.core.adapters import ADAPTERS
 from evo2.core.config import Campaign
@@ -13,7 +14,9 @@ from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.records import SEED, Node
 from evo2.core.text import Json
 from evo2.evaluate.evaluator import Evaluator
+from evo2.evaluate.helpers import open_helpers
 from evo2.evaluate.inputs import Inputs
+from evo2.evaluate.journal import workspace_file
 from evo2.evaluate.progress import Progress, Watcher
 from evo2.evaluate.provenance import record_provenance
 from evo2.evaluate.trial import Rig
@@ -28,6 +31,12 @@ from evo2.store.run import Run
 
 TICK_S = 0.5
 INTERRUPT_GRACE_S = 2.0
+KINDS = {
+    **dict.fromkeys(("search", "coevolve"), "search"),
+    **dict.fromkeys(("agent learn", "agent train", "agent train-consolidator"), "agent"),
+    "train": "train",
+    "compare": "compare",
+}
 
 
 class Session:
@@ -39,7 +48,10 @@ class Session:
         models: Sequence[Model],
         replies: StoredReplies,
         watcher: Watcher | None,
+        stack: contextlib.ExitStack,
     ) -> None:
+        """What it opens is closed with the `stack`."""
+        self.models, self.replies = models, replies
         self.inputs, self.campaign, self.run = inputs, inputs.campaign, run
         self.stop = threading.Event()
         self.budget = Budget(self.campaign.budget, run.usage, self.stop)
@@ -47,7 +59,18 @@ class Session:
             Executor(config, model, replies, self.budget, self.campaign.seed, self.stop)
             for config, model in zip(self.campaign.executors.values(), models, strict=True)
         )
-        self.rig = Rig(inputs.suite, backend, executor, self.campaign.sandbox, self.stop, more_executors=more)
+        for each in (executor, *more):
+            stack.callback(each.unload)
+        self.rig = Rig(
+            inputs.suite,
+            backend,
+            executor,
+            self.campaign.sandbox,
+            self.stop,
+            more_executors=more,
+            helpers=open_helpers(self.campaign, stack, replies.of, self.budget, self.stop),
+            bpe=workspace_file(self.campaign.bpe, inputs.experience),
+        )
         self.evaluator = Evaluator(self.rig, run, self.budget, self.campaign.tasks.repeats)
         self.best: float | None = None
         self._watcher = watcher
@@ -60,7 +83,11 @@ class Session:
         """Before any trial."""
         image = next((task.image for task in self.inputs.suite.tasks), None)
         store = install(self.inputs.harness, self.rig.backend, self.campaign.sandbox, image, self.stop, self.tell)
-        self.rig = self.evaluator.rig = dataclasses.replace(self.rig, dependencies=store)
+        self.refit(dependencies=store)
+
+    def refit(self, **parts: Any) -> None:
+        """Change the rig, while no trial runs."""
+        self.rig = self.evaluator.rig = dataclasses.replace(self.rig, **parts)
 
     def begin(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
         """Start a phase. `count` gives what is done and the total; by default, the trials asked for from now on."""
@@ -114,20 +141,19 @@ def open_executors(campaign: Campaign) -> Iterator[list[Model]]:
 @contextlib.contextmanager
 def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | None = None) -> Iterator[Session]:
     campaign = inputs.campaign
-    for name, config in campaign.executors.items():
-        inputs.check_model(config, name)
+    inputs.check_models()
     with contextlib.ExitStack() as stack:
         models = stack.enter_context(open_executors(campaign))
         others = [stack.enter_context(Run(path)) for path in campaign.replay_from]
         backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
         run = stack.enter_context(Run(out, writable=True))
-        kind = {"search": "search", "coevolve": "search", "train": "train", "compare": "compare"}.get(command, "eval")
+        kind = KINDS.get(command, "eval")
         method = {"search.method": campaign.search.method.rpartition("/")[2]} if kind == "search" else {}
         _claim(run, inputs, {"command": command, **method, **inputs.identity(backend)})
         run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
         record_provenance(run, inputs.suite.tasks, campaign.tasks.suite)
         replies = StoredReplies(run, others, billed=campaign.bill_replayed)
-        session = Session(inputs, run, backend, models, replies, watcher)
+        session = Session(inputs, run, backend, models, replies, watcher, stack)
         ticker = threading.Thread(target=session.tick, daemon=True)
         ticker.start()
         grace_s = campaign.executor.timeout_s
@@ -153,13 +179,13 @@ def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | Non
 def _claim(run: Run, inputs: Inputs, identity: Json) -> None:
     """Begin a new run, or make sure that this is the same campaign as before."""
     before = run.get("identity", identity)
-    if changed := [key for key in before if before[key] != identity.get(key)]:
+    if changed := [key for key in {**before, **identity} if before.get(key) != identity.get(key)]:
         key = changed[0]
         if before["command"] in ("grade", "check") and any(run.trials(node.harness) for node in run.nodes()):
             what = "tasks or answers" if key == "tasks" else key
             raise BadInput(f"{run.folder} holds grades that were made with other {what}; choose a new --out")
         if run.has_paid() or len(run.nodes()) > 1 or any((run.folder / ADAPTERS).glob("*")):
-            was = "" if key in ("harness", "tasks") else f" (it was {before[key]})"
+            was = "" if key in ("harness", "tasks") else f" (it was {before.get(key)})"
             raise BadInput(
                 f"{run.folder} was made with another {key}{was}, and its scores would not be comparable; "
                 "change that back, or choose a new --out and name this run in replay_from"

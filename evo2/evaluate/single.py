@@ -15,7 +15,10 @@ from evo2.suites.split import split_tasks
 
 def evaluate_harness(campaign: Campaign, out: Path, side: str | None, watcher: Watcher | None) -> None:
     inputs = Inputs.load(campaign)
-    score_tasks(inputs, chosen_tasks(campaign, inputs.suite, side), out, "eval", watcher)
+    tasks = chosen_tasks(campaign, inputs.suite, side)
+    taught = inputs.taught_by([task.id for task in tasks])
+    warnings = [f"the score flatters the agent, as its tasks are not new to it: {clause}" for clause in taught]
+    score_tasks(inputs, tasks, out, "eval", watcher, warnings)
 
 
 def chosen_tasks(campaign: Campaign, suite: Suite, side: str | None) -> list[Task]:

@@ -7,25 +7,31 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from evo2.core.config import SandboxConfig
+from evo2.core.config import BpeConfig, SandboxConfig
 from evo2.core.episode import Grade, Ran, Suite, Task, ToolFunction
-from evo2.core.errors import BadInput, Outage, SandboxLost
+from evo2.core.errors import BadInput, Outage, Rejected, SandboxLost
+from evo2.core.experience import Experience
 from evo2.core.files import Changes, File, to_saved
 from evo2.core.harness import Harness
-from evo2.core.records import Outcome, SavedFiles, Trace, Trial
+from evo2.core.records import Cost, Outcome, SavedFiles, Trace, Trial
 from evo2.core.text import Json, clip, well_formed
 from evo2.evaluate.commands import in_order, read_commands
+from evo2.evaluate.helpers import NO_JUDGE, Helpers
+from evo2.evaluate.journal import read_journal, workspace_file
 from evo2.evaluate.tools import ToolServer, with_tools
 from evo2.isolation.backend import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, Backend, Spec
 from evo2.isolation.requests import LimitPassed
 from evo2.isolation.sandbox import PORT, Sandbox
 from evo2.models.gateway import Gateway, Missed, OverLimit
+from evo2.models.model import read_reply
 from evo2.models.replay import Executor
 
 TASK_FILE = f"{SCRATCH}/task.json"
 INSTRUCTION_FILE = f"{SCRATCH}/instruction.txt"
 LINES_FILE = f"{SCRATCH}/lines"
 COMMANDS_FILE = f"{SCRATCH}/commands"
+BPE_FILE = f"{SCRATCH}/bpe.json"
+JOURNAL_FILE = f"{SCRATCH}/journal"
 MAX_SAVED_ANSWER = 1 << 20
 
 
@@ -42,6 +48,9 @@ class Rig:
     stretch: dict[str, int] = field(default_factory=dict)
     """By a harness's digest, how many trials' limits it gets. Only controls get more than one."""
     more_executors: Sequence[Executor] = ()
+    helpers: Helpers = field(default_factory=Helpers)
+    bpe: bytes = workspace_file(BpeConfig(), Experience())
+    """What the BPE workspace starts from. No trial can change it for another."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +69,10 @@ class DryRun:
 
 def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: bool = False) -> tuple[Trial, Trace]:
     """Raises Outage when the trial is unscored."""
-    limits = rig.config.times(rig.stretch.get(harness.digest, 1))
-    gateway = Gateway(rig.executor, limits, task.id, repeat, dry=dry, others=rig.more_executors)
-    episode = _Episode(rig, harness, task, gateway)
+    limits = rig.config.model_copy(update=task.limits).times(rig.stretch.get(harness.digest, 1))
+    others, embedder = rig.more_executors, rig.helpers.embedder
+    gateway = Gateway(rig.executor, limits, task.id, repeat, dry=dry, others=others, embedder=embedder)
+    episode = _Episode(rig, harness, task, gateway, limits, dry)
     try:
         grade = rig.suite.play(task, episode)
     except SandboxLost as lost:
@@ -70,7 +80,7 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
     for score in [grade.score, *grade.items.values()] if isinstance(grade, Grade) else [None]:
         if not _is_score(score):
             raise BadInput(f"the suite gave {task.id} the score {score!r}; its scores must be numbers from 0 to 1")
-    calls = gateway.calls
+    calls, embedded = gateway.calls, gateway.embedding_costs.values()
     trial = Trial(
         harness=harness.digest,
         task=task.id,
@@ -86,14 +96,16 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
         replayed_calls=sum(call.replayed for call in calls),
         tokens=sum(call.cost.tokens for call in calls),
         replayed_tokens=sum(call.cost.tokens for call in calls if call.replayed),
-        usd=sum(call.cost.usd for call in calls),
+        embedded_tokens=sum(cost.tokens for cost in embedded),
+        usd=sum(cost.usd for cost in (*embedded, *(call.cost for call in calls))),
         seconds=time.monotonic() - gateway.began,
     )
     trace = episode.trace
     answer = trace.answer if grade.patch is None else {"the repository, as a patch": clip(grade.patch, 16_000)}
     left_out = [*trace.left_out, *map(well_formed, grade.left_out[:100])]
     fields: Json = {"calls": calls, "state": grade.state, "patch": grade.patch, "answer": answer, "left_out": left_out}
-    fields["actions"] = in_order([*trace.actions, *episode.tools.actions])
+    fields["actions"] = in_order([*trace.actions, *episode.tools.actions, *gateway.embeddings])
+    fields["helper_costs"] = gateway.embedding_costs | episode.judge_costs
     fields["changes"] = _saved(episode.answer, grade.left_out) if grade.patch is None else None
     return trial, trace.model_copy(update=fields)
 
@@ -120,9 +132,12 @@ def _is_score(value: object) -> bool:
 
 
 class _Episode:
-    def __init__(self, rig: Rig, harness: Harness, task: Task, gateway: Gateway) -> None:
+    def __init__(
+        self, rig: Rig, harness: Harness, task: Task, gateway: Gateway, limits: SandboxConfig, dry: bool
+    ) -> None:
         self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
-        self._limits = rig.config.model_copy(update=task.limits).times(rig.stretch.get(harness.digest, 1))
+        self._limits, self._dry = limits, dry
+        self.judge_costs: dict[str, Cost] = {}
         self._box: Sandbox | None = None
         self.tools = ToolServer(gateway)
         self._orders_at_answer: int | None = None
@@ -179,6 +194,7 @@ class _Episode:
         commands = read_commands("".join(sightings), began_s, before)
         self._note(output=self.trace.output + ran.output, actions=[*self.trace.actions, *commands])
         self._note_lines(self._box.read(LINES_FILE) or b"")
+        self._note(journal=read_journal(self._box.read(JOURNAL_FILE) or b""))
         return ran
 
     def changes(self) -> Changes:
@@ -190,6 +206,22 @@ class _Episode:
         self._note(answer=answer, left_out=left_out)
         self.answer, self._orders_at_answer = dict(changes), self._box.orders
         return changes
+
+    def judge(self, prompt: str, *, max_tokens: int) -> str | None:
+        if not (judge := self._rig.helpers.judge):
+            raise BadInput(NO_JUDGE)
+        if self._dry:
+            return None
+        try:
+            call = judge.ask(well_formed(prompt), {"temperature": 0, "max_tokens": max_tokens})
+        except Rejected:
+            return None
+        self.judge_costs[call.key] = call.cost
+        if (reply := read_reply(call.response)).truncated and not reply.text.strip():
+            raise BadInput(
+                "the judge's reply was cut off before its verdict, as it reasons first; raise judge.max_tokens"
+            )
+        return reply.text
 
     @contextlib.contextmanager
     def _open(self, harness: Harness | None, network: bool = False) -> Iterator[Sandbox]:
@@ -205,6 +237,7 @@ class _Episode:
         tools = {"tools": [tool.schema for tool in task.tools]} if task.tools else {}
         return {
             TASK_FILE: File(json.dumps({"instruction": instruction, **task.public, **tools}).encode()),
+            BPE_FILE: File(self._rig.bpe),
             INSTRUCTION_FILE: File(instruction.encode(errors="replace")),
         }
 
@@ -219,6 +252,8 @@ class _Episode:
             "EVO2_TOOLS_URL": f"http://127.0.0.1:{PORT}/tools",
             "EVO2_LINES": LINES_FILE if self._rig.config.coverage else "",
             "EVO2_COMMANDS": COMMANDS_FILE,
+            "EVO2_BPE": BPE_FILE,
+            "EVO2_JOURNAL": JOURNAL_FILE,
             "OPENAI_BASE_URL": f"http://127.0.0.1:{PORT}/v1",
             "OPENAI_API_KEY": "evo2-placeholder",
             "PYTHONPATH": ":".join(filter(None, [f"{RUNTIME}/own/site", self._task.env.get("PYTHONPATH")])),

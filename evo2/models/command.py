@@ -1,4 +1,4 @@
-"""An evolver that is any program: it reads a prompt and prints a reply."""
+"""A model that is any program: it reads a prompt and prints a reply."""
 
 import contextlib
 import json
@@ -22,8 +22,8 @@ CANNOT_RUN = (126, 127)
 class CommandModel:
     """The command is the user's own, so it runs on the host. What it prints is data."""
 
-    def __init__(self, config: ModelConfig, folder: Path) -> None:
-        self._config, self._folder = config, folder
+    def __init__(self, config: ModelConfig, name: str, folder: Path) -> None:
+        self._config, self._name, self._folder = config, name, folder
         self._command = str(config.command)
         self._running: set[subprocess.Popen[bytes]] = set()
 
@@ -39,7 +39,7 @@ class CommandModel:
         return completion(self._config.model or "command", [answer], estimate_tokens(prompt), estimate_tokens(text))
 
     def adapters(self) -> Adapters:
-        raise BadInput("an evolver that is a `command` cannot be trained; give evolver.model")
+        raise BadInput(f"a `command` cannot be trained; give {self._name}.model")
 
     def context_tokens(self) -> None:
         return None
@@ -49,7 +49,7 @@ class CommandModel:
         if word := re.match(r"\s*([\w./~+-]+)(\s|$)", self._command):
             ask_shell = ["sh", "-c", 'command -v "$0"', os.path.expanduser(word[1])]
             if subprocess.run(ask_shell, cwd=self._folder, capture_output=True).returncode:
-                raise BadInput(f"evolver.command starts with '{word[1]}', which is not a program here; mend it")
+                raise BadInput(f"{self._name}.command starts with '{word[1]}', which is not a program here; mend it")
         return f"the command `{self._command}`"
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ class CommandModel:
             if status:
                 stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
                 said = one_line(stderr.read().decode(errors="replace")) or "it printed no error"
-                message = f"evolver.command ended with status {status} ({said}); mend it"
+                message = f"{self._name}.command ended with status {status} ({said}); mend it"
                 raise BadInput(message) if status in CANNOT_RUN else Outage(message)
             stdout.seek(0)
             return stdout.read(MAX_REPLY + 1)
@@ -99,7 +99,9 @@ class CommandModel:
                 os.lseek(errors, 0, os.SEEK_SET)
                 os.ftruncate(errors, 0)
             if time.monotonic() > deadline:
-                raise Outage(f"evolver.command took over {self._config.timeout_s:g} s; raise evolver.timeout_s")
+                raise Outage(
+                    f"{self._name}.command took over {self._config.timeout_s:g} s; raise {self._name}.timeout_s"
+                )
         return 0
 
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 
 from evo2.core.config import ModelConfig, SandboxConfig
 from evo2.core.errors import Rejected
-from evo2.core.records import Call
+from evo2.core.records import Action, Call, Cost
 from evo2.core.text import Json, digest, well_formed
 from evo2.models import streams
+from evo2.models.embeddings import Embedder, read_texts
 from evo2.models.replay import Executor
 
 PASSED_ON = {
@@ -25,6 +26,7 @@ HEATED = re.compile(r"/temperature/(\d(?:\.\d{1,20})?)(?=/)")
 """A base address that sets the temperature, so that a wrapper can draw samples from an agent that it cannot change."""
 MAX_SAMPLES = 16
 MAX_TRACE_BYTES = 256 << 20
+MAX_EMBEDDINGS = 10_000
 
 
 class OverLimit(Exception):
@@ -48,6 +50,7 @@ class Gateway:
         *,
         dry: bool = False,
         others: Sequence[Executor] = (),
+        embedder: Embedder | None = None,
     ) -> None:
         """One of the `others` answers a request that names it."""
         self._others = {str(other.config.model): other for other in others}
@@ -57,6 +60,9 @@ class Gateway:
         self._sent: Counter[str] = Counter()
         self.asked = self._tokens = self._bytes = 0
         self._calls: dict[int, Call] = {}
+        self._embedder = embedder
+        self.embeddings: list[Action] = []
+        self.embedding_costs: dict[str, Cost] = {}
 
     @property
     def calls(self) -> list[Call]:
@@ -70,11 +76,15 @@ class Gateway:
         try:
             if route == "/chat/completions":
                 return 200, self._chat(body, send, {"temperature": float(heated[1])} if heated else {})
+            if route == "/embeddings":
+                return 200, self._embed(body)
             if route == "/models":
                 names = [self._executor.config.model, *self._others]
                 models = [{"id": name, "object": "model", "created": 0, "owned_by": "evo2"} for name in names]
                 return 200, json.dumps({"object": "list", "data": models}).encode()
-            raise Rejected("only /v1/chat/completions and /v1/models are served", status=404, code="not_found")
+            raise Rejected(
+                "only /v1/chat/completions, /v1/embeddings and /v1/models are served", status=404, code="not_found"
+            )
         except Rejected as refusal:
             return refusal.status, json.dumps(error_body(refusal)).encode()
 
@@ -83,7 +93,7 @@ class Gateway:
         asked = _parse(body) | forced
         other = str(asked.get("model")) if str(asked.get("model")) in self._others else ""
         executor = self._others.get(other, self._executor)
-        request = self._pin(asked, executor.config)
+        request = self._pin(asked, executor.config) | executor.forced
         request_digest = digest(request)
         with self._lock:
             key = executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
@@ -113,14 +123,43 @@ class Gateway:
             send(streams.event(streams.usage_chunk(call.response)))
         return streams.DONE
 
+    def _embed(self, body: bytes) -> bytes:
+        if not self._embedder:
+            raise Rejected("this campaign has no `embedder`; add one to its file", status=404, code="not_found")
+        asked, began, after = _read_json(body), time.monotonic(), self.asked
+        texts = read_texts(asked)
+        with self._lock:
+            if len(self.embeddings) >= MAX_EMBEDDINGS:
+                raise OverLimit(f"passed the limit of {MAX_EMBEDDINGS} requests for embeddings")
+            self._check_tokens()
+        if not (found := self._embedder.embed(texts, dry=self._dry)):
+            raise Missed({"input": texts})
+        cost = found.cost
+        action = Action(
+            kind="embedding",
+            name=str(self._embedder.config.model),
+            input=f"{len(texts)} texts, {cost.tokens} tokens, {found.replayed_tokens} replayed: {texts[0][:200]}",
+            after=after,
+            began_s=began - self.began,
+            seconds=time.monotonic() - began,
+        )
+        with self._lock:
+            self.embeddings.append(action)
+            self.embedding_costs[digest(texts)[:32]] = cost
+            self._tokens += cost.tokens
+        return json.dumps(found.response(action.name, asked.get("encoding_format"))).encode()
+
+    def _check_tokens(self) -> None:
+        if self._tokens >= self._limits.max_tokens:
+            raise OverLimit(f"passed the limit of {self._limits.max_tokens} tokens")
+
     def _admit(self, size: int) -> int:
         with self._lock:
             self.asked += 1
             self._bytes += size
             if self.asked > self._limits.max_calls:
                 raise OverLimit(f"passed the limit of {self._limits.max_calls} model calls")
-            if self._tokens >= self._limits.max_tokens:
-                raise OverLimit(f"passed the limit of {self._limits.max_tokens} tokens")
+            self._check_tokens()
             if self._bytes > MAX_TRACE_BYTES:
                 raise OverLimit(f"passed the limit of {MAX_TRACE_BYTES >> 20} MB of requests")
             return self.asked
@@ -147,13 +186,18 @@ def error_body(refusal: Rejected) -> Json:
     return {"error": {"message": well_formed(str(refusal)), "type": "invalid_request_error", "code": refusal.code}}
 
 
-def _parse(body: bytes) -> Json:
+def _read_json(body: bytes) -> Json:
     try:
         # Once more through UTF-8: stray surrogates become "?", and NaN, which no server takes, is refused.
         asked = json.loads(well_formed(json.dumps(json.loads(body), ensure_ascii=False, allow_nan=False)))
     except (ValueError, RecursionError):
         raise Rejected("the request is not JSON") from None
-    messages = asked.get("messages") if isinstance(asked, dict) else None
+    return asked if isinstance(asked, dict) else {}
+
+
+def _parse(body: bytes) -> Json:
+    asked = _read_json(body)
+    messages = asked.get("messages")
     if not messages or not isinstance(messages, list) or not all(isinstance(item, dict) for item in messages):
         raise Rejected("`messages` must be a list of messages")
     if _depth(asked) > 64:
@@ -163,7 +207,7 @@ def _parse(body: bytes) -> Json:
     tools = asked.get("tools") or []
     if not isinstance(tools, list) or not all(map(_is_own_tool, tools)):
         raise Rejected("`tools` must be a list of functions; the server may not run a tool, such as a web search")
-    return dict(asked)
+    return asked
 
 
 def _depth(value: object) -> int:

@@ -18,12 +18,12 @@ CHARS_PER_TOKEN = 3
 class Ask:
     body: Json
     role: str = ""
-    """`proposer` or `reflector`; empty for the executor."""
+    """`proposer`, `reflector`, `judge` or `consolidator`; empty for the executor."""
     choices: Sequence[str] = ()
     """If given, the reply should be exactly one of these."""
     seed: int = 0
     adapter: str = ""
-    """A name from `Adapters.load`. Only host code can set it, so the executor never gets one."""
+    """A name from `Adapters.load`. Only host code can set it, never a harness."""
     on_chunk: Callable[[Json], None] | None = None
     """Gets each chunk as it comes, from a model that can stream."""
     on_waste: Callable[[Json], None] = lambda response: None

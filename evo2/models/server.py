@@ -32,6 +32,12 @@ def read_key(config: ModelConfig, name: str) -> str:
     return key
 
 
+def back_off(failure: Passing, retries: int, stop: threading.Event) -> None:
+    pause = min(30, 0.5 * 2**retries) * random.uniform(0.75, 1.25)
+    if stop.wait(pause if failure.wait_s is None else failure.wait_s):
+        raise Stopped from None
+
+
 class ServerModel:
     def __init__(self, config: ModelConfig, name: str) -> None:
         self._config, self._name = config, name
@@ -65,9 +71,7 @@ class ServerModel:
                     raise Outage(f"the {self._name}'s server has lost the adapter, as after a restart") from None
                 if is_last:
                     raise self._given_up(failure) from None
-                backoff = min(30, 0.5 * 2**retries) * random.uniform(0.75, 1.25)
-                if ask.stop.wait(backoff if failure.wait_s is None else failure.wait_s):
-                    raise Stopped from None
+                back_off(failure, retries, ask.stop)
                 retries += 1
 
     def adapters(self) -> Adapters:

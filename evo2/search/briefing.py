@@ -28,9 +28,10 @@ class Briefing:
         self._evidence, self._library, self._config = evidence, library, campaign.search
         self._adopt_only = campaign.search.edits == "adopt"
         task: Task = next(iter(evidence.tasks.values()))
-        self._facts = {
+        self._facts: dict[str, object] = {
             "executor": campaign.executor,
-            "limits": campaign.sandbox,
+            "limits": campaign.sandbox.model_copy(update=task.limits),
+            "embedder": campaign.embedder,
             "protocol": protocol,
             "task": task,
             "edits": campaign.search.edits,

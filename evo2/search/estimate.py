@@ -34,9 +34,11 @@ class Estimate:
 
 
 def first_call(campaign: Campaign, request: Json | None) -> tuple[int, int]:
-    """Tokens in and out of a trial that makes this one call."""
+    """Tokens in and out of a trial that makes this one call. If it begins by embedding, a short call is assumed."""
     if request is None:
         return 0, 0
+    if "input" in request:
+        return SHORT_PROMPT // 4, 1
     reply = min(GUESSED_REPLY, request.get("max_tokens", GUESSED_REPLY))
     return estimate_tokens([request["messages"], request.get("tools")]), reply
 

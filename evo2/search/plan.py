@@ -31,7 +31,7 @@ from evo2.search.prompting import Prompts
 from evo2.search.strategy import Strategy
 from evo2.store.run import Run
 from evo2.suites import whole
-from evo2.suites.split import Split, split_tasks
+from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
 
 SENSITIVE = (
     "the test tasks were picked because harnesses differ on them; on the whole suite a gain may shrink or vanish"
@@ -60,8 +60,10 @@ class Plan:
         inputs.check_model(campaign.evolver_model, campaign.evolver_section)
         split = split_tasks(inputs.suite.tasks, campaign.tasks, campaign.seed)
         if not split.search:
-            raise BadInput("tasks.split.search is 0, so there is nothing to search on; raise it")
+            raise BadInput(NO_SEARCH_TASKS)
         given, barred = load_strategies(campaign.search), split.barred(whole(inputs.suite).tasks)
+        inputs.check_models()
+        inputs.check_held_out(barred)
         adapter = read_adapter(path) if (path := campaign.evolver_model.adapter) else None
         if adapter:
             check_adapter(adapter, barred)
@@ -121,7 +123,8 @@ def open_context(plan: Plan, out: Path, command: str, watcher: Watcher | None) -
 
 def as_shown(task: Task) -> Json:
     """What a prompt may hold of a task. With this, a run can be learnt from where its suite is not at hand."""
-    return {"id": task.id, "instruction": task.instruction, "public": task.public, "workspace": list(task.workspace)}
+    shown = {"id": task.id, "instruction": task.instruction, "public": task.public, "limits": dict(task.limits)}
+    return shown | {"workspace": list(task.workspace)}
 
 
 def check_adapter(adapter: Adapter, barred: Collection[str]) -> None:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from evo2.core.records import SEED, Node, Usage
+from evo2.core.records import SEED, Cost, Node, Usage
 from evo2.search.context import Context
 from evo2.search.selection import finalists
 
@@ -53,7 +53,7 @@ class Reserve:
     def _load_calls(self, node_id: str, tasks: int | None) -> dict[str, tuple[float, float]]:
         """Each call's tokens and dollars, divided by the number of tasks that the variant has run."""
         context, tasks = self._context, tasks or len(self._context.split.search)
-        calls = (
-            call for trial in context.tree.trials(context.tree[node_id]) for call in context.run.trace(trial).calls
-        )
-        return {call.key: (call.cost.tokens / tasks, call.cost.usd / tasks) for call in calls}
+        costs = dict[str, Cost]()
+        for trace in map(context.run.trace, context.tree.trials(context.tree[node_id])):
+            costs |= trace.helper_costs | {call.key: call.cost for call in trace.calls}
+        return {key: (cost.tokens / tasks, cost.usd / tasks) for key, cost in costs.items()}

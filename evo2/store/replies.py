@@ -1,7 +1,7 @@
 """The executor's stored replies: this run's, and those of runs that it may replay from."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from evo2.core.records import Cost
 from evo2.core.text import Json
@@ -9,9 +9,14 @@ from evo2.store.run import Run
 
 
 class StoredReplies:
-    def __init__(self, run: Run, others: Sequence[Run] = (), *, billed: bool = False) -> None:
+    def __init__(self, run: Run, others: Sequence[Run] = (), *, billed: bool = False, payer: str = "executor") -> None:
         """If `billed`, a reply from one of the others counts as paid for."""
         self._run, self._others, self._lenders = run, [] if billed else others, others if billed else []
+        self._payer = payer
+
+    def of(self, payer: str) -> "StoredReplies":
+        """The same replies, for a helper. What another run paid a helper for is never billed again."""
+        return StoredReplies(self._run, [*self._others, *self._lenders], payer=payer)
 
     def find(self, key: str) -> tuple[Json, Cost] | None:
         for run in (self._run, *self._others):
@@ -30,6 +35,23 @@ class StoredReplies:
         with db.transaction():
             if key:
                 db.rows("INSERT INTO replies VALUES (?, ?, ?)", key, json.dumps(response), cost.model_dump_json())
-            self._run.add_usage(executor_calls=1, executor_tokens=cost.tokens, usd=cost.usd)
+            self._bill(cost.tokens, cost.usd)
             if borrowed:
                 self._run.add_usage(borrowed_tokens=cost.tokens, borrowed_usd=cost.usd)
+
+    def pay_all(self, replies: Mapping[str, tuple[Json, Cost]]) -> None:
+        db, costs = self._run.db, [cost for _, cost in replies.values()]
+        with db.transaction():
+            for key, (response, cost) in replies.items():
+                db.rows("REPLACE INTO replies VALUES (?, ?, ?)", key, json.dumps(response), cost.model_dump_json())
+            self._bill(sum(cost.tokens for cost in costs), sum(cost.usd for cost in costs))
+
+    def forget(self, keys: Iterable[str]) -> None:
+        """For replies that nothing will ask for again."""
+        with self._run.db.transaction():
+            for key in keys:
+                self._run.db.rows("DELETE FROM replies WHERE key = ?", key)
+
+    def _bill(self, tokens: int, usd: float) -> None:
+        calls = {"executor_calls": 1} if self._payer == "executor" else {}
+        self._run.add_usage(**calls, **{f"{self._payer}_tokens": tokens}, usd=usd)

@@ -182,7 +182,9 @@ class Run:
         return self._records(kind, query, f"{folder}/", f"{folder}0")
 
     def has_paid(self) -> bool:
-        return bool(self.db.rows("SELECT 1 FROM totals WHERE name IN ('executor_calls', 'evolver_calls')"))
+        return bool(
+            self.db.rows("SELECT 1 FROM totals WHERE name IN ('executor_calls', 'evolver_calls', 'judge_tokens')")
+        )
 
     def clear(self) -> None:
         """Forget a start that paid for nothing."""

@@ -26,9 +26,10 @@ ABLATIONS: dict[str, "Settings"] = {
 }
 PATHS = (
     "harness",
+    "bpe.experience",
     "evolver.adapter",
-    "tasks.path",
-    "tasks.ids",
+    "executor.adapter",
+    *(f"{section}.{key}" for section in ("tasks", "tasks.test_on") for key in ("path", "ids")),
     "tasks.split_file",
     "search.prompts",
     "search.racing.outcomes",

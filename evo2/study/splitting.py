@@ -55,12 +55,15 @@ def make_split(
     groups, warnings, usage = {task.id: task.group for task in inputs.suite.tasks}, [], Usage()
     harnesses, tasks = choose_panel(inputs, runs, panel) if runs else ({}, list(inputs.suite.tasks))
     sizes, test = campaign.tasks.split, list[Task]()
+    has_own_tests = any(task.held_out for task in tasks)
+    if sensitive_test and has_own_tests:
+        raise BadInput("this suite has test tasks of its own, so they cannot be chosen; leave --sensitive-test out")
     if sensitive_test is None:
-        sensitive_test = bool(outcomes)
+        sensitive_test = bool(outcomes) and not has_own_tests
     if not sensitive_test:
         test = random_split(tasks, sizes, campaign.seed).test
         held_out = {task.group for task in test}
-        tasks = [task for task in tasks if task.group not in held_out]
+        tasks = [task for task in tasks if task.group not in held_out and not task.held_out]
     if outcomes:
         table = read_outcomes(outcomes)
         warnings = table.mismatch([task.id for task in whole(inputs.suite).tasks], outcomes.name)

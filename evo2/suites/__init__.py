@@ -1,13 +1,13 @@
 """Loaders and graders."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
 from evo2.core.config import TasksConfig
-from evo2.core.episode import Episode, Grade, Suite, Task
+from evo2.core.episode import Answer, Episode, Grade, Suite, Task
 from evo2.core.errors import BadInput, Evo2Error, one_line
 from evo2.core.plugins import load_plugin, plugin_file
 from evo2.core.text import read_text, suggest
@@ -22,6 +22,8 @@ def _ours(module: str) -> Callable[[TasksConfig], Suite]:
 
 SUITES: dict[str, Callable[[TasksConfig], Suite]] = {
     **{name: _ours(name) for name in ("harbor", "humaneval", "jsonl", "livecodebench", "mbpp", "polyglot", "starter")},
+    **{name: _ours(f"memory.{name}") for name in ("locomo", "longmemeval")},
+    "alfworld": _ours("alfworld.suite"),
     **{name: _ours("swebench") for name in ("swebench", "swebench-full", "swebench-lite", "swebench-verified")},
 }
 
@@ -39,7 +41,23 @@ class Subset:
         return self.whole.play(task, episode)
 
 
+class Joined:
+    """One suite to search on, and another to test on."""
+
+    def __init__(self, own: Suite, other: Suite) -> None:
+        self.own, self.other = own, other
+        self.protocol = f"{own.protocol}; tested on {other.protocol}"
+        tests = [task for task in other.tasks if task.held_out] or other.tasks
+        tasks = [*(task for task in own.tasks if not task.held_out), *(replace(task, held_out=True) for task in tests)]
+        self.tasks = distinct(("tasks.test_on", task) for task in tasks)
+
+    def play(self, task: Task, episode: Episode) -> Grade:
+        return owner(self, task).play(task, episode)
+
+
 def load_suite(config: TasksConfig) -> Suite:
+    if config.test_on:
+        return Joined(*map(load_suite, config.parts))
     suite = SUITES[config.suite](config) if config.suite in SUITES else _installed(config)
     if config.ids is None:
         return suite
@@ -55,12 +73,31 @@ def load_suite(config: TasksConfig) -> Suite:
 
 def whole(suite: Suite) -> Suite:
     """With the tasks that `tasks.ids` leaves out."""
+    if isinstance(suite, Joined):
+        known = {task.id: task for part in (whole(suite.other), whole(suite.own), suite) for task in part.tasks}
+        return Subset(suite, list(known.values()))
     return suite.whole if isinstance(suite, Subset) else suite
 
 
-def patch_grader(suite: Suite) -> Callable[[Task, str, Episode], Grade] | None:
+def owner(suite: Suite, task: Task) -> Suite:
+    """The suite that a task came from."""
+    return whole((suite.other if task.held_out else suite.own) if isinstance(suite, Joined) else suite)
+
+
+def patch_grader(suite: Suite, task: Task) -> Callable[[Task, str, Episode], Grade] | None:
     """The `grade_patch` method of a suite whose benchmark takes its answers as patches."""
-    return getattr(whole(suite), "grade_patch", None)
+    return getattr(owner(suite, task), "grade_patch", None)
+
+
+def needs_judge(suite: Suite) -> bool:
+    parts = (suite.own, suite.other) if isinstance(suite, Joined) else (suite,)
+    return any(getattr(whole(part), "needs_judge", False) for part in parts)
+
+
+def solution_of(suite: Suite, task: Task) -> Answer | None:
+    """A suite whose right answers take work to find has a method `solve`."""
+    solve: Callable[[Task], Answer] | None = getattr(owner(suite, task), "solve", None)
+    return task.solution or (solve(task) if solve else None)
 
 
 def _read_ids(path: Path) -> list[str]:

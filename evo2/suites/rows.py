@@ -24,9 +24,9 @@ MEND = "mend the row, or check that tasks.suite fits this file"
 Row = TypeVar("Row", bound=BaseModel)
 
 
-def read_rows(path: Path, shape: type[Row]) -> list[tuple[str, Row]]:
+def read_rows(path: Path, shape: type[Row], max_mb: int = MAX_MB) -> list[tuple[str, Row]]:
     """Each row with its place, for messages."""
-    rows = [(place, check_row(place, value, shape)) for place, value in read_values(path)]
+    rows = [(place, check_row(place, value, shape)) for place, value in read_values(path, max_mb)]
     if not rows:
         raise BadInput(f"{path} holds no tasks; check tasks.path")
     return rows
@@ -53,7 +53,7 @@ def distinct(placed: Iterable[tuple[str, Task]]) -> list[Task]:
     return list(tasks.values())
 
 
-def download(url: str) -> Path:
+def download(url: str, mend: str = "give a copy as tasks.path") -> Path:
     """Fetched once, then read from the cache."""
     path = cache_dir() / "tasks" / f"{digest(url)[:8]}-{url.rpartition('/')[2]}"
     if not path.exists():
@@ -65,19 +65,19 @@ def download(url: str) -> Path:
                 with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
                     part.writelines(response.raise_for_status().iter_bytes())
             except httpx.HTTPError as error:
-                raise Outage(f"cannot download {url} ({one_line(error, 80)}); or give a copy as tasks.path") from None
+                raise Outage(f"cannot download {url} ({one_line(error, 80)}); or {mend}") from None
             part.seek(0)
             if part.read(1000).lstrip().startswith(b"<"):
-                raise Outage(f"{url} gave a web page, not tasks; check the network, or give a copy as tasks.path")
+                raise Outage(f"{url} gave a web page, not tasks; check the network, or {mend}")
             os.replace(part.name, path)
     return path
 
 
-def read_values(path: Path) -> Iterator[tuple[str, object]]:
+def read_values(path: Path, max_mb: int = MAX_MB) -> Iterator[tuple[str, object]]:
     if path.suffix == ".parquet":
         yield from ((f"{path}, row {number}", row) for number, row in enumerate(_parquet(path), 1))
         return
-    text = decode(unpacked(path), path)
+    text = decode(unpacked(path, max_mb=max_mb), path)
     if path.suffix in (".yaml", ".yml"):
         rows = parse_yaml(text, path) or []
     elif text.lstrip().startswith("["):
@@ -106,15 +106,15 @@ def _parquet(path: Path) -> list[object]:
         raise BadInput(f"{path} is a damaged or cut-off parquet file; download it again") from None
 
 
-def unpacked(path: Path, what: str = "task file") -> bytes:
-    data = read_bytes(path, what, MAX_MB)
+def unpacked(path: Path, what: str = "task file", max_mb: int = MAX_MB) -> bytes:
+    data = read_bytes(path, what, max_mb)
     if data.startswith(b"\x1f\x8b"):
         try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read((MAX_MB << 20) + 1)
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read((max_mb << 20) + 1)
         except (OSError, EOFError, zlib.error):
             raise BadInput(f"{path} is a damaged or cut-off gzip file; download it again") from None
-        if len(data) > MAX_MB << 20:
-            raise BadInput(f"{path} unpacks to over the limit of {MAX_MB} MB; check tasks.path")
+        if len(data) > max_mb << 20:
+            raise BadInput(f"{path} unpacks to over the limit of {max_mb} MB; check tasks.path")
     return data
 
 

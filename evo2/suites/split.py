@@ -12,6 +12,10 @@ from evo2.core.errors import BadInput, one_line
 from evo2.core.text import digest, read_text, suggest
 from evo2.suites.rows import parse_json
 
+NO_SEARCH_TASKS = (
+    "the split has no search tasks; raise tasks.split.search, or load tasks that are not held out for testing"
+)
+
 
 @dataclass(frozen=True)
 class Split:
@@ -29,7 +33,7 @@ class Split:
     def barred(self, tasks: Sequence[Task]) -> set[str]:
         """The ids that must shape no edit and no weights: the held-out tasks, and those of `tasks` related to one."""
         groups = {task.group for task in self.select + self.test}
-        return {task.id for task in tasks if task.group in groups}
+        return {task.id for task in tasks if task.held_out or task.group in groups}
 
 
 class SplitFile(Section):
@@ -54,6 +58,8 @@ def _read_split(path: Path, tasks: Sequence[Task]) -> Split:
         for name in names:
             if name not in known:
                 raise BadInput(f"{path}: the suite has no task '{one_line(name, 80)}'; {suggest(name, known)}")
+            if known[name].held_out and side != "test":
+                raise BadInput(f"{path}: {name} is in `{side}`, and its benchmark keeps it for testing; move it")
             if (other := placed.setdefault(known[name].group, side)) != side:
                 raise BadInput(
                     f"{path}: {name} is in `{side}`, and it or a related task in `{other}`; keep them on one"
@@ -64,6 +70,28 @@ def _read_split(path: Path, tasks: Sequence[Task]) -> Split:
 
 def random_split(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
     """By default a quarter to search, a quarter to select, and half to test. The order of `tasks` does not matter."""
+    if held := [task for task in tasks if task.held_out]:
+        return _around(held, [task for task in tasks if not task.held_out], sizes, seed)
+    return _draw(tasks, sizes, seed)
+
+
+def _around(held: Sequence[Task], rest: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
+    """The benchmark has its own test tasks. By default all are used, and a quarter of the rest go to select."""
+
+    def drawn(tasks: Sequence[Task], counts: Sequence[int], sides: str) -> list[list[Task]]:
+        if sum(counts) > len(tasks):
+            raise BadInput(f"tasks.split asks for {sum(counts)} {sides} tasks, and the suite has {len(tasks)} for that")
+        return _sides(tasks, counts, seed, strictly=bool(sizes))
+
+    (test,) = drawn(held, [sizes.test if sizes else len(held)], "test")
+    tested = {task.group for task in test}
+    rest = [task for task in rest if task.group not in tested]
+    counts = [sizes.search, sizes.select] if sizes else [len(rest) - len(rest) // 4, len(rest) // 4]
+    search, select = drawn(rest, counts, "search and select")
+    return Split(search, select, test)
+
+
+def _draw(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
     quarter = max(1, len(tasks) // 4)
     wanted = sizes or SplitSizes(
         search=quarter, select=min(quarter, len(tasks) - quarter), test=max(0, len(tasks) - 2 * quarter)
@@ -71,14 +99,19 @@ def random_split(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> 
     total = wanted.search + wanted.select + wanted.test
     if not 0 < total <= len(tasks):
         raise BadInput(f"tasks.split asks for {total} tasks, and the suite has {len(tasks)}; ask for 1 to that many")
-    groups = defaultdict(list)
+    search, select, test = _sides(tasks, [wanted.search, wanted.select, wanted.test], seed, strictly=bool(sizes))
+    return Split(search, select, test)
+
+
+def _sides(tasks: Sequence[Task], sizes: Sequence[int], seed: int, *, strictly: bool) -> list[list[Task]]:
+    groups, total = defaultdict(list), sum(sizes)
     for task in sorted(tasks, key=lambda task: task.id):
         groups[task.group].append(task)
     free = [groups[name] for name in sorted(groups, key=lambda name: digest(seed, name))]
-    sides = [_take(free, size) for size in (wanted.search, wanted.select, wanted.test)]
-    if sizes and sum(map(len, sides)) < total:
+    sides = [_take(free, size) for size in sizes]
+    if strictly and sum(map(len, sides)) < total:
         raise BadInput(f"tasks.split cannot be met with related tasks kept on one side; ask for fewer than {total}")
-    return Split(sides[0], sides[1], sides[2])
+    return sides
 
 
 def _take(free: list[list[Task]], size: int) -> list[Task]:

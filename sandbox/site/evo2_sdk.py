@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_TIMEOUT_S = 600
 MAX_OUTPUT = 32_000
+EMBED_BATCH = 128
 
 
 class ModelError(Exception):
@@ -52,6 +53,18 @@ def chat(messages: list[dict[str, Any]], **settings: Any) -> str:
     if "</think>" in text:
         return text.rpartition("</think>")[2].lstrip("\n")
     return "" if text.lstrip().startswith("<think>") else text
+
+
+def embed(texts: list[str]) -> list[list[float]]:
+    """A vector for each text, from the campaign's embedder."""
+    import binascii
+
+    vectors = []
+    for start in range(0, len(texts), EMBED_BATCH):
+        request = {"input": texts[start : start + EMBED_BATCH], "encoding_format": "base64"}
+        for each in _post(os.environ["OPENAI_BASE_URL"] + "/embeddings", request)["data"]:
+            vectors.append(list(memoryview(binascii.a2b_base64(each["embedding"])).cast("f")))
+    return vectors
 
 
 def tool(name: str, /, **arguments: Any) -> dict[str, Any]:

@@ -1,0 +1,73 @@
+"""An embedding model behind an OpenAI-compatible server."""
+
+import threading
+from collections.abc import Sequence
+from itertools import count
+
+import httpx
+import numpy as np
+
+from evo2.core.config import ModelConfig
+from evo2.core.errors import ContextOverflow, Outage, Rejected, one_line
+from evo2.models.model import estimate_tokens
+from evo2.models.server import ServerModel, back_off
+from evo2.models.server_errors import Passing, classify
+
+PROBE = ["OK"]
+
+
+class ServedEncoder(ServerModel):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config, "embedder")
+
+    def embed(self, texts: Sequence[str], stop: threading.Event) -> tuple[np.ndarray, int]:
+        """As with chat, a probe tells whether a refusal is the request's fault, or would meet any request."""
+        try:
+            return self._retrying(texts, stop)
+        except ContextOverflow:
+            raise
+        except (Rejected, Passing) as failure:
+            if isinstance(failure, Passing) and not failure.doubtful:
+                raise self._given_up(failure) from None
+            try:
+                self._encode(PROBE)
+            except (Rejected, Passing) as general:
+                if isinstance(general, Passing):
+                    raise self._given_up(general) from None
+                raise Outage(
+                    f"the embedder's server fails even on a harmless text ({one_line(general, 200)})"
+                ) from None
+            raise Rejected(f"the embedder refuses these texts: {failure}") from None
+
+    def _retrying(self, texts: Sequence[str], stop: threading.Event) -> tuple[np.ndarray, int]:
+        retries = count()
+        while True:
+            try:
+                return self._encode(texts)
+            except Passing as failure:
+                if (done := next(retries)) >= self._config.retries or failure.bad_input:
+                    raise
+                back_off(failure, done, stop)
+
+    def _encode(self, texts: Sequence[str]) -> tuple[np.ndarray, int]:
+        body = {**self._config.params, "model": self._config.model, "input": list(texts), "encoding_format": "float"}
+        try:
+            response = self._client.post(f"{self._url}/embeddings", json=body)
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and not self._has_answered.is_set():
+                raise self._unreachable(error) from None
+            raise Passing(f"failed ({one_line(error, 100) or type(error).__name__})") from None
+        self._has_answered.set()
+        if not response.is_success:
+            raise classify(response, self._name, self._key)
+        try:
+            answer = response.json()
+            data = sorted(answer["data"], key=lambda each: each.get("index") or 0)
+            rows = np.array([each["embedding"] for each in data], dtype="<f4")
+            tokens = (answer.get("usage") or {}).get("prompt_tokens")
+        except (ValueError, LookupError, TypeError, AttributeError):
+            rows, tokens = np.zeros(0), None
+        # What passes is stored and replayed for ever.
+        if rows.ndim != 2 or len(rows) != len(texts) or not rows.size or not np.isfinite(rows).all():
+            raise Passing("sent something other than a vector for each text", doubtful=True)
+        return rows, tokens if type(tokens) is int and tokens > 0 else sum(map(estimate_tokens, texts))
