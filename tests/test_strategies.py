@@ -1,8 +1,10 @@
 """Each shipped strategy mends the fault that it is for: its base fails a task, and passes it once patched."""
 
 import itertools
+import json
 
 import pytest
+from remembering import TALK, conversation, embedding, use
 from standin import error
 from world import calls, chatty, solution
 
@@ -55,8 +57,45 @@ def mends_if_told(sign, *first):
     return script
 
 
+def shell_with_workspace():
+    steps, signs = [shell("ls"), shell("track [ls]"), shell("recall [adding]")], ("`ls`: gave exit", "add_0 at once")
+    work = writes_if(lambda request: all(sign in str(request.body) for sign in signs), "DONE")
+    return lambda request: steps.pop(0) if steps else work(request)
+
+
+def remembers_if(sign, reply):
+    def script(request):
+        return (
+            "- Ann has adopted a dog" if "List the facts" in request.last else reply if sign in request.last else "no"
+        )
+
+    return embedding(script)
+
+
+EXPERIENCE = {"entries": [{"id": "a", "category": "task", "title": "Adding", "text": "Write add_0 at once."}]}
+ALIKE = [("Cy", f"Which dog has Ann adopted, number {number}?") for number in range(7)]
+ADOPTED = {"question": "Which dog has Ann adopted?", "answer": "beagle", "category": 4}
+ZORRO = ("Di", "Zorro, that little one of hers, is what they call a beagle.")
+MEMORY_FAULTS = {
+    # The turns, the question, and the reply that is given if the prompt holds the sign.
+    "short-answers": (TALK, ADOPTED, "few words", "beagle"),
+    "decline-unsupported": (TALK, {**ADOPTED, "category": 5}, '"not mentioned"', "not mentioned"),
+    "show-dates": (TALK, {**ADOPTED, "answer": "7 May"}, "8 May, 2023) Ann: I adopted", "7 May"),
+    "trim-answer": (TALK, ADOPTED, "", "Ann has adopted a beagle. It is small."),
+    "neighbour-turns": ([*ALIKE, ("Bob", ADOPTED["question"]), ZORRO], ADOPTED, "Di: Zorro", "beagle"),
+    "keyword-search": (
+        [*ALIKE, ZORRO],
+        {**ADOPTED, "question": "Which dog has Ann adopted, Zorro?"},
+        "Di: Z",
+        "beagle",
+    ),
+    "second-hop": ([*ALIKE[:5], ("Di", "Which dog has Ann adopted? Zorro"), ZORRO], ADOPTED, "a beagle", "beagle"),
+    "extract-facts": (TALK, ADOPTED, "Ann has adopted a dog", "beagle"),
+}
 WRONG = calls("edit", path="solution.py", old="", new="add_0 = id")
 FAULTS = {
+    "bpe-shell": shell_with_workspace,
+    "bpe-tools": lambda: mends_if_told("add_0 at once", calls("test"), calls("workspace", action="recall adding")),
     "localise": lambda: mends_if_told("./examples.py: add_0"),
     "reproduce-first": lambda: mends_if_told("First reproduce", WRONG),
     "test-before-submit": lambda: mends_if_told("last test run failed", WRONG, calls("test")),
@@ -86,18 +125,24 @@ FAULTS = {
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_a_strategy_mends_its_fault(world, name):
     world.tasks(1)
+    (world.folder / "experience.json").write_text(json.dumps(EXPERIENCE))
+    if name in MEMORY_FAULTS:
+        talk, question, sign, reply = MEMORY_FAULTS[name]
+        use(world, "locomo", [conversation("one", talk, [question])])
     scores = []
     for side in ("before", "after"):
         write_files(getattr(STRATEGIES[name], side), world.folder / side)
-        world.server.script = FAULTS[name]()
-        scores.append(world.eval(f"harness={side}", out=world.folder / f"run-{side}").score)
-    assert scores == [0, 1]
+        world.server.script = remembers_if(sign, reply) if name in MEMORY_FAULTS else FAULTS[name]()
+        sets = f"harness={side}", "bpe.experience=experience.json"
+        scores.append(world.eval(*sets, out=world.folder / f"run-{side}").score)
+    assert scores == [0.25 if name == "trim-answer" else 0, 1]
 
 
 @pytest.mark.parametrize(
     ("base", "script"),
     [
         ("raw", chatty),
+        ("retrieval", remembers_if("few words", "beagle")),
         ("bash", writes_if(lambda request: True, "")),
         ("tools", mends_if_told("First reproduce", WRONG)),
     ],
@@ -111,6 +156,8 @@ def test_all_strategies_of_a_seed_merge_and_run_together(world, base, script):
         assert strategy.is_in(files)
     write_files(files, world.folder / "all")
     world.tasks(1)
+    if base == "retrieval":
+        use(world, "locomo", [conversation("one", TALK, [ADOPTED])])
     world.server.script = script
     assert world.eval("harness=all").score == 1
 

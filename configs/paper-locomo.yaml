@@ -1,0 +1,14 @@
+# The Evo² paper's memory experiment: search on 7 of LoCoMo's conversations, and test on the other 3.
+harness: library:retrieval
+executor:
+  model: Qwen/Qwen3.8-27B-FP8
+  base_url: http://localhost:8000/v1
+  max_tokens: 1024
+  params: {temperature: 0, chat_template_kwargs: {enable_thinking: false}}
+embedder: {model: Qwen/Qwen3-Embedding-0.6B, base_url: "http://localhost:8002/v1"}
+tasks:
+  suite: locomo
+  split: {search: 7, test: 3}
+search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+sandbox: {workers: 8, timeout_s: 1800}
+budget: {tokens: 300000000}

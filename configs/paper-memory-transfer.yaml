@@ -1,0 +1,16 @@
+# Evolve on LoCoMo, and test on LongMemEval-S, which the search never sees. docs/memory.md explains it.
+harness: library:retrieval
+executor:
+  model: Qwen/Qwen3.8-27B-FP8
+  base_url: http://localhost:8000/v1
+  max_tokens: 1024
+  params: {temperature: 0, chat_template_kwargs: {enable_thinking: false}}
+embedder: {model: Qwen/Qwen3-Embedding-0.6B, base_url: "http://localhost:8002/v1"}
+judge: {model: gpt-4o-2024-08-06, base_url: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY}
+tasks:
+  suite: locomo
+  test_on: {suite: longmemeval, options: {prompts: official}}
+  split: {search: 7, select: 3, test: 500}
+search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+sandbox: {workers: 8, timeout_s: 1800}
+budget: {tokens: 1000000000}

@@ -1,0 +1,1 @@
+"""Suites in which a harness takes a long conversation in, and answers questions about it."""

@@ -1,0 +1,79 @@
+"""What the memory suites share, so that one harness runs on both."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from evo2.core.episode import Answer, Episode, Task
+from evo2.core.files import text_file
+from evo2.core.text import Json, one_space, well_formed
+
+CONVERSATION = "conversation.json"
+ANSWERS = "answer.txt"
+MAX_ANSWER = 8000
+CALLS_A_QUESTION = 20
+CALLS_A_TURN = 4
+LAYOUT = (
+    f"{CONVERSATION} holds a long conversation: a list of sessions, oldest first, each with its `date` and its "
+    "`turns`, which have a `speaker` and a `text`."
+)
+
+
+@dataclass(frozen=True)
+class Session:
+    date: str
+    turns: list[Json]
+
+
+def in_order(sessions: Sequence[Session], form: str) -> list[Session]:
+    """By date; or as they came, if a date is not in this form."""
+    try:
+        return sorted(sessions, key=lambda session: datetime.strptime(session.date, form))
+    except ValueError:
+        return list(sessions)
+
+
+def memory_task(
+    task_id: str,
+    group: str,
+    sessions: Sequence[Session],
+    questions: Sequence[Json],
+    answers: Sequence[str],
+    hidden: Json,
+    kind: str = "",
+) -> Task:
+    """Each of the `questions` has a `question`, and may have the `date` on which it is asked."""
+    if len(questions) == 1:
+        when = f" It is asked on {questions[0]['date']}." if questions[0].get("date") else ""
+        asked = f"Write the answer to this question in {ANSWERS}.{when}\n\n{questions[0]['question']}"
+    else:
+        asked = (
+            f"The JSON file at $EVO2_TASK lists {len(questions)} `questions` about it. Write a short answer to each in "
+            f'{ANSWERS}, one a line and in their order. Where the conversation does not say, write "not mentioned".'
+        )
+    reference = "".join(one_space(answer, MAX_ANSWER) + "\n" for answer in answers)
+    turns = sum(len(session.turns) for session in sessions)
+    return Task(
+        id=well_formed(task_id),
+        instruction=well_formed(f"{LAYOUT} {asked}"),
+        group=well_formed(group),
+        kind=kind,
+        workspace={CONVERSATION: text_file(json.dumps(list(map(asdict, sessions))))},
+        public={"files": [ANSWERS], "questions": list(questions)},
+        hidden=hidden,
+        reference=reference,
+        limits={"max_calls": CALLS_A_QUESTION * len(questions) + CALLS_A_TURN * turns},
+        solution=Answer({ANSWERS: text_file(reference)}),
+    )
+
+
+def collect_answers(task: Task, episode: Episode) -> list[str]:
+    """One for each question. A missing one is empty."""
+    with episode.workspace():
+        episode.attempt()
+        file = episode.changes().get(ANSWERS)
+    text = file.data.decode("utf-8-sig", errors="replace") if file and file.kind != "link" else ""
+    count = len(task.public["questions"])
+    lines = [text] if count == 1 else text.split("\n", count)[:count]
+    return [line.strip()[:MAX_ANSWER] for line in lines] + [""] * (count - len(lines))
