@@ -1,0 +1,1 @@
+"""ALFWorld's text games (Shridhar et al. 2021, MIT)."""

@@ -1,0 +1,71 @@
+"""The program that runs games, on the host and out of every sandbox's reach. It forks once for each.
+
+TextWorld is not safe in threads, takes seconds to import, and leaks a copy of its planner with every game.
+"""
+
+import functools
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+from typing import Any
+
+from evo2.core.errors import one_line
+
+PATIENCE_S = 600
+
+
+def main(control: socket.socket) -> None:
+    import textworld
+    from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
+    from textworld.envs import PddlEnv
+
+    remember_parses()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    gc.freeze()
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        if os.fork():
+            os.close(descriptors[0])
+            continue
+        try:
+            control.close()
+            infos = textworld.EnvInfos(won=True, admissible_commands=True)
+            _serve(AlfredDemangler(PddlEnv(infos)), infos, socket.socket(fileno=descriptors[0]))
+        finally:
+            os._exit(0)
+
+
+def remember_parses() -> None:
+    """TextWorld compiles a game twice to start it, and parses the same few templates for each command of each step."""
+    import fast_downward
+    from textworld.envs.pddl import textgen
+    from textworld.logic import Rule
+
+    fast_downward.pddl2sas = functools.cache(fast_downward.pddl2sas)
+    textgen._parse_and_convert = functools.cache(textgen._parse_and_convert)
+    Rule.parse_conjunctive_query = functools.cache(Rule.parse_conjunctive_query)
+
+
+def _serve(game: Any, infos: Any, connection: socket.socket) -> None:
+    with connection.makefile("rw", encoding="utf-8") as stream:
+        for order in map(json.loads, stream):
+            signal.alarm(PATIENCE_S)
+            try:
+                if "game" in order:
+                    infos.policy_commands = order["plan"]
+                    game.load(order["game"])
+                    state = game.reset()
+                else:
+                    state = game.step(order["command"])[0]
+                reply = {"text": state.feedback, "commands": state.admissible_commands, "won": bool(state.won)}
+                reply["plan"] = state.policy_commands or []
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - the planner's parser raises all kinds
+                reply = {"error": f"{type(error).__name__}: {one_line(error, 200)}"}
+            signal.alarm(0)
+            print(json.dumps(reply), file=stream, flush=True)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])))
