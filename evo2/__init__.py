@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         audit_runs,
         check_tasks,
         export_run,
+        learn_experience,
         learn_router,
         read_run,
         run_coevolve,
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
         run_study,
         run_train,
         split_tasks,
+        train_agent,
+        train_consolidator,
         verify_bundle,
         view_run,
     )
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
     from evo2.doctor import check_campaign
     from evo2.evaluate.check import CheckResult
     from evo2.evaluate.progress import Progress
-    from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult
+    from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult
     from evo2.report.verify import VerifyResult
     from evo2.scaffold import init_campaign
     from evo2.search.methods.base import Method
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
     from evo2.study.tables import StudyResult
 
 __all__ = [
+    "AgentResult",
     "Answer",
     "AuditResult",
     "BadInput",
@@ -72,6 +76,7 @@ __all__ = [
     "check_tasks",
     "export_run",
     "init_campaign",
+    "learn_experience",
     "learn_router",
     "load_campaign",
     "load_study",
@@ -84,6 +89,8 @@ __all__ = [
     "run_study",
     "run_train",
     "split_tasks",
+    "train_agent",
+    "train_consolidator",
     "verify_bundle",
     "view_run",
 ]

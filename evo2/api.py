@@ -17,7 +17,16 @@ from evo2.evaluate.predictions import grade_predictions
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import evaluate_harness
 from evo2.report import export
-from evo2.report.result import AnyResult, CompareResult, EvalResult, Result, SearchResult, TrainResult, read_result
+from evo2.report.result import (
+    AgentResult,
+    AnyResult,
+    CompareResult,
+    EvalResult,
+    Result,
+    SearchResult,
+    TrainResult,
+    read_result,
+)
 from evo2.report.server import serve
 from evo2.report.verify import VerifyResult, verify
 from evo2.report.view import write_report
@@ -27,6 +36,7 @@ from evo2.study.command import conduct
 from evo2.study.design import Study
 from evo2.study.splitting import PANEL, SplitResult, make_split
 from evo2.study.tables import StudyResult
+from evo2.train.agent import commands as agent
 from evo2.train.commands import coevolve, train
 from evo2.train.compare import compare
 from evo2.train.mixing import export_sft
@@ -59,6 +69,21 @@ def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: Watcher | 
 def run_compare(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> CompareResult:
     """Have several evolvers edit the same parents, which none was trained on. The same `out` resumes."""
     return _run(CompareResult, out, lambda: compare(campaign, Path(out), on_progress))
+
+
+def learn_experience(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> AgentResult:
+    """Play the search tasks in batches, and consolidate Experience after each. The same `out` resumes."""
+    return _run(AgentResult, out, lambda: agent.learn(campaign, Path(out), on_progress))
+
+
+def train_agent(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> AgentResult:
+    """Train the executor: SFT on a teacher's successes, then multi-turn GRPO. The same `out` resumes."""
+    return _run(AgentResult, out, lambda: agent.train_agent(campaign, Path(out), on_progress))
+
+
+def train_consolidator(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> AgentResult:
+    """Train `bpe.consolidator` on the consolidations of `train.runs`. The same `out` resumes."""
+    return _run(AgentResult, out, lambda: agent.train_consolidator(campaign, Path(out), on_progress))
 
 
 def run_study(study: Study, out: str | Path, *, on_progress: Watcher | None = None) -> StudyResult:

@@ -26,7 +26,7 @@ PROMPTS = {
 }
 
 
-def save_pupil(folder, template=TEMPLATE, hidden=32):
+def save_pupil(folder, template=TEMPLATE, hidden=32, replies=(GOOD, HARMLESS, UNAPPLIED, KEPT, REVISE)):
     torch, transformers, tokenizers = (
         pytest.importorskip(name, reason=NEEDS) for name in ("torch", "transformers", "tokenizers")
     )
@@ -36,7 +36,7 @@ def save_pupil(folder, template=TEMPLATE, hidden=32):
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token="<end>", pad_token="<end>", chat_template=template
     )
-    tokenizer.add_tokens([GOOD, HARMLESS, UNAPPLIED, KEPT, REVISE])
+    tokenizer.add_tokens(list(replies))
     shape = transformers.LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=hidden,

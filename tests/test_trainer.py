@@ -1,12 +1,14 @@
 """What TRL makes of our rows: the loss and the gradient against a worked example, and resuming."""
 
+import statistics
+
 import pytest
 from pupil import NEEDS, save_pupil
 
 from evo2.core.adapters import WEIGHTS, Card, read_adapter
 from evo2.core.config import TrainConfig
 from evo2.core.errors import BadInput
-from evo2.train.jobs import OPTIMISER, Job, Order, Row
+from evo2.train.jobs import NO_ROW, OPTIMISER, Job, Order, Row, Stretch
 from evo2.train.learner import Learner
 
 peft = pytest.importorskip("peft", reason=NEEDS)
@@ -27,6 +29,17 @@ WORKED = [
     (REVIEW, [8, 0], 0.0, -0.025),
 ]
 ROWS = [Row(prompt=prompt, reply=reply, reward=reward) for prompt, reply, reward, _ in WORKED]
+TURNS = [
+    # An episode's reward and stretches. The model wrote 12 of these tokens; the 3s and 4s are what it was told.
+    (10.9, [(EDIT, [5, 0, 3, 4, 3, 6, 0], [1, 1, 0, 0, 0, 1, 1]), (REVIEW, [7], [1])]),
+    (-0.3, [(EDIT, [8, 0, 4, 4, 9], [1, 1, 0, 0, 1])]),
+    (0.2, [(REVIEW, [6, 0], [1, 1])]),
+    (0.2, [(REVIEW, [7, 0], [1, 1])]),
+]
+EPISODES = [
+    NO_ROW.model_copy(update={"reward": reward, "stretches": [Stretch(prompt=p, rest=r, own=o) for p, r, o in turns]})
+    for reward, turns in TURNS
+]
 ON_GPU = torch.cuda.is_available()
 
 
@@ -138,6 +151,59 @@ def test_a_gradient_that_is_not_finite_makes_no_adapter(model, tmp_path):
     with pytest.raises(BadInput, match="not finite"):
         grpo(job(model, tmp_path), order(tmp_path / "1", rows))
     assert not (tmp_path / "1").exists()
+
+
+def episodes_job(model, folder, straight, **config):
+    """It resumes from the second update, and the first stands for where GRPO began."""
+    config["grpo"] = {"group": 2, "learning_rate": 0.002, "temperature": 0.7}
+    terms = {"groups": 2, "kl": 0.5, "reference": straight / "1"}
+    return job(model, folder, "episodes", straight / "2", **config).model_copy(update=terms)
+
+
+@pytest.fixture(scope="module")
+def multi_turn(model, straight, tmp_path_factory):
+    from evo2.train.worker.episodes import train_episodes
+
+    folder = tmp_path_factory.mktemp("multi_turn")
+    with pytest.raises(StopIteration):
+        train_episodes(episodes_job(model, folder, straight), iter([order(folder / "3", EPISODES)]))
+    return folder / "3"
+
+
+def test_a_multi_turn_update_has_its_gradient_on_the_models_own_tokens_alone(model, straight, multi_turn):
+    def token_logs(network, stretch):
+        logits = network(input_ids=torch.tensor([stretch.prompt + stretch.rest])).logits[
+            0, len(stretch.prompt) - 1 : -1
+        ]
+        return (logits / 0.7).log_softmax(-1)[range(len(stretch.rest)), stretch.rest]
+
+    def gradient(mask):
+        network, reference, total = load(model, straight / "2"), load(model, straight / "1"), 0
+        for at, row in enumerate(EPISODES):
+            rewards = [each.reward for each in EPISODES[at - at % 2 :][:2]]
+            advantage = (row.reward - statistics.mean(rewards)) / (statistics.stdev(rewards) + 1e-4)
+            for stretch in row.stretches:
+                ours = token_logs(network, stretch)
+                gap = token_logs(reference, stretch).detach() - ours
+                # TRL weighs the KL estimate by the ratio of the policy to itself, which makes its gradient unbiased.
+                each = (-advantage + 0.5 * (gap.exp() - gap - 1)) * (ours - ours.detach()).exp()
+                total += (each * torch.tensor(mask(stretch))).sum() / 12
+        total.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+        return {f"{name}:exp_avg": each.grad for name, each in network.named_parameters() if each.requires_grad}
+
+    before, after = (load_file(folder / OPTIMISER) for folder in (straight / "2", multi_turn))
+    taken = {key: (after[key] - 0.9 * before[key]) / 0.1 for key in after if key.endswith(":exp_avg")}
+    assert_same(taken, gradient(lambda stretch: stretch.own), 1e-3)
+    with pytest.raises(AssertionError):
+        assert_same(taken, gradient(lambda stretch: [1] * len(stretch.own)), 0.05)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+def test_two_processes_share_an_uneven_number_of_turns_and_make_the_same_update(model, straight, multi_turn, tmp_path):
+    with Learner(episodes_job(model, tmp_path, straight, processes=2)) as learner:
+        learner.train(order(tmp_path / "3", EPISODES), lambda: None)
+    assert_same(load_file(tmp_path / "3" / OPTIMISER), load_file(multi_turn / OPTIMISER), 1e-4)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")

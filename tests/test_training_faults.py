@@ -12,7 +12,7 @@ from world import World, by_role, costing
 import evo2
 from evo2.core.adapters import SETTINGS, WEIGHTS
 from evo2.train import tide
-from evo2.train.student import Student
+from evo2.train.student import Student, asking
 
 pytest.importorskip("peft", reason=NEEDS)
 
@@ -98,7 +98,8 @@ def test_sft_has_the_served_prompt_and_learns_the_reply_and_its_end(taught, tmp_
     (tmp_path / "chat_template.jinja").write_text(THINKING)
     params = {"chat_template_kwargs": {"enable_thinking": thinks}}
     evolver = {"model": str(tmp_path), "context_tokens": 600, "max_tokens": 50, "params": params}
-    prompt, reply = Student(taught.campaign(f"evolver={json.dumps(evolver)}")).tokens("Edit.", "Done.", "Hm.")
+    campaign = taught.campaign(f"evolver={json.dumps(evolver)}")
+    prompt, reply = Student(campaign, campaign.evolver, "evolver").tokens(asking("Edit."), "Done.", "Hm.")
     with opened(tmp_path) as model:
         body = {**params, "messages": [{"role": "user", "content": "Edit."}], "max_tokens": 1}
         assert model.complete(Ask({**body, "return_token_ids": True}))["prompt_token_ids"] == prompt

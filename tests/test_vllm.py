@@ -58,7 +58,9 @@ def test_sampled_token_ids_a_grpo_step_and_an_adapter_swap(world, monkeypatch):
             samples = [run.records(Exchange, f"reply/{step}/proposer") for step in (1, 2)]
         assert [{each.adapter for each in step} for step in samples] == [{""}, {first.id}]
         for sample in samples[0] + samples[1]:
-            prompt, reply = Student(campaign).tokens(sample.messages[0]["content"], "Done.")
+            prompt, reply = Student(campaign, campaign.evolver, "evolver").tokens(
+                {"messages": sample.messages}, "Done."
+            )
             assert sample.prompt_ids == prompt
             assert len(sample.reply_ids) == sample.cost.output_tokens
             assert sample.truncated or sample.reply_ids[-1] == reply[-1]

@@ -1,21 +1,16 @@
 """The commands. Each imports what it needs when it runs, so that help is quick."""
 
 import functools
-import json
 import signal
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import evo2
-from evo2.cli import insight
+from evo2.cli import agent, insight
 from evo2.cli.options import AsJson, Config, Out, RunFolder, Sets, Side, Teachers
-from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, show_run
-
-if TYPE_CHECKING:
-    from evo2.report.result import AnyResult
+from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, run_campaign, show_run, with_runs
 
 app = typer.Typer(
     help="Evolve the harness of a coding agent, and find out whether the gain is real.",
@@ -28,6 +23,7 @@ app = typer.Typer(
 )
 tasks = typer.Typer(help="Work on a campaign's tasks.", rich_markup_mode=None, no_args_is_help=True)
 app.add_typer(tasks, name="tasks")
+app.add_typer(agent.app, name="agent")
 
 
 @app.command()
@@ -68,32 +64,32 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a harness."""
-    _run_campaign(functools.partial(evo2.run_eval, split=split), config, sets, out, as_json)
+    run_campaign(functools.partial(evo2.run_eval, split=split), config, sets, out, as_json)
 
 
 @app.command()
 def search(config: Config, out: Out, sets: Sets = None, as_json: AsJson = False) -> None:
     """Search for a better harness, and test whether it is."""
-    _run_campaign(evo2.run_search, config, sets, out, as_json)
+    run_campaign(evo2.run_search, config, sets, out, as_json)
 
 
 @app.command()
 def train(config: Config, out: Out, runs: Teachers = None, sets: Sets = None, as_json: AsJson = False) -> None:
     """Train the evolver: a warm start from earlier searches, then GRPO."""
-    if _run_campaign(evo2.run_train, config, _with_runs(sets, runs), out, as_json).stopped == "flat":
+    if run_campaign(evo2.run_train, config, with_runs(sets, runs), out, as_json).stopped == "flat":
         raise typer.Exit(BAD_INPUT)
 
 
 @app.command()
 def coevolve(config: Config, out: Out, runs: Teachers = None, sets: Sets = None, as_json: AsJson = False) -> None:
     """Search and train the evolver in turn, under one budget."""
-    _run_campaign(evo2.run_coevolve, config, _with_runs(sets, runs), out, as_json)
+    run_campaign(evo2.run_coevolve, config, with_runs(sets, runs), out, as_json)
 
 
 @app.command()
 def compare(config: Config, out: Out, sets: Sets = None, as_json: AsJson = False) -> None:
     """Set evolvers side by side, on parents that none was trained on."""
-    _run_campaign(evo2.run_compare, config, sets, out, as_json)
+    run_campaign(evo2.run_compare, config, sets, out, as_json)
 
 
 @app.command()
@@ -238,25 +234,6 @@ def export(
 
 for command in (insight.view, insight.audit, insight.route, insight.verify):
     app.command()(command)
-
-
-def _run_campaign(
-    run: Callable[..., "AnyResult"], config: Path, sets: list[str] | None, out: Path, as_json: bool
-) -> "AnyResult":
-    with exits(as_json, out):
-        from evo2.cli.live import live_progress
-
-        campaign = evo2.load_campaign(config, sets or [])
-        with live_progress() as watcher:
-            result = run(campaign, out, on_progress=watcher)
-        show_run(result, as_json)
-    return result
-
-
-def _with_runs(sets: list[str] | None, runs: list[Path] | None) -> list[str] | None:
-    """Paths on the command line start at the working folder, unlike those in a campaign."""
-    paths = json.dumps([str(run.absolute()) for run in runs or []], ensure_ascii=False)
-    return [*(sets or []), f"train.runs={paths}"] if runs else sets
 
 
 def main() -> None:

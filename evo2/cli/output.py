@@ -4,7 +4,7 @@ import contextlib
 import errno
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,25 @@ def show_run(result: "AnyResult", as_json: bool) -> None:
 
     report = Path(result.run, "report.html")
     answer(result.model_dump() if as_json else summary(result) + (f"\nReport: {report}" if report.exists() else ""))
+
+
+def run_campaign(
+    run: Callable[..., "AnyResult"], config: Path, sets: list[str] | None, out: Path, as_json: bool
+) -> "AnyResult":
+    with exits(as_json, out):
+        from evo2.cli.live import live_progress
+
+        campaign = evo2.load_campaign(config, sets or [])
+        with live_progress() as watcher:
+            result = run(campaign, out, on_progress=watcher)
+        show_run(result, as_json)
+    return result
+
+
+def with_runs(sets: list[str] | None, runs: list[Path] | None) -> list[str] | None:
+    """Paths on the command line start at the working folder, unlike those in a campaign."""
+    paths = json.dumps([str(run.absolute()) for run in runs or []], ensure_ascii=False)
+    return [*(sets or []), f"train.runs={paths}"] if runs else sets
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from typing import Literal
 
 from evo2.audit.pairs import model_name
-from evo2.core.config import Campaign
+from evo2.core.config import Campaign, OtherSuite
 from evo2.core.errors import BadInput
 from evo2.core.files import File, FileKind, write_files
 from evo2.core.records import Node, Record, SavedFiles, Usage, Verdict
@@ -25,7 +25,6 @@ ABOUT = "about.json"
 OUTCOMES = "outcomes.jsonl"
 ANSWERS = "answers.jsonl"
 SANDBOX_KEYS = {*SCORING_LIMITS, "backend", "image"}
-TASKS_KEYS = {*SCORING_TASKS, "suite", "options"}
 PLAIN_PARAMS = ("reasoning_effort", "stop")
 """The settings that are text and may be passed on. Any other text might be a key."""
 
@@ -107,7 +106,7 @@ def write_bundle(run: Run, folder: Path, node: str | None) -> None:
         },
         nodes=nodes,
         kinds={path: file.kind for path, file in sources.items() if file.kind != "file"},
-        settings=_settings(campaign, run.get("identity")["sandbox.backend"]),
+        settings=_settings(campaign, run.get("identity")),
         executors=[_executor(each.model_dump()) for each in campaign.executors.values()],
         evolvers=list(map(model_name, run.evolvers())),
         images=images,
@@ -160,14 +159,20 @@ def _answers(
     return answers, images
 
 
-def _settings(campaign: Campaign, backend: str) -> Json:
-    """Those that grading rests on. No path, address, command or variable's name is among them."""
-    tasks = campaign.tasks.model_dump(mode="json", include=TASKS_KEYS)
-    if campaign.tasks.suite not in SUITES:
-        tasks["options"] = {key: value for key, value in tasks["options"].items() if isinstance(value, int | float)}
+def _settings(campaign: Campaign, identity: Json) -> Json:
+    """Those that grading rests on, and what the agent had learnt. No path, address, command or variable is there."""
+
+    def suite(config: OtherSuite) -> Json:
+        is_ours, options = config.suite in SUITES, config.model_dump(mode="json")["options"]
+        plain = {key: value for key, value in options.items() if is_ours or isinstance(value, int | float)}
+        return {"suite": PurePath(config.suite).name, "options": plain}
+
+    tasks = campaign.tasks.model_dump(mode="json", include=SCORING_TASKS) | suite(campaign.tasks)
     return {
-        "tasks": {**tasks, "suite": PurePath(campaign.tasks.suite).name},
-        "sandbox": {**campaign.sandbox.model_dump(include=SANDBOX_KEYS), "backend": backend},
+        "tasks": tasks | ({"test_on": suite(campaign.tasks.test_on)} if campaign.tasks.test_on else {}),
+        **{name: model_name(config.model or "command") for name, config in campaign.helpers.items()},
+        "sandbox": {**campaign.sandbox.model_dump(include=SANDBOX_KEYS), "backend": identity["sandbox.backend"]},
+        **{key: value for key, value in identity.items() if key == "executor.adapter" or key.startswith("bpe.")},
         "seed": campaign.seed,
     }
 

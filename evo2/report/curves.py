@@ -1,4 +1,4 @@
-"""Training as curves: for each role, a figure against the step."""
+"""Training as curves: figures against the step."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,7 +21,8 @@ class Curve:
     x: Axis
     y: Axis
     lines: dict[str, list[tuple[float, float, str]]]
-    """For each role, the place of each point and what it says."""
+    """By name, the place of each point and what it says."""
+    unit: str
 
 
 def step_curves(steps: Sequence[TrainStep]) -> list[Curve]:
@@ -31,14 +32,14 @@ def step_curves(steps: Sequence[TrainStep]) -> list[Curve]:
             if groups := [group for step in steps[span] for group in step.groups if group.role == role]:
                 for name, value in role_figures(groups).model_dump(exclude_none=True).items():
                     series[name].setdefault(role, []).append((steps[span][-1].number, value))
-    curves = [_curve(TITLES["reward"], series["reward"], (-0.05, 0.05), "{:+.2f}".format)]
-    curves += [_curve(TITLES[name], series[name], (0, 1), "{:.0%}".format) for name in list(TITLES)[1:]]
-    return [curve for curve in curves if curve]
+    curves = [curve(TITLES["reward"], series["reward"], (-0.05, 0.05), "{:+.2f}".format)]
+    curves += [curve(TITLES[name], series[name], (0, 1), "{:.0%}".format) for name in list(TITLES)[1:]]
+    return list(filter(None, curves))
 
 
 def loss_curve(losses: Sequence[float]) -> Curve | None:
     points = [(min(span.stop, len(losses)), fmean(losses[span])) for span in _spans(len(losses))]
-    return _curve("Warm start: loss", {"loss": points}, (0, 0.01), "{:.3g}".format)
+    return curve("Warm start: loss", {"loss": points}, (0, 0.01), "{:.3g}".format)
 
 
 def _spans(count: int) -> list[slice]:
@@ -46,14 +47,17 @@ def _spans(count: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def _curve(title: str, series: Series, least: tuple[float, float], label: Callable[[float], str]) -> Curve | None:
+def curve(
+    title: str, series: Series, least: tuple[float, float], label: Callable[[float], str], unit: str = "step"
+) -> Curve | None:
+    """The y axis covers at `least` this range."""
     if not (points := [point for line in series.values() for point in line]):
         return None
     values = [*least, *(value for _, value in points)]
     x = Axis.covering(0, max(5, *(step for step, _ in points)), "{:g}".format)
     y = Axis.covering(min(values), max(values), label)
     lines = {
-        name: [(x.place(step), y.place(value), f"step {step}: {label(value)}") for step, value in line]
+        name: [(x.place(step), y.place(value), f"{unit} {step}: {label(value)}") for step, value in line]
         for name, line in series.items()
     }
-    return Curve(title, x, y, lines)
+    return Curve(title, x, y, lines, unit)

@@ -3,10 +3,13 @@
 from statistics import fmean
 
 from evo2.core.adapters import ADAPTERS, promoted
+from evo2.core.agent import Batch, Consolidation, Exam
 from evo2.core.config import SearchConfig
 from evo2.core.errors import BadInput
-from evo2.core.records import Iteration, Node, Record, Trial, Usage, Verdict
+from evo2.core.experience import FILE
+from evo2.core.records import SEED, Iteration, Node, Record, TaskCard, Trial, Usage, Verdict
 from evo2.core.training import Standing, TrainStep, WarmStart
+from evo2.evaluate.breakdown import by_kind
 from evo2.evaluate.evaluator import task_scores
 from evo2.search.returns import anytime_score, frontier, saturation
 from evo2.store.run import Run
@@ -30,6 +33,8 @@ class EvalResult(Result):
     """By the benchmark's own verdicts, where ours add checks to them."""
     tasks: int
     trials: list[Trial]
+    by_kind: dict[str, tuple[float, int]]
+    """The mean and the count for each type of task or question, if there are several."""
 
 
 class Training(Record):
@@ -49,6 +54,23 @@ class CompareResult(Result):
     standings: list[Standing]
     """Empty until it is finished."""
     parents: int
+
+
+class AgentResult(Result):
+    adapter: str | None
+    """The folder of the last promoted adapter."""
+    warm_start: WarmStart | None
+    batches: list[Batch]
+    exams: list[Exam]
+    looks: int
+    """How many exams there have been after GRPO."""
+    experience: str | None
+    """The store's file."""
+    experience_sizes: list[dict[str, int]]
+    """At the start, and after each batch."""
+    consolidations: int
+    failed_consolidations: list[str]
+    """Why each failed."""
 
 
 class SearchResult(Result):
@@ -72,11 +94,13 @@ class SearchResult(Result):
     """A sentence, if more budget has stopped buying gain."""
     trials: int
     """On search tasks."""
+    by_kind: dict[str, dict[str, tuple[float, int]]]
+    """For the seed and the winner on the test tasks, as in an eval."""
     training: Training | None = None
     """From `coevolve`."""
 
 
-AnyResult = EvalResult | SearchResult | TrainResult | CompareResult
+AnyResult = EvalResult | SearchResult | TrainResult | CompareResult | AgentResult
 
 
 def read_result(run: Run) -> AnyResult:
@@ -100,6 +124,8 @@ def read_result(run: Run) -> AnyResult:
                 return _eval(run, shared)
             case "train":
                 return TrainResult(**vars(shared), training=_training(run), nodes=run.nodes())
+            case "agent":
+                return _agent(run, shared)
             case "compare":
                 return CompareResult(**vars(shared), standings=run.get("standings", []), parents=run.get("parents", 0))
         return _search(run, shared)
@@ -113,6 +139,27 @@ def _training(run: Run) -> Training:
         warm_start=run.record(WarmStart, "warm start"),
         steps=run.records(TrainStep, "step"),
     )
+
+
+def _agent(run: Run, shared: Result) -> AgentResult:
+    training, consolidations = _training(run), run.records(Consolidation, "consolidation")
+    return AgentResult(
+        **vars(shared),
+        adapter=training.adapter,
+        warm_start=training.warm_start,
+        batches=run.records(Batch, "batch"),
+        exams=run.records(Exam, "exam"),
+        looks=run.get("looks", 0),
+        experience=str(run.folder / FILE) if run.get("experience_sizes") else None,
+        experience_sizes=run.get("experience_sizes", []),
+        consolidations=len(consolidations),
+        failed_consolidations=[each.problem for each in consolidations if each.problem],
+    )
+
+
+def _by_kind(run: Run, trials: list[Trial]) -> dict[str, tuple[float, int]]:
+    cards = filter(None, (run.record(TaskCard, f"task/{task}") for task in {trial.task for trial in trials}))
+    return by_kind(trials, {card.id: card.kind for card in cards})
 
 
 def _eval(run: Run, shared: Result) -> EvalResult:
@@ -130,6 +177,7 @@ def _eval(run: Run, shared: Result) -> EvalResult:
         official_score=fmean(trial.official or 0 for trial in trials) if has_official else None,
         tasks=len(order),
         trials=trials,
+        by_kind=_by_kind(run, trials),
     )
 
 
@@ -146,7 +194,10 @@ def _search(run: Run, shared: Result) -> SearchResult:
     verdict = Verdict.model_validate(run.get("verdict") or pending)
     config, searched = SearchConfig.model_validate(run.get("config")["search"]), run.get("split", {}).get("search", [])
     tasks = sum(node.tasks or len(searched) for node in nodes if node.score is not None)
-    flags = run.flag_counts()
+    flags, tests, kinds = run.flag_counts(), set(run.get("split", {}).get("test", [])), {}
+    for node in nodes if verdict.tasks else ():
+        if node.id in (SEED, verdict.winner):
+            kinds[node.id] = _by_kind(run, [trial for trial in run.trials(node.harness) if trial.task in tests])
     return SearchResult(
         **vars(shared),
         method=config.method.rpartition(":")[2],
@@ -160,6 +211,7 @@ def _search(run: Run, shared: Result) -> SearchResult:
         iterations=run.iterations(),
         edits=config.edits,
         training=_training(run) if run.get("training") else None,
+        by_kind=kinds if any(kinds.values()) else {},
         skipped=run.get("skipped", []),
         flagged={node.id: flags[node.harness] for node in nodes if node.harness in flags},
     )

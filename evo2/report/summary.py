@@ -1,16 +1,18 @@
 """A run in a few plain sentences, for the terminal and the report."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from evo2.audit.failures import group_failures
 from evo2.core.config import CONTROLS
 from evo2.core.records import SEED, Node, Usage, Verdict
 from evo2.evaluate.check import CheckResult
-from evo2.report.result import AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
-from evo2.report.training_summary import comparison_lines, training_lines
+from evo2.report.agent_summary import agent_lines, exam_table
+from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
+from evo2.report.training_summary import aligned, comparison_lines, training_lines
 
 MAX_ROWS = 15
+MAX_KINDS = 30
 
 
 def summary(result: AnyResult) -> str:
@@ -23,6 +25,8 @@ def summary(result: AnyResult) -> str:
             lines = training_lines(result.training)
         case CompareResult():
             lines = comparison_lines(result)
+        case AgentResult():
+            lines = _agent_lines(result)
     ending = [
         f"Protocol: {result.protocol}",
         f"{'Stopped' if result.stopped else 'State'}: {result.stopped_because}",
@@ -49,6 +53,7 @@ def dollars(usd: float) -> str:
 
 def usage_lines(usage: Usage) -> list[str]:
     evolver = f"; {usage.evolver_tokens:,} evolver tokens" if usage.evolver_calls else ""
+    evolver += "".join(f"; {tokens:,} {name} tokens" for name, tokens in usage.helper_tokens.items() if tokens)
     money = f"; {dollars(usage.usd)}" if usage.usd else ""
     return [
         f"Paid: {usage.executor_calls:,} executor calls, {usage.executor_tokens:,} tokens{evolver}{money}; "
@@ -68,6 +73,19 @@ def verdict_lines(verdict: Verdict) -> list[str]:
         f"The gain is {100 * verdict.gain:+.1f} points (95% interval {100 * verdict.low:+.1f} to "
         f"{100 * verdict.high:+.1f}, p = {verdict.p:.2g}){f'; {verdict.note}' if verdict.note else ''}.",
     ]
+
+
+def kind_table(columns: Mapping[str, Mapping[str, tuple[float, int]]]) -> list[list[str]]:
+    """The first row holds the names."""
+    counts = {kind: count for column in columns.values() for kind, (_, count) in column.items()}
+    rows = [
+        [
+            f"{kind} ({counts[kind]:,})",
+            *(f"{column[kind][0]:.1%}" if kind in column else "-" for column in columns.values()),
+        ]
+        for kind in sorted(counts)[:MAX_KINDS]
+    ]
+    return [["By type", *columns], *rows]
 
 
 def authorship(result: SearchResult) -> str:
@@ -121,10 +139,20 @@ def _search_lines(result: SearchResult) -> Iterator[str]:
         yield f"  and {hidden} more, in the report"
     yield ""
     yield from verdict_lines(result.verdict)
+    if result.by_kind:
+        yield from aligned(kind_table(result.by_kind))
     yield authorship(result)
     yield from returns_lines(result)
     if result.training:
         yield from ("", *training_lines(result.training))
+
+
+def _agent_lines(result: AgentResult) -> Iterator[str]:
+    if result.exams:
+        yield from (*aligned(exam_table(result.exams)), "")
+    yield from agent_lines(result)
+    yield from [f"Adapter: {result.adapter}"] * bool(result.adapter)
+    yield from [f"Experience, for bpe.experience: {result.experience}"] * bool(result.experience)
 
 
 def _eval_lines(result: EvalResult) -> Iterator[str]:
@@ -136,6 +164,8 @@ def _eval_lines(result: EvalResult) -> Iterator[str]:
     else:
         so_far = f"; their mean is {result.score_so_far:.1%}" if scored else ""
         yield f"Score: none yet. {len(scored)} trials on {result.tasks} tasks are scored{so_far}"
+    if result.by_kind:
+        yield from aligned(kind_table({"Score": result.by_kind}))
     outcomes = Counter(trial.outcome for trial in result.trials)
     yield "Outcomes: " + (", ".join(f"{count} {name}" for name, count in outcomes.most_common()) or "none")
     for kind, trials in list(group_failures(scored).items())[:5]:

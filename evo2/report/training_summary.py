@@ -47,14 +47,17 @@ def standings_table(standings: list[Standing]) -> list[list[str]]:
     return [["", *(each.name for each in standings)], *rows]
 
 
+def aligned(table: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        yield "   ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
+
+
 def comparison_lines(result: CompareResult) -> Iterator[str]:
     if not result.standings:
         yield "The comparison is not finished."
         return
-    table = standings_table(result.standings)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        yield "   ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
+    yield from aligned(standings_table(result.standings))
     yield f"Each wrote {result.standings[0].replies} edits to {result.parents} parents. Intervals are 95%."
     for each in result.standings:
         if each.faults:

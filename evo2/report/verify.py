@@ -14,9 +14,10 @@ from evo2.core.plugins import plugin_file
 from evo2.core.records import Node, Record, Verdict
 from evo2.core.text import Json, digest
 from evo2.evaluate.answers import Given, answering
+from evo2.evaluate.inputs import SCORING_TASKS
 from evo2.evaluate.progress import Watcher
 from evo2.evaluate.single import score_tasks
-from evo2.report.bundle import ABOUT, ANSWERS, OUTCOMES, SANDBOX_KEYS, TASKS_KEYS, About, SavedAnswer
+from evo2.report.bundle import ABOUT, ANSWERS, OUTCOMES, SANDBOX_KEYS, About, SavedAnswer
 from evo2.report.bundle_reader import Bundle, Place, needs_answer, read_bundle
 from evo2.search.selection import decide
 from evo2.store.run import Run
@@ -88,20 +89,30 @@ def verify(
 def _campaign(about: About, overrides: Sequence[str], folder: Path) -> Campaign:
     """A bundle may choose no path, network or code of the host's. Only its reader's overrides may."""
 
-    def section(name: str, keys: Iterable[str]) -> Json:
-        given = about.settings.get(name)
+    def only(given: object, keys: Iterable[str]) -> Json:
         return {key: given[key] for key in keys if key in given} if isinstance(given, dict) else {}
 
-    tasks = section("tasks", TASKS_KEYS)
-    tasks["options"] = {key: value for key, value in _options(about).items() if key != NETWORK}
-    if plugin_file(str(tasks.get("suite"))):
-        tasks["suite"] = f"{tasks['suite']} (not run)".replace(":", " ")
-    settings = {"tasks": tasks, "sandbox": section("sandbox", SANDBOX_KEYS), "seed": about.settings.get("seed")}
+    def suite(given: object) -> Json:
+        named = only(given, ["suite"])
+        if plugin_file(str(named.get("suite"))):
+            named["suite"] = f"{named['suite']} (not run)".replace(":", " ")
+        return named | {"options": {key: value for key, value in _options(given).items() if key != NETWORK}}
+
+    stated = about.settings.get("tasks")
+    tasks = (
+        only(stated, SCORING_TASKS)
+        | suite(stated)
+        | {key: suite(other) for key, other in only(stated, ["test_on"]).items()}
+    )
+    settings = {
+        "tasks": tasks,
+        "sandbox": only(about.settings.get("sandbox"), SANDBOX_KEYS),
+        "seed": about.settings.get("seed"),
+    }
     return campaign_from({**NOTHING_TO_RUN, **settings}, overrides, Path(folder.name or ABOUT))
 
 
-def _options(about: About) -> Json:
-    tasks = about.settings.get("tasks")
+def _options(tasks: object) -> Json:
     return tasks["options"] if isinstance(tasks, dict) and isinstance(tasks.get("options"), dict) else {}
 
 
@@ -158,7 +169,7 @@ def _same_suite(about: About, campaign: Campaign) -> Suite:
             f"the bundle's suite is {one_line(about.settings['tasks']['suite'], 80)}, a program that would run on "
             "this machine; if you trust your copy of it, give --set tasks.suite=FILE.py:Name"
         )
-    theirs, ours = _options(about), campaign.tasks.options
+    theirs, ours = _options(about.settings.get("tasks")), campaign.tasks.options
     if theirs.get(NETWORK) and not ours.get(NETWORK):
         raise BadInput(
             f"the answers were graded with a network; to give them yours, add --set tasks.options.{NETWORK}=true"
@@ -189,7 +200,7 @@ def _regrade(
     given, keys = dict[str, Given](), dict[Place, str]()
     for place in sorted(places & bundle.answers.keys()):
         saved = bundle.answers[place]
-        if (answer := _answer(saved, takes_patches=bool(patch_grader(suite)))) is not None:
+        if (answer := _answer(saved, takes_patches=bool(patch_grader(suite, tasks[saved.task])))) is not None:
             keys[place] = f"{saved.task} {digest(saved.patch, saved.files)[:12]}"
             given[keys[place]] = Given(tasks[saved.task], answer)
     if not given:

@@ -9,12 +9,13 @@ from pathlib import Path
 from evo2.audit.failures import group_failures
 from evo2.core.paths import write_whole
 from evo2.core.text import Json
+from evo2.report.agent_summary import agent_curves, agent_lines, exam_table
 from evo2.report.charts import cost_chart, frontier_chart, interval_chart
 from evo2.report.curves import loss_curve, step_curves
 from evo2.report.effects import read_effects
 from evo2.report.grid import make_grid
 from evo2.report.html import render, task_key, trial_name
-from evo2.report.result import CompareResult, EvalResult, SearchResult, TrainResult, read_result
+from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult, read_result
 from evo2.report.training_summary import standings_table, training_lines
 from evo2.report.tree_figure import tree_figure
 from evo2.report.trial_pair import read_pair
@@ -107,6 +108,9 @@ class View:
             return "eval.j2", shared | {"outcomes": outcomes, "failures": group_failures(result.trials)}
         if isinstance(result, CompareResult):
             return "compare.j2", shared | {"table": standings_table(result.standings)}
+        if isinstance(result, AgentResult):
+            values = {"curves": agent_curves(result), "training_lines": list(agent_lines(result))}
+            return "agent.j2", shared | values | {"table": result.exams and exam_table(result.exams)}
         if training := result.training:
             losses = training.warm_start.losses if training.warm_start else []
             curves = [*step_curves(training.steps), loss_curve(losses)]

@@ -13,9 +13,10 @@ from evo2.search.loop import run_iterations
 from evo2.search.plan import Plan, open_context
 from evo2.search.reserve import Reserve
 from evo2.store.run import Run
+from evo2.train.course import Course, NoCourse, evolver_course
 from evo2.train.examples import Lessons, check_source
 from evo2.train.graft import graft
-from evo2.train.student import Course, NoCourse, Student
+from evo2.train.student import Student
 from evo2.train.tide import Flat, Tide
 
 
@@ -60,7 +61,7 @@ def coevolve(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
         def learn_from_itself() -> None:
             try:
                 (lessons := Lessons()).read(context.run, campaign)
-                tide.warm_start(student.course(lessons))
+                tide.warm_start(evolver_course(student, campaign, lessons))
             except NoCourse as cause:
                 session.warn(f"there was no warm start: {cause}")
 
@@ -100,13 +101,13 @@ def _warm_start(context: Context, tide: Tide, course: Course | None) -> None:
 
 def _prepare(campaign: Campaign, out: Path) -> tuple[Plan, Student, Course | None]:
     """All that can be refused before a model is loaded or a run folder made."""
-    plan, student, lessons = Plan.load(campaign), Student(campaign), Lessons()
+    plan, student, lessons = Plan.load(campaign), Student(campaign, campaign.evolver_model, "evolver"), Lessons()
     if not (runs := _sources(campaign, out)) or promoted(out):
         return plan, student, None
     for path in runs:
         with Run(path) as run:
             lessons.read(run, campaign, plan.barred)
-    course = student.course(lessons)
+    course = evolver_course(student, campaign, lessons)
     return plan, student, course if course.rows else None
 
 

@@ -83,7 +83,14 @@ class _Reader:
         self._campaign = source.model_copy(update={"search": student.search})
         self._prompts, self._room = Prompts(student.search.prompts), prompt_room(student.evolver_model)
         self._tasks = [
-            Task(each["id"], each["instruction"], "", dict.fromkeys(each["workspace"], File(b"")), each["public"])
+            Task(
+                each["id"],
+                each["instruction"],
+                "",
+                dict.fromkeys(each["workspace"], File(b"")),
+                each["public"],
+                limits=each.get("limits", {}),
+            )
             for each in run.get("shown_tasks")
         ]
         self._last = {f"{exchange.iteration}{exchange.step}": exchange for exchange in run.exchanges()}

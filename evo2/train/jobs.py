@@ -15,11 +15,28 @@ PROGRESS = "progress"
 OPTIMISER = "optimiser.safetensors"
 
 
+Stage = Literal["sft", "grpo", "episodes"]
+
+
+class Stretch(Record):
+    """Turns of an episode, each of whose prompts carries on from the turn before."""
+
+    prompt: list[int]
+    rest: list[int]
+    own: list[int]
+    """1 for each token of the `rest` that the model sampled, and 0 for what it was told in between."""
+
+
 class Row(Record):
     prompt: list[int]
     reply: list[int]
     reward: float | None = None
     """In GRPO, None takes the row out of its group."""
+    stretches: list[Stretch] = []
+    """For an episode, whose own prompt and reply only hold its place."""
+
+
+NO_ROW = Row(prompt=[0], reply=[0])
 
 
 class Order(Record):
@@ -32,7 +49,7 @@ class Order(Record):
 
 
 class Job(Record):
-    stage: Literal["sft", "grpo"]
+    stage: Stage
     model: str
     config: TrainConfig
     max_tokens: int
@@ -44,6 +61,10 @@ class Job(Record):
     partial: Path | None = None
     """SFT saves now and then, to this path with the step's number added."""
     logs: Path
+    groups: int = 1
+    kl: float = 0
+    reference: Path | None = None
+    """These three are for episodes: the tasks of a step, and the pull toward an adapter, or else the base model."""
 
 
 def order_path(folder: Path, number: int) -> Path:

@@ -12,14 +12,13 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 from evo2.core.errors import BadInput, Outage, one_line
-from evo2.core.paths import write_whole
+from evo2.core.paths import own_python_env, write_whole
 from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, Job, Order, order_path
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
@@ -100,10 +99,7 @@ def _launcher(processes: int) -> list[str]:
 
 
 def _environment(job: Job) -> dict[str, str]:
-    env = {"WANDB_DIR": str(job.logs), **KEEP_FREED_MEMORY, **os.environ, "PYTHONUNBUFFERED": "1"}
-    # The trainer must import this copy of the package, wherever that was found.
-    if (home := str(Path(__file__).parents[2])) != sysconfig.get_path("purelib"):
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")]))
+    env = {"WANDB_DIR": str(job.logs), **KEEP_FREED_MEMORY, **own_python_env(), "PYTHONUNBUFFERED": "1"}
     if job.config.processes == 1:
         # A lone process that sees several GPUs would multiply its batch by their number.
         env["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]

@@ -41,6 +41,10 @@ def main(folder: Path) -> None:
             from evo2.train.worker.sft import train_sft
 
             train_sft(job, next(orders(folder)), lambda done: write_whole(folder / PROGRESS, b"%d" % done))
+        elif job.stage == "episodes":
+            from evo2.train.worker.episodes import train_episodes
+
+            train_episodes(job, orders(folder))
         else:
             from evo2.train.worker.grpo import train_grpo
 

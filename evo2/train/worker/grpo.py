@@ -1,4 +1,4 @@
-"""Interleaved GRPO, on TRL's GRPOTrainer. Each order is one update: a Proposer group, then a Reflector group."""
+"""GRPO on samples that the campaign has drawn and scored, on TRL's GRPOTrainer. Each order is one update."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,16 +24,42 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         return super().compute_loss(model, inputs, *more, **named)
 
 
-def train_grpo(job: Job, orders: Iterator[Order]) -> None:
-    """Samples are always the current adapter's own, so no importance ratio or clipping comes into play."""
-    config, network = job.config.grpo, Network(job, job.config.grpo.learning_rate)
+class Feed:
+    """Hands the campaign's orders to TRL, one for each update."""
+
     order: Order
 
-    def rollout(prompts: list[str], trainer: Any) -> Json:
+    def __init__(self, job: Job, orders: Iterator[Order]) -> None:
+        self._job, self._orders = job, orders
+        self.network = Network(job, job.config.grpo.learning_rate)
+
+    def trainer(self, kind: type, groups: int, **settings: Any) -> Any:
+        """Samples are always the current adapter's own, so no importance ratio or clipping comes into play."""
+        config = self._job.config.grpo
+        most = config.rounds * config.steps
+        arguments = trl.GRPOConfig(
+            **self.network.arguments(groups * config.group, most) | settings,
+            num_generations=config.group,
+            max_completion_length=self._job.max_tokens,
+            temperature=config.temperature,
+            # TRL's mask would hide a cut-off reply, and leave it in its group's mean.
+            mask_truncated_completions=False,
+        )
+        dataset = datasets.Dataset.from_dict({"prompt": list(map(str, range(groups))) * most})
+        hooks = self.network.hooks(self._updated)
+        return kind(
+            args=arguments, train_dataset=dataset, reward_funcs=self.trials, rollout_func=self._rollout, **hooks
+        )
+
+    def trials(self, earned: list[float | None], log_metric: Any, **_: Any) -> list[float | None]:
+        for name, value in self.order.metrics.items():
+            log_metric(name, value)
+        return earned
+
+    def _rollout(self, prompts: list[str], trainer: Any) -> Json:
         """TRL has already repeated each prompt, and gives each process an equal run of rows."""
-        nonlocal order
-        order = next(orders)
-        rows = order.rows[trainer.accelerator.process_index * len(prompts) :][: len(prompts)]
+        self.order = next(self._orders)
+        rows = self.order.rows[trainer.accelerator.process_index * len(prompts) :][: len(prompts)]
         return {
             "prompt_ids": [row.prompt for row in rows],
             "completion_ids": [row.reply for row in rows],
@@ -41,27 +67,11 @@ def train_grpo(job: Job, orders: Iterator[Order]) -> None:
             "earned": [row.reward for row in rows],
         }
 
-    def trials(earned: list[float | None], log_metric: Any, **_: Any) -> list[float | None]:
-        for name, value in order.metrics.items():
-            log_metric(name, value)
-        return earned
-
-    def updated(is_saver: bool) -> None:
+    def _updated(self, is_saver: bool) -> None:
         if is_saver:
-            network.save(order.to, order.card, resumable=True)
+            self.network.save(self.order.to, self.order.card, resumable=True)
 
-    most = config.rounds * config.steps
-    arguments = trl.GRPOConfig(
-        **network.arguments(2 * config.group, most),
-        num_generations=config.group,
-        loss_type="dr_grpo",
-        scale_rewards="none",
-        max_completion_length=job.max_tokens,
-        temperature=config.temperature,
-        beta=0,
-        # A cut-off reply comes with no reward, which masks it. TRL's mask would leave it in its group's mean.
-        mask_truncated_completions=False,
-    )
-    dataset = datasets.Dataset.from_dict({"prompt": ["proposer", "reflector"] * most})
-    hooks = network.hooks(updated)
-    Trainer(args=arguments, train_dataset=dataset, reward_funcs=trials, rollout_func=rollout, **hooks).train()
+
+def train_grpo(job: Job, orders: Iterator[Order]) -> None:
+    """Each order is a Proposer group, then a Reflector group."""
+    Feed(job, orders).trainer(Trainer, 2, loss_type="dr_grpo", scale_rewards="none", beta=0).train()

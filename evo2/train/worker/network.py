@@ -95,7 +95,7 @@ class Network:
         """The folder appears whole or not at all."""
         partial = to.with_name(f".partial-{os.getpid()}")
         try:
-            self.model.save_pretrained(partial, save_embedding_layers=False)
+            self.model.save_pretrained(partial, save_embedding_layers=False, selected_adapters=["default"])
             (partial / "README.md").unlink(missing_ok=True)
             if resumable:
                 states = ((name, self.optimiser.state[weight]) for name, weight in self._weights.items())

@@ -1,0 +1,155 @@
+"""`evo2 agent learn`, `train` and `train-consolidator`."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from evo2.core.adapters import Adapter, promoted, read_adapter
+from evo2.core.agent import Batch, Consolidation
+from evo2.core.config import Campaign, ModelConfig
+from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.text import Json, digest
+from evo2.evaluate.inputs import Inputs
+from evo2.evaluate.progress import Watcher
+from evo2.evaluate.session import Session, open_session
+from evo2.models import open_model
+from evo2.models.replay import identity
+from evo2.search.plan import check_adapter
+from evo2.store.run import Run
+from evo2.suites import whole
+from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
+from evo2.train.agent.arena import SLOT, Arena
+from evo2.train.agent.grpo import Grpo, with_adapter
+from evo2.train.agent.lessons import course, from_consolidations, from_episodes
+from evo2.train.stages import SFT, Stages
+from evo2.train.student import Student
+from evo2.train.tide import Flat
+
+NO_CONSOLIDATOR = "there is no bpe.consolidator, so Experience learns only where things are, and the notes wait"
+
+
+def learn(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
+    inputs, split = _prepare(campaign)
+    if "experience" not in campaign.bpe.stores or campaign.bpe.mode == "none":
+        raise BadInput("bpe.mode or bpe.stores switches Experience off, so there is nothing to learn")
+    with _session(inputs, out, "agent learn", watcher) as (session, stack):
+        arena = _arena(session, split, stack)
+        arena.learn()
+        arena.keeper.newest(wait=True)
+
+
+def train_agent(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
+    config, agent = campaign.train, campaign.agent
+    if config.sft.epochs and not agent.teacher:
+        raise BadInput("the warm start learns from a teacher's episodes; add agent.teacher, or set train.sft.epochs=0")
+    if not (config.sft.epochs or config.grpo.rounds):
+        raise BadInput("train.sft.epochs and train.grpo.rounds are both 0, so there is nothing to do")
+    inputs, split = _prepare(campaign)
+    if config.grpo.rounds and agent.batch > len(split.search):
+        raise BadInput(f"agent.batch is {agent.batch}, and there are {len(split.search)} search tasks; lower it")
+    executor = campaign.executor
+    student, start = Student(campaign, executor, "executor"), _adapter(executor)
+    with _session(inputs, out, "agent train", watcher) as (session, stack):
+        arena = _arena(session, split, stack)
+
+        def load(adapter: Adapter) -> None:
+            with arena.player(with_adapter(executor, adapter)) as player:
+                player.load()
+
+        stages = Stages(session, student, start, stack, load)
+        has_sampled = any(batch.stage == "grpo" for batch in session.run.records(Batch, "batch"))
+        terms = {
+            "agent.kl": agent.kl,
+            "agent.reward": agent.reward.model_dump(),
+            "agent.teacher_tasks": agent.teacher_tasks,
+        }
+        stages.claim(has_sampled=has_sampled, more=terms)
+        taught = arena.learn() if agent.teacher else []
+        arena.keeper.newest(wait=True)
+        warm_start = None
+        if agent.teacher and config.sft.epochs and not (promoted(out) or has_sampled):
+            episodes = (each for batch in taught for each in arena.episodes(batch))
+            warm_start = course(student, campaign, from_episodes(episodes, agent.teacher.model or "command"), "turn")
+        arena.examine("untrained", executor, len(taught))
+        if warm_start:
+            stages.warm_start(*warm_start, set())
+        if SFT in promoted(out):
+            arena.examine("sft", with_adapter(executor, read_adapter(stages.folder / SFT)), len(taught))
+        (grpo := Grpo(arena, stages, len(taught) + 1)).run()
+        version, steps = arena.keeper.newest(wait=True), config.grpo.rounds * config.grpo.steps
+        if grpo.newest and version == len(taught) + steps:
+            arena.examine("grpo", with_adapter(executor, stages.in_use()), version, steps)
+
+
+def train_consolidator(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
+    if not (config := campaign.bpe.consolidator):
+        raise BadInput("name the model to be trained in bpe.consolidator")
+    if not campaign.train.runs or not campaign.train.sft.epochs:
+        raise BadInput("name runs of `evo2 agent` to learn from, and keep train.sft.epochs above 0")
+    records, seen = list[Consolidation](), set[str]()
+    for path in campaign.train.runs:
+        with Run(path) as run:
+            records += run.records(Consolidation, "consolidation")
+            seen.update(run.get("tasks_seen", []))
+    student = Student(campaign, config, "bpe.consolidator")
+    rows, summary = course(student, campaign, from_consolidations(records), "consolidation")
+    with _session(Inputs.load(campaign), out, "agent train-consolidator", watcher) as (session, stack):
+        model = stack.enter_context(contextlib.closing(open_model(config, "bpe.consolidator", campaign.folder)))
+        stages = Stages(
+            session, student, _adapter(config), stack, lambda made: model.adapters().unload(model.adapters().load(made))
+        )
+        stages.claim(has_sampled=False, more={})
+        if not promoted(out):
+            session.run.set(tasks_seen=sorted(seen))
+            stages.warm_start(rows, summary, set())
+
+
+def _adapter(config: ModelConfig) -> Adapter | None:
+    return read_adapter(config.adapter) if config.adapter else None
+
+
+def _prepare(campaign: Campaign) -> tuple[Inputs, Split]:
+    """All that can be refused before a run folder is made."""
+    inputs = Inputs.load(campaign)
+    split = split_tasks(inputs.suite.tasks, campaign.tasks, campaign.seed)
+    if not split.search:
+        raise BadInput(NO_SEARCH_TASKS)
+    if campaign.tasks.repeats > SLOT:
+        raise BadInput(f"tasks.repeats is over the limit of {SLOT} for an agent's run; lower it")
+    inputs.check_held_out(barred := split.barred(whole(inputs.suite).tasks))
+    for name, config in (("agent.teacher", campaign.agent.teacher), ("bpe.consolidator", campaign.bpe.consolidator)):
+        if config:
+            inputs.check_model(config, name)
+            if adapter := _adapter(config):
+                check_adapter(adapter, barred)
+    return inputs, split
+
+
+@contextlib.contextmanager
+def _session(
+    inputs: Inputs, out: Path, command: str, watcher: Watcher | None
+) -> Iterator[tuple[Session, contextlib.ExitStack]]:
+    # The session ends first, so that it can wait for a consolidation that is in flight, and store it.
+    with contextlib.ExitStack() as stack, open_session(inputs, out, command, watcher) as session:
+        try:
+            yield session, stack
+        except BudgetReached as cap:
+            session.end("budget", f"{cap} was reached before the end; raise it and run this again")
+        except Flat as flat:
+            session.end("flat", str(flat))
+        else:
+            session.end("done", "all is done")
+
+
+def _arena(session: Session, split: Split, stack: contextlib.ExitStack) -> Arena:
+    """Stored batches fix who played them, and how they were cut."""
+    run, campaign = session.run, session.campaign
+    teacher = campaign.agent.teacher
+    now: Json = {"agent.teacher": teacher and digest(identity(teacher))[:12], "agent.batch": campaign.agent.batch}
+    for key, was in run.get("batching", now).items():
+        if was != now[key] and run.has_paid():
+            raise BadInput(f"{run.folder} was played with another {key}; change that back, or choose a new --out")
+    run.set(batching=now)
+    if not campaign.bpe.consolidator and "experience" in campaign.bpe.stores and campaign.bpe.mode != "none":
+        session.warn(NO_CONSOLIDATOR)
+    return Arena(session, split, stack)

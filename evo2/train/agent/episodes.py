@@ -1,0 +1,66 @@
+"""A finished trial as the actions that it took."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from pydantic import BaseModel, PositiveInt
+
+from evo2.audit.timeline import timeline
+from evo2.core.agent import Play
+from evo2.core.records import Trace, Trial
+from evo2.suites.rows import check_row
+
+
+@dataclass(frozen=True)
+class Move:
+    action: str
+    valid: bool = True
+    result: str = ""
+
+
+class Counted(BaseModel):
+    moves: list[Move]
+    limit: PositiveInt
+
+
+@dataclass(frozen=True)
+class Played:
+    trial: Trial
+    trace: Trace
+    moves: list[Move]
+    limit: int
+    """On its steps."""
+
+    @property
+    def solved(self) -> bool:
+        return self.trial.score == 1
+
+
+def read_episode(trial: Trial, trace: Trace, max_calls: int) -> Played:
+    """A suite that counts steps gives `moves` and `limit` in its grade's state. Else each model call is a step."""
+    if "moves" in trace.state:
+        counted = check_row(f"the state in the grade of {trial.task}", trace.state, Counted, "mend the suite")
+        return Played(trial, trace, counted.moves, counted.limit)
+    moves = []
+    for turn in timeline(trace).turns:
+        used = [f"{use.name} {json.dumps(use.arguments)}" for use in turn.uses]
+        is_valid = not (turn.error or turn.reply.truncated or any(use.offered is False for use in turn.uses))
+        moves.append(
+            Move("; ".join(used) or f"say {turn.reply.text}", is_valid, " ".join(use.result for use in turn.uses))
+        )
+    return Played(trial, trace, moves, max_calls)
+
+
+def figures(episodes: Sequence[Played]) -> Play:
+    moves = [move for each in episodes for move in each.moves]
+    calls = sum((Counter(each.trace.journal.calls) for each in episodes), Counter[str]())
+    return Play(
+        episodes=len(episodes),
+        success=fmean(each.trial.score or 0 for each in episodes),
+        steps=len(moves) / len(episodes),
+        valid=fmean(move.valid for move in moves) if moves else None,
+        calls={verb: calls[verb] / len(episodes) for verb in sorted(calls)},
+    )

@@ -1,0 +1,91 @@
+"""SFT data: the turns of a teacher's successes, or a consolidator's replies that applied."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from evo2.core.agent import Consolidation
+from evo2.core.config import Campaign
+from evo2.core.errors import BadInput, Rejected
+from evo2.core.text import Json
+from evo2.core.training import WarmStart
+from evo2.models.model import read_reply
+from evo2.search.briefing import seeded
+from evo2.train.agent.episodes import Played
+from evo2.train.mixing import reasons
+from evo2.train.student import Student, Tokens, asking
+
+
+@dataclass(frozen=True)
+class Lesson:
+    request: Json
+    reply: str
+    reasoning: str
+    teacher: str
+    tool_calls: object = None
+
+
+def from_episodes(episodes: Iterable[Played], teacher: str) -> Iterator[Lesson | str]:
+    """Text stands for a turn that is left out, and says why."""
+    for episode in episodes:
+        calls, moves = episode.trace.calls, episode.moves
+        for at, call in enumerate(calls):
+            if not episode.solved:
+                yield "its episode failed"
+            elif "choices" not in call.response or (len(moves) == len(calls) and not moves[at].valid):
+                yield "it was not valid"
+            elif (reply := read_reply(call.response)).truncated:
+                yield "it was cut off"
+            else:
+                used = call.response["choices"][0]["message"].get("tool_calls")
+                yield (
+                    Lesson(call.request, reply.text, reply.reasoning, teacher, used)
+                    if reply.text or used
+                    else "it was empty"
+                )
+
+
+def from_consolidations(records: Iterable[Consolidation]) -> Iterator[Lesson | str]:
+    for each in records:
+        yield (
+            "it did not apply" if each.problem else Lesson(asking(each.prompt), each.reply, each.reasoning, each.model)
+        )
+
+
+def course(
+    student: Student, campaign: Campaign, lessons: Iterable[Lesson | str], kind: str
+) -> tuple[list[Tokens], WarmStart]:
+    """In training order, over all epochs."""
+    config, section = campaign.train.sft, student.section
+    kept, left_out, teachers = list[Tokens](), Counter[str](), set[str]()
+    for lesson in lessons:
+        tokens = lesson if isinstance(lesson, str) else _fitted(student, lesson, thinks_aloud=section == "executor")
+        if isinstance(tokens, str):
+            left_out[tokens] += 1
+        elif isinstance(lesson, Lesson):
+            kept.append(tokens)
+            teachers.add(lesson.teacher)
+    if len(kept) < config.min_examples:
+        raise BadInput(
+            f"there are {len(kept)} {kind}s to learn from ({reasons(left_out)}), and train.sft.min_examples is "
+            f"{config.min_examples}; give the teacher more tasks, or mend what leaves them out"
+        )
+    rng = seeded(campaign, "sft")
+    rows = [row for _ in range(math.ceil(config.epochs)) for row in rng.sample(kept, len(kept))]
+    rows = rows[: math.ceil(config.epochs * len(kept))]
+    return rows, WarmStart(examples={kind: len(kept)}, left_out=left_out, teachers=sorted(teachers), rows=len(rows))
+
+
+def _fitted(student: Student, lesson: Lesson, *, thinks_aloud: bool) -> Tokens | str:
+    for reasoning in dict.fromkeys([lesson.reasoning, ""]):
+        try:
+            prompt, reply = student.tokens(
+                lesson.request, lesson.reply, reasoning, tool_calls=lesson.tool_calls, thinks_aloud=thinks_aloud
+            )
+        except Rejected as refusal:
+            return str(refusal)
+        if len(reply) <= student.max_tokens:
+            fits = len(prompt) + len(reply) <= student.context_tokens
+            return (prompt, reply) if fits else f"it is over {student.section}.context_tokens"
+    return f"its reply is over {student.section}.max_tokens"

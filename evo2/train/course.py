@@ -1,0 +1,71 @@
+"""The evolver's warm start, from examples to tokens."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from statistics import median
+
+from evo2.core.config import Campaign
+from evo2.core.errors import BadInput
+from evo2.core.training import WarmStart
+from evo2.search.briefing import seeded
+from evo2.train.examples import TOO_LONG, Lessons
+from evo2.train.mixing import balance, reasons
+from evo2.train.student import Student, Tokens, asking
+
+CUT_OFF = "its reply is over evolver.max_tokens"
+
+
+@dataclass(frozen=True)
+class Course:
+    """The warm start's data, as tokens in training order."""
+
+    rows: list[Tokens]
+    summary: WarmStart
+    lessons: Lessons
+
+
+class NoCourse(BadInput):
+    """The examples do not make a warm start for this student."""
+
+
+def evolver_course(student: Student, campaign: Campaign, lessons: Lessons) -> Course:
+    config, left_out = campaign.train.sft, Counter(lessons.left_out)
+    kept, lengths = [], []
+    for example in lessons.examples:
+        prompt, reply = student.tokens(asking(example.prompt), example.reply, example.reasoning)
+        if len(reply) > student.max_tokens and example.reasoning:
+            prompt, reply = student.tokens(asking(example.prompt), example.reply)
+        lengths.append(len(reply))
+        if len(reply) > student.max_tokens:
+            left_out[CUT_OFF] += 1
+        elif len(prompt) + len(reply) > student.context_tokens:
+            left_out[TOO_LONG] += 1
+        else:
+            kept.append((example, (prompt, reply)))
+    edits = [length for length, each in zip(lengths, lessons.examples, strict=True) if each.kind != "reflect"]
+    if edits and median(edits) > student.max_tokens:
+        raise NoCourse(
+            f"evolver.max_tokens is {student.max_tokens}, which would cut most replies: the median edit in the "
+            f"runs has {median(edits):,.0f} tokens, and the longest {max(edits):,}; raise it"
+        )
+    if left_out[TOO_LONG] > len(kept):
+        raise NoCourse(
+            f"{left_out[TOO_LONG]} prompts do not fit evolver.context_tokens with the files that they edit, "
+            f"and only {len(kept)} do; raise it, or shorten the templates in search.prompts"
+        )
+    kept = [each for each in kept if getattr(config.mix, each[0].kind)]
+    if config.epochs and len(kept) < config.min_examples:
+        raise NoCourse(
+            f"the runs give {len(kept)} examples ({reasons(left_out)}), and train.sft.min_examples is "
+            f"{config.min_examples}; add runs or search longer, or set train.sft.epochs=0 to skip the warm start"
+        )
+    examples = [example for example, _ in kept]
+    order = balance([each.kind for each in examples], config.mix, config.epochs, seeded(campaign, "sft"))
+    summary = WarmStart(
+        examples=Counter(example.kind for example in examples),
+        left_out=+left_out,
+        teachers=sorted({example.teacher for example in examples}),
+        rows=len(order),
+    )
+    return Course([kept[index][1] for index in order], summary, dataclasses.replace(lessons, examples=[]))

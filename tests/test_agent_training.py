@@ -1,0 +1,135 @@
+"""A tiny executor through SFT and multi-turn GRPO, on real TRL and in real sandboxes."""
+
+import json
+
+import pytest
+from pupil import NEEDS, save_pupil
+
+import evo2
+from evo2.core.adapters import read_adapter
+from evo2.core.experience import read_experience
+from evo2.store.run import Run
+
+pytest.importorskip("peft", reason=NEEDS)
+
+SKIP = '{"edits": [{"op": "skip"}]}'
+SUITE = """\
+import evo2
+
+class Doors:
+    protocol = "doors"
+
+    def __init__(self, config):
+        self.tasks = [evo2.Task(f"door-{n}", "obey", str(n), tools=[evo2.Tool("act", "")]) for n in range(6)]
+
+    def play(self, task, episode):
+        moves = []
+        with episode.workspace():
+            episode.attempt(tools={"act": lambda given: moves.append(given)})
+        return evo2.Grade(float(moves[-1]["action"] == "open"), state={"moves": moves, "limit": 4})
+"""
+AGENT = """\
+from evo2_bpe import Workspace
+from evo2_sdk import chat, tool
+
+workspace = Workspace()
+for seen in ("edit", "obey review"):
+    action = chat([{"role": "user", "content": seen}], temperature=0)
+    tool("act", action=action, valid=action in ("open", "knock", "note shut"))
+    if action == "note shut":
+        workspace.act(action)
+"""
+
+
+@pytest.fixture
+def pupil(world):
+    model = save_pupil(world.folder / "pupil", replies=["open", "knock", "note shut", SKIP])
+    (world.folder / "doors.py").write_text(SUITE)
+    world.harness(AGENT)
+    served = {"model": "teacher", "base_url": world.server.url}
+    world.settings |= {
+        "executor": {"model": str(model), "context_tokens": 512, "max_tokens": 3},
+        "tasks": {"suite": "doors.py:Doors", "split": {"search": 4, "test": 2}},
+        "bpe": {"consolidator": served},
+        "agent": {"teacher": served, "batch": 2},
+        "train": {
+            "rank": 4,
+            "sft": {"epochs": 10, "batch": 2, "learning_rate": 0.02, "min_examples": 2},
+            "grpo": {"rounds": 1, "steps": 2, "group": 3, "learning_rate": 0.001, "temperature": 1.5},
+        },
+    }
+    world.config.write_text(json.dumps(world.settings))
+    endings = ["knock"]
+    world.server.script = lambda request: (
+        SKIP
+        if request.role == "consolidator"
+        else "note shut"
+        if request.last == "edit"
+        else (endings or ["open"]).pop()
+    )
+    return world
+
+
+def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(pupil):
+    def interrupt(news):
+        if news.message.startswith("Step 1"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evo2.train_agent(pupil.campaign(), pupil.out, on_progress=interrupt)
+    result = evo2.train_agent(pupil.campaign(), pupil.out)
+    untrained, sft, grpo = result.exams
+    assert (result.stopped, result.warm_start.examples) == ("done", {"turn": 6})
+    assert result.warm_start.left_out == {"its episode failed": 2}
+    assert (untrained.play.success, sft.play.success, sft.play.valid, sft.play.calls) == (0, 1, 1, {"note": 1})
+    assert (sft.gain.mean, grpo.stage) == (1, "grpo")
+    assert [(batch.stage, batch.play.episodes) for batch in result.batches] == [("learn", 2)] * 2 + [("grpo", 6)] * 2
+    # The harness asks for temperature 0, which would make every group flat.
+    assert [batch.adapter for batch in result.batches[2:]] == ["step-0001", "step-0002"]
+    assert result.batches[2].diversity == 0.5 > result.batches[3].diversity
+
+    with Run(pupil.out) as run:
+        split = run.get("split")
+    card = read_adapter(pupil.out).card
+    assert (len(card.losses), card.tasks, read_experience(pupil.out).tasks) == (2, *[sorted(split["search"])] * 2)
+    page = (pupil.out / "report.html").read_text()
+    assert all(
+        title in page for title in ("After GRPO", "Success", "Harness calls an episode", "Entries in Experience")
+    )
+    again = evo2.train_agent(pupil.campaign(), pupil.out)
+    assert (again.exams, again.usage.tokens) == (result.exams, result.usage.tokens)
+    with pytest.raises(evo2.BadInput, match=r"trained with another agent\.kl"):
+        evo2.train_agent(pupil.campaign("agent.kl=0"), pupil.out)
+
+    trained = f"executor.adapter={pupil.out}"
+    assert evo2.run_eval(pupil.campaign(trained), pupil.folder / "eval", split="test").score == grpo.play.success
+    with pytest.raises(evo2.BadInput, match=r"executor\.adapter has learnt from"):
+        pupil.search(trained, "tasks.split={search: 1, test: 5}", out=pupil.folder / "spoiled")
+
+
+def test_a_small_model_learns_to_consolidate_from_a_stronger_ones_replies(pupil):
+    taught = evo2.learn_experience(pupil.campaign("agent.batch=1"), pupil.folder / "taught")
+    small = {"model": str(pupil.folder / "pupil"), "context_tokens": 1024, "max_tokens": 4}
+    sets = [f"bpe.consolidator={json.dumps(small)}", "agent.teacher_tasks=1"]
+    assert len(evo2.learn_experience(pupil.campaign(*sets), pupil.folder / "before").failed_consolidations) == 1
+    result = evo2.train_consolidator(pupil.campaign(*sets, f"train.runs=[{taught.run}]"), pupil.out)
+    assert result.warm_start.examples == {"consolidation": 4}
+    after = evo2.learn_experience(
+        pupil.campaign(*sets, f"bpe.consolidator.adapter={pupil.out}"), pupil.folder / "after"
+    )
+    assert (after.consolidations, after.failed_consolidations) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("agent.teacher=null", "add agent.teacher"),
+        ("agent.batch=5", "there are 4 search tasks"),
+        ("executor.max_tokens=null", "needs executor.context_tokens and executor.max_tokens"),
+        ("tasks.split={test: 2}", "no search tasks"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_run_is_made(pupil, setting, message):
+    with pytest.raises(evo2.BadInput, match=message):
+        evo2.train_agent(pupil.campaign(setting), pupil.out)
+    assert not pupil.out.exists()
