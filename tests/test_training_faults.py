@@ -11,7 +11,7 @@ from world import World, by_role, costing
 
 import evo2
 from evo2.core.adapters import SETTINGS, WEIGHTS
-from evo2.train import tide
+from evo2.train import stages
 from evo2.train.student import Student, asking
 
 pytest.importorskip("peft", reason=NEEDS)
@@ -140,7 +140,7 @@ class Copier:
 
 
 def test_a_round_whose_adapter_does_nothing_leaves_the_last_good_one_in_use(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(tide, "Learner", Copier)
+    monkeypatch.setattr(stages, "Learner", Copier)
     server, sets = served(taught, proposer=[HARMLESS, UNAPPLIED] * 9 + [GOOD], reflector=KEPT)
     sets += ["train.sft.epochs=0", "train.grpo={rounds: 2, steps: 1, group: 2}", "search.pool.root_chance=1"]
     server.shift = lambda folder, place: 0 if folder.endswith("0002") else 0.5
@@ -158,7 +158,7 @@ def test_a_round_whose_adapter_does_nothing_leaves_the_last_good_one_in_use(taug
 
 
 def test_a_budget_stops_training_and_a_larger_one_goes_on(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(tide, "Learner", Copier)
+    monkeypatch.setattr(stages, "Learner", Copier)
     _, sets = served(taught, proposer=[HARMLESS, UNAPPLIED] * 9, reflector=KEPT)
     sets += ["train.sft.epochs=0", "train.grpo={rounds: 1, steps: 2, group: 2}", "search.pool.root_chance=1"]
     stopped = evo2.run_train(taught.campaign(*sets, "budget.tokens=130"), tmp_path)
@@ -167,7 +167,7 @@ def test_a_budget_stops_training_and_a_larger_one_goes_on(taught, tmp_path, monk
 
 
 def test_a_run_that_only_warm_started_is_not_taken_for_an_empty_one(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(tide, "Learner", Copier)
+    monkeypatch.setattr(stages, "Learner", Copier)
     _, sets = served(taught)
     sets += ["train.grpo.rounds=0", f"train.runs=[teachers/*, {tmp_path}]"]
     for _ in range(2):
@@ -177,7 +177,7 @@ def test_a_run_that_only_warm_started_is_not_taken_for_an_empty_one(taught, tmp_
 
 
 def test_a_server_that_loses_the_adapter_pauses_the_run_and_costs_the_policy_nothing(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(tide, "Learner", Copier)
+    monkeypatch.setattr(stages, "Learner", Copier)
     server, sets = served(taught, proposer=[HARMLESS, UNAPPLIED] * 9, reflector=KEPT)
     sets += ["train.sft.epochs=0", "train.grpo={rounds: 1, steps: 2, group: 2}", "search.pool.root_chance=1"]
     works = server.script
@@ -191,7 +191,7 @@ def test_a_server_that_loses_the_adapter_pauses_the_run_and_costs_the_policy_not
 
 
 def test_coevolve_leaves_enough_of_its_budget_for_the_verdict(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr(tide, "Learner", Copier)
+    monkeypatch.setattr(stages, "Learner", Copier)
     server, sets = served(taught, proposer=[GOOD] + [HARMLESS, UNAPPLIED] * 99, reflector=KEPT)
     sets += ["train.sft.epochs=0", "train.grpo={rounds: 1, steps: 50, group: 2}", "search.pool.root_chance=1"]
     server.script = costing(500, server.script)

@@ -39,7 +39,8 @@ def make_grid(
 
 
 def _row(scores: Mapping[str, float | None], columns: Mapping[str, int]) -> str:
-    marks, row = {None: "u", 0: "f", 1: "p"}, ["."] * len(columns)
+    marks: dict[float | None, str] = {None: "u", 0: "f", 1: "p"}
+    row = ["."] * len(columns)
     for task in scores.keys() & columns.keys():
         row[columns[task]] = marks.get(scores[task], "h")
     return "".join(row)
