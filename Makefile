@@ -8,15 +8,16 @@ APT = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive a
 # The install compiles nothing, so without a cache every process would compile torch and SciPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install
+.PHONY: demo test test-all lint install
 
 demo: install
 	@command -v bwrap >/dev/null || $(BIN)/evo2 doctor >/dev/null 2>&1 || { $(APT) bubblewrap; }
 	$(BIN)/evo2 search configs/demo.yaml --out $(OUT)
 
-test: install
+test: WHICH = -m "not slow"
+test test-all: install
 	@command -v bwrap >/dev/null || { $(APT) bubblewrap; }
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal $(WHICH)
 
 lint: install
 	$(BIN)/ruff check .

@@ -107,6 +107,7 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(pu
         pupil.search(trained, "tasks.split={search: 1, test: 5}", out=pupil.folder / "spoiled")
 
 
+@pytest.mark.slow
 def test_a_small_model_learns_to_consolidate_from_a_stronger_ones_replies(pupil):
     taught = evo2.learn_experience(pupil.campaign("agent.batch=1"), pupil.folder / "taught")
     small = {"model": str(pupil.folder / "pupil"), "context_tokens": 1024, "max_tokens": 4}

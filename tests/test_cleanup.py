@@ -69,7 +69,11 @@ class Campaign:
         return {each["Id"] for each in containers} | {volume.name for volume in engine.volumes.list(filters=owned)}
 
 
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda sign: sign.name)
+@pytest.mark.parametrize(
+    "sign",
+    [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL],
+    ids=lambda sign: sign.name,
+)
 def test_an_ended_campaign_leaves_nothing_and_spares_its_neighbour(world, on_backend, sign, monkeypatch):
     def start_and_close():
         open_backend(world.campaign(*on_backend).sandbox).close()

@@ -207,6 +207,7 @@ def test_a_check_names_broken_flaky_and_cheatable_tasks(world):
     assert evo2.check_tasks(world.campaign(OWN, "tasks.ids=[coin]"), repeats=24, cheats=False).flaky == ["coin"]
 
 
+@pytest.mark.slow
 def test_a_search_skips_unfit_tasks_and_scores_keep_their_denominator(world):
     rows = [{**toy_task(n), "reference": "broken"} if n % 2 else toy_task(n) for n in range(12)]
     write(world, *rows, name="tasks.jsonl")

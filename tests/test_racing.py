@@ -39,12 +39,14 @@ def test_racing_finds_the_best_with_fewer_trials_and_says_what_is_estimated(worl
     assert f"~{hopeless.score:.0%}" in (world.out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_full_evaluation_is_a_setting_and_finishes_those_that_raced(world, raced):
     assert not world.search(*raced, "search.iterations=2").nodes[1].exact
     result = world.search(*raced, "search.racing.enabled=false", "search.iterations=2")
     assert [(node.score, node.exact) for node in result.nodes] == [(4 / 12, True), (0, True), (8 / 12, True)]
 
 
+@pytest.mark.slow
 def test_a_race_that_is_broken_off_ends_as_an_unbroken_one(world, raced):
     whole = world.search(*raced, out=world.folder / "whole")
     answer, calls = script([edit(skill) for skill in SKILLS]), iter(range(1000))

@@ -79,6 +79,7 @@ def test_sigkill_at_any_point_loses_no_trial_and_repeats_no_stored_call(world):
     assert stored(world.out)[1] == calls
 
 
+@pytest.mark.slow
 def test_more_iterations_later_equal_one_longer_run(world):
     world.tasks(5)
     world.server.script = by_role(proposer=proposer, reflector=reflector)

@@ -55,6 +55,7 @@ def test_one_command_runs_every_method_and_control_and_resumes(world):
     assert (again.model_dump()["tables"], len(world.server.requests)) == (result["tables"], asked)
 
 
+@pytest.mark.slow
 def test_transfer_other_executors_ablations_and_evolvers(world):
     world.server.script = costing(1000, reply)
     (world.folder / "more.jsonl").write_text("".join(json.dumps(toy_task(n)) + "\n" for n in range(10, 14)))

@@ -19,17 +19,20 @@ def suite(name, path=None):
     return load_suite(TasksConfig(suite=name, path=path))
 
 
+@pytest.mark.parametrize("step", [20, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("name", "count"), [("starter", 150), ("humaneval", 164), ("mbpp", 427)])
-def test_every_reference_passes_in_the_sandbox(world, request, name, count):
+def test_the_references_pass_in_the_sandbox(world, request, name, count, step):
     path = request.getfixturevalue("data") / FILES[name] if name in FILES else None
     tasks = suite(name, path).tasks
     answers = {task.instruction: task.hidden["prelude"] + task.reference for task in tasks}
     world.server.script = lambda request: answers[request.prompt]
-    result = world.eval(f"tasks.suite={name}", f"tasks.path={path or 'null'}", "tasks.test_timeout_s=120")
+    ids = f"tasks.ids={json.dumps([task.id for task in tasks[::step]])}"
+    result = world.eval(f"tasks.suite={name}", f"tasks.path={path or 'null'}", "tasks.test_timeout_s=120", ids)
     assert [(trial.task, trial.feedback) for trial in result.trials if trial.score != 1] == []
-    assert len(result.trials) == count
+    assert (len(tasks), len(result.trials)) == (count, len(tasks[::step]))
 
 
+@pytest.mark.slow
 def test_starter_tests_reject_a_function_that_repeats_the_example(world):
     tasks = suite("starter").tasks
     answers = {

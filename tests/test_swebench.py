@@ -228,6 +228,7 @@ def test_missing_predictions_keep_the_denominator_and_a_bad_patch_scores_0(world
         grade(world, sets, {**patches, SYMPY: ""})
 
 
+@pytest.mark.slow
 def test_a_check_names_a_really_broken_instance(world, swebench):
     result = evo2.check_tasks(world.campaign(*swebench(instances.BROKEN, PYTEST)), world.out, repeats=1, cheats=False)
     assert (result.broken, result.tasks[1].reference, result.tasks[1].empty) == ([instances.BROKEN], [1], [0])

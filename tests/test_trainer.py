@@ -207,6 +207,7 @@ def test_two_processes_share_an_uneven_number_of_turns_and_make_the_same_update(
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+@pytest.mark.slow
 def test_two_processes_under_accelerate_make_the_same_update_as_one(model, straight, tmp_path):
     with Learner(job(model, tmp_path, start=straight / "1", processes=2)) as learner:
         learner.train(order(tmp_path / "2"), lambda: None)

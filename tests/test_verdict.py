@@ -33,6 +33,7 @@ def test_equal_variants_are_called_better_in_at_most_5_percent_of_400_searches()
     assert claimed(test=50, group=5) <= 0.05
 
 
+@pytest.mark.slow
 def test_a_true_gain_is_usually_found_when_replay_pairs_the_luck():
     assert claimed(test=200, better=30, replay=True) > 0.7
 
