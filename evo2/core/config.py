@@ -283,6 +283,46 @@ class AgentConfig(Section):
     reward: AgentReward = AgentReward()
 
 
+class LineageConfig(Section):
+    """The guardrails of an agent in service. They are the owner's, and no edit can reach them."""
+
+    branch: str = "evo2/live"
+    home: Path = Path("lineage")
+    mode: Literal["light", "advanced", "pro"] = "advanced"
+    constitution: Path | None = None
+    protected: list[str] = []
+    reviewers: list[ModelConfig] = []
+    quorum: Count | None = None
+    checklist: dict[str, str] = {}
+    approval: bool | None = None
+    tolerance: Share = 0
+    max_cost_ratio: Annotated[Amount, Field(ge=1)] = 3
+    max_diff_chars: Count = 60_000
+    regression_tasks: Whole = 20
+    crashes: Count = 3
+    recurs: Count = 2
+    tries: Count = 2
+    failures: Count = 3
+    reserve: Annotated[Amount, Field(lt=1)] = 0.1
+    score_every: Whole = 1
+
+    @model_validator(mode="after")
+    def _someone_reviews(self) -> Self:
+        if self.approval is False and not self.reviewers:
+            raise ValueError("with no `reviewers`, a person must approve; add some, or remove `approval`")
+        if self.quorum and self.quorum > len(self.reviewers):
+            raise ValueError(f"a `quorum` of {self.quorum} needs that many `reviewers`")
+        return self
+
+    @property
+    def reviews_needed(self) -> int:
+        return self.quorum or min(2, len(self.reviewers))
+
+    @property
+    def needs_approval(self) -> bool:
+        return bool(self.approval) or not self.reviewers
+
+
 class Campaign(Section):
     """One YAML file. docs/config.md explains each key."""
 
@@ -299,6 +339,7 @@ class Campaign(Section):
     search: SearchConfig = SearchConfig()
     train: TrainConfig = TrainConfig()
     compare: CompareConfig = CompareConfig()
+    lineage: LineageConfig = LineageConfig()
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
     replay_from: list[Path] = []
@@ -338,6 +379,10 @@ class Campaign(Section):
     def helpers(self) -> dict[str, ModelConfig]:
         named = {"embedder": self.embedder, "judge": self.judge}
         return {name: config for name, config in named.items() if config}
+
+    @property
+    def reviewers(self) -> dict[str, ModelConfig]:
+        return {f"lineage.reviewers.{seat}": config for seat, config in enumerate(self.lineage.reviewers)}
 
     @property
     def evolver_section(self) -> str:

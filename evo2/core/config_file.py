@@ -153,7 +153,7 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     train, compare = settings["train"], settings["compare"]
     models = [*(settings[key] for key in ("executor", "evolver", "embedder", "judge")), *settings["more_executors"]]
     models += [train, *compare["evolvers"].values(), settings["bpe"]["consolidator"], settings["agent"]["teacher"]]
-    for model in filter(None, models):
+    for model in filter(None, models + settings["lineage"]["reviewers"]):
         if model["model"] and not model.get("base_url") and at(model["model"]).is_dir():
             model["model"] = str(at(model["model"]))
         if model.get("adapter"):
@@ -167,6 +167,8 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
         (search, "prompts"),
         (search["racing"], "outcomes"),
         (settings["bpe"], "experience"),
+        (settings["lineage"], "home"),
+        (settings["lineage"], "constitution"),
     ]
     for section, key in (*places, *((suite, key) for suite in suites for key in ("path", "ids"))):
         if isinstance(section[key], Path):

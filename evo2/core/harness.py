@@ -2,7 +2,8 @@
 
 import os
 import tomllib
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -54,13 +55,22 @@ class Harness:
         return cls(dict(sorted(files.items())), command, tuple(frozen), files_digest(files), dependencies)
 
     def is_frozen(self, path: str) -> bool:
-        """A glob covers what it matches and all beneath it, in any letter case."""
-        pure = PurePosixPath(path.lower())
-        names = [str(pure), *map(str, pure.parents[:-1])]
-        globs = {glob.lower().removeprefix("./").rstrip("/") for glob in self.frozen}
-        globs |= {glob.replace("**/", "") for glob in globs}
-        is_installed = self.dependencies is not None and path in self.dependencies.files
-        return is_installed or any(fnmatchcase(name, glob) for name in names for glob in globs)
+        return (self.dependencies is not None and path in self.dependencies.files) or covers(self.frozen, path)
+
+
+def covers(globs: Iterable[str], path: str) -> bool:
+    """A glob covers what it matches and all beneath it, however a file system may spell that."""
+    pure = PurePosixPath(folded(path))
+    names = [str(pure), *map(str, pure.parents[:-1])]
+    plain = {folded(glob.removeprefix("./").strip("/")) for glob in globs}
+    plain |= {glob.replace("**/", "") for glob in plain}
+    return any(fnmatchcase(name, glob) for name in names for glob in plain)
+
+
+def folded(path: str) -> str:
+    """The same for paths that macOS or Windows takes for one: by letter case, accents, or a last dot or space."""
+    parts = unicodedata.normalize("NFKC", path).casefold().split("/")
+    return "/".join(part.rstrip(". ") or part for part in parts)
 
 
 def read_manifest(files: Files, where: object = "the harness") -> Json:

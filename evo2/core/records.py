@@ -40,6 +40,7 @@ class Usage(Record):
     embedder_tokens: int = 0
     judge_tokens: int = 0
     consolidator_tokens: int = 0
+    reviewer_tokens: int = 0
     usd: float = 0.0
     seconds: float = 0.0
     borrowed_tokens: int = 0
@@ -52,7 +53,10 @@ class Usage(Record):
 
     @property
     def helper_tokens(self) -> dict[str, int]:
-        return {name: getattr(self, f"{name}_tokens") for name in ("embedder", "judge", "consolidator")}
+        return {name: getattr(self, f"{name}_tokens") for name in ("embedder", "judge", "consolidator", "reviewer")}
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: amount + getattr(other, name) for name, amount in self})
 
 
 class Trial(Record):
@@ -172,6 +176,8 @@ class Trace(Record):
     journal: Journal = Journal()
     helper_costs: dict[str, Cost] = {}
     """Of its requests to the embedder and the judge, by key, paid or replayed."""
+    other_models: list[str] = []
+    """Those that it asked for and may not have. The executor answered in their place."""
 
 
 class Decision(Record):

@@ -11,6 +11,7 @@ from evo2.core.episode import Suite
 from evo2.core.errors import BadInput
 from evo2.core.experience import Experience, read_experience
 from evo2.core.harness import Harness, load_harness
+from evo2.core.lineage import LEDGER
 from evo2.core.plugins import plugin_file
 from evo2.core.text import Json, digest
 from evo2.evaluate.helpers import NO_JUDGE
@@ -28,6 +29,14 @@ MIN_KEY_LENGTH = 12
 """A shorter one is a placeholder, such as EMPTY, that source code may hold by chance."""
 
 
+def private_paths(campaign: Campaign) -> set[Path]:
+    """The campaign's own files may lie in the harness's folder. They hold hidden tests and rules, so they stay out."""
+    own: list[object] = [campaign.file, campaign.tasks.split_file, campaign.search.racing.outcomes]
+    own += [path for part in campaign.tasks.parts for path in (part.path, part.ids, plugin_file(part.suite))]
+    own += [campaign.lineage.constitution, campaign.lineage.home if (campaign.lineage.home / LEDGER).exists() else None]
+    return {path.resolve() for path in own if isinstance(path, Path)}
+
+
 @dataclass(frozen=True)
 class Inputs:
     campaign: Campaign
@@ -36,19 +45,10 @@ class Inputs:
 
     @classmethod
     def load(cls, campaign: Campaign) -> "Inputs":
-        """The campaign's own files may lie in the harness's folder. They hold hidden tests, so they stay out."""
-        tasks = campaign.tasks
-        own = [campaign.file, tasks.split_file, campaign.search.racing.outcomes]
-        own += [
-            path
-            for part in tasks.parts
-            for path in (part.path, part.ids, plugin_file(part.suite))
-            if isinstance(path, Path)
-        ]
-        private = {path.resolve() for path in own if path}
+        private = private_paths(campaign)
         if Path(campaign.harness) in private:
             raise BadInput("the harness and tasks.path are one folder, so it would see the tests; give each its own")
-        return cls(campaign, load_harness(campaign.harness, private), load_suite(tasks))
+        return cls(campaign, load_harness(campaign.harness, private), load_suite(campaign.tasks))
 
     @cached_property
     def experience(self) -> Experience:

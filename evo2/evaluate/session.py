@@ -11,7 +11,7 @@ from typing import Any
 from evo2.core.adapters import ADAPTERS
 from evo2.core.config import Campaign
 from evo2.core.errors import BadInput, Outage, one_line
-from evo2.core.records import SEED, Node
+from evo2.core.records import SEED, Node, Usage
 from evo2.core.text import Json
 from evo2.evaluate.evaluator import Evaluator
 from evo2.evaluate.helpers import open_helpers
@@ -32,11 +32,14 @@ from evo2.store.run import Run
 TICK_S = 0.5
 INTERRUPT_GRACE_S = 2.0
 KINDS = {
-    **dict.fromkeys(("search", "coevolve"), "search"),
+    **dict.fromkeys(("search", "coevolve", "lineage"), "search"),
     **dict.fromkeys(("agent learn", "agent train", "agent train-consolidator"), "agent"),
     "train": "train",
     "compare": "compare",
 }
+
+Spending = Callable[[], Usage]
+"""What other runs have taken from the same budget."""
 
 
 class Session:
@@ -49,12 +52,14 @@ class Session:
         replies: StoredReplies,
         watcher: Watcher | None,
         stack: contextlib.ExitStack,
+        elsewhere: Spending | None = None,
     ) -> None:
         """What it opens is closed with the `stack`."""
         self.models, self.replies = models, replies
         self.inputs, self.campaign, self.run = inputs, inputs.campaign, run
         self.stop = threading.Event()
-        self.budget = Budget(self.campaign.budget, run.usage, self.stop)
+        spent = (lambda: run.usage() + elsewhere()) if elsewhere else run.usage
+        self.budget = Budget(self.campaign.budget, spent, self.stop)
         executor, *more = (
             Executor(config, model, replies, self.budget, self.campaign.seed, self.stop)
             for config, model in zip(self.campaign.executors.values(), models, strict=True)
@@ -75,7 +80,7 @@ class Session:
         self.best: float | None = None
         self._watcher = watcher
         self._telling = threading.Lock()
-        self._saved_seconds = run.usage().seconds
+        self._saved_seconds = self.budget.seconds()
         self.begin("")
         backend.attach(self.tell, self.stop)
 
@@ -139,7 +144,9 @@ def open_executors(campaign: Campaign) -> Iterator[list[Model]]:
 
 
 @contextlib.contextmanager
-def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | None = None) -> Iterator[Session]:
+def open_session(
+    inputs: Inputs, out: Path, command: str, watcher: Watcher | None = None, elsewhere: Spending | None = None
+) -> Iterator[Session]:
     campaign = inputs.campaign
     inputs.check_models()
     with contextlib.ExitStack() as stack:
@@ -153,7 +160,7 @@ def open_session(inputs: Inputs, out: Path, command: str, watcher: Watcher | Non
         run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
         record_provenance(run, inputs.suite.tasks, campaign.tasks.suite)
         replies = StoredReplies(run, others, billed=campaign.bill_replayed)
-        session = Session(inputs, run, backend, models, replies, watcher, stack)
+        session = Session(inputs, run, backend, models, replies, watcher, stack, elsewhere)
         ticker = threading.Thread(target=session.tick, daemon=True)
         ticker.start()
         grace_s = campaign.executor.timeout_s

@@ -106,6 +106,7 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
     fields: Json = {"calls": calls, "state": grade.state, "patch": grade.patch, "answer": answer, "left_out": left_out}
     fields["actions"] = in_order([*trace.actions, *episode.tools.actions, *gateway.embeddings])
     fields["helper_costs"] = gateway.embedding_costs | episode.judge_costs
+    fields["other_models"] = sorted(gateway.other_models)
     fields["changes"] = _saved(episode.answer, grade.left_out) if grade.patch is None else None
     return trial, trace.model_copy(update=fields)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import platform
 import posixpath
 import shlex
@@ -9,7 +10,8 @@ import shutil
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
@@ -32,6 +34,43 @@ PYTHON_IMAGE = "python:3.12-slim"
 NO_SUCH_COMMAND = 127
 KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 MIN_FREE_BYTES = 200 << 20
+CLEAR_UP_S = 10
+
+
+def clear_up(environment: Mapping[str, str]) -> bool:
+    """Remove what dead campaigns left on the engine that these DOCKER_ variables name. False if some of it stays."""
+    failed = []
+
+    def remove(owner: str) -> bool:
+        failed.append(not _remove_owned(api, owner))
+        return not failed[-1]
+
+    try:
+        with contextlib.closing(docker.from_env(environment=dict(environment), timeout=CLEAR_UP_S).api) as api:
+            Owner(_engine_name(api.info()), remove).close()
+    except ENGINE_ERRORS:
+        return False
+    return not any(failed)
+
+
+def _engine_name(info: Mapping[str, object]) -> str:
+    return f"docker-{digest(info.get('ID'))[:12]}"
+
+
+def _remove_owned(api: docker.APIClient, owner: str) -> bool:
+    def remove(container: Mapping[str, str]) -> None:
+        with contextlib.suppress(APIError):
+            api.remove_container(container["Id"], force=True, v=True)
+
+    owned = {"label": f"{OWNER_LABEL}={owner}"}
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(remove, api.containers(all=True, filters=owned)))
+        for volume in api.volumes(filters=owned).get("Volumes") or []:
+            api.remove_volume(volume["Name"], force=True)
+        return not api.containers(all=True, filters=owned)
+    except ENGINE_ERRORS:
+        return False
 
 
 class Docker:
@@ -46,10 +85,10 @@ class Docker:
             raise Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True) from error
         self._lock = threading.Lock()
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        engine = f"docker-{digest(self._info.get('ID'))[:12]}"
+        engine = _engine_name(self._info)
         self._images = Images(self._api, engine, config)
         self._filled: set[str] = set()
-        self._owner = Owner(engine, self._remove_owned)
+        self._owner = Owner(engine, functools.partial(_remove_owned, self._api))
         self._labels = {OWNER_LABEL: self._owner.id}
         host_will_do = sys.platform == "linux" and self._info.get("Architecture") == platform.machine()
         self._python_image = config.python_image or (None if host_will_do else PYTHON_IMAGE)
@@ -133,18 +172,6 @@ class Docker:
         except (OSError, KeyError):
             return False
         return self._api.base_url.startswith("http+docker://local") and free < MIN_FREE_BYTES
-
-    def _remove_owned(self, owner: str) -> bool:
-        owned = {"label": f"{OWNER_LABEL}={owner}"}
-        try:
-            for container in self._api.containers(all=True, filters=owned):
-                with contextlib.suppress(APIError):
-                    self._api.remove_container(container["Id"], force=True, v=True)
-            for volume in self._api.volumes(filters=owned).get("Volumes") or []:
-                self._api.remove_volume(volume["Name"], force=True)
-            return not self._api.containers(all=True, filters=owned)
-        except ENGINE_ERRORS:
-            return False
 
     def _turn(self, name: str) -> threading.Lock:
         """A lock for each volume."""

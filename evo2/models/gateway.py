@@ -63,6 +63,7 @@ class Gateway:
         self._embedder = embedder
         self.embeddings: list[Action] = []
         self.embedding_costs: dict[str, Cost] = {}
+        self.other_models: set[str] = set()
 
     @property
     def calls(self) -> list[Call]:
@@ -98,6 +99,8 @@ class Gateway:
         with self._lock:
             key = executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
             self._sent[request_digest] += 1
+            if asked.get("model") not in (None, executor.config.model):
+                self.other_models.add(str(asked["model"])[:100])
         streamed = []
 
         def relay(chunk: Json) -> None:

@@ -28,7 +28,8 @@ class Briefing:
         self._evidence, self._library, self._config = evidence, library, campaign.search
         self._adopt_only = campaign.search.edits == "adopt"
         task: Task = next(iter(evidence.tasks.values()))
-        self._facts: dict[str, object] = {
+        self.facts: dict[str, object] = {
+            "service": None,
             "executor": campaign.executor,
             "limits": campaign.sandbox.model_copy(update=task.limits),
             "embedder": campaign.embedder,
@@ -49,7 +50,7 @@ class Briefing:
             donor = library.offer(base, strategy)
         offers = [donor] if donor else self._offers(base, evaluation.failure_texts)
         values = {
-            **self._facts,
+            **self.facts,
             "node": base,
             "evaluation": evaluation,
             "attempts": self._evidence.attempts(base),
@@ -78,7 +79,7 @@ class Briefing:
             offers = [*offers[: self._config.offered - 1], self._library.offer(node, strategy)]
         diff = self._tree.diff(parent, node)
         values = {
-            **self._facts,
+            **self.facts,
             "node": node,
             "parent": parent,
             "diff": diff,
@@ -100,7 +101,7 @@ class Briefing:
     def diagnosis(self, number: int, node: Node, problem: str, cases: Sequence[tuple[Node, str]]) -> Question:
         evidence, harness = self._evidence, self._tree.harness(node)
         values = {
-            **self._facts,
+            **self.facts,
             "node": node,
             "evaluation": evidence.evaluation(node, seeded(self._campaign, "examples", number, "reflect")),
             "problem": problem,

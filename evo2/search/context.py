@@ -39,6 +39,8 @@ class Context:
         self.evolver = Evolver(session, session.campaign.evolver_model, evolver)
         self.guard = LeakGuard(session.inputs.suite.tasks)
         self.scorer = Scorer(session, self.tree, self.evidence, table)
+        self.allows_repeats = False
+        """Whether an edit may give a variant that is in the tree already."""
 
     def rng(self, *purpose: object) -> random.Random:
         return seeded(self.session.campaign, *purpose)

@@ -93,11 +93,11 @@ class Draft:
         with self.context.tree.lock:
             self._check_new(base)
             self.context.check_room()
-            return self.add_to_tree(node_id, base, decision)
+            return self.context.tree.holder_of(self.harness) or self.add_to_tree(node_id, base, decision)
 
     def _check_new(self, base: Node) -> None:
         twin = self.context.tree.holder_of(self.harness)
-        if twin and twin.id != base.id:
+        if twin and twin.id != base.id and not self.context.allows_repeats:
             raise EditError("duplicate", f"the edit gives the same harness as {twin.id}, which has been tried")
 
     def add_to_tree(self, node_id: str, base: Node, decision: Decision | None) -> Node:

@@ -31,6 +31,10 @@ class Example:
     answer: dict[str, str]
     output: str
 
+    @classmethod
+    def of(cls, title: str, task: Task, trial: Trial, trace: Trace) -> "Example":
+        return cls(title, task, trial, list(_turns(trace)), trace.answer, trace.output.strip())
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -174,8 +178,7 @@ class Evidence:
         return result + (", had no effect" if node.ran == "no" else "")
 
     def _example(self, title: str, trial: Trial) -> Example:
-        trace = self._run.trace(trial)
-        return Example(title, self.tasks[trial.task], trial, list(_turns(trace)), trace.answer, trace.output.strip())
+        return Example.of(title, self.tasks[trial.task], trial, self._run.trace(trial))
 
 
 def _turns(trace: Trace) -> Iterator[tuple[str, str]]:

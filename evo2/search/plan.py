@@ -19,7 +19,7 @@ from evo2.evaluate.findings import Findings
 from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.outcomes import Outcomes, read_outcomes
 from evo2.evaluate.progress import Watcher
-from evo2.evaluate.session import open_session
+from evo2.evaluate.session import Spending, open_session
 from evo2.models import open_model
 from evo2.search.context import Context
 from evo2.search.edits.merge import merge
@@ -56,7 +56,11 @@ class Plan:
 
     @classmethod
     def load(cls, campaign: Campaign) -> "Plan":
-        inputs = Inputs.load(campaign)
+        return cls.of(Inputs.load(campaign))
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Plan":
+        campaign = inputs.campaign
         inputs.check_model(campaign.evolver_model, campaign.evolver_section)
         split = split_tasks(inputs.suite.tasks, campaign.tasks, campaign.seed)
         if not split.search:
@@ -98,12 +102,14 @@ def _read_table(path: Path | None, inputs: Inputs, split: Split) -> tuple[Outcom
 
 
 @contextlib.contextmanager
-def open_context(plan: Plan, out: Path, command: str, watcher: Watcher | None) -> Iterator[Context]:
+def open_context(
+    plan: Plan, out: Path, command: str, watcher: Watcher | None, elsewhere: Spending | None = None
+) -> Iterator[Context]:
     """No model is called or loaded yet."""
     campaign = plan.inputs.campaign
     with (
         contextlib.closing(open_model(campaign.evolver_model, campaign.evolver_section, campaign.folder)) as evolver,
-        open_session(plan.inputs, out, command, watcher) as session,
+        open_session(plan.inputs, out, command, watcher, elsewhere) as session,
     ):
         run = session.run
         split, skipping = _without_unfit(plan, run)

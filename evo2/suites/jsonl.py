@@ -8,7 +8,7 @@ from evo2.core.config import Section, TasksConfig
 from evo2.core.config_file import read_options
 from evo2.core.episode import Answer, Box, Episode, Grade, Task
 from evo2.core.errors import BadInput
-from evo2.core.files import File, Files, is_inside, text_file
+from evo2.core.files import Changes, File, Files, is_inside, text_file
 from evo2.core.text import well_formed
 from evo2.suites import guards
 from evo2.suites.history import History
@@ -16,6 +16,7 @@ from evo2.suites.rows import distinct, read_rows
 
 TIMEOUT_S = 120
 CANNOT_RUN = 127
+NO_PROGRAM = "the test command names a program that is not there"
 
 
 class Row(BaseModel):
@@ -102,6 +103,13 @@ class OwnTasks:
             self._history.scrub(box, task)
             episode.attempt()
             changes = episode.changes()
+        return self.grade(task, changes, episode)
+
+    def describe(self, status: int | None, output: str) -> str:
+        """The kind of error, and nothing of the tests."""
+        return NO_PROGRAM if status == CANNOT_RUN else f"the hidden tests fail{with_error(output)}"
+
+    def grade(self, task: Task, changes: Changes, episode: Episode) -> Grade:
         hidden, command = _files(task.hidden["tests"]), task.hidden["command"]
         fair = {*task.public.get("files", []), *(task.solution.files if task.solution else [])}
 
@@ -118,7 +126,7 @@ class OwnTasks:
         def test(box: Box, tests: Files) -> tuple[float, str]:
             box.put(tests)
             ran = guards.run_logged(box, f"export PYTHONDONTWRITEBYTECODE=1\n{command}", self._timeout_s)
-            why.append(f"the test run {ran.note}" if ran.note else _failure(ran.exit_code, ran.output))
+            why.append(f"the test run {ran.note}" if ran.note else self.describe(ran.exit_code, ran.output))
             return float(ran.exit_code == 0), ran.output
 
         with episode.fresh() as box:
@@ -137,9 +145,6 @@ class OwnTasks:
         return Grade(1, left_out=left_out)
 
 
-def _failure(status: int | None, output: str) -> str:
-    """The kind of error, and nothing of the tests."""
-    if status == CANNOT_RUN:
-        return "the test command names a program that is not there"
+def with_error(output: str) -> str:
     errors = re.findall(r"\b[A-Z][A-Za-z]{1,30}(?:Error|Exception)\b", output[-20_000:])
-    return "the hidden tests fail" + (f" with {errors[-1]}" if errors else "")
+    return f" with {errors[-1]}" if errors else ""
