@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from evo2.report.verify import VerifyResult
     from evo2.scaffold import init_campaign
     from evo2.search.methods.base import Method
+    from evo2.service import EvolveResult, GateResult, LineageResult, Service, StopResult, WorkResult
     from evo2.study.design import Study, load_study
     from evo2.study.splitting import SplitResult
     from evo2.study.tables import StudyResult
@@ -56,14 +57,19 @@ __all__ = [
     "Episode",
     "EvalResult",
     "Evo2Error",
+    "EvolveResult",
     "File",
+    "GateResult",
     "Grade",
+    "LineageResult",
     "Method",
     "Outage",
     "Progress",
     "RouteResult",
     "SearchResult",
+    "Service",
     "SplitResult",
+    "StopResult",
     "Study",
     "StudyResult",
     "Suite",
@@ -71,6 +77,7 @@ __all__ = [
     "Tool",
     "TrainResult",
     "VerifyResult",
+    "WorkResult",
     "audit_runs",
     "check_campaign",
     "check_tasks",
@@ -105,6 +112,7 @@ _HOMES = (
     "study.design",
     "search.methods.base",
     "api",
+    "service",
     "doctor",
 )
 """Lightest first."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import evo2
-from evo2.cli import agent, insight
+from evo2.cli import agent, insight, service
 from evo2.cli.options import AsJson, Config, Out, RunFolder, Sets, Side, Teachers
 from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, run_campaign, show_run, with_runs
 
@@ -24,6 +24,7 @@ app = typer.Typer(
 tasks = typer.Typer(help="Work on a campaign's tasks.", rich_markup_mode=None, no_args_is_help=True)
 app.add_typer(tasks, name="tasks")
 app.add_typer(agent.app, name="agent")
+app.add_typer(service.app, name="lineage")
 
 
 @app.command()
@@ -232,7 +233,7 @@ def export(
         answer(facts if as_json else said)
 
 
-for command in (insight.view, insight.audit, insight.route, insight.verify):
+for command in (insight.view, insight.audit, insight.route, insight.verify, *service.COMMANDS):
     app.command()(command)
 
 

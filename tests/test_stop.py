@@ -1,0 +1,79 @@
+"""`evo2 stop` ends all that works for a lineage, and loses nothing. benchmarks/stop_speed.py times it."""
+
+import json
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from estate import MENDED, Estate, commit
+from world import LAST_LINE
+
+import evo2
+
+STUCK = MENDED.replace(
+    LAST_LINE,
+    f"""{LAST_LINE}
+import os, signal
+if "forever" in task["instruction"]:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.system("setsid sleep 987 & sleep 987")""",
+)
+
+
+def sleepers(mark):
+    return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", mark]]
+
+
+def busy(estate, sets, mark, tasks=1):
+    """Work whose agent will not end, and a cycle whose evolver will not answer."""
+    estate.harness(STUCK.replace("987", mark))
+    commit(estate.folder)
+    estate.complain()
+    flags = [f"--set={each}" for each in sets]
+    jobs = [
+        estate.command("run", estate.config, f"add_{n} forever", "--repo", estate.project, *flags) for n in range(tasks)
+    ]
+    jobs.append(
+        estate.command("evolve", estate.config, *flags, f"--set=evolver.command=trap '' INT TERM; sleep {mark}")
+    )
+    while len(sleepers(mark)) < 2 * tasks + 1:
+        assert all(job.poll() is None for job in jobs), [job.communicate() for job in jobs if job.poll() is not None]
+        time.sleep(0.1)
+    return jobs
+
+
+def containers():
+    return set(subprocess.run(["docker", "ps", "-aq", "--no-trunc"], capture_output=True, text=True).stdout.split())
+
+
+def container_of(process):
+    with open(f"/proc/{process.pid}/mountinfo") as mounts:
+        return {word for word in mounts.read().split("/") if len(word) == 64}
+
+
+def test_a_stop_ends_every_job_even_one_that_does_not_answer(tmp_path, server, on_backend):
+    estate, mark = Estate(tmp_path, server), str(90_000 + server.server_port)
+    work, evolve = busy(estate, on_backend, mark)
+    is_docker = "sandbox.backend=docker" in on_backend
+    ours = {name for each in sleepers(mark) for name in container_of(each)} & containers() if is_docker else set()
+    assert bool(ours) == is_docker
+    assert estate.service().status().jobs == 2
+    work.send_signal(signal.SIGSTOP)
+    result = json.loads(estate.command("stop", estate.home, "--json").communicate()[0])
+    assert (result["ended"], result["problems"]) == (2, [])
+    assert work.wait() == -signal.SIGKILL
+    assert evolve.wait() in (130, -signal.SIGKILL)
+    assert not psutil.wait_procs(sleepers(mark), 1)[1]
+    assert not (is_docker and ours & containers())
+
+    service = estate.service(*on_backend, "sandbox.timeout_s=60")
+    with pytest.raises(evo2.BadInput, match="is stopped"):
+        service.evolve()
+    status = service.status()
+    assert (status.jobs, status.usage.executor_calls, status.faults[0].count) == (0, 2, 2)
+    service.resume()
+    estate.answer(reflector='{"action": "keep", "directive": "It is mended."}')
+    assert [(cycle.number, cycle.outcome) for cycle in service.evolve().cycles] == [(1, "declined")]
+    assert len(server.asked()) == 2
