@@ -1,7 +1,11 @@
 """A campaign's winner goes to the live branch whole, or the user's repository stays as it was."""
 
 import json
+import random
 import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from estate import MENDED, Estate, commit, git, review
@@ -80,6 +84,46 @@ def test_a_branch_that_moves_during_the_review_is_left_where_the_owner_put_it(es
     assert estate.tip() == git(estate.folder, "rev-parse", "main")
     estate.answer()
     assert estate.service().promote(estate.out).attempt.state == "landed"
+
+
+def test_work_and_a_rollback_go_on_during_a_review_and_the_rollback_voids_it(estate):
+    def reviewer(request):
+        if request.body["model"] == "first":
+            with ThreadPoolExecutor() as pool:
+                done.extend(pool.map(estate.work, [7, 7]))
+            estate.service().rollback()
+        return review(request)
+
+    done = []
+    estate.owner_commits(f"# The owner's remark.\n{AGENT}")
+    estate.answer(reviewer=reviewer)
+    assert estate.service().promote(estate.out).attempt.state == "void"
+    assert sorted(result.work.number for result in done) == [1, 2]
+    assert git(estate.folder, "diff", "main", "evo2/live") == ""
+
+
+@pytest.mark.slow
+def test_sigkill_at_any_point_of_a_cycle_leaves_the_repository_whole_and_repeats_no_stored_call(estate):
+    estate.answer()
+    estate.complain()
+    rng, script, arrived, before = random.Random(0), estate.server.script, threading.Semaphore(0), estate.state()
+    estate.server.script = lambda request: arrived.release() or script(request)
+    for kills in range(30):
+        process = estate.command("evolve", estate.config, "--set=lineage.score_every=1")
+        while not arrived.acquire(timeout=0.05) and process.poll() is None:
+            pass
+        time.sleep(rng.choice([0, 0.02, 0.05, 0.1, 0.2, 0.4]))
+        process.kill()
+        said = process.communicate()
+        assert estate.state()[:2] == before[:2]
+        assert git(estate.folder, "show", "evo2/live:agent/agent.py") in (AGENT.strip(), MENDED.strip())
+        if process.returncode >= 0:
+            assert (process.returncode, kills >= 4) == (0, True), said
+            break
+    status = estate.service().status()
+    assert [each.state for each in (*status.attempts, *status.faults)] == ["landed", "absorbed"]
+    assert [score.score for score in status.scores] == [0, 1]
+    assert status.usage.tokens == 15 * (4 + 2 + 3)
 
 
 @pytest.mark.parametrize("after_the_move", [False, True])
