@@ -14,7 +14,7 @@ from evo2.evaluate.progress import Progress, Watcher
 from evo2.report.summary import dollars, duration
 
 LOG_EVERY_S = 30
-UNITS = {"search": "iterations", "sft": "steps", "grpo": "steps", "compare": "parents"}
+UNITS = {"search": "iterations", "sft": "steps", "grpo": "steps", "compare": "parents", "references": "tasks"}
 
 
 def status_line(progress: Progress) -> str:

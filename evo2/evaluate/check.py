@@ -8,10 +8,10 @@ from evo2.core.config import Campaign
 from evo2.core.episode import Answer, Suite, Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import File
-from evo2.core.records import Record, Trial
+from evo2.core.records import Record, Trial, Usage
 from evo2.evaluate.answers import NO_HARNESS, Given, answering
 from evo2.evaluate.findings import Findings
-from evo2.evaluate.progress import Watcher
+from evo2.evaluate.progress import Progress, Watcher
 from evo2.evaluate.single import chosen_tasks, score_tasks
 from evo2.store.run import Run
 from evo2.suites import load_suite, patch_grader, solution_of
@@ -44,7 +44,11 @@ def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watch
     campaign = campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"repeats": 1})})
     suite = load_suite(campaign.tasks)
     tasks = chosen_tasks(campaign, suite, None)
-    answers = {task.id: dict(_answers(suite, task, repeats, cheats)) for task in tasks}
+    answers = dict[str, dict[str, Answer]]()
+    for task in tasks:
+        if watcher:  # a planner takes seconds for each
+            watcher(Progress("references", len(answers), len(tasks), None, Usage(), None))
+        answers[task.id] = dict(_answers(suite, task, repeats, cheats))
     given = {f"{task.id}: {name}": Given(task, answer) for task in tasks for name, answer in answers[task.id].items()}
     inputs, outage = answering(campaign, suite, given), None
     try:

@@ -9,10 +9,10 @@ from evo2.core.records import Usage
 @dataclass(frozen=True)
 class Progress:
     phase: str
-    """`eval`, `grade`, `check`, `compare`, `sft`, `grpo`; in a search `seed`, `search`, `select`, `test`; or empty."""
+    """Such as `eval`, `check`, `sft` or `grpo`; in a search `seed`, `search`, `select` or `test`. It may be empty."""
     done: int
     total: int
-    """Iterations in `search`, steps in training, parents in `compare`, and trials in the other phases."""
+    """Iterations in `search`, steps in training, parents in `compare`, tasks in `references`, and else trials."""
     best: float | None
     usage: Usage
     seconds_left: float | None
