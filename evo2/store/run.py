@@ -1,11 +1,9 @@
 """A run folder. One process writes it; any number may read it meanwhile."""
 
 import fcntl
-import gzip
 import json
 import re
 import time
-import zlib
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
@@ -14,6 +12,7 @@ from evo2.core.errors import BadInput, Outage
 from evo2.core.paths import write_whole
 from evo2.core.records import Exchange, Iteration, Node, Record, Trace, Trial, Usage
 from evo2.core.text import digest
+from evo2.store import traces
 from evo2.store.database import Database
 from evo2.store.harnesses import HarnessRepo
 
@@ -82,7 +81,7 @@ class Run:
         path = self.trace_path(trial)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, gzip.compress(_dump(trace).encode(), 3))
+            write_whole(path, traces.pack(trace))
         except OSError as error:
             raise Outage(f"cannot write to {self.folder}: {error.strerror}; free some space", lasting=True) from error
         with self.db.transaction():
@@ -126,10 +125,8 @@ class Run:
 
     def trace(self, trial: Trial) -> Trace:
         """Empty if the file is gone or damaged: a trace is evidence, and no score depends on it."""
-        try:
-            return Trace.model_validate(json.loads(gzip.decompress(self.trace_path(trial).read_bytes())))
-        except (OSError, EOFError, ValueError, zlib.error):
-            return Trace()
+        trace, lack = traces.read(self.trace_path(trial))
+        return Trace() if lack else trace
 
     def save_node(self, node: Node) -> None:
         self.db.rows(

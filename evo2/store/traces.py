@@ -1,32 +1,92 @@
-"""Reading a trace for people: as much of it as is there, up to a size."""
+"""A trace's file: gzipped JSON, in which a request holds only what an earlier one does not.
+
+Such a call has `"shares": [CALL, COUNT, KEYS]`. Its messages follow the first COUNT of that earlier call's, and it has
+that call's values for the KEYS, such as `tools`.
+"""
 
 import contextlib
+import gzip
 import json
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from evo2.core.records import Call, Trace
+from evo2.core.text import Json
 
 MAX_TRACE_BYTES = 512 << 20
 CHUNK = 1 << 14
 OPENING = '{"calls": ['
+LOOK_BACK = 8
+"""An agent may hold several conversations in turn."""
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def pack(trace: Trace) -> bytes:
+    fields = trace.model_dump()
+    requests = [call["request"] for call in fields["calls"]]
+    for number, (call, request) in enumerate(zip(fields["calls"], requests, strict=True)):
+        matches = ((_common(requests[each], request), each) for each in range(max(0, number - LOOK_BACK), number))
+        count, earlier = max(matches, default=(0, 0))
+        if count:
+            keys = [key for key in ("tools", "functions") if request.get(key, 0) == requests[earlier].get(key, 1)]
+            own = {key: None if key in keys else value for key, value in request.items()}
+            call |= {"request": own | {"messages": request["messages"][count:]}, "shares": [earlier, count, keys]}
+    return gzip.compress(json.dumps(fields).encode(), 3)
 
 
 def read_part(path: Path, root: Path, limit: int) -> tuple[Trace, str]:
-    """The trace, and a note on what it lacks. Nothing outside `root` is read, and `limit` bytes at most unpacked."""
+    """As much as is there, up to `limit` bytes unpacked, and a note on what it lacks. Nothing outside `root` is read."""
     if not path.resolve().is_relative_to(root.resolve()):
         return Trace(), "The trace lies outside the run folder, so it is not read."
+    return read(path, limit)
+
+
+def read(path: Path, limit: int = MAX_TRACE_BYTES) -> tuple[Trace, str]:
     if not path.is_file():
         return Trace(), "The trace's file is missing."
-    data = _unpack(path, limit)
-    with contextlib.suppress(ValueError, RecursionError):
-        return Trace.model_validate(json.loads(data)), ""
-    calls = _whole_calls(data.decode(errors="replace"))
-    why = f"is over {limit >> 20} MB" if len(data) >= limit else "is damaged or half written"
+    data = _unzip(path, limit)
+    is_over = len(data) >= limit
+    with contextlib.suppress(*MALFORMED):
+        fields = json.loads(data)
+        calls = list(_unfolded(fields["calls"], limit - len(data)))
+        if not (is_over := len(calls) < len(fields["calls"])):
+            return Trace.model_validate({**fields, "calls": calls}), ""
+    calls = []
+    with contextlib.suppress(*MALFORMED):
+        for call in _unfolded(_whole_calls(data.decode(errors="replace")), limit):
+            calls.append(call)
+    why = f"is over {limit >> 20} MB" if is_over else "is damaged or half written"
     return Trace(calls=calls), f"The trace {why}; only its first {len(calls)} model calls are read."
 
 
-def _unpack(path: Path, limit: int) -> bytearray:
+def _common(old: Json, new: Json) -> int:
+    """How many messages both begin with."""
+    pairs = list(zip(old.get("messages", []), new.get("messages", []), strict=False))
+    return next((place for place, (left, right) in enumerate(pairs) if left != right), len(pairs))
+
+
+def _unfolded(stored: Iterable[Json], room: int) -> Iterator[Call]:
+    """It ends early if what is shared would pass `room` bytes when written out, as a small file could make it."""
+    requests: list[Json] = []
+    sizes: dict[int, int] = {}
+
+    def size(part: object) -> int:
+        return sizes.get(id(part)) or sizes.setdefault(id(part), len(json.dumps(part)))
+
+    for call in stored:
+        request = call["request"]
+        if "shares" in call:
+            earlier, count, keys = call["shares"]
+            messages, values = requests[earlier]["messages"][:count], {key: requests[earlier][key] for key in keys}
+            if (room := room - sum(map(size, [*messages, *values.values()]))) < 0:
+                return
+            request = request | values | {"messages": messages + request["messages"]}
+        requests.append(request)
+        yield Call.model_validate({key: call[key] for key in call if key != "shares"} | {"request": request})
+
+
+def _unzip(path: Path, limit: int) -> bytearray:
     data, unzip = bytearray(), zlib.decompressobj(zlib.MAX_WBITS | 16)
     with contextlib.suppress(OSError, zlib.error), path.open("rb") as file:
         while len(data) < limit and not unzip.eof and (chunk := file.read(CHUNK)):
@@ -34,11 +94,9 @@ def _unpack(path: Path, limit: int) -> bytearray:
     return data
 
 
-def _whole_calls(text: str) -> list[Call]:
-    calls, decoder, at = [], json.JSONDecoder(), len(OPENING)
-    with contextlib.suppress(ValueError, RecursionError):
-        while text.startswith(OPENING):
-            call, at = decoder.raw_decode(text, at)
-            calls.append(Call.model_validate(call))
-            at += len(", ")
-    return calls
+def _whole_calls(text: str) -> Iterator[Json]:
+    decoder, at = json.JSONDecoder(), len(OPENING)
+    while text.startswith(OPENING):
+        call, at = decoder.raw_decode(text, at)
+        yield call
+        at += len(", ")
