@@ -35,6 +35,8 @@ class Price(Section):
 class ModelConfig(Section):
     model: str | None = None
     base_url: str | None = None
+    replicas: Annotated[list[str], Field(max_length=1024)] = []
+    """More addresses at which the same model is served."""
     api_key_env: str | None = None
     command: str | None = None
     adapter: Path | None = None
@@ -57,6 +59,11 @@ class ModelConfig(Section):
             raise ValueError("must not hold a password; name a variable in api_key_env")
         return url.rstrip("/")
 
+    @field_validator("replicas")
+    @classmethod
+    def _web_addresses(cls, urls: list[str]) -> list[str]:
+        return [str(cls._web_address(url)) for url in urls]
+
     @field_validator("api_key_env")
     @classmethod
     def _variable_name(cls, name: str | None) -> str | None:
@@ -68,6 +75,8 @@ class ModelConfig(Section):
     def _one_kind(self) -> Self:
         if self.command and self.base_url:
             raise ValueError("give `command` or `base_url`, not both")
+        if self.replicas and not self.base_url:
+            raise ValueError("`replicas` are more addresses beside `base_url`; give that too")
         if not self.command and not self.model:
             raise ValueError("needs `model`")
         if self.command and self.adapter:
@@ -75,6 +84,10 @@ class ModelConfig(Section):
         if self.context_tokens and (self.max_tokens or 0) >= self.context_tokens:
             raise ValueError("`max_tokens` leaves no room for a prompt in `context_tokens`; lower it")
         return self
+
+    @property
+    def urls(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.base_url, *self.replicas])))
 
 
 class SplitSizes(Section):
@@ -167,6 +180,8 @@ class SearchConfig(Section):
 class SandboxConfig(Section):
     backend: Literal["auto", "docker", "bubblewrap"] = "auto"
     workers: Annotated[Count, Field(le=1024)] = 4
+    ray: Annotated[str, Field(pattern=r"^(auto|(ray://)?[\w.:\[\]-]+:\d{1,5})$")] | None = None
+    """The address of a Ray cluster, on whose nodes the sandboxes run."""
     image: str = "python:3.12-slim"
     python_image: str | None = None
     network: str = "bridge"

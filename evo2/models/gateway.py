@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from evo2.core.config import ModelConfig, SandboxConfig
 from evo2.core.errors import Rejected
 from evo2.core.records import Action, Call, Cost
+from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest, well_formed
 from evo2.models import streams
 from evo2.models.embeddings import Embedder, read_texts
@@ -64,6 +65,8 @@ class Gateway:
         self.embeddings: list[Action] = []
         self.embedding_costs: dict[str, Cost] = {}
         self.other_models: set[str] = set()
+        self.held = Stopwatch()
+        self._texts: dict[str, str] = {}
 
     @property
     def calls(self) -> list[Call]:
@@ -95,6 +98,7 @@ class Gateway:
         other = str(asked.get("model")) if str(asked.get("model")) in self._others else ""
         executor = self._others.get(other, self._executor)
         request = self._pin(asked, executor.config) | executor.forced
+        request["messages"] = [{key: self._once(each[key]) for key in each} for each in request["messages"]]
         request_digest = digest(request)
         with self._lock:
             key = executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
@@ -112,7 +116,7 @@ class Gateway:
             call = executor.stored(key, request) if self._dry else None
             if self._dry and not call:
                 raise Missed(request)
-            call = call or executor.call(key, request, relay if asked.get("stream") else None)
+            call = call or executor.call(key, request, relay if asked.get("stream") else None, self.held)
         except Rejected as refusal:
             self._record(number, Call(key=key, request=request, response=error_body(refusal)), began, other)
             raise
@@ -151,6 +155,10 @@ class Gateway:
             self.embedding_costs[digest(texts)[:32]] = cost
             self._tokens += cost.tokens
         return json.dumps(found.response(action.name, asked.get("encoding_format"))).encode()
+
+    def _once(self, value: object) -> object:
+        """Each call repeats the conversation so far. Its texts are held once, not once a call."""
+        return self._texts.setdefault(value, value) if isinstance(value, str) else value
 
     def _check_tokens(self) -> None:
         if self._tokens >= self._limits.max_tokens:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from evo2.core.adapters import Adapter
+from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, well_formed
 
 CHARS_PER_TOKEN = 3
@@ -29,6 +30,8 @@ class Ask:
     on_waste: Callable[[Json], None] = lambda response: None
     """Gets each response that was billed but is not the one returned. It may raise, to stop further tries."""
     stop: threading.Event = field(default_factory=threading.Event)
+    held: Stopwatch = field(default_factory=Stopwatch)
+    """Runs while the call waits for a crowded or failing server."""
 
 
 class Adapters(Protocol):

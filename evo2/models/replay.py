@@ -1,14 +1,16 @@
 """The frozen executor: each reply is paid for once, and served again at no cost."""
 
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Protocol
 
 from evo2.core.adapters import read_adapter
 from evo2.core.config import ModelConfig
 from evo2.core.records import Call, Cost
+from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest
 from evo2.models.budget import Budget
 from evo2.models.model import Ask, Model
@@ -57,7 +59,7 @@ class Executor:
         self._scope = digest(identity(config), seed)
         self._adapter, self._loading = "", threading.Lock()
         self._lock = threading.Lock()
-        self._flights: dict[str, Future[None]] = {}
+        self._flights: dict[str, tuple[Future[None], Stopwatch]] = {}
 
     def key(self, request_digest: str, task: str, repeat: int, times_sent: int) -> str:
         return digest(self._scope, request_digest, task, repeat, times_sent)[:32]
@@ -66,17 +68,22 @@ class Executor:
         found = self._replies.find(key)
         return Call(key=key, request=request, response=found[0], cost=found[1], replayed=True) if found else None
 
-    def call(self, key: str, request: Json, on_chunk: Callable[[Json], None] | None) -> Call:
+    def call(
+        self, key: str, request: Json, on_chunk: Callable[[Json], None] | None, held: Stopwatch | None = None
+    ) -> Call:
         """Trials that miss the same key at once share one call, and its failure too."""
+        mine, held = Future[None](), held or Stopwatch()
         while True:
             with self._lock:
-                theirs = self._flights.get(key)
-                if not theirs:
-                    mine = self._flights[key] = Future()
-                    break
-            theirs.result()
+                flight, its_held = self._flights.setdefault(key, (mine, held))
+            if flight is mine:
+                break
+            while not flight.done():
+                with held if its_held.running else contextlib.nullcontext():
+                    wait([flight], 0.2)
+            flight.result()
         try:
-            call = self.stored(key, request) or self._pay(key, request, on_chunk)
+            call = self.stored(key, request) or self._pay(key, request, on_chunk, held)
         except BaseException as error:
             self._land(key)
             mine.set_exception(error)
@@ -108,7 +115,7 @@ class Executor:
         with self._lock:
             del self._flights[key]
 
-    def _pay(self, key: str, request: Json, on_chunk: Callable[[Json], None] | None) -> Call:
+    def _pay(self, key: str, request: Json, on_chunk: Callable[[Json], None] | None, held: Stopwatch) -> Call:
         payer = self._role or "executor"
 
         def waste(response: Json) -> None:
@@ -118,7 +125,7 @@ class Executor:
         with self._budget.call(payer) as learn:
             ask = Ask(request, self._role, seed=int(key[:12], 16), on_chunk=on_chunk, on_waste=waste, stop=self._stop)
             borrowed = self._replies.borrow(key)
-            response = borrowed or self._model.complete(dataclasses.replace(ask, adapter=self.load()))
+            response = borrowed or self._model.complete(dataclasses.replace(ask, adapter=self.load(), held=held))
             cost = self._prices.cost(request, response)
             self._replies.pay(key, response, cost, borrowed=bool(borrowed))
             learn(cost)

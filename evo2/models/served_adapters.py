@@ -23,35 +23,37 @@ START = (
 class ServedAdapters:
     def __init__(self, client: httpx.Client, config: ModelConfig, name: str, key: str) -> None:
         self._client, self._model, self._name, self._key = client, str(config.model), name, key
-        self._url = str(config.base_url)
+        self._urls = config.urls
 
     def load(self, adapter: Adapter) -> str:
         # The server's prefix cache has been known to outlive an adapter whose name was used again.
         name = f"evo2-{adapter.id}-{secrets.token_hex(4)}"
-        self._post(f"{self._url}/load_lora_adapter", {"lora_name": name, "lora_path": str(adapter.folder.resolve())})
         try:
-            self._check(adapter, name)
+            for url in self._urls:
+                self._post(f"{url}/load_lora_adapter", {"lora_name": name, "lora_path": str(adapter.folder.resolve())})
+                self._check(url, adapter, name)
         except BaseException:
             self.unload(name)
             raise
         return name
 
     def unload(self, name: str) -> None:
-        with contextlib.suppress(httpx.HTTPError):
-            self._client.post(f"{self._url}/unload_lora_adapter", json={"lora_name": name}, timeout=20)
+        for url in self._urls:
+            with contextlib.suppress(httpx.HTTPError):
+                self._client.post(f"{url}/unload_lora_adapter", json={"lora_name": name}, timeout=20)
 
     def prompt_ids(self, body: Json) -> list[int]:
         request = {"model": self._model, "add_generation_prompt": True}
         request |= {key: body[key] for key in ("messages", "chat_template_kwargs") if key in body}
-        response = self._post(f"{self._url.removesuffix('/v1')}/tokenize", request)
+        response = self._post(f"{self._urls[0].removesuffix('/v1')}/tokenize", request)
         with self._reading("tokens"):
             return [int(token) for token in response.json()["tokens"]]
 
-    def _check(self, adapter: Adapter, name: str) -> None:
+    def _check(self, url: str, adapter: Adapter, name: str) -> None:
         """A server takes an adapter whose layer names it does not know, and then answers as the base model."""
         card = adapter.card
         tokens = card.probe_prompt + card.probe_reply if card else self.prompt_ids({"messages": PROBE})
-        base, adapted = (self._log_probabilities(model, tokens) for model in (self._model, name))
+        base, adapted = (self._log_probabilities(url, model, tokens) for model in (self._model, name))
         shifts, expected = [new - old for old, new in zip(base, adapted, strict=True)], card.shifts if card else []
         size = math.hypot(*expected)
         is_clear = size > CLEAR_SHIFT * math.sqrt(len(expected))
@@ -62,9 +64,9 @@ class ServedAdapters:
                 "the server must have the same base model, and support LoRA on its layers (see train.modules)"
             )
 
-    def _log_probabilities(self, model: str, tokens: list[int]) -> list[float]:
+    def _log_probabilities(self, url: str, model: str, tokens: list[int]) -> list[float]:
         request = {"model": model, "prompt": tokens, "max_tokens": 1, "temperature": 0, "prompt_logprobs": 0}
-        response = self._post(f"{self._url}/completions", request)
+        response = self._post(f"{url}/completions", request)
         with self._reading("log-probabilities"):
             places = response.json()["choices"][0]["prompt_logprobs"][1:]
             return [float(place[str(token)]["logprob"]) for place, token in zip(places, tokens[1:], strict=True)]

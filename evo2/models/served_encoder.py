@@ -10,6 +10,7 @@ import numpy as np
 from evo2.core.config import ModelConfig
 from evo2.core.errors import ContextOverflow, Outage, Rejected, one_line
 from evo2.models.model import estimate_tokens
+from evo2.models.replicas import Route
 from evo2.models.server import ServerModel, back_off
 from evo2.models.server_errors import Passing, classify
 
@@ -22,44 +23,48 @@ class ServedEncoder(ServerModel):
 
     def embed(self, texts: Sequence[str], stop: threading.Event) -> tuple[np.ndarray, int]:
         """As with chat, a probe tells whether a refusal is the request's fault, or would meet any request."""
+        route = Route(stop, conversation=texts[0])
         try:
-            return self._retrying(texts, stop)
+            return self._retrying(texts, route)
         except ContextOverflow:
             raise
         except (Rejected, Passing) as failure:
             if isinstance(failure, Passing) and not failure.doubtful:
-                raise self._given_up(failure) from None
+                raise self._given_up(failure, route) from None
+            route.pinned = True
             try:
-                self._encode(PROBE)
+                self._encode(PROBE, route)
             except (Rejected, Passing) as general:
                 if isinstance(general, Passing):
-                    raise self._given_up(general) from None
+                    raise self._given_up(general, route) from None
                 raise Outage(
                     f"the embedder's server fails even on a harmless text ({one_line(general, 200)})"
                 ) from None
             raise Rejected(f"the embedder refuses these texts: {failure}") from None
 
-    def _retrying(self, texts: Sequence[str], stop: threading.Event) -> tuple[np.ndarray, int]:
+    def _retrying(self, texts: Sequence[str], route: Route) -> tuple[np.ndarray, int]:
         retries = count()
         while True:
             try:
-                return self._encode(texts)
+                return self._encode(texts, route)
             except Passing as failure:
+                if self._replicas.move_on(route, failure):
+                    continue
                 if (done := next(retries)) >= self._config.retries or failure.bad_input:
                     raise
-                back_off(failure, done, stop)
+                back_off(failure, done, route)
 
-    def _encode(self, texts: Sequence[str]) -> tuple[np.ndarray, int]:
+    def _encode(self, texts: Sequence[str], route: Route) -> tuple[np.ndarray, int]:
         body = {**self._config.params, "model": self._config.model, "input": list(texts), "encoding_format": "float"}
         try:
-            response = self._client.post(f"{self._url}/embeddings", json=body)
+            with self._replicas.turn(route) as url:
+                response = self._client.post(f"{url}/embeddings", json=body)
+                self._has_answered.set()
+                if not response.is_success:
+                    raise classify(response, self._name, self._key)
         except httpx.HTTPError as error:
-            if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and not self._has_answered.is_set():
-                raise self._unreachable(error) from None
+            self._check_reached(error, route)
             raise Passing(f"failed ({one_line(error, 100) or type(error).__name__})") from None
-        self._has_answered.set()
-        if not response.is_success:
-            raise classify(response, self._name, self._key)
         try:
             answer = response.json()
             data = sorted(answer["data"], key=lambda each: each.get("index") or 0)

@@ -23,10 +23,18 @@ class Passing(Exception):
     """A failure that may pass."""
 
     def __init__(
-        self, message: str, *, wait_s: float | None = None, doubtful: bool = False, bad_input: bool = False
+        self,
+        message: str,
+        *,
+        wait_s: float | None = None,
+        crowded: bool = False,
+        doubtful: bool = False,
+        bad_input: bool = False,
     ) -> None:
         super().__init__(message)
         self.wait_s = wait_s
+        self.crowded = crowded
+        """The server says that it has too many calls."""
         self.doubtful = doubtful
         """The request itself may have caused it, so it is an outage only if a harmless request fails too."""
         self.bad_input = bad_input
@@ -60,7 +68,7 @@ def _classify(status: int, body: str, wait_s: float | None, name: str, key: str)
     if status in (403, 500):
         return Passing(answered, doubtful=True)
     if status in (408, 409, 429) or status > 500:
-        return Passing(answered, wait_s=wait_s)
+        return Passing(answered, wait_s=wait_s, crowded=status in (429, 529))
     return Rejected(said, status=status)
 
 

@@ -1,0 +1,33 @@
+"""Time during which at least one of several threads was waiting."""
+
+import threading
+import time
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.running = 0
+        self._seconds = self._since = 0.0
+
+    def __enter__(self) -> None:
+        self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        with self._lock:
+            if not self.running:
+                self._since = time.monotonic()
+            self.running += 1
+
+    def stop(self) -> None:
+        with self._lock:
+            self.running -= 1
+            if not self.running:
+                self._seconds += time.monotonic() - self._since
+
+    def seconds(self) -> float:
+        with self._lock:
+            return self._seconds + (time.monotonic() - self._since if self.running else 0)
