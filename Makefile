@@ -32,5 +32,5 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT) python3 python3-venv; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[train,swebench,memory,alfworld,route,otel,dev]'
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[train,swebench,memory,alfworld,ray,route,otel,dev]'
 	touch $@

@@ -18,6 +18,10 @@ class Outage(Evo2Error):
         """Trying again at once cannot help, as with a refused key."""
 
 
+class NodeLost(Outage):
+    """A machine of the cluster is gone. Its trials run again on another."""
+
+
 class BudgetReached(Evo2Error):
     """The next paid call would pass the campaign's budget."""
 

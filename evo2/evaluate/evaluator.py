@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from statistics import fmean
 
 from evo2.core.episode import Task
-from evo2.core.errors import BudgetReached, Outage, Stopped
+from evo2.core.errors import BudgetReached, NodeLost, Outage, Stopped
 from evo2.core.harness import Harness
 from evo2.core.records import Trace, Trial
 from evo2.evaluate.trial import DryRun, Rig, dry_run, run_trial, unscored
@@ -15,6 +15,7 @@ from evo2.models.budget import Budget
 from evo2.store.run import Run
 
 TRIES = 2
+TRIES_ON_LOST_NODES = 6
 RETRY_PAUSE_S = 1.0
 UNSCORED_IN_A_ROW = 8
 """After this many with no scored trial between them, the fault is general and the rest are not tried."""
@@ -93,7 +94,7 @@ class Evaluator:
                 trial, trace = run_trial(self.rig, harness, task, repeat)
                 self._run.save_trial(trial, trace)
             except Outage as outage:
-                if tries < TRIES and not outage.lasting:
+                if tries < (TRIES_ON_LOST_NODES if isinstance(outage, NodeLost) else TRIES) and not outage.lasting:
                     self.rig.stop.wait(RETRY_PAUSE_S)
                     continue
                 with self._lock:

@@ -12,6 +12,10 @@ def open_backend(config: SandboxConfig, private: Iterable[Path] = (), *, needs_i
     """`auto` takes the faster bubblewrap unless an image is asked for, and falls back on Docker."""
     from evo2.isolation.bubblewrap import Bubblewrap
 
+    if config.ray:
+        from evo2.isolation.cluster import Cluster
+
+        return Cluster(config, list(private), needs_images)
     if config.backend == "bubblewrap":
         return Bubblewrap(config, private)
     if config.backend == "docker" or needs_images or config.image != SandboxConfig().image:

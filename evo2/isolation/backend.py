@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evo2.core.config import SandboxConfig
+from evo2.core.errors import BadInput
 from evo2.core.harness import Harness
-from evo2.core.images import Image
+from evo2.core.images import Image, Recipe, image_name
 
 RUNTIME = "/evo2/runtime"
 PYTHON = f"{RUNTIME}/bin/python3"
@@ -54,7 +55,10 @@ class Guest(Protocol):
         """Which cap the host itself sees passed: "memory", "disk", or "" for none."""
 
     def outage(self) -> str:
-        """After an unexpected end: what the host, asking nothing of the guest, finds wrong outside it. Or ""."""
+        """After an unexpected end: what the host, asking nothing of the guest, finds wrong outside it. Or "".
+
+        It may also raise the Outage itself.
+        """
 
     def connect(self) -> None:
         """Give it a network."""
@@ -80,6 +84,9 @@ class Backend(Protocol):
     def attach(self, tell: Callable[[str], None], stop: threading.Event) -> None:
         """Where news of slow work goes, and what ends a wait for it."""
 
+    def images(self) -> set[str]:
+        """The names of those that it holds."""
+
     def expect(self, images: Sequence[Image]) -> None:
         """These will be asked for, in this order."""
 
@@ -87,3 +94,9 @@ class Backend(Protocol):
         """Raises Outage."""
 
     def close(self) -> None: ...
+
+
+def check_needs_no_image(images: Sequence[Image]) -> None:
+    for image in images:
+        if not (isinstance(image, Recipe) and image.only_tools):
+            raise BadInput(f"the image {image_name(image)} is needed; set sandbox.backend=docker")

@@ -16,7 +16,7 @@ from evo2.core.config import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import FIXED_TIME, write_files
 from evo2.core.harness import Harness
-from evo2.core.images import Image, Recipe, image_name
+from evo2.core.images import Image
 from evo2.core.paths import cache_dir, data_dir
 from evo2.isolation.backend import (
     DEFAULT_PATH,
@@ -28,6 +28,7 @@ from evo2.isolation.backend import (
     PYTHON,
     RUNTIME,
     Spec,
+    check_needs_no_image,
 )
 from evo2.isolation.owners import Owner
 from evo2.isolation.runtime import host_runtime
@@ -80,10 +81,11 @@ class Bubblewrap:
     def attach(self, tell: Callable[[str], None], stop: threading.Event) -> None:
         """Nothing here is slow."""
 
+    def images(self) -> set[str]:
+        return set()
+
     def expect(self, images: Sequence[Image]) -> None:
-        for image in images:
-            if not (isinstance(image, Recipe) and image.only_tools):
-                raise BadInput(f"the image {image_name(image)} is needed; set sandbox.backend=docker")
+        check_needs_no_image(images)
 
     def start(self, spec: Spec, limits: SandboxConfig) -> "_Process":
         self.expect([spec.image] if spec.image else [])

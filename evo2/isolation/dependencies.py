@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from evo2.core.config import SandboxConfig
 from evo2.core.errors import BadInput, Outage, SandboxLost, one_line
@@ -30,6 +31,13 @@ PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY",
 NO_NETWORK = ("Temporary failure in name resolution", "Network is unreachable", "Connection refused", "timed out")
 
 
+@runtime_checkable
+class Installs(Protocol):
+    """A backend that has many stores to fill."""
+
+    def install(self, harness: Harness, image: Image | None) -> str | None: ...
+
+
 def install(
     harness: Harness,
     backend: Backend,
@@ -39,6 +47,8 @@ def install(
     tell: Callable[[str], None],
 ) -> str | None:
     """The name of the filled store. `image` is one that is needed anyway, to run the install in."""
+    if isinstance(backend, Installs):
+        return backend.install(harness, image)
     wanted = harness.dependencies
     if not wanted:
         return None

@@ -113,6 +113,12 @@ class Docker:
     def attach(self, tell: Callable[[str], None], stop: threading.Event) -> None:
         self._images.tell, self._images.stop = tell, stop
 
+    def images(self) -> set[str]:
+        with engine_faults("list its images"):
+            listed = self._api.images()
+        names = {name for image in listed for key in ("RepoTags", "RepoDigests") for name in image.get(key) or []}
+        return names | {name.removesuffix(":latest") for name in names}
+
     def expect(self, images: Sequence[Image]) -> None:
         self._images.expect(images)
 

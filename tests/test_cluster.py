@@ -1,0 +1,112 @@
+"""A real Ray cluster on one machine."""
+
+import contextlib
+import json
+import signal
+import socket
+import threading
+
+import pytest
+from raycluster import RayCluster
+from test_cleanup import until
+from world import solution, task_number
+
+from evo2.isolation.placement import Place, choose
+from evo2.store.run import Run
+
+pytest.importorskip("ray", reason="pip install 'evo2-harness[ray]'")
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    with contextlib.closing(RayCluster()) as started:
+        for name, value in started.env.items():
+            monkeypatch.setenv(name, value)
+        yield started
+
+
+def finish(process):
+    out, errors = process.communicate(timeout=240)
+    assert process.returncode == 0, errors
+    return json.loads(out), errors
+
+
+def outcomes(result):
+    return [(each["task"], each["outcome"], each["score"], each["calls"], each["tokens"]) for each in result["trials"]]
+
+
+def mixed(request):
+    return solution(request, right=task_number(request) % 3 > 0)
+
+
+def test_two_nodes_give_a_local_runs_outcomes_also_when_one_is_killed(world, cluster):
+    nodes = [cluster.add(), cluster.add()]
+    world.tasks(9)
+    world.server.script = mixed
+    local = world.eval(out=world.folder / "local").model_dump()
+    assert 0 < local["score"] < 1
+    sets = [*cluster.sets, "sandbox.workers=6"]
+
+    for victim in (None, nodes[0]):
+        world.server.requests.clear()
+        release = threading.Event()
+        world.server.script = lambda request, release=release: release.wait(120) and mixed(request)
+        out = world.folder / f"cluster-{bool(victim)}"
+        process = world.start("eval", *sets, out=out)
+        until(lambda process=process: len(world.server.requests) == 4 or process.poll() is not None)
+        assert all(map(cluster.sandboxes, nodes))
+        assert len(world.server.requests) == 4  # each node takes as many trials as it has CPUs
+        if victim:
+            cluster.kill(victim)
+        release.set()
+        result, errors = finish(process)
+        assert outcomes(result) == outcomes(local)
+        assert len(world.server.requests) == result["usage"]["executor_calls"] == 9
+        assert result["usage"]["replayed_calls"] == (2 if victim else 0)  # its two trials ran again, and paid once
+        assert "Traceback" not in errors
+        with Run(out) as run:
+            assert run.get("identity")["sandbox.backend"] == "bubblewrap"
+    assert not cluster.sandboxes(nodes[1])
+
+
+@pytest.mark.slow
+def test_a_node_may_come_late_or_be_unfit_and_sigterm_still_ends_a_run_cleanly(world, cluster, tmp_path):
+    idle = world.start("eval", *cluster.sets)
+    assert ("offers a CPU" in idle.communicate()[1], idle.returncode) == (True, 3)
+
+    cluster.add(1, PATH=str(tmp_path))
+    unfit = world.start("eval", *cluster.sets)
+    assert ("on the node" in (said := unfit.communicate()[1]), unfit.returncode) == (True, 2), said
+    assert "bubblewrap is not installed" in said
+
+    first, release = cluster.add(1), threading.Event()
+    world.server.script = lambda request: release.wait(120) and solution(request)
+    process = world.start("eval", *cluster.sets)
+    until(lambda: len(world.server.requests) == 1)
+    late = cluster.add(1)
+    until(lambda: len(world.server.requests) == 2)
+    process.send_signal(signal.SIGTERM)
+    errors = process.communicate(timeout=60)[1]
+    release.set()
+    assert (process.returncode, "bubblewrap is not installed" in errors) == (130, True), errors
+    until(lambda: not cluster.sandboxes(first) + cluster.sandboxes(late))
+
+
+def test_a_cluster_that_is_not_there_pauses_the_run(world):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        process = world.start("eval", f"sandbox.ray=127.0.0.1:{held.getsockname()[1]}")
+        assert ("cannot join the Ray cluster" in process.communicate()[1], process.returncode) == (True, 3)
+
+
+def test_a_node_with_the_image_comes_first_while_it_has_room():
+    idle, holder = Place(4), Place(4, busy=3, images={"task"})
+    assert choose([idle, holder], "task", may_wait=True) is holder
+    assert choose([idle, holder], "other", may_wait=True) is idle
+    holder.busy = 4
+    assert choose([idle, holder], "task", may_wait=True) is idle
+    assert choose([holder], "task", may_wait=True) is None
+    assert choose([idle, holder], "task", may_wait=False) is holder
+    holder.doubted_until = float("inf")
+    assert choose([idle, holder], "task", may_wait=False) is idle
+    assert choose([holder], "task", may_wait=False) is holder
