@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     )
     from evo2.audit.matrix import AuditResult
     from evo2.audit.routing import RouteResult
+    from evo2.clean import CleanResult, clean_up
     from evo2.core.config import Campaign
     from evo2.core.config_file import load_campaign
     from evo2.core.episode import Answer, Episode, Grade, Suite, Task, Tool
@@ -53,6 +54,7 @@ __all__ = [
     "BadInput",
     "Campaign",
     "CheckResult",
+    "CleanResult",
     "CompareResult",
     "Episode",
     "EvalResult",
@@ -81,6 +83,7 @@ __all__ = [
     "audit_runs",
     "check_campaign",
     "check_tasks",
+    "clean_up",
     "export_run",
     "init_campaign",
     "learn_experience",
@@ -114,6 +117,7 @@ _HOMES = (
     "api",
     "service",
     "doctor",
+    "clean",
 )
 """Lightest first."""
 

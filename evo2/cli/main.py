@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import evo2
-from evo2.cli import agent, insight, service
+from evo2.cli import agent, insight, service, upkeep
 from evo2.cli.options import AsJson, Config, Out, RunFolder, Sets, Side, Teachers
 from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, run_campaign, show_run, with_runs
 
@@ -233,7 +233,7 @@ def export(
         answer(facts if as_json else said)
 
 
-for command in (insight.view, insight.audit, insight.route, insight.verify, *service.COMMANDS):
+for command in (insight.view, insight.audit, insight.route, insight.verify, upkeep.clean, *service.COMMANDS):
     app.command()(command)
 
 

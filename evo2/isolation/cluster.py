@@ -86,7 +86,7 @@ class Cluster:
             check_needs_no_image(images)
 
     def install(self, harness: Harness, image: Image | None) -> str | None:
-        """The harness's dependencies: on one node now, so that a mistake shows, and on each other when it needs them."""
+        """The harness's dependencies: on one node now, so that a mistake shows, and on others at need."""
         if not harness.dependencies:
             return None
         self._seed = harness, image

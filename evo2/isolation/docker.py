@@ -39,21 +39,25 @@ CLEAR_UP_S = 10
 
 def clear_up(environment: Mapping[str, str]) -> bool:
     """Remove what dead campaigns left on the engine that these DOCKER_ variables name. False if some of it stays."""
+    try:
+        with contextlib.closing(docker.from_env(environment=dict(environment), timeout=CLEAR_UP_S).api) as api:
+            return sweep(api)
+    except ENGINE_ERRORS:
+        return False
+
+
+def sweep(api: docker.APIClient) -> bool:
     failed = []
 
     def remove(owner: str) -> bool:
         failed.append(not _remove_owned(api, owner))
         return not failed[-1]
 
-    try:
-        with contextlib.closing(docker.from_env(environment=dict(environment), timeout=CLEAR_UP_S).api) as api:
-            Owner(_engine_name(api.info()), remove).close()
-    except ENGINE_ERRORS:
-        return False
+    Owner(engine_name(api.info()), remove).close()
     return not any(failed)
 
 
-def _engine_name(info: Mapping[str, object]) -> str:
+def engine_name(info: Mapping[str, object]) -> str:
     return f"docker-{digest(info.get('ID'))[:12]}"
 
 
@@ -85,7 +89,7 @@ class Docker:
             raise Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True) from error
         self._lock = threading.Lock()
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        engine = _engine_name(self._info)
+        engine = engine_name(self._info)
         self._images = Images(self._api, engine, config)
         self._filled: set[str] = set()
         self._owner = Owner(engine, functools.partial(_remove_owned, self._api))

@@ -48,6 +48,20 @@ class Ledger:
                     del held[name]
             return _size(held) + spare <= self._cap
 
+    def remove_unused(self, since: float, *, dry: bool) -> list[tuple[str, int]]:
+        """Those not used since then, each with the bytes that no image after it shares."""
+        held, freed = self._held(), []
+        for name in list(held):
+            with contextlib.suppress(APIError, FileNotFoundError):
+                if self._entry(name).stat().st_mtime < since:
+                    if not dry:
+                        self._api.remove_image(name)
+                        self._entry(name).unlink()
+                    before = _size(held)
+                    del held[name]
+                    freed.append((f"the image {name}", before - _size(held)))
+        return freed
+
     def _held(self) -> dict[str, set[Layer]]:
         found = []
         for entry in self._folder.glob("*.image"):

@@ -13,6 +13,18 @@ from pathlib import Path
 from evo2.core.paths import cache_dir
 
 
+def is_any_live() -> bool:
+    for path in cache_dir().glob("owners/*/*/lock"):
+        try:
+            with path.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            continue
+    return False
+
+
 class Owner:
     def __init__(self, engine: str, remove: Callable[[str], bool] = lambda owner: True) -> None:
         """Clear up after dead campaigns on this engine.

@@ -36,7 +36,7 @@ def pack(trace: Trace) -> bytes:
 
 
 def read_part(path: Path, root: Path, limit: int) -> tuple[Trace, str]:
-    """As much as is there, up to `limit` bytes unpacked, and a note on what it lacks. Nothing outside `root` is read."""
+    """What is there, up to `limit` bytes unpacked, and a note on what it lacks. Nothing outside `root` is read."""
     if not path.resolve().is_relative_to(root.resolve()):
         return Trace(), "The trace lies outside the run folder, so it is not read."
     return read(path, limit)

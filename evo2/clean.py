@@ -1,0 +1,76 @@
+"""`evo2 clean`: free the disk of what no score rests on."""
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from evo2.core.errors import BadInput
+from evo2.core.records import SEED, Record
+from evo2.isolation.spare import free_machine
+from evo2.store.run import Run
+
+LEADERS = 10
+
+
+class Removed(Record):
+    what: str
+    bytes: int
+
+
+class CleanResult(Record):
+    removed: list[Removed]
+    """In a dry run, what would be."""
+    bytes: int
+    notes: list[str]
+
+
+def clean_up(runs: Sequence[str | Path] = (), *, days: float = 7, dry_run: bool = False) -> CleanResult:
+    """Remove the traces of these searches' losing variants. With no run: this machine's images and caches.
+
+    What was written or used in the last `days` stays.
+    """
+    if not 0 <= days < math.inf:
+        raise BadInput("--days must be 0 or more")
+    before, notes = time.time() - days * 86_400, list[str]()
+    for folder in runs:
+        with Run(folder) as run:
+            if run.is_live():
+                raise BadInput(f"a campaign is writing to {folder}; stop it, clean, and run it again")
+            if run.get("kind") != "search":
+                raise BadInput(f"{folder} is not a search, so it needs all its traces; leave it out")
+    if runs:
+        freed = [_free_traces(Path(folder), before, dry_run) for folder in runs]
+    else:
+        freed, notes = free_machine(before, dry=dry_run)
+    removed = [Removed(what=what, bytes=size) for what, size in freed if what]
+    return CleanResult(removed=removed, bytes=sum(each.bytes for each in removed), notes=notes)
+
+
+def _free_traces(folder: Path, before: float, dry: bool) -> tuple[str, int]:
+    with Run(folder, writable=not dry) as run:
+        kept, old = _kept(run), {}
+        for variant in (folder / "traces").glob("*"):
+            files = {} if variant.is_symlink() else {path: path.lstat() for path in variant.glob("*.json.gz")}
+            if files and variant.name not in kept and max(facts.st_mtime for facts in files.values()) < before:
+                old[variant.name] = files
+        if old and not dry:
+            run.set(cleaned=sorted({*run.get("cleaned", []), *old}))
+            for path in (path for files in old.values() for path in files):
+                path.unlink()
+    size = sum(facts.st_size for files in old.values() for facts in files.values())
+    return f"the traces of {len(old)} variants of {folder}" if old else "", size
+
+
+def _kept(run: Run) -> set[str]:
+    """The seed, the leaders, whoever has been in the finals or is not scored yet, and all their ancestors."""
+    nodes = {node.id: node for node in run.nodes()}
+    verdicts = filter(None, [run.get("verdict"), *run.get("earlier_verdicts", [])])
+    wanted = {SEED, *run.get("tested", []), *run.get("finals", {}).get("entrants", [])}
+    wanted |= {name for verdict in verdicts for name in verdict["select"]}
+    wanted |= {node.id for node in sorted(nodes.values(), key=lambda node: -(node.score or 0))[:LEADERS]}
+    wanted |= {node.id for node in nodes.values() if node.score is None}
+    for node in reversed(nodes.values()):
+        if node.id in wanted and node.parent:
+            wanted.add(node.parent)
+    return {node.harness for node in nodes.values() if node.id in wanted}

@@ -1,0 +1,85 @@
+"""`evo2 clean` frees what can go, and nothing else."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import docker
+import pytest
+from test_images import registry  # noqa: F401
+from world import EXTRACT, block, by_role
+
+import evo2
+from evo2 import clean
+from evo2.core.config import SandboxConfig
+from evo2.core.paths import cache_dir
+from evo2.isolation.docker import engine_name
+from evo2.isolation.images import Images
+from evo2.isolation.owners import Owner
+from evo2.store.run import Run
+
+SETS = ["tasks.split={search: 2, select: 1, test: 1}", "search.iterations=2", "search.finalists=1"]
+SETS += ["search.pool.root_chance=1"]
+
+
+def traces(world):
+    return {path.parent.name for path in world.out.glob("traces/*/*.gz")}
+
+
+def test_only_old_traces_of_losers_go_and_the_run_is_still_whole(world, monkeypatch):
+    monkeypatch.setattr(clean, "LEADERS", 1)
+    world.server.script = by_role(proposer=[block("code = reply", "code = ''"), EXTRACT, block("reply\n", "'#'\n")])
+    result = world.search(*SETS)
+    seed, loser, winner = (node.harness for node in result.nodes)
+    assert evo2.clean_up([world.out]).removed == []
+    would = evo2.clean_up([world.out], days=0, dry_run=True)
+    assert (would.bytes > 0, traces(world)) == (True, {seed, loser, winner})
+    assert evo2.clean_up([world.out], days=0) == would
+    assert traces(world) == {seed, winner}
+    assert evo2.read_run(world.out).nodes == result.nodes
+    evo2.export_run(world.out, "bundle", world.folder / "bundle")
+    assert world.search(*SETS, "search.iterations=3").stopped == "iterations"
+
+
+def test_a_live_run_an_eval_and_a_wrong_folder_are_refused(world):
+    world.eval()
+    with Run(world.out, writable=True), pytest.raises(evo2.BadInput, match="a campaign is writing"):
+        evo2.clean_up([world.out])
+    for runs, days, cause in ([world.out], 0, "not a search"), ([world.folder], 0, "not a run"), ([], -1, "--days"):
+        with pytest.raises(evo2.BadInput, match=cause):
+            evo2.clean_up(runs, days=days)
+    assert len(list(world.out.glob("traces/*/*.gz"))) == 4
+
+
+def test_stale_stores_go_unless_a_campaign_is_running(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVO2_CACHE", str(tmp_path))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+    for name in ("evo2-runtime-old", "evo2-runtime-new", "tasks"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "ready").write_text("12345")
+        (tmp_path / f"{name}.lock").touch()
+    os.utime(tmp_path / "evo2-runtime-old.lock", (0, 0))
+    with contextlib.closing(Owner("bubblewrap")):
+        assert evo2.clean_up().removed == []
+    said = subprocess.run([sys.executable, "-m", "evo2", "clean", "--json"], capture_output=True, check=True).stdout
+    assert json.loads(said)["removed"] == [{"what": str(tmp_path / "evo2-runtime-old"), "bytes": 5}]
+    assert sorted(path.parent.name for path in tmp_path.glob("*/ready")) == ["evo2-runtime-new", "tasks"]
+
+
+def test_only_images_that_we_pulled_and_have_not_used_go(registry, docker_image, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("EVO2_CACHE", str(tmp_path))
+    old, new = registry.add("old"), registry.add("new")
+    with contextlib.closing(docker.from_env()) as engine:
+        images = Images(engine.api, engine_name(engine.info()), SandboxConfig())
+        images.get(old)
+        for entry in cache_dir().glob("images/*/*.image"):
+            os.utime(entry, (0, 0))
+        images.get(new)
+        images.get(docker_image)
+        (removed,) = evo2.clean_up().removed
+        assert (removed.what, removed.bytes) == (f"the image {old}", 1_000_000)
+        assert [each.what for each in evo2.clean_up(days=0).removed] == [f"the image {new}"]
+        tags = {tag for image in engine.api.images() for tag in image["RepoTags"] or []}
+        assert tags & {old, new, docker_image} == {docker_image}
