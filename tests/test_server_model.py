@@ -18,7 +18,7 @@ from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected, Stoppe
 from evo2.models import open_model
 from evo2.models.command import MAX_REPLY
 from evo2.models.model import Ask, read_reply
-from evo2.models.server import PROBE
+from evo2.models.server import CONTRASTS, PROBE
 from evo2.models.server_errors import MAX_WAIT_S, retry_after
 
 KEY = "made-up-key-0123456789"
@@ -179,7 +179,7 @@ def test_a_request_that_alone_causes_500s_counts_against_the_harness(world):
     world.server.script = unless_probe(lambda request: solution(request) if task_number(request) else error(500, "ow"))
     result = world.eval("executor.retries=0")
     assert [(trial.outcome, trial.score) for trial in result.trials] == [("crashed", 0), ("finished", 1)]
-    assert result.usage.executor_calls == 2, "the probe is billed too"
+    assert result.usage.executor_calls == 1 + CONTRASTS, "the probes are billed too"
 
 
 @pytest.mark.parametrize(

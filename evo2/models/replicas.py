@@ -133,4 +133,4 @@ class Replicas:
             return None
         least = min(replica.busy for replica in free)
         even = (replica for replica in free if replica.busy <= UNEVEN * least + 1)
-        return max(even, key=lambda replica: hash((route.conversation, replica.url)))
+        return max(even, key=lambda replica: hash(replica.url + route.conversation))

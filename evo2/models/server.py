@@ -11,7 +11,7 @@ import httpx
 
 from evo2.core.config import ModelConfig
 from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected, Stopped, one_line
-from evo2.core.text import Json, suggest
+from evo2.core.text import Json, digest, suggest
 from evo2.models import streams
 from evo2.models.model import Adapters, Ask
 from evo2.models.replicas import Replicas, Route
@@ -20,7 +20,9 @@ from evo2.models.server_errors import Passing, classify, classify_within
 
 PROBE = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
 DOUBTS = 3
-"""After a request has failed so often, a probe tells whether the server or the request is at fault."""
+"""After a request has failed so often, probes tell whether the server or the request is at fault."""
+CONTRASTS = 5
+"""So many times in a row a probe must work and the request fail. A server that fails at random seldom does that."""
 PATIENCE = 50
 """So many 429s cost a call no retry, if the server answers other calls meanwhile."""
 UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError)
@@ -60,14 +62,14 @@ class ServerModel:
         self._constrains = self._streams = True
 
     def complete(self, ask: Ask) -> Json:
-        route = Route(ask.stop, ask.held, str(ask.body.get("messages", [])[:2]))
-        retries, doubts, turned_away, others_work = 0, 0, 0, False
+        route = Route(ask.stop, ask.held, digest(ask.body.get("messages", [])[:2]))
+        retries = doubts = contrasts = turned_away = 0
         answers = self._replicas.answers_to_others(route)
         while True:
             try:
                 return self._send_or_blame(ask, route)
             except Passing as failure:
-                if failure.doubtful and others_work:
+                if failure.doubtful and contrasts >= CONTRASTS:
                     raise Rejected(f"the server {failure}", status=500, code="server_error") from None
                 if self._replicas.move_on(route, failure):
                     continue
@@ -79,7 +81,7 @@ class ServerModel:
                 doubts += failure.doubtful
                 is_last = retries >= self._config.retries or failure.bad_input
                 others_work = failure.doubtful and (is_last or doubts >= DOUBTS) and self._is_well(ask, route)
-                if others_work:
+                if contrasts := (contrasts + 1) * others_work:
                     continue
                 if is_last and failure.bad_input and ask.adapter:
                     raise Outage(f"the {self._name}'s server has lost the adapter, as after a restart") from None
