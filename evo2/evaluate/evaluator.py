@@ -38,6 +38,8 @@ class Evaluator:
         self._unscored_in_a_row = 0
         self._general_fault: BaseException | None = None
         self.queued = self.finished = 0
+        self.batches = 0
+        """How many callers wait for their trials."""
 
     def score(self, harness: Harness, tasks: Sequence[Task]) -> list[Trial]:
         """Every trial, scored; or else, once those that can be have been stored, the reason is raised."""
@@ -65,10 +67,14 @@ class Evaluator:
         wanted = {(harness.digest, task.id, n): (harness, task, n) for harness, task in pairs for n in repeats}
         missing = [job for key, job in wanted.items() if key not in stored]
         self.rig.backend.expect([task.image for _, task, _ in missing if task.image])
-        futures = [self._pool.submit(self._try, *each) for each in missing]
         with self._lock:
-            self.queued += len(futures)
-        wait(futures)
+            self.queued += len(missing)
+            self.batches += 1
+        try:
+            wait(futures := [self._pool.submit(self._try, *each) for each in missing])
+        finally:
+            with self._lock:
+                self.batches -= 1
         errors = [error for future in futures if (error := future.exception())]
         if errors:
             raise min(errors, key=lambda error: isinstance(error, BudgetReached | Stopped))

@@ -1,7 +1,9 @@
 """The strategy library: what ships with us, what earlier campaigns found, and what this one has found so far."""
 
 import dataclasses
+import heapq
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -17,6 +19,8 @@ from evo2.search.edits.merge import merge
 from evo2.search.strategy import About, Strategy, read_strategies
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, Run
+
+MAX_OWN = 32
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,14 @@ class Library:
             return self._of_node(self._tree[name])
         return self._given.get(name)
 
-    def strategies(self) -> list[Strategy]:
-        own = [self._of_node(node) for _, node in self.admitted()]
-        return [self._with_gains(strategy) for strategy in (*own, *self._given.values())]
+    def strategies(self, most_own: int = MAX_OWN) -> list[Strategy]:
+        """Of this campaign's own edits, those that gained most. A long one has thousands."""
+        admitted = self.admitted()
+        best = {node.id for _, node in heapq.nlargest(most_own, reversed(admitted), lambda pair: self._gain(*pair))}
+        own, users = [self._of_node(node) for _, node in admitted if node.id in best], defaultdict(list)
+        for node in self._tree.scored():
+            users[sole_strategy(node)].append(node)
+        return [self._with_gains(strategy, users[strategy.name]) for strategy in (*own, *self._given.values())]
 
     def admitted(self) -> list[tuple[Node, Node]]:
         """The start and the end of each written edit that raised the score, and whose code may have run."""
@@ -79,7 +88,7 @@ class Library:
         """This campaign's own entries, under names that mean the same in any run."""
         return [
             dataclasses.replace(strategy, name=f"edit-{digest(files_digest(strategy.after))[:6]}")
-            for strategy in self.strategies()
+            for strategy in self.strategies(len(self._tree.nodes()))
             if strategy.name not in self._given
         ]
 
@@ -131,8 +140,7 @@ class Library:
     def _gain(self, before: Node, after: Node) -> float:
         return round(self._tree.gain(before, after), 6)
 
-    def _with_gains(self, strategy: Strategy) -> Strategy:
-        users = [node for node in self._tree.scored() if sole_strategy(node) == strategy.name]
+    def _with_gains(self, strategy: Strategy, users: Sequence[Node]) -> Strategy:
         gains = [*strategy.about.gains, *(self._gain(self._tree[str(node.parent)], node) for node in users)]
         return dataclasses.replace(strategy, about=strategy.about.model_copy(update={"gains": gains}))
 

@@ -10,8 +10,9 @@ from evo2.search.methods.base import Method, Refused
 from evo2.search.reserve import Reserve
 from evo2.search.returns import saturation
 
-MAX_DEFAULT_CONCURRENCY = 3
-"""Iterations that run at once cannot learn from each other, so only enough run to keep the workers busy."""
+AT_ONCE = 3
+GENERATIONS = 4
+"""Iterations that run at once cannot learn from each other, so at most one in this many does."""
 
 
 def run_iterations(context: Context, method: Method, reserve: Reserve, until: int) -> None:
@@ -19,8 +20,6 @@ def run_iterations(context: Context, method: Method, reserve: Reserve, until: in
     session, config = context.session, context.config
     stored = {iteration.number: iteration for iteration in context.run.iterations()}
     waiting = [number for number in range(until, 0, -1) if not (number in stored and stored[number].done)]
-    width = config.concurrency or min(MAX_DEFAULT_CONCURRENCY, session.campaign.sandbox.workers)
-    width = width if method.concurrent else 1
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     running, done, was_saturated = 0, until - len(waiting), False
     reached: BudgetReached | None = None
@@ -38,14 +37,15 @@ def run_iterations(context: Context, method: Method, reserve: Reserve, until: in
         reserve.hold()
         if cap := session.budget.passed(session.budget.held_back):
             reached = reached or (BudgetReached(cap) if waiting else None)
-        if waiting and running < width and not reached and waiting[-1] not in stored:
+        has_room = not running or (method.concurrent and _has_room(context, running))
+        if waiting and has_room and not reached and waiting[-1] not in stored:
             sentence = saturation(context.tree.nodes(), config.saturation)
             if sentence and config.saturation.stop:
                 reached = Saturated(sentence)
             elif sentence and not was_saturated:
                 session.tell(f"Saturated: {sentence}. To stop there, interrupt and --set search.saturation.stop=true")
             was_saturated = bool(sentence)
-        if waiting and running < width and not reached:
+        if waiting and has_room and not reached:
             number = waiting.pop()
             iteration = stored.get(number) or Iteration(number=number, parent=method.parent(number).id)
             context.run.save_iteration(iteration)
@@ -65,6 +65,15 @@ def run_iterations(context: Context, method: Method, reserve: Reserve, until: in
                 raise error
     if reached:
         raise reached
+
+
+def _has_room(context: Context, running: int) -> bool:
+    """By default a few run at once, and one more whenever workers would stand idle, as behind a slow task."""
+    config, evaluator, workers = context.config, context.session.evaluator, context.session.campaign.sandbox.workers
+    if config.concurrency or running < min(AT_ONCE, workers):
+        return running < (config.concurrency or AT_ONCE)
+    coming = (running - evaluator.batches) * config.racing.first
+    return evaluator.queued - evaluator.finished + coming < workers and running < config.iterations // GENERATIONS
 
 
 def _finish(context: Context, method: Method, iteration: Iteration) -> None:

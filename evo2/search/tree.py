@@ -1,6 +1,7 @@
 """The tree of variants. Each node is a commit in the run's git repository."""
 
 import functools
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,7 +11,6 @@ import networkx as nx
 
 from evo2.core.harness import Harness
 from evo2.core.records import Node, Trial
-from evo2.evaluate.evaluator import task_scores
 from evo2.store.run import Run
 
 
@@ -109,13 +109,19 @@ class Tree:
     def _result(self, node: Node) -> tuple[dict[str, float], dict[str, float]]:
         with self.lock:
             if node.id not in self._results:
-                trials, tokens = self.trials(node), defaultdict(list)
-                for trial in trials:
-                    tokens[trial.task].append(trial.tokens)
-                self._results[node.id] = task_scores(trials), {task: fmean(each) for task, each in tokens.items()}
+                (tasks, repeats), scores, costs = self._scope, defaultdict(list), defaultdict(list)
+                for task, score, tokens in self._run.results(node.harness, repeats):
+                    if task in tasks:
+                        scores[task := sys.intern(task)].append(score)
+                        costs[task].append(tokens)
+                self._results[node.id] = _means(scores), _means(costs)
             return self._results[node.id]
 
     def _hold(self, node: Node) -> None:
         self._graph.add_node(node.id, node=node)
         if node.parent:
             self._graph.add_edge(node.parent, node.id)
+
+
+def _means(values: Mapping[str, list[float]]) -> dict[str, float]:
+    return {task: fmean(each) if len(each) > 1 else float(each[0]) for task, each in values.items()}

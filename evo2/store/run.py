@@ -105,6 +105,12 @@ class Run:
             found.setdefault(harness, {})[task] = score
         return found
 
+    def results(self, harness: str, repeats: int) -> list[tuple[str, float, int]]:
+        """The task, score and tokens of each scored trial among the first `repeats`, again with no record built."""
+        query = """SELECT task, json_extract(record, '$.score') AS score, json_extract(record, '$.tokens') FROM trials
+            WHERE harness = ? AND repeat < ? AND score IS NOT NULL ORDER BY task, repeat"""
+        return self.db.rows(query, harness, repeats)
+
     def flag_counts(self) -> dict[str, int]:
         query = """SELECT harness, count(*) FROM trials WHERE instr(record, '"flags": ["') GROUP BY harness"""
         return dict(self.db.rows(query))
