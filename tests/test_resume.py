@@ -2,87 +2,23 @@
 
 import itertools
 import json
-import random
 import sqlite3
 import threading
-import time
 
 import pytest
+from fault_suite.drill import SCRIPT, shape
 from standin import error
-from world import KEEP, block, by_role, chatty, solution, task_number
+from world import block, by_role, chatty, solution, task_number
 
 import evo2
-from evo2.core.text import digest
-from evo2.store.run import Run
 
-SETS = [
-    "tasks.split={search: 2, select: 1, test: 2}",
-    "search.iterations=6",
-    "search.recoveries=0",
-    "sandbox.workers=1",
-]
-
-
-def proposer(request):
-    """Its reply depends on the prompt alone, so a resumed run that built another prompt would grow another tree."""
-    mark = digest(request.prompt)[:6]
-    if int(mark, 16) % 4 == 0:
-        return "No edit."
-    if "code = reply\n" in request.prompt:
-        return block("code = reply", f'code = reply.split("```")[1][6:]  # {mark}')
-    return block('task["instruction"]', f'task["instruction"] + " {mark}"')
-
-
-def reflector(request):
-    return KEEP if int(digest(request.prompt), 16) % 2 else '{"action": "revise", "directive": "Go on."}'
-
-
-def shape(result):
-    return [(node.id, node.parent, node.commit, node.score) for node in result.nodes], result.iterations, result.verdict
-
-
-def stored(folder):
-    with Run(folder) as run:
-        trials = {tuple(row[:3]): row[3] for row in run.db.rows("SELECT * FROM trials")}
-        return trials, run.usage().executor_calls + run.usage().evolver_calls
-
-
-def test_sigkill_at_any_point_loses_no_trial_and_repeats_no_stored_call(world):
-    world.tasks(5)
-    script = world.server.script = by_role(proposer=proposer, reflector=reflector)
-    unbroken = world.search(*SETS, out=world.folder / "unbroken")
-    calls = len(world.server.requests)
-    assert any(iteration.refusal for iteration in unbroken.iterations)
-
-    rng, arrived = random.Random(0), threading.Semaphore(0)
-    world.server.script = lambda request: arrived.release() or script(request)
-    kept, kills = {}, 0
-    while True:
-        before, paid_before = len(world.server.requests), stored(world.out)[1] if kills else 0
-        process = world.start("search", *SETS)
-        for _ in range(rng.randint(2, 5)):
-            while not arrived.acquire(timeout=0.05) and process.poll() is None:
-                pass
-        time.sleep(rng.choice([0, 0.003, 0.03, 0.1, 0.2]))
-        process.kill()
-        process.communicate()
-        trials, paid = stored(world.out)
-        assert kept.items() <= trials.items()
-        assert len(world.server.requests) - before - (paid - paid_before) in (0, 1)  # at most the call in flight
-        kept = trials
-        if evo2.read_run(world.out).stopped != "killed":
-            break
-        kills += 1
-    resumed = evo2.read_run(world.out)
-    assert kills >= 4
-    assert shape(resumed) == shape(unbroken)
-    assert stored(world.out)[1] == calls
+SETS = ["tasks.split={search: 2, select: 1, test: 2}", "search.recoveries=0", "sandbox.workers=1"]
 
 
 @pytest.mark.slow
 def test_more_iterations_later_equal_one_longer_run(world):
     world.tasks(5)
-    world.server.script = by_role(proposer=proposer, reflector=reflector)
+    world.server.script = SCRIPT
     straight = world.search(*SETS, "search.iterations=4", out=world.folder / "straight")
     world.search(*SETS, "search.iterations=2")
     assert shape(world.search(*SETS, "search.iterations=4"))[:2] == shape(straight)[:2]

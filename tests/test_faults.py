@@ -1,0 +1,46 @@
+"""The short version of benchmarks/fault_suite. A drill raises if a fault has cost a trial or changed the tree."""
+
+import contextlib
+import os
+import shutil
+
+import pytest
+from fault_suite.drill import Drill, Fault
+from fault_suite.hazards import Down, Engine, FullDisk, Kill, Nonsense, RateLimit, Slow, small_disk
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for a disk or an engine of its own")
+
+
+@as_root
+def test_kills_and_a_restart_of_docker(world, docker_image, monkeypatch):
+    if not shutil.which("dockerd"):
+        pytest.skip("it needs dockerd")
+    with contextlib.closing(Engine(docker_image)) as engine:
+        monkeypatch.setenv("DOCKER_HOST", engine.host)
+        drill = Drill(world, 1, ["sandbox.backend=docker", f"sandbox.image={docker_image}"], 0, engine.containers)
+        assert drill.run([Kill(), engine])["faults"] == 2
+
+
+@as_root
+def test_kills_and_a_full_disk(world):
+    drill = Drill(world, 4)
+    with small_disk(world.folder / "disk") as disk:
+        tally = drill.run([Kill(), FullDisk(disk), Kill(), Kill(), Kill()], out=disk / "run")
+    assert (tally["faults"], tally["pauses"]) == (5, 1)
+
+
+def test_a_server_that_is_down_slow_limiting_or_talking_nonsense(world):
+    assert Drill(world, 4).run([Down(), Slow(), RateLimit(), Nonsense()])["faults"] == 4
+
+
+def test_a_drill_notices_an_outage_that_was_scored(world):
+    class Gibberish(Fault):
+        """A well-formed wrong reply, which nothing can tell from a weak model's."""
+
+        @contextlib.contextmanager
+        def strike(self, drill, process):
+            drill.script = lambda request: "}{"
+            yield
+
+    with pytest.raises(AssertionError, match="an outage was scored"):
+        Drill(world, 1).run([Gibberish()])
