@@ -257,6 +257,13 @@ def test_a_budget_too_small_for_a_few_proposals_is_refused_with_the_least_that_w
     assert any("the verdict may need" in warning for warning in result.warnings)
 
 
+def test_an_evolver_s_useless_replies_are_not_asked_for_again_past_the_cap(world):
+    world.server.script = by_role(proposer={**said("", usage=(60_000, 0)), "choices": []})
+    result = world.search("budget.tokens=50000", "executor.retries=2")
+    assert (result.stopped, result.usage.evolver_tokens) == ("budget", 60_000)
+    assert len(world.server.asked("proposer")) == 1
+
+
 def test_a_prompt_that_overflows_is_sent_again_shorter(world):
     world.harness(files={"big.txt": "word " * 4000})
     too_long = error(400, "This model's maximum context length is 2048 tokens")

@@ -123,9 +123,13 @@ class Evolver:
     def _call(self, question: Question, attempt: int, messages: list[Json], policy: Policy) -> Exchange:
         run, request = self._session.run, {**self._settings, **policy.settings, "messages": messages}
 
-        def waste(response: Json) -> None:
+        def bill(response: Json) -> None:
             cost = self._prices.cost(request, response)
             run.add_usage(evolver_calls=1, evolver_tokens=cost.tokens, usd=cost.usd)
+
+        def waste(response: Json) -> None:
+            bill(response)
+            self._session.budget.readmit("evolver")
 
         role = "reflector" if question.step == "reflect" else "proposer"
         with self._session.budget.call("evolver") as learn:
@@ -133,7 +137,7 @@ class Evolver:
             ask = Ask(request, role, question.choices, seed, policy.name, on_waste=waste, stop=self._session.stop)
             response = self._model.complete(ask)
             if request.get("return_token_ids") and not response.get("prompt_token_ids"):
-                waste(response)
+                bill(response)
                 raise BadInput("the evolver's server does not return token ids, which training needs; use vLLM")
             cost = self._prices.cost(request, response)
             exchange = self._record(question, attempt, messages, policy, response, cost)
