@@ -102,6 +102,16 @@ def test_paths_start_at_the_study_file(world):
     assert (campaign.search.library, campaign.evolver.adapter) == ([folder / "earlier"], folder / "trained")
 
 
+def test_a_study_s_values_reach_the_campaign_as_they_are(world):
+    params = {"min_p": 1e-05, "stop": ["\N{GRINNING FACE}", "a\nb"], "stop_command": "no"}
+    evolvers = {"mine": {"model": "NAME", "params": params}, "script": {"command": "echo a: b"}}
+    arms = {"own": {"evolver.command": "echo a: b"}}
+    study = evo2.load_study(write_study(world, set={**SHARED, "executor.params": params}, evolvers=evolvers, arms=arms))
+    _, own, mine, script = (study.campaign("toy", 0, arm.sets) for arm in study.arms)
+    assert mine.executor.params == mine.evolver.params == params
+    assert own.evolver.command == script.evolver.command == "echo a: b"
+
+
 BAD = {
     "no budget": ({"set": {}}, "has no budget"),
     "a tiny budget": ({"set": {"budget.tokens": 600}, "methods": ["sequential", "evo2"]}, "the least that would do"),

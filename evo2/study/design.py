@@ -1,12 +1,13 @@
 """A study file: which searches to run, and that they are a fair match."""
 
-import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+import yaml
 from pydantic import AfterValidator, Field, JsonValue
 
 from evo2.core.config import Campaign, ModelConfig, Section, Whole
@@ -91,8 +92,15 @@ def as_sets(settings: Settings, folder: Path, prefix: str = "") -> Iterator[str]
         if isinstance(value, dict) and value:
             yield from as_sets(value, folder, f"{prefix}{key}.")
         else:
-            value = _anchored(prefix + key, value, folder)
-            yield f"{prefix}{key}={value if key.endswith('command') and value else json.dumps(value)}"
+            yield _override(prefix + key, _anchored(prefix + key, value, folder))
+
+
+def _override(key: str, value: JsonValue) -> str:
+    """It is read as YAML, which takes JSON's 1e-05 for text. A command is read as it stands."""
+    if key.rpartition(".")[2] == "command" and value:
+        return f"{key}={value}"
+    text = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=math.inf)
+    return f"{key}=" + text.removesuffix("...\n").strip()
 
 
 def _anchored(key: str, value: JsonValue, folder: Path) -> JsonValue:
@@ -107,7 +115,7 @@ def _anchored(key: str, value: JsonValue, folder: Path) -> JsonValue:
 
 def replacing(section: str, model: ModelConfig, folder: Path) -> str:
     settings = model.model_dump(mode="json", exclude_defaults=True)
-    return f"{section}={json.dumps({key: _anchored(f'{section}.{key}', settings[key], folder) for key in settings})}"
+    return _override(section, {key: _anchored(f"{section}.{key}", settings[key], folder) for key in settings})
 
 
 def load_study(path: str | Path, overrides: Iterable[str] = ()) -> Study:
@@ -136,7 +144,7 @@ def _arms(file: StudyFile, folder: Path) -> Iterator[Arm]:
         script, _, name = method.rpartition(":")
         where = f"{folder / script}:{name}" if script else method
         options = as_sets(file.options.get(method, {}), folder, "search.options.")
-        yield Arm(re.sub(r"[^\w.-]", "-", name), "method", (f"search.method={json.dumps(where)}", *options))
+        yield Arm(re.sub(r"[^\w.-]", "-", name), "method", (_override("search.method", where), *options))
     for name, settings in ablated:
         yield Arm(name, "ablation", ("search.method=evo2", *as_sets(settings, folder)))
     for name, model in file.evolvers.items():
