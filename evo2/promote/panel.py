@@ -2,8 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from concurrent.futures import Future
-from threading import Thread
 
 from evo2.core.config import Campaign, ModelConfig
 from evo2.core.errors import Outage, Rejected, one_line
@@ -16,6 +14,7 @@ from evo2.models.replay import Executor
 from evo2.promote.bench import Bench
 from evo2.search.evolver import prompt_room
 from evo2.search.prompting import PromptTooLong
+from evo2.search.threads import side_by_side
 
 CRITICAL = {
     "constitution": "It breaks no rule of the constitution.",
@@ -42,29 +41,22 @@ def check_seats(campaign: Campaign) -> None:
 
 def hold_review(bench: Bench, candidate: Harness, facts: Json, scope: int) -> list[Review]:
     """Raises Outage if reviewers who could not be reached might still make the quorum."""
-    config = bench.lineage.config
+    config, seats = bench.lineage.config, bench.lineage.campaign.reviewers
     facts = {**facts, "critical": CRITICAL | config.checklist}
     facts["advisory"] = {name: text for name, text in ADVISORY.items() if name not in config.checklist}
-    seats = {name: Future[Review]() for name in bench.lineage.campaign.reviewers}
+    outages = dict[str, Outage]()
 
-    def sit(name: str, model: ModelConfig) -> None:
+    def sit(name: str) -> Review:
         try:
-            seats[name].set_result(_review(bench, name, model, candidate, facts, scope))
-        except BaseException as error:  # noqa: BLE001 (it is raised again from the future)
-            seats[name].set_exception(error)
-
-    for seat in bench.lineage.campaign.reviewers.items():
-        Thread(target=sit, args=seat, daemon=True).start()  # a daemon, so that a stop need not wait for a reply
-    reviews, outages = [], []
-    for name, model in bench.lineage.campaign.reviewers.items():
-        try:
-            reviews.append(seats[name].result())
+            return _review(bench, name, seats[name], candidate, facts, scope)
         except Outage as outage:
-            outages.append(outage)
-            reviews.append(Review(reviewer=_title(model), verdict="unusable", problem=one_line(outage)))
+            outages[name] = outage
+            return _unusable(_title(seats[name]), one_line(outage))
+
+    reviews = side_by_side(sit, seats)
     passes, vetoes = (sum(review.verdict == verdict for review in reviews) for verdict in ("pass", "veto"))
     if not vetoes and passes < config.reviews_needed <= passes + len(outages):
-        raise outages[0]
+        raise next(outages[name] for name in seats if name in outages)
     return reviews
 
 
@@ -90,9 +82,9 @@ def read_review(text: str, stamp: str, critical: Sequence[str], advisory: Sequen
         return Review(reviewer=reviewer, verdict="veto", findings=findings)
     if missing := [name for name in critical if verdicts[name] != "pass"]:
         problem = f"it has no verdict on {', '.join(missing)}" if found else "it holds no JSON object with `items`"
-        return Review(reviewer=reviewer, verdict="unusable", problem=problem)
+        return _unusable(reviewer, problem)
     if found.get("stamp") != stamp:
-        return Review(reviewer=reviewer, verdict="unusable", problem="it lacks this review's stamp")
+        return _unusable(reviewer, "it lacks this review's stamp")
     return Review(reviewer=reviewer, verdict="pass", findings=findings)
 
 
@@ -112,14 +104,16 @@ def _review(bench: Bench, name: str, config: ModelConfig, candidate: Harness, fa
                 if review.verdict != "unusable":
                     break
         except PromptTooLong:
-            return Review(
-                reviewer=_title(config), verdict="unusable", problem="the whole diff does not fit its context"
-            )
+            return _unusable(_title(config), "the whole diff does not fit its context")
         except Rejected as refusal:
-            return Review(reviewer=_title(config), verdict="unusable", problem=one_line(refusal))
+            return _unusable(_title(config), one_line(refusal))
         finally:
             reviewer.unload()
     return review
+
+
+def _unusable(reviewer: str, problem: str) -> Review:
+    return Review(reviewer=reviewer, verdict="unusable", problem=problem)
 
 
 def _title(config: ModelConfig) -> str:

@@ -21,12 +21,12 @@ from evo2.search.campaign import score_seed
 from evo2.search.context import Context
 from evo2.search.evolver import Evolver
 from evo2.search.plan import Plan, check_adapter, open_context
+from evo2.search.threads import side_by_side
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, Run
 from evo2.train.examples import check_source
 from evo2.train.groups import draw_replies, score_edits
 from evo2.train.rewards import Judge
-from evo2.train.threads import side_by_side
 
 PARENTS_AT_ONCE = 8
 

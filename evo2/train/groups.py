@@ -13,8 +13,8 @@ from evo2.search.context import Context
 from evo2.search.evolver import Policy, Question
 from evo2.search.pool import draw_parent
 from evo2.search.reflector import check_donor, read_decision
+from evo2.search.threads import side_by_side
 from evo2.train.rewards import Judge, penalty, proposer_reward, reflector_reward
-from evo2.train.threads import side_by_side
 
 DIRECTIVE_TRIES = 4
 POOL_DRAWS = 50

@@ -16,7 +16,7 @@ from evo2.search.context import Context
 from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
 from evo2.search.mechanism import judge
-from evo2.train.threads import side_by_side
+from evo2.search.threads import side_by_side
 
 
 @dataclass(frozen=True)

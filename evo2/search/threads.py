@@ -1,4 +1,4 @@
-"""Doing a group's work at once."""
+"""Doing several things at once that each wait on a model or a trial."""
 
 import threading
 from collections.abc import Callable, Iterable
