@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evo2.core.adapters import promoted
 from evo2.core.config import Campaign
-from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.errors import BadInput
 from evo2.evaluate.progress import Watcher
 from evo2.search.campaign import score_seed, search_to_verdict
 from evo2.search.context import Context
@@ -13,23 +13,23 @@ from evo2.search.loop import run_iterations
 from evo2.search.plan import Plan, open_context
 from evo2.search.reserve import Reserve
 from evo2.store.run import Run
+from evo2.train.common import Flat, check_has_stage, ending
 from evo2.train.course import Course, NoCourse, evolver_course
 from evo2.train.examples import Lessons, check_source
 from evo2.train.graft import graft
 from evo2.train.student import Student
-from evo2.train.tide import Flat, Tide
+from evo2.train.tide import Tide
 
 
 def train(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     config = campaign.train
     if config.sft.epochs and not _sources(campaign, out):
         raise BadInput("there is no run to learn from; name some, or set train.sft.epochs=0 to skip the warm start")
-    if not (config.sft.epochs or config.grpo.rounds):
-        raise BadInput("train.sft.epochs and train.grpo.rounds are both 0, so there is nothing to do")
+    check_has_stage(config)
     plan, student, course = _prepare(campaign, out)
     with open_context(plan, out, "train", watcher) as context, contextlib.ExitStack() as stack:
-        session, tide = context.session, Tide(context, student, plan.adapter, stack)
-        try:
+        tide = Tide(context, student, plan.adapter, stack)
+        with ending(context.session, goal="training ended", done="training is done"):
             _warm_start(context, tide, course)
             if config.grpo.rounds:
                 _graft_runs(context, plan)
@@ -37,12 +37,6 @@ def train(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
                 tide.check_prompt()
             for number in range(1, config.grpo.rounds + 1):
                 tide.round(number)
-        except BudgetReached as cap:
-            session.end("budget", f"{cap} was reached before training ended; raise it and run this again")
-        except Flat as flat:
-            session.end("flat", str(flat))
-        else:
-            session.end("done", "training is done")
 
 
 def coevolve(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:

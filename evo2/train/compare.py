@@ -8,7 +8,7 @@ from statistics import fmean
 
 from evo2.core.adapters import Adapter, read_adapter
 from evo2.core.config import Campaign, ModelConfig
-from evo2.core.errors import BadInput, BudgetReached, Outage
+from evo2.core.errors import BadInput, Outage
 from evo2.core.harness import Harness, load_harness
 from evo2.core.records import Exchange, Node
 from evo2.core.text import digest
@@ -24,6 +24,7 @@ from evo2.search.plan import Plan, check_adapter, open_context
 from evo2.search.threads import side_by_side
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, Run
+from evo2.train.common import ending
 from evo2.train.examples import check_source
 from evo2.train.groups import draw_replies, score_edits
 from evo2.train.rewards import Judge
@@ -44,7 +45,7 @@ def compare(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
         _claim(context, evolvers, adapters, tasks)
         if trained_on.intersection(tasks):
             session.warn("rewards are measured on tasks that training saw, as the split leaves too few others over")
-        try:
+        with ending(session, goal="the comparison ended", done="every evolver has edited every parent"):
             score_seed(context)
             parents = [_place(context, harness, source) for source, harness in harnesses.items()]
             groups: dict[str, list[Group]] = {name: [] for name in evolvers}
@@ -62,11 +63,7 @@ def compare(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
                 _standing(context, judge, name, groups[name], before)
                 for name, before in zip(groups, [None, *groups.values()], strict=False)
             ]
-        except BudgetReached as cap:
-            session.end("budget", f"{cap} was reached before the comparison ended; raise it and run this again")
-        else:
             context.run.set(standings=[each.model_dump() for each in standings], parents=len(parents))
-            session.end("done", "every evolver has edited every parent")
 
 
 def _evolvers(campaign: Campaign) -> dict[str, ModelConfig]:

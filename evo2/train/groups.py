@@ -14,20 +14,11 @@ from evo2.search.evolver import Policy, Question
 from evo2.search.pool import draw_parent
 from evo2.search.reflector import check_donor, read_decision
 from evo2.search.threads import side_by_side
+from evo2.train.common import UNSHAPED
 from evo2.train.rewards import Judge, penalty, proposer_reward, reflector_reward
 
 DIRECTIVE_TRIES = 4
 POOL_DRAWS = 50
-UNSHAPED = {
-    "top_p": 1,
-    "top_k": 0,
-    "min_p": 0,
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "return_token_ids": True,
-}
-"""The gradient is that of plain sampling. A setting that is not sent comes from the model's own defaults."""
 
 
 def reply_key(step: int, role: str, index: int) -> str:

@@ -5,23 +5,20 @@ from collections import Counter
 from collections.abc import Callable
 
 from evo2.core.adapters import Adapter, promoted, read_adapter
-from evo2.core.errors import BadInput, Evo2Error
+from evo2.core.errors import BadInput
 from evo2.core.harness import MANIFEST
 from evo2.core.records import SEED, Exchange
 from evo2.core.training import Group, TrainStep, role_figures
 from evo2.search.context import Context
 from evo2.search.edits.apply import plain_text
 from evo2.search.evolver import prompt_room
+from evo2.train.common import Flat
 from evo2.train.course import Course
 from evo2.train.groups import Rollout, reply_key
 from evo2.train.jobs import NO_ROW, Row
 from evo2.train.rewards import Judge
 from evo2.train.stages import Stages
 from evo2.train.student import Student
-
-
-class Flat(Evo2Error):
-    """The groups have stopped teaching anything."""
 
 
 class Tide:

@@ -7,7 +7,7 @@ from pathlib import Path
 from evo2.core.adapters import Adapter, promoted, read_adapter
 from evo2.core.agent import Batch, Consolidation
 from evo2.core.config import Campaign, ModelConfig
-from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.errors import BadInput
 from evo2.core.text import Json, digest
 from evo2.evaluate.inputs import Inputs
 from evo2.evaluate.progress import Watcher
@@ -21,9 +21,9 @@ from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
 from evo2.train.agent.arena import SLOT, Arena
 from evo2.train.agent.grpo import Grpo, with_adapter
 from evo2.train.agent.lessons import course, from_consolidations, from_episodes
+from evo2.train.common import check_has_stage, ending
 from evo2.train.stages import SFT, Stages
 from evo2.train.student import Student
-from evo2.train.tide import Flat
 
 NO_CONSOLIDATOR = "there is no bpe.consolidator, so Experience learns only where things are, and the notes wait"
 
@@ -42,8 +42,7 @@ def train_agent(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     config, agent = campaign.train, campaign.agent
     if config.sft.epochs and not agent.teacher:
         raise BadInput("the warm start learns from a teacher's episodes; add agent.teacher, or set train.sft.epochs=0")
-    if not (config.sft.epochs or config.grpo.rounds):
-        raise BadInput("train.sft.epochs and train.grpo.rounds are both 0, so there is nothing to do")
+    check_has_stage(config)
     inputs, split = _prepare(campaign)
     if config.grpo.rounds and agent.batch > len(split.search):
         raise BadInput(f"agent.batch is {agent.batch}, and there are {len(split.search)} search tasks; lower it")
@@ -130,15 +129,12 @@ def _session(
     inputs: Inputs, out: Path, command: str, watcher: Watcher | None
 ) -> Iterator[tuple[Session, contextlib.ExitStack]]:
     # The session ends first, so that it can wait for a consolidation that is in flight, and store it.
-    with contextlib.ExitStack() as stack, open_session(inputs, out, command, watcher) as session:
-        try:
-            yield session, stack
-        except BudgetReached as cap:
-            session.end("budget", f"{cap} was reached before the end; raise it and run this again")
-        except Flat as flat:
-            session.end("flat", str(flat))
-        else:
-            session.end("done", "all is done")
+    with (
+        contextlib.ExitStack() as stack,
+        open_session(inputs, out, command, watcher) as session,
+        ending(session, goal="the end", done="all is done"),
+    ):
+        yield session, stack
 
 
 def _arena(session: Session, split: Split, stack: contextlib.ExitStack) -> Arena:

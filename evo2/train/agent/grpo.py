@@ -11,10 +11,9 @@ from evo2.core.records import Call
 from evo2.train.agent.arena import Arena
 from evo2.train.agent.episodes import figures
 from evo2.train.agent.reward import diversity_weight, reward
-from evo2.train.groups import UNSHAPED
+from evo2.train.common import UNSHAPED, Flat
 from evo2.train.jobs import NO_ROW, Stretch
 from evo2.train.stages import Stages
-from evo2.train.tide import Flat
 
 
 def with_adapter(config: ModelConfig, adapter: Adapter | None) -> ModelConfig:
