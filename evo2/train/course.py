@@ -33,9 +33,7 @@ def evolver_course(student: Student, campaign: Campaign, lessons: Lessons) -> Co
     config, left_out = campaign.train.sft, Counter(lessons.left_out)
     kept, lengths = [], []
     for example in lessons.examples:
-        prompt, reply = student.tokens(asking(example.prompt), example.reply, example.reasoning)
-        if len(reply) > student.max_tokens and example.reasoning:
-            prompt, reply = student.tokens(asking(example.prompt), example.reply)
+        prompt, reply = student.fitted(asking(example.prompt), example.reply, example.reasoning)
         lengths.append(len(reply))
         if len(reply) > student.max_tokens:
             left_out[CUT_OFF] += 1

@@ -80,6 +80,15 @@ class Student:
         answer = [*tokenizer.encode(lead + reply, add_special_tokens=False), (ends or [tokenizer.eos_token_id])[0]]
         return prompt_ids(tokenizer, settings), answer
 
+    def fitted(
+        self, request: Json, reply: str, reasoning: str, *, tool_calls: object = None, thinks_aloud: bool = False
+    ) -> Tokens:
+        """As `tokens`, less the reasoning if that takes the reply over `max_tokens`."""
+        found = self.tokens(request, reply, reasoning, tool_calls=tool_calls, thinks_aloud=thinks_aloud)
+        if reasoning and len(found[1]) > self.max_tokens:
+            return self.tokens(request, reply, tool_calls=tool_calls, thinks_aloud=thinks_aloud)
+        return found
+
     def _check_serving(self, trained_context: int | None) -> None:
         campaign, config, section = self._campaign, self._config, self.section
         with contextlib.closing(open_model(config, section, campaign.folder)) as model:

@@ -78,14 +78,14 @@ def course(
 
 
 def _fitted(student: Student, lesson: Lesson, *, thinks_aloud: bool) -> Tokens | str:
-    for reasoning in dict.fromkeys([lesson.reasoning, ""]):
-        try:
-            prompt, reply = student.tokens(
-                lesson.request, lesson.reply, reasoning, tool_calls=lesson.tool_calls, thinks_aloud=thinks_aloud
-            )
-        except Rejected as refusal:
-            return str(refusal)
-        if len(reply) <= student.max_tokens:
-            fits = len(prompt) + len(reply) <= student.context_tokens
-            return (prompt, reply) if fits else f"it is over {student.section}.context_tokens"
-    return f"its reply is over {student.section}.max_tokens"
+    try:
+        prompt, reply = student.fitted(
+            lesson.request, lesson.reply, lesson.reasoning, tool_calls=lesson.tool_calls, thinks_aloud=thinks_aloud
+        )
+    except Rejected as refusal:
+        return str(refusal)
+    if len(reply) > student.max_tokens:
+        return f"its reply is over {student.section}.max_tokens"
+    if len(prompt) + len(reply) > student.context_tokens:
+        return f"it is over {student.section}.context_tokens"
+    return prompt, reply
