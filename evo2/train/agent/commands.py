@@ -20,6 +20,7 @@ from evo2.suites import whole
 from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
 from evo2.train.agent.arena import SLOT, Arena
 from evo2.train.agent.grpo import Grpo, with_adapter
+from evo2.train.agent.keeper import has_experience
 from evo2.train.agent.lessons import course, from_consolidations, from_episodes
 from evo2.train.common import check_has_stage, ending
 from evo2.train.stages import SFT, Stages
@@ -30,7 +31,7 @@ NO_CONSOLIDATOR = "there is no bpe.consolidator, so Experience learns only where
 
 def learn(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     inputs, split = _prepare(campaign)
-    if "experience" not in campaign.bpe.stores or campaign.bpe.mode == "none":
+    if not has_experience(campaign.bpe):
         raise BadInput("bpe.mode or bpe.stores switches Experience off, so there is nothing to learn")
     with _session(inputs, out, "agent learn", watcher) as (session, stack):
         arena = _arena(session, split, stack)
@@ -146,6 +147,6 @@ def _arena(session: Session, split: Split, stack: contextlib.ExitStack) -> Arena
         if was != now[key] and run.has_paid():
             raise BadInput(f"{run.folder} was played with another {key}; change that back, or choose a new --out")
     run.set(batching=now)
-    if not campaign.bpe.consolidator and "experience" in campaign.bpe.stores and campaign.bpe.mode != "none":
+    if not campaign.bpe.consolidator and has_experience(campaign.bpe):
         session.warn(NO_CONSOLIDATOR)
     return Arena(session, split, stack)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from evo2.core.agent import Consolidation
+from evo2.core.config import BpeConfig
 from evo2.core.errors import ContextOverflow, Outage, Rejected, one_line
 from evo2.core.experience import FILE, Experience
 from evo2.core.paths import write_whole
@@ -16,6 +17,10 @@ from evo2.train.agent.consolidation import Malformed, buffered, consolidated, pr
 from evo2.train.agent.episodes import Played
 
 Loader = Callable[[], Sequence[Played]]
+
+
+def has_experience(config: BpeConfig) -> bool:
+    return config.mode != "none" and "experience" in config.stores
 
 
 class Keeper:
@@ -71,7 +76,7 @@ class Keeper:
 
     def _take_in(self, number: int, episodes: Sequence[Played]) -> Experience:
         store = self.store(number - 1)
-        if "experience" not in self._session.campaign.bpe.stores or self._session.campaign.bpe.mode == "none":
+        if not has_experience(self._session.campaign.bpe):
             return store
         for episode in sorted(episodes, key=lambda each: (each.trial.task, each.trial.repeat)):
             task = self._tasks[episode.trial.task]
