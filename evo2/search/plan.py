@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -115,8 +115,8 @@ def open_context(
         split, skipping = _without_unfit(plan, run)
         carried = {task for strategy in plan.strategies for task in strategy.about.tasks}
         carried |= set(plan.adapter.card.tasks if plan.adapter and plan.adapter.card else [])
-        seen = {*run.get("tasks_seen", []), *carried, *(task.id for task in plan.split.search)}
-        run.set(split=split.ids(), tasks_seen=sorted(seen), shown_tasks=list(map(as_shown, split.search)))
+        note_seen(run, [*carried, *(task.id for task in plan.split.search)])
+        run.set(split=split.ids(), shown_tasks=list(map(as_shown, split.search)))
         run.set(library={strategy.name: strategy.about.description for strategy in plan.strategies})
         for warning in plan.warnings + skipping:
             session.warn(warning)
@@ -125,6 +125,11 @@ def open_context(
             yield context
         finally:
             context.evolver.unload()
+
+
+def note_seen(run: Run, tasks: Iterable[str]) -> None:
+    """These tasks have shaped the run, so no campaign that builds on it may hold them out."""
+    run.set(tasks_seen=sorted({*run.get("tasks_seen", []), *tasks}))
 
 
 def as_shown(task: Task) -> Json:

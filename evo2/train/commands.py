@@ -10,7 +10,7 @@ from evo2.evaluate.progress import Watcher
 from evo2.search.campaign import score_seed, search_to_verdict
 from evo2.search.context import Context
 from evo2.search.loop import run_iterations
-from evo2.search.plan import Plan, open_context
+from evo2.search.plan import Plan, note_seen, open_context
 from evo2.search.reserve import Reserve
 from evo2.store.run import Run
 from evo2.train.common import Flat, check_has_stage, ending
@@ -114,7 +114,7 @@ def _graft_runs(context: Context, plan: Plan) -> None:
         with Run(path) as source:
             seen = check_source(source, plan.barred)
             if graft(context, source, f"r{number}"):
-                context.run.set(tasks_seen=sorted({*context.run.get("tasks_seen"), *seen}))
+                note_seen(context.run, seen)
             else:
                 apart.append(path.name)
     if apart:

@@ -16,6 +16,7 @@ from evo2.search.context import Context
 from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
 from evo2.search.mechanism import judge
+from evo2.search.plan import note_seen
 from evo2.search.threads import side_by_side
 
 
@@ -71,8 +72,7 @@ class Judge:
     def tasks(self, step: int) -> list[Task]:
         """From now on these count among the tasks that shaped the run."""
         tasks = self._context.rng("reward tasks", step).sample(self._pool, min(self.config.tasks, len(self._pool)))
-        run = self._context.run
-        run.set(tasks_seen=sorted({*run.get("tasks_seen"), *(task.id for task in tasks)}))
+        note_seen(self._context.run, (task.id for task in tasks))
         return tasks
 
     def draft(self, base: Node, exchange: Exchange) -> Draft:

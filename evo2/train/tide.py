@@ -12,6 +12,7 @@ from evo2.core.training import Group, TrainStep, role_figures
 from evo2.search.context import Context
 from evo2.search.edits.apply import plain_text
 from evo2.search.evolver import prompt_room
+from evo2.search.plan import note_seen
 from evo2.train.common import Flat
 from evo2.train.course import Course
 from evo2.train.groups import Rollout, reply_key
@@ -37,7 +38,7 @@ class Tide:
         return not promoted(self._run.folder) and not self._run.records(Group, "group")
 
     def warm_start(self, course: Course) -> None:
-        self._run.set(tasks_seen=sorted({*self._run.get("tasks_seen"), *course.lessons.tasks}))
+        note_seen(self._run, course.lessons.tasks)
         self._stages.warm_start(course.rows, course.summary, course.lessons.harnesses)
 
     def round(self, number: int, before_step: Callable[[], None] = lambda: None) -> None:

@@ -19,6 +19,7 @@ from evo2.models import open_model
 from evo2.models.model import Model
 from evo2.models.replay import Executor
 from evo2.search.briefing import seeded
+from evo2.search.plan import note_seen
 from evo2.suites.split import Split
 from evo2.train.agent.episodes import Played, figures, read_episode
 from evo2.train.agent.keeper import Keeper
@@ -37,8 +38,8 @@ class Arena:
             consolidator = self._executor(config, model, role="consolidator")
             stack.callback(consolidator.unload)
         self.keeper = stack.enter_context(contextlib.closing(Keeper(session, consolidator)))
-        seen = {*self._run.get("tasks_seen", []), *session.inputs.experience.tasks, *self._tasks}
-        self._run.set(split=split.ids(), tasks_seen=sorted(seen))
+        note_seen(self._run, [*session.inputs.experience.tasks, *self._tasks])
+        self._run.set(split=split.ids())
 
     @contextlib.contextmanager
     def player(self, config: ModelConfig, forced: Json | None = None) -> Iterator[Executor]:
