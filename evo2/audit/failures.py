@@ -1,8 +1,8 @@
-"""Failed trials, grouped by kind."""
+"""Failed trials, grouped by kind, and the tasks that a change fixed or broke."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from evo2.core.records import Trial
 
@@ -23,3 +23,9 @@ def group_failures(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
         if trial.score is not None and trial.score < 1:
             groups[failure_kind(trial)].append(trial)
     return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))
+
+
+def fixed_and_broken(before: Mapping[str, float], after: Mapping[str, float]) -> tuple[list[str], list[str]]:
+    """Of the tasks that both have a score for, those on which it rose, and those on which it fell."""
+    changes = {task: score - before[task] for task, score in after.items() if task in before}
+    return [task for task in changes if changes[task] > 0], [task for task in changes if changes[task] < 0]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from evo2.audit.failures import fixed_and_broken
 from evo2.core.episode import Episode, Grade, Suite, Task
 from evo2.core.harness import Harness
 from evo2.core.lineage import Note, Paired, Score, Version, Work
@@ -147,12 +148,13 @@ class Bench:
 
 def pair(before: Sequence[Trial], after: Sequence[Trial]) -> Paired:
     old, new = task_scores(before), task_scores(after)
+    fixed, broken = fixed_and_broken(old, new)
     return Paired(
         tasks=len(old),
         before=fmean(old.values()),
         after=fmean(new.values()),
-        fixed=sum(new[task] > old[task] for task in old),
-        broken=sum(new[task] < old[task] for task in old),
+        fixed=len(fixed),
+        broken=len(broken),
         tokens_before=fmean(trial.tokens for trial in before),
         tokens_after=fmean(trial.tokens for trial in after),
     )

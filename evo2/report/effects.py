@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from evo2.audit.failures import fixed_and_broken
 from evo2.search.library import Library, sole_strategy
 from evo2.search.tree import Tree
 from evo2.store.run import Run
@@ -33,8 +34,7 @@ def read_effects(run: Run, tree: Tree, given: Mapping[str, str]) -> list[Effect]
             steps[name].append((tree[str(node.parent)], node))
     effects = []
     for name, uses in steps.items():
-        outcomes = [(tree.outcomes(before), tree.outcomes(after)) for before, after in uses]
-        changes = [new[task] - old[task] for old, new in outcomes for task in new if task in old]
+        changes = [fixed_and_broken(tree.outcomes(before), tree.outcomes(after)) for before, after in uses]
         effects.append(
             Effect(
                 name,
@@ -42,8 +42,8 @@ def read_effects(run: Run, tree: Tree, given: Mapping[str, str]) -> list[Effect]
                 is_own=name in tree and tree[name].origin == "written",
                 users=[after.id for _, after in uses],
                 gains=[tree.gain(*use) for use in uses],
-                fixed=sum(change > 0 for change in changes),
-                broken=sum(change < 0 for change in changes),
+                fixed=sum(len(fixed) for fixed, _ in changes),
+                broken=sum(len(broken) for _, broken in changes),
             )
         )
     return sorted(effects, key=lambda effect: -effect.mean)

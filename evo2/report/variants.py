@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evo2.audit.failures import group_failures
+from evo2.audit.failures import fixed_and_broken, group_failures
 from evo2.core.errors import BadInput
 from evo2.core.records import Decision, Exchange, Node, Trial
 from evo2.report.result import SearchResult
@@ -55,6 +55,7 @@ def read_variant(run: Run, result: SearchResult, tree: Tree, node: Node) -> Vari
         steps = {"Proposer": node.id[-1], **({"Reflector": "reflect"} if is_first else {})}
         prompts = [(role, found) for role, step in steps.items() if (found := run.exchange(iteration.number, step, 0))]
     old, new = tree.outcomes(parent) if parent else {}, tree.outcomes(node)
+    fixed, broken = fixed_and_broken(old, new)
     return Variant(
         node,
         change=tree.gain(parent, node) if parent and None not in (parent.score, node.score) else None,
@@ -63,8 +64,8 @@ def read_variant(run: Run, result: SearchResult, tree: Tree, node: Node) -> Vari
         diff=_diff(run, parent, node) if parent else None,
         children=[each.id for each in result.nodes if each.parent == node.id],
         shared=len(old.keys() & new.keys()),
-        fixed=[task for task in new if new[task] > old.get(task, 1)],
-        broken=[task for task in new if new[task] < old.get(task, 0)],
+        fixed=fixed,
+        broken=broken,
         failures=group_failures(tree.trials(node)),
         prompts=prompts,
     )

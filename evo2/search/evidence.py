@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import fmean
 
-from evo2.audit.failures import failure_kind, group_failures
+from evo2.audit.failures import failure_kind, fixed_and_broken, group_failures
 from evo2.audit.metrics import Conduct, conduct
 from evo2.audit.timeline import timeline
 from evo2.core.episode import Task
@@ -131,17 +131,18 @@ class Evidence:
                 at = first_difference(*both)
                 where = "with the same model calls" if at is None else f"from model call {at + 1} on"
                 kinds[title].append(self._example(f"{title}, {where}", after))
-        broken, fixed = kinds.values()
+        worse, better = kinds.values()
         old, new = (task_scores(pair[side] for pair in pairs) for side in (0, 1))
+        fixed, broken = fixed_and_broken(old, new)
         return Comparison(
             tasks=len(new),
             before=fmean(old.values() or [0]),
             after=fmean(new.values() or [0]),
-            fixed=[task for task in new if new[task] > old[task]],
-            broken=[task for task in new if new[task] < old[task]],
+            fixed=fixed,
+            broken=broken,
             mechanism=self._judge(parent, child, traces),
             # One fix shows that an edit works; what it broke is what the Reflector must study.
-            examples=[*broken[:1], *fixed[:1], *broken[1:]],
+            examples=[*worse[:1], *better[:1], *worse[1:]],
         )
 
     def attempts(self, node: Node) -> list[Attempt]:
