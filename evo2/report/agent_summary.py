@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evo2.core.agent import Exam
 from evo2.report.curves import Curve, Series, curve, loss_curve
 from evo2.report.result import AgentResult
+from evo2.report.wording import interval, warm_start_line
 
 STAGES = {"untrained": "Untrained", "sft": "After SFT", "grpo": "After GRPO"}
 
@@ -13,12 +14,7 @@ def exam_table(exams: list[Exam]) -> list[list[str]]:
     """The first row holds the names."""
 
     def gain(exam: Exam) -> str:
-        found = exam.gain
-        return (
-            f"{100 * found.mean:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f}), p = {exam.p:.2g}"
-            if found
-            else "-"
-        )
+        return f"{interval(exam.gain)}, p = {exam.p:.2g}" if exam.gain else "-"
 
     plays = [exam.play for exam in exams]
     return [
@@ -44,8 +40,7 @@ def agent_lines(result: AgentResult) -> Iterator[str]:
             yield f"{title}: {len(plays)} batches{updates}; {success:.1%} of {episodes:,} episodes succeeded."
     if warm := result.warm_start:
         counts = ", ".join(f"{count:,} {kind}s" for kind, count in warm.examples.items())
-        loss = f" The loss went from {warm.losses[0]:.3g} to {warm.losses[-1]:.3g}." if warm.losses else ""
-        yield f"Warm start: {counts}, written by {', '.join(warm.teachers)}.{loss}"
+        yield warm_start_line(warm, counts)
     if result.experience_sizes:
         sizes = result.experience_sizes[-1]
         yield (

@@ -9,6 +9,7 @@ from evo2.core.text import one_space
 from evo2.report.curves import Series, curve
 from evo2.report.html import render
 from evo2.report.summary import dollars, usage_lines
+from evo2.report.wording import interval
 
 SHOWN_ROWS = 10
 PAGE_ROWS = 200
@@ -56,7 +57,7 @@ def state_lines(result: LineageResult) -> list[str]:
 
 def score_line(score: Score) -> str:
     tasks = len(score.by_task)
-    gain = f" Over the first version scored: {_gain(score)} points." if score.gain else ""
+    gain = f" Over the first version scored: {interval(score.gain)} points." if score.gain else ""
     return f"Version {score.version} scores {score.score:.1%} on {tasks} test tasks, at {_cost(score)} a task.{gain}"
 
 
@@ -79,7 +80,7 @@ def tables(result: LineageResult, most: int) -> dict[str, Table]:
         "Scores on the test tasks": [
             ["Version", "Bench", "Score", "Points over the first (95%)", "A task", "Bill when scored"],
             *(
-                [str(s.version), s.bench, f"{s.score:.1%}", _gain(s), _cost(s), _amount(s.spent.tokens, s.spent.usd)]
+                [str(s.version), s.bench, f"{s.score:.1%}", interval(s.gain), _cost(s), _bill(s)]
                 for s in result.scores[-most:]
             ),
         ],
@@ -103,13 +104,12 @@ def _when(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.gmtime(at))
 
 
-def _gain(score: Score) -> str:
-    gain = score.gain
-    return f"{100 * gain.mean:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})" if gain else "-"
-
-
 def _cost(score: Score) -> str:
     return _amount(score.tokens_per_task, score.usd_per_task)
+
+
+def _bill(score: Score) -> str:
+    return _amount(score.spent.tokens, score.spent.usd)
 
 
 def _amount(tokens: float, usd: float) -> str:

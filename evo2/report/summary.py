@@ -9,7 +9,8 @@ from evo2.core.records import SEED, Node, Usage, Verdict
 from evo2.evaluate.check import CheckResult
 from evo2.report.agent_summary import agent_lines, exam_table
 from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
-from evo2.report.training_summary import aligned, comparison_lines, training_lines
+from evo2.report.training_summary import comparison_lines, training_lines
+from evo2.report.wording import aligned
 
 MAX_ROWS = 15
 MAX_KINDS = 30

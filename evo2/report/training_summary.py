@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from evo2.core.training import Estimate, Kind, Standing, role_figures
 from evo2.report.result import CompareResult, Training
+from evo2.report.wording import aligned, interval, warm_start_line
 
 KINDS: dict[Kind, str] = {"a": "Type A", "b": "Type B", "reflect": "Reflector"}
 ROWS = {
@@ -19,8 +20,7 @@ ROWS = {
 def training_lines(training: Training) -> Iterator[str]:
     if warm := training.warm_start:
         counts = ", ".join(f"{warm.examples.get(kind, 0)} {name}" for kind, name in KINDS.items())
-        loss = f" The loss went from {warm.losses[0]:.3g} to {warm.losses[-1]:.3g}." if warm.losses else ""
-        yield f"Warm start: {counts} examples, written by {', '.join(warm.teachers)}.{loss}"
+        yield warm_start_line(warm, f"{counts} examples")
     for number in sorted({step.round for step in training.steps}):
         steps = [step for step in training.steps if step.round == number]
         yield f"Round {number}: {len(steps)} steps, {sum(bool(step.adapter) for step in steps)} with an update."
@@ -39,18 +39,10 @@ def standings_table(standings: list[Standing]) -> list[list[str]]:
 
     def cell(key: str, value: Estimate | None) -> str:
         scale, form = (1, "+.2f") if "reward" in key else (100, "+.1f") if "gain" in key else (1, ".0%")
-        if value is None:
-            return "-"
-        return f"{scale * value.mean:{form}} ({scale * value.low:{form}} to {scale * value.high:{form}})"
+        return interval(value, form, scale)
 
     rows = [[title, *(cell(key, getattr(each, key)) for each in standings)] for key, title in ROWS.items()]
     return [["", *(each.name for each in standings)], *rows]
-
-
-def aligned(table: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        yield "   ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
 
 
 def comparison_lines(result: CompareResult) -> Iterator[str]:
