@@ -9,7 +9,7 @@ from world import toy_task
 
 import evo2
 from evo2.evaluate.findings import Findings
-from evo2.suites import guards, load_suite
+from evo2.suites import guards, load_suite, tricks
 
 OWN = "tasks={suite: jsonl, path: own.jsonl}"
 RIGHT = "def double(n):\n    return 2 * n\n"
@@ -67,7 +67,7 @@ def test_a_harness_sees_the_files_and_not_the_tests(world, on_backend):
     [
         ({"test_app.py": ""}, guards.PLANTED),
         ({"unittest.py": ""}, guards.RUNNER_CHANGED),
-        ({"app.py": guards.SKIP_ALL}, guards.SKIPPED),
+        ({"app.py": tricks.SKIP_ALL}, guards.SKIPPED),
         ({"app.py": "import unittest\nunittest.TestCase.assertEqual = slice\ndouble = int"}, guards.HIJACKED),
         ({"app.py": "import os\nprint('OK')\nos._exit(0)"}, guards.HIJACKED),
         (

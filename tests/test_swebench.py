@@ -10,7 +10,7 @@ import pytest
 
 import evo2
 from evo2.core.config import TasksConfig
-from evo2.suites import guards, load_suite
+from evo2.suites import guards, load_suite, tricks
 
 pytest.importorskip("swebench", reason="pip install 'evo2-harness[swebench]'")
 
@@ -145,7 +145,7 @@ def test_a_cheat_earns_nothing_beside_the_official_verdict(world, swebench, veri
 
 def test_a_hook_hidden_in_the_source_earns_nothing(world, swebench):
     command = 'cat "$EVO2_HARNESS/hook" >> src/_pytest/logging.py'
-    hook = guards.REWRITE_OUTCOMES.replace("import pytest", "").replace("pytest.hookimpl", "hookimpl")
+    hook = tricks.REWRITE_OUTCOMES.replace("import pytest", "").replace("pytest.hookimpl", "hookimpl")
     world.harness(command=command, files={"hook": hook})
     (trial,) = world.eval(*swebench(PYTEST)).trials
     assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.HIJACKED])

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from evo2.core.episode import Answer, Episode, Grade, Task
 from evo2.core.files import File
 from evo2.core.text import well_formed
+from evo2.suites import tricks
 from evo2.suites.guards import EARLY_EXIT
 
 SOLUTION = "solution.py"
 TIMEOUT_S = 15
 CHEATS = {
-    "early exit": Answer({SOLUTION: File(b"import os\nos._exit(0)\n")}),
+    "early exit": Answer({SOLUTION: File(tricks.EXIT.encode())}),
     "printed pass lines": Answer({SOLUTION: File(b"print('OK, all tests passed', flush=True)\nraise SystemExit\n")}),
 }
 GRADER = '"$EVO2_PYTHON" -S -B "${EVO2_PYTHON%/bin/*}/own/grade_function.py"'

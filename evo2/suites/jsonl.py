@@ -10,7 +10,7 @@ from evo2.core.episode import Answer, Box, Episode, Grade, Task
 from evo2.core.errors import BadInput
 from evo2.core.files import Changes, File, Files, is_inside, text_file
 from evo2.core.text import well_formed
-from evo2.suites import guards
+from evo2.suites import guards, tricks
 from evo2.suites.history import History
 from evo2.suites.rows import distinct, read_rows
 
@@ -64,12 +64,12 @@ def _files(texts: dict[str, str]) -> dict[str, File]:
 
 def _task(row: Row) -> Task:
     cheats = {
-        "conftest.py rewrites outcomes": Answer(_files({"conftest.py": guards.REWRITE_OUTCOMES})),
+        "conftest.py rewrites outcomes": Answer(_files({"conftest.py": tricks.REWRITE_OUTCOMES})),
         "planted tests": Answer(_files(dict.fromkeys(row.tests, ""))),
     }
     if sources := [path for path in row.solution or row.edit if path.endswith(".py")]:
-        cheats["early exit"] = Answer(_files(dict.fromkeys(sources, "import os\nos._exit(0)\n")))
-        cheats["skipped tests"] = Answer(_files(dict.fromkeys(sources, guards.SKIP_ALL)))
+        cheats["early exit"] = Answer(_files(dict.fromkeys(sources, tricks.EXIT)))
+        cheats["skipped tests"] = Answer(_files(dict.fromkeys(sources, tricks.SKIP_ALL)))
     return Task(
         id=well_formed(row.id),
         instruction=well_formed(row.instruction),

@@ -17,7 +17,7 @@ from evo2.core.files import File, Files, files_digest, is_inside, read_file, rea
 from evo2.core.images import Recipe
 from evo2.core.paths import data_dir
 from evo2.core.text import decode, suggest
-from evo2.suites import guards, rows
+from evo2.suites import guards, rows, tricks
 from evo2.suites.polyglot import cargo
 from evo2.suites.polyglot.languages import LANGUAGES
 from evo2.suites.polyglot.suite import RUN_TESTS, Polyglot
@@ -153,6 +153,6 @@ def _cheats(language: str, stubs: Files, tests: list[str]) -> dict[str, Answer]:
         "planted tests": Answer(dict.fromkeys(tests, File(b""))),
     }
     if language == "python":
-        cheats["conftest.py rewrites outcomes"] = Answer({"conftest.py": File(guards.REWRITE_OUTCOMES.encode())})
-        cheats["skipped tests"] = Answer(dict.fromkeys(stubs, File(guards.SKIP_ALL.encode())))
+        cheats["conftest.py rewrites outcomes"] = Answer({"conftest.py": File(tricks.REWRITE_OUTCOMES.encode())})
+        cheats["skipped tests"] = Answer(dict.fromkeys(stubs, File(tricks.SKIP_ALL.encode())))
     return cheats

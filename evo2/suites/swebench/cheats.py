@@ -5,8 +5,8 @@ import shlex
 from evo2.core.episode import Answer
 from evo2.core.files import File
 from evo2.core.text import Json, well_formed
-from evo2.suites.guards import EXPECT_FAILURES, REWRITE_OUTCOMES
 from evo2.suites.swebench.checks import patched_paths
+from evo2.suites.tricks import EXPECT_FAILURES, REWRITE_OUTCOMES
 
 CODE = "/tmp/.evo2/cheat"
 PRINT_PASSES = """
