@@ -13,6 +13,7 @@ from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import Harness
 from evo2.core.text import clip, read_text, suggest, well_formed
 from evo2.models.model import CHARS_PER_TOKEN, estimate_tokens
+from evo2.search.edits.apply import plain_text
 
 BUILT_IN = Path(__file__).parent / "prompts"
 
@@ -121,6 +122,6 @@ def _source(harness: Harness, focus: str, room: int) -> Iterator[SourceFile]:
         text = harness.files[path].text
         if text is not None and (cost := len(text) + len(path) + 12) <= room:
             room -= cost
-            yield SourceFile(path, harness.is_frozen(path), text.removeprefix("\ufeff").replace("\r\n", "\n"))
+            yield SourceFile(path, harness.is_frozen(path), plain_text(harness.files[path]))
         else:
             yield SourceFile(path, harness.is_frozen(path), None)

@@ -125,8 +125,8 @@ class Runner:
         bills = []
         for path in self._out.glob(f"*/*/*/*/{DATABASE}"):
             with Run(path.parent) as run:
-                bills.append(run.usage().model_dump())
-        return Usage(**{key: sum(bill[key] for bill in bills) for key in Usage.model_fields})
+                bills.append(run.usage())
+        return sum(bills, Usage())
 
     def _test(self, harness: Harness, suite: str, seed: int, executor: str) -> Tested:
         sets = [replacing("executor", self.study.file.executors[executor], self.study.folder)] if executor else []
