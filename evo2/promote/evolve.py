@@ -128,7 +128,7 @@ class _Evolution:
             if attempt.state != "blocked":
                 return
 
-    def _attempt(self, bench: Bench, cycle: Cycle, service: planning.Service) -> Attempt:
+    def _attempt(self, bench: Bench, cycle: Cycle, service: planning.Brief) -> Attempt:
         context, fault = bench.context, service.fault
         origin = [f"The evolver's own objective: {cycle.objective}"]
         if fault:

@@ -33,7 +33,7 @@ CHOICES = [
 
 
 @dataclass(frozen=True)
-class Service:
+class Brief:
     """What a prompt holds about an agent in service."""
 
     constitution: str
@@ -48,13 +48,13 @@ class Service:
     """This cycle's earlier attempts."""
 
 
-def brief(bench: Bench, cycle: Cycle) -> Service:
+def brief(bench: Bench, cycle: Cycle) -> Brief:
     """From now on the prompts hold this."""
     lineage, ledger = bench.lineage, bench.lineage.ledger
     fault = Register(ledger.entries())[cycle.fault] if cycle.fault else None
     notes = [ledger.get(Note, number) for number in (fault.notes if fault else [])]
     works = sorted({*(fault.works if fault else []), *(note.work for note in notes if note.work)})
-    service = Service(
+    service = Brief(
         constitution=constitution(lineage),
         protected=[] if lineage.config.mode == "pro" else lineage.config.protected,
         max_cost_ratio=lineage.config.max_cost_ratio,
