@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult
     from evo2.report.verify import VerifyResult
     from evo2.scaffold import init_campaign
+    from evo2.schema import json_schema
     from evo2.search.methods.base import Method
     from evo2.service import EvolveResult, GateResult, LineageResult, Service, StopResult, WorkResult
     from evo2.study.design import Study, load_study
@@ -86,6 +87,7 @@ __all__ = [
     "clean_up",
     "export_run",
     "init_campaign",
+    "json_schema",
     "learn_experience",
     "learn_router",
     "load_campaign",
@@ -110,6 +112,7 @@ _HOMES = (
     "core.files",
     "core.episode",
     "core.config_file",
+    "schema",
     "scaffold",
     "evaluate.progress",
     "study.design",

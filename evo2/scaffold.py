@@ -1,5 +1,6 @@
 """`evo2 init`: a campaign file and a harness to start from."""
 
+import json
 import re
 from pathlib import Path
 
@@ -8,13 +9,15 @@ from evo2.core.files import write_files
 from evo2.core.harness import MANIFEST, load_harness
 from evo2.core.paths import data_dir
 from evo2.core.text import suggest
+from evo2.schema import json_schema
 
 CONFIG = "campaign.yaml"
+SCHEMA = "campaign.schema.json"
 HARNESS = "harness"
 
 
 def init_campaign(folder: str | Path, preset: str = "server") -> Path:
-    """Write campaign.yaml, and the preset's harness unless there is one. Gives the path of the file."""
+    """Write campaign.yaml, its schema, and the preset's harness unless there is one. Gives the path of the file."""
     presets = {path.stem: path for path in data_dir("configs").glob("*.yaml")}
     if preset not in presets:
         raise BadInput(f"there is no preset '{preset}'; {suggest(preset, presets)}")
@@ -23,10 +26,13 @@ def init_campaign(folder: str | Path, preset: str = "server") -> Path:
         raise BadInput(f"{config if config.exists() else harness} exists already; choose another folder")
     text = presets[preset].read_text(encoding="utf-8")
     seed = re.findall(r"^harness: (\S+)", text, re.MULTILINE)[0]
+    text = f"# yaml-language-server: $schema={SCHEMA}\n" + text.replace(f"harness: {seed}", f"harness: ./{HARNESS}")
+    schema = json.dumps(json_schema(), indent=2) + "\n"
     try:
         if not harness.exists():
             write_files(load_harness(seed).files, harness)
-        config.write_text(text.replace(f"harness: {seed}", f"harness: ./{HARNESS}"), encoding="utf-8")
+        Path(folder, SCHEMA).write_text(schema, encoding="utf-8")
+        config.write_text(text, encoding="utf-8")
     except OSError as error:
         raise BadInput(f"cannot write in {folder}: {error.strerror}; choose another folder") from None
     return config

@@ -1,11 +1,16 @@
 """The commands, their JSON and their errors."""
 
 import json
+import os
+import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 
+import jsonschema
 import pytest
+import yaml
 from typer.testing import CliRunner
 from world import EXTRACT, by_role
 
@@ -163,7 +168,8 @@ def test_doctor_names_a_harness_that_does_not_start(world):
 @pytest.mark.parametrize("preset", sorted(data_dir("configs").glob("*.yaml")), ids=lambda path: path.stem)
 def test_a_preset_stays_the_same_campaign_through_init(tmp_path, preset):
     copy, original = evo2.load_campaign(evo2.init_campaign(tmp_path, preset.stem)), evo2.load_campaign(preset)
-    assert copy.model_dump() == {**original.model_dump(), "harness": str(tmp_path / "harness")}
+    lineage = {**original.lineage.model_dump(), "home": tmp_path / "lineage"}
+    assert copy.model_dump() == {**original.model_dump(), "harness": str(tmp_path / "harness"), "lineage": lineage}
 
 
 def test_a_search_against_a_server_never_imports_torch(world):
@@ -175,3 +181,94 @@ def test_a_search_against_a_server_never_imports_torch(world):
 
 def test_every_public_name_exists():
     assert [getattr(evo2, name).__name__ for name in evo2.__all__] == evo2.__all__
+
+
+def faults(kind, text):
+    schema = json.loads(run("schema", kind).stdout)
+    jsonschema.Draft7Validator.check_schema(schema)
+    return [error.message for error in jsonschema.Draft7Validator(schema).iter_errors(yaml.safe_load(text))]
+
+
+@pytest.mark.parametrize("preset", sorted(data_dir("configs").rglob("*.yaml")), ids=lambda path: path.stem)
+def test_a_preset_fits_its_schema(preset):
+    assert faults("study" if preset.parent.name == "studies" else "campaign", preset.read_text()) == []
+
+
+LEAST = {
+    "campaign": "harness: library:raw\nexecutor: {model: m}\ntasks: {suite: starter}\n",
+    "study": "suites: {a: a.yaml}\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        ("campaign", "budgte: {usd: 1}"),
+        ("campaign", "search: {racing: {frist: 4}}"),
+        ("campaign", "compare: {evolvers: {one: {modle: m}}}"),
+        ("campaign", "folder: here"),
+        ("campaign", "file: here"),
+        ("campaign", "seed: many"),
+        ("campaign", "search: {iterations: yes}"),
+        ("campaign", "sandbox: {backend: podman}"),
+        ("campaign", "sandbox: {workers: 0}"),
+        ("campaign", "sandbox: {workers: 1025}"),
+        ("campaign", "budget: {usd: 0}"),
+        ("campaign", "lineage: {reserve: 1}"),
+        ("study", "method: [evo2]"),
+        ("study", "seeds: [-1]"),
+        ("study", "ablations: [no-reflection]"),
+    ],
+)
+def test_the_schema_and_the_loader_refuse_the_same_slips(tmp_path, kind, line):
+    (path := tmp_path / "file.yaml").write_text(LEAST[kind] + line)
+    assert (faults(kind, LEAST[kind]), len(faults(kind, path.read_text()))) == ([], 1)
+    with pytest.raises(evo2.BadInput, match=line.partition(":")[0]):
+        getattr(evo2, f"load_{kind}")(path)
+
+
+def test_the_schema_and_the_loader_take_an_empty_section_and_a_value_at_its_bound(tmp_path):
+    (path := tmp_path / "file.yaml").write_text(LEAST["campaign"] + "search:\nsandbox: {workers: 1024, wall_s: null}")
+    assert (faults("campaign", path.read_text()), evo2.load_campaign(path).sandbox.workers) == ([], 1024)
+
+
+def test_init_points_an_editor_to_a_schema_that_explains_the_keys(tmp_path):
+    comment, _, name = evo2.init_campaign(tmp_path).read_text().partition("\n")[0].partition("=")
+    schema = json.loads((tmp_path / name).read_text())
+    assert (comment, schema) == ("# yaml-language-server: $schema", evo2.json_schema("campaign"))
+    for section in ("ModelConfig", "TasksConfig", "SearchConfig", "RacingConfig", "TrainConfig"):
+        keys = schema["definitions"][section]["properties"]
+        assert [key for key in keys if not keys[key].get("description")] == []
+    assert "](" not in json.dumps(schema)
+    assert "did you mean 'study'" in run("schema", "studdy").stderr
+
+
+COMPLETE = {
+    "bash": """eval "$(evo2 --show-completion)"
+        offer() { read -ra COMP_WORDS <<< "$1"; COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _evo2_completion evo2
+            echo "${COMPREPLY[*]}"; }
+        """,
+    "fish": """evo2 --show-completion | source
+        function offer; echo (complete --do-complete $argv | cut -f 1); end
+        """,
+}
+
+
+@pytest.mark.parametrize("shell", COMPLETE)
+def test_a_shell_completes_commands_flags_and_presets(tmp_path, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"install {shell}")
+    offers = {"evo2 sea": "search", "evo2 tasks check a --rep": "--repeats", "evo2 init --preset mb": "mbpp-small"}
+    script = COMPLETE[shell] + "".join(f"offer '{typed}'\n" for typed in offers)
+    env = {**os.environ, "HOME": str(tmp_path), "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
+    (tmp_path / "script").write_text(script)
+    # Typer knows the shell by the parent process, and bash would hand a last command its own process.
+    printed = subprocess.check_output([shell, "-c", f"source {tmp_path}/script; true"], env=env, text=True)
+    assert printed.splitlines() == list(offers.values())
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "evo2", "--help"], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert ("--install-completion" in done.stdout, "typer" in imported) == (True, True)
+    assert imported.isdisjoint({"pydantic", "rich", "numpy", "httpx", "yaml"})

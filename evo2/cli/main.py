@@ -16,7 +16,6 @@ app = typer.Typer(
     help="Evolve the harness of a coding agent, and find out whether the gain is real.",
     epilog="Exit status: 0 done or budget reached, 2 bad input, 3 paused by an outage, 130 interrupted.",
     rich_markup_mode=None,
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -27,10 +26,18 @@ app.add_typer(agent.app, name="agent")
 app.add_typer(service.app, name="lineage")
 
 
+def _presets() -> list[str]:
+    from evo2.core.paths import data_dir
+
+    return sorted(path.stem for path in data_dir("configs").glob("*.yaml"))
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]")] = Path(),
-    preset: Annotated[str, typer.Option(metavar="NAME", help="The name of a file in configs/.")] = "server",
+    preset: Annotated[
+        str, typer.Option(metavar="NAME", help="The name of a file in configs/.", autocompletion=_presets)
+    ] = "server",
     as_json: AsJson = False,
 ) -> None:
     """Write a campaign file and a harness to start from."""
@@ -38,6 +45,18 @@ def init(
         config = evo2.init_campaign(folder, preset)
         text = f"Wrote {config}. Name your model in it, then run: evo2 doctor {config}"
         answer({"config": str(config)} if as_json else text)
+
+
+@app.command()
+def schema(
+    kind: Annotated[
+        str, typer.Argument(metavar="[KIND]", help="campaign or study.", autocompletion=lambda: ["campaign", "study"])
+    ] = "campaign",
+    as_json: AsJson = False,
+) -> None:
+    """Print the JSON Schema of a campaign or study file."""
+    with exits(as_json):
+        answer(evo2.json_schema(kind))
 
 
 @app.command()
