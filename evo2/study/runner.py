@@ -29,7 +29,7 @@ from evo2.suites.split import split_tasks
 MARKER = ".study"
 MAY_CHANGE = {
     "search": {"iterations", "variants", "saturation", "concurrency"},
-    "evolver": {"base_url", "api_key_env", "price", "timeout_s", "retries"},
+    "evolver": {"base_url", "replicas", "api_key_env", "price", "timeout_s", "retries"},
 }
 
 
