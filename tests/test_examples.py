@@ -39,6 +39,14 @@ def test_each_kind_is_asked_as_it_was_and_no_prompt_knows_its_answer(world):
     assert sorted(each.prompt for each in lessons.examples) == sorted(asked)
 
 
+def test_a_variant_whose_traces_were_cleaned_away_gives_no_example(world):
+    assert examples(world, proposer=GOOD).examples
+    with Run(world.out, writable=True) as run:
+        run.set(cleaned=[run.nodes()[1].harness])
+        (lessons := Lessons()).read(run, None)
+    assert (lessons.examples, lessons.left_out) == ([], {"its traces were cleaned away": 1})
+
+
 def test_edits_and_directives_that_did_not_pay_are_left_out(world):
     lessons = examples(world, proposer=[GOOD, block(MEND, "code = ''")], reflector=REVISE)
     assert [each.kind for each in lessons.examples] == ["a"]

@@ -94,12 +94,16 @@ class _Reader:
             for each in run.get("shown_tasks")
         ]
         self._last = {f"{exchange.iteration}{exchange.step}": exchange for exchange in run.exchanges()}
+        self._cleaned = set(run.get("cleaned", []))
 
     def examples(self, iteration: Iteration) -> Iterator[Example]:
         number, decision = iteration.number, iteration.decision
         first, second = self._scored(f"{number}a"), self._scored(f"{number}b")
         if not first:
             self._left_out["it made no variant that was scored"] += 1
+            return
+        if first.harness in self._cleaned:  # its parent's traces may be gone too, and a prompt would lack its evidence
+            self._left_out["its traces were cleaned away"] += 1
             return
         second_paid = second is not None and self._gain(second) > 0
         # An edit that changes no score may be the half that the second edit needed.
