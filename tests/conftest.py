@@ -30,14 +30,14 @@ def world(tmp_path, server):
 @pytest.fixture(scope="session")
 def data():
     if not os.environ.get("EVO2_TEST_DATA"):
-        pytest.skip("set EVO2_TEST_DATA to a folder of public benchmark data (see docs/development.md)")
+        pytest.skip("set EVO2_TEST_DATA to a folder of public benchmark data (see CONTRIBUTING.md)")
     return Path(os.environ["EVO2_TEST_DATA"])
 
 
 @pytest.fixture(scope="session")
 def docker_image():
     if not os.environ.get("EVO2_TEST_IMAGE"):
-        pytest.skip("set EVO2_TEST_IMAGE to a Docker image with python3 (see docs/development.md)")
+        pytest.skip("set EVO2_TEST_IMAGE to a Docker image with python3 (see CONTRIBUTING.md)")
     return os.environ["EVO2_TEST_IMAGE"]
 
 

@@ -135,6 +135,7 @@ NEEDS = {
     "swebench": [*SEARCH, "--set=tasks.suite=swebench"],
     "memory": [*SEARCH, "--set=tasks.suite=locomo"],
     "alfworld": [*SEARCH, "--set=tasks.suite=alfworld"],
+    "ray": [*SEARCH, "--set=sandbox.ray=127.0.0.1:1"],
     "route": ["route", "run"],
     "otel": ["export", "run", "spans"],
 }
