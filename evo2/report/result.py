@@ -105,7 +105,7 @@ AnyResult = EvalResult | SearchResult | TrainResult | CompareResult | AgentResul
 
 def read_result(run: Run) -> AnyResult:
     with run.db.transaction():
-        if not run.get("kind") or not run.nodes():
+        if not run.get("kind") or not (nodes := run.nodes()):
             raise BadInput(f"{run.folder} holds no results yet; run `evo2 eval` or `evo2 search` on it")
         stopped, because = run.get("stopped"), run.get("stopped_because")
         if not stopped:
@@ -123,12 +123,12 @@ def read_result(run: Run) -> AnyResult:
             case "eval":
                 return _eval(run, shared)
             case "train":
-                return TrainResult(**vars(shared), training=_training(run), nodes=run.nodes())
+                return TrainResult(**vars(shared), training=_training(run), nodes=nodes)
             case "agent":
                 return _agent(run, shared)
             case "compare":
                 return CompareResult(**vars(shared), standings=run.get("standings", []), parents=run.get("parents", 0))
-        return _search(run, shared)
+        return _search(run, shared, nodes)
 
 
 def _training(run: Run) -> Training:
@@ -181,8 +181,7 @@ def _eval(run: Run, shared: Result) -> EvalResult:
     )
 
 
-def _search(run: Run, shared: Result) -> SearchResult:
-    nodes = run.nodes()
+def _search(run: Run, shared: Result, nodes: list[Node]) -> SearchResult:
     pending = {"note": "the finals are not done", "looks": len(run.get("tested", []))}
     price = run.get("config")["search"].get("token_price", 0)
     leader = max(nodes, key=lambda node: node.merit(price)).id

@@ -1,7 +1,7 @@
 """The strategy library: what ships with us, what earlier campaigns found, and what this one has found so far."""
 
 import dataclasses
-import heapq
+import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -70,19 +70,19 @@ class Library:
 
     def strategies(self, most_own: int = MAX_OWN) -> list[Strategy]:
         """Of this campaign's own edits, those that gained most. A long one has thousands."""
-        admitted = self.admitted()
-        best = {node.id for _, node in heapq.nlargest(most_own, reversed(admitted), lambda pair: self._gain(*pair))}
-        own, users = [self._of_node(node) for _, node in admitted if node.id in best], defaultdict(list)
+        # Ranked by scores alone, so that only the leaders' trials are read.
+        edits = sorted(
+            reversed(self._written()), key=lambda edit: round((edit[0].score or 0) - (edit[1].score or 0), 6)
+        )
+        best = {node.id for _, node in itertools.islice((edit for edit in edits if self._gain(*edit) > 0), most_own)}
+        own, users = [self._of_node(node) for node in self._tree.scored() if node.id in best], defaultdict(list)
         for node in self._tree.scored():
             users[sole_strategy(node)].append(node)
         return [self._with_gains(strategy, users[strategy.name]) for strategy in (*own, *self._given.values())]
 
     def admitted(self) -> list[tuple[Node, Node]]:
         """The start and the end of each written edit that raised the score, and whose code may have run."""
-        written = [
-            node for node in self._tree.scored() if self._grows and node.origin == "written" and node.ran != "no"
-        ]
-        return [(self._start(node), node) for node in written if self._gain(self._start(node), node) > 0]
+        return [edit for edit in self._written() if self._gain(*edit) > 0]
 
     def to_carry_over(self) -> list[Strategy]:
         """This campaign's own entries, under names that mean the same in any run."""
@@ -131,6 +131,10 @@ class Library:
         is_new = merged is not None and files_digest(merged) not in {each.harness for each in self._tree.nodes()}
         patch = strategy.patch.decode(errors="replace")
         return Offer(strategy.name, strategy.about.description, strategy.about.gains, patch, present, is_new)
+
+    def _written(self) -> list[tuple[Node, Node]]:
+        nodes = self._tree.scored() if self._grows else []
+        return [(self._start(node), node) for node in nodes if node.origin == "written" and node.ran != "no"]
 
     def _start(self, node: Node) -> Node:
         """A revision completes the edit before it, so the two make one mechanism."""

@@ -70,16 +70,16 @@ class Prompts:
             loader=jinja2.DictLoader(sources), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
         self._jinja.filters |= {"clip": clip, "fence": fence, "line": one_line, "points": lambda x: f"{100 * x:+.0f}"}
+        if folder:
+            self._check(sources)
+
+    def _check(self, sources: dict[str, str]) -> None:
+        """Now, since the first prompt is rendered only once the seed's trials are paid for."""
         for name in sources:
             try:
                 self._jinja.get_template(name)
             except jinja2.TemplateSyntaxError as error:
                 raise BadInput(f"{self._folder / name}, line {error.lineno}: {error.message}") from None
-        if folder:
-            self._check_names(sources)
-
-    def _check_names(self, sources: dict[str, str]) -> None:
-        """Now, since the first prompt is rendered only once the seed's trials are paid for."""
         ours = [self._jinja.parse(path.read_text(encoding="utf-8")) for path in BUILT_IN.glob("*.j2")]
         trees = {name: self._jinja.parse(text) for name, text in sources.items()}
         known = {name for tree in ours for name in meta.find_undeclared_variables(tree)}

@@ -51,8 +51,8 @@ class Scorer:
         self._table = table.on(self._tasks).scores if table else np.zeros((0, len(self._tasks)))
         self._allowance = allowance(self._config, len(self._tasks))
         self._is_racing = self._config.racing.enabled and len(self._tasks) > 2 * self._config.racing.first
-        self._spent = sum(heat.trials for kind in ("race", "closing") for heat in self._run.records(Heat, kind))
-        self._raced = len(self._run.records(Heat, "race"))
+        races = self._run.records(Heat, "race")
+        self._raced, self._spent = len(races), sum(heat.trials for heat in races + self._run.records(Heat, "closing"))
         self._busy: set[Pair] = set()
         self._lock = threading.RLock()
         self._note_best()
@@ -141,7 +141,7 @@ class Scorer:
         return [node for node in self._tree.nodes() if node.id in ids]
 
     def _moved(self) -> list[Node]:
-        return [node for node in self._tree.scored() if node.tasks not in (None, len(self._tree.outcomes(node)))]
+        return list(filter(self._tree.has_run_more, self._tree.scored()))
 
     def _ran(self, node: Node) -> str:
         """Code that has not run so far may do so on a task that is still to come."""

@@ -66,11 +66,17 @@ class Tree:
     def tokens(self, node: Node) -> Mapping[str, float]:
         return self._result(node)[1]
 
+    def has_run_more(self, node: Node) -> bool:
+        """Than its stored score rests on. On a resume, most nodes' trials need not be read to tell."""
+        with self.lock:
+            return node.tasks not in (None, self._tried.get(node.harness)) and node.tasks != len(self.outcomes(node))
+
     def forget_outcomes(self, nodes: Iterable[Node]) -> None:
         """Once these have run more trials."""
         with self.lock:
             for node in nodes:
                 self._results.pop(node.id, None)
+                self._tried.pop(node.harness, None)
 
     def gain(self, before: Node, after: Node) -> float:
         """The difference in score. Between estimates, it counts only if the tasks that both ran point the same way."""
@@ -105,6 +111,10 @@ class Tree:
     @functools.cached_property
     def _scope(self) -> tuple[set[str], int]:
         return set(self._run.get("split")["search"]), self._run.get("config")["tasks"]["repeats"]
+
+    @functools.cached_property
+    def _tried(self) -> dict[str, int]:
+        return self._run.task_counts(*self._scope)
 
     def _result(self, node: Node) -> tuple[dict[str, float], dict[str, float]]:
         with self.lock:

@@ -4,9 +4,12 @@ import fcntl
 import json
 import re
 import time
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
+
+from pydantic import ValidationError
 
 from evo2.core.errors import BadInput, Outage
 from evo2.core.paths import write_whole
@@ -111,6 +114,12 @@ class Run:
             WHERE harness = ? AND repeat < ? AND score IS NOT NULL ORDER BY task, repeat"""
         return self.db.rows(query, harness, repeats)
 
+    def task_counts(self, tasks: Iterable[str], repeats: int) -> dict[str, int]:
+        """By harness, how many of these tasks it has tried. This reads only the index."""
+        query = """SELECT harness, count(DISTINCT task) FROM trials
+            WHERE +task IN (SELECT value FROM json_each(?)) AND repeat < ? GROUP BY harness"""
+        return dict(self.db.rows(query, json.dumps(list(tasks)), repeats))
+
     def flag_counts(self) -> dict[str, int]:
         query = """SELECT harness, count(*) FROM trials WHERE instr(record, '"flags": ["') GROUP BY harness"""
         return dict(self.db.rows(query))
@@ -196,7 +205,7 @@ class Run:
                 self.db.rows(f"DELETE FROM {table}")
 
     def _records(self, kind: type[R], query: str, *values: object) -> list[R]:
-        return [kind.model_validate(json.loads(record)) for (record,) in self.db.rows(query, *values)]
+        return [_load(kind, record) for (record,) in self.db.rows(query, *values)]
 
     def _take_lock(self) -> IO[str]:
         try:
@@ -222,6 +231,13 @@ class Run:
     def _free_lock(self) -> None:
         if self._lock:
             self._lock.close()
+
+
+def _load(kind: type[R], text: str) -> R:
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError:  # pydantic's parser is the faster, but refuses a stray surrogate
+        return kind.model_validate(json.loads(text))
 
 
 def _dump(record: Record) -> str:
