@@ -3,24 +3,29 @@
 import json
 import re
 import subprocess
+import threading
 
 import pytest
 from standin import error, said
-from world import AGENT, EXTRACT, KEEP, block, by_role, chatty, costing, solution, task_number
+from world import (
+    AGENT,
+    EXTRACT,
+    KEEP,
+    LAST_LINE,
+    append,
+    block,
+    by_role,
+    chatty,
+    costing,
+    decide,
+    solution,
+    task_number,
+)
 
 import evo2
 from evo2.store.run import Run
 
 SPLIT = "tasks.split={search: 3, select: 2, test: 7}"
-LAST_LINE = 'open("solution.py", "w").write(code)'
-
-
-def decide(action, directive="", donor=None):
-    return json.dumps({"action": action, "directive": directive, "donor": donor})
-
-
-def append(line):
-    return f"Add {line}\n" + block(LAST_LINE, f"{LAST_LINE}\n{line}")
 
 
 def test_a_real_gain_is_shown_and_an_output_edit_costs_no_executor_call(world, on_backend):
@@ -160,7 +165,7 @@ def test_continuation_is_cut_after_the_last_edit_that_applied(world):
     ("reply", "fault"),
     [
         ("Looks fine.", "malformed"),
-        (decide("revise"), "malformed"),
+        (decide("revise", ""), "malformed"),
         (decide("crossover", "x", "nobody"), "invalid_crossover"),
         (decide("crossover", "x", "1a"), "invalid_crossover"),
         (said(f"<think>{KEEP}", "length"), "truncated"),
@@ -185,6 +190,23 @@ def test_each_trial_runs_its_own_variant_while_iterations_run_at_once(world):
             source = run.harnesses.load(node.commit).files["marker.py"].text
             assert {f"print('{run.trace(trial).output.strip()}')\n" for trial in run.trials(node.harness)} == {source}
     assert len(result.nodes) == 5
+
+
+def test_more_iterations_start_while_slow_trials_leave_workers_idle(world):
+    count, fourth = iter(range(1, 99)), threading.Event()
+
+    def proposer(request):
+        if (number := next(count)) == 4:
+            fourth.set()
+        return block('task["instruction"]', f'task["instruction"] + " slow {number}"') if number <= 3 else "No edit."
+
+    def executor(request):
+        return solution(request, right="slow" in request.prompt and fourth.wait(30))
+
+    world.server.script = by_role(executor, proposer)
+    sets = ["search={iterations: 16, recoveries: 0, builtin_strategies: false}", "search.concurrency=null"]
+    result = world.search(*sets, "sandbox.workers=8", "tasks.split={search: 1}")
+    assert [node.score for node in result.nodes] == [0, 1, 1, 1]
 
 
 def test_a_repair_step_pays_only_on_the_tasks_that_reach_it(world):
