@@ -66,7 +66,8 @@ class Cluster:
         except BaseException:
             self.close()
             raise
-        self.name, self._caps = self._facts.backend, self._facts.caps
+        self.name: str = self._facts.backend
+        self._caps: dict[str, str] = self._facts.caps
         threading.Thread(target=self._watch, daemon=True).start()
 
     def caps(self) -> dict[str, str]:

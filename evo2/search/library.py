@@ -71,9 +71,8 @@ class Library:
     def strategies(self, most_own: int = MAX_OWN) -> list[Strategy]:
         """Of this campaign's own edits, those that gained most. A long one has thousands."""
         # Ranked by scores alone, so that only the leaders' trials are read.
-        edits = sorted(
-            reversed(self._written()), key=lambda edit: round((edit[0].score or 0) - (edit[1].score or 0), 6)
-        )
+        newest_first = self._written()[::-1]
+        edits = sorted(newest_first, key=lambda edit: round((edit[0].score or 0) - (edit[1].score or 0), 6))
         best = {node.id for _, node in itertools.islice((edit for edit in edits if self._gain(*edit) > 0), most_own)}
         own, users = [self._of_node(node) for node in self._tree.scored() if node.id in best], defaultdict(list)
         for node in self._tree.scored():

@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 import networkx as nx
@@ -133,5 +133,5 @@ class Tree:
             self._graph.add_edge(node.parent, node.id)
 
 
-def _means(values: Mapping[str, list[float]]) -> dict[str, float]:
+def _means(values: Mapping[str, Sequence[float]]) -> dict[str, float]:
     return {task: fmean(each) if len(each) > 1 else float(each[0]) for task, each in values.items()}
