@@ -37,7 +37,7 @@ def clean_up(runs: Sequence[str | Path] = (), *, days: float = 7, dry_run: bool 
         with Run(folder) as run:
             if run.is_live():
                 raise BadInput(f"a campaign is writing to {folder}; stop it, clean, and run it again")
-            if run.get("kind") != "search":
+            if run.get("identity", {}).get("command") != "search":
                 raise BadInput(f"{folder} is not a search, so it needs all its traces; leave it out")
     if runs:
         freed = [_free_traces(Path(folder), before, dry_run) for folder in runs]
@@ -48,29 +48,33 @@ def clean_up(runs: Sequence[str | Path] = (), *, days: float = 7, dry_run: bool 
 
 
 def _free_traces(folder: Path, before: float, dry: bool) -> tuple[str, int]:
-    with Run(folder, writable=not dry) as run:
-        kept, old = _kept(run), {}
-        for variant in (folder / "traces").glob("*"):
+    with Run(folder) as run:
+        if not dry:
+            run.keep_writers_out()
+        old = {}
+        for variant in (folder / "traces" / harness for harness in _losers(run)):
             files = {} if variant.is_symlink() else {path: path.lstat() for path in variant.glob("*.json.gz")}
-            if files and variant.name not in kept and max(facts.st_mtime for facts in files.values()) < before:
+            if files and max(facts.st_mtime for facts in files.values()) < before:
                 old[variant.name] = files
-        if old and not dry:
-            run.set(cleaned=sorted({*run.get("cleaned", []), *old}))
+        if not dry:
             for path in (path for files in old.values() for path in files):
                 path.unlink()
     size = sum(facts.st_size for files in old.values() for facts in files.values())
     return f"the traces of {len(old)} variants of {folder}" if old else "", size
 
 
-def _kept(run: Run) -> set[str]:
-    """The seed, the leaders, whoever has been in the finals or is not scored yet, and all their ancestors."""
+def _losers(run: Run) -> set[str]:
+    """All but the seed, the leaders, whoever has been in the finals or is not scored yet, and their ancestors."""
     nodes = {node.id: node for node in run.nodes()}
     verdicts = filter(None, [run.get("verdict"), *run.get("earlier_verdicts", [])])
     wanted = {SEED, *run.get("tested", []), *run.get("finals", {}).get("entrants", [])}
     wanted |= {name for verdict in verdicts for name in verdict["select"]}
-    wanted |= {node.id for node in sorted(nodes.values(), key=lambda node: -(node.score or 0))[:LEADERS]}
+    scored = [node for node in nodes.values() if node.score is not None]
+    price = run.get("config")["search"].get("token_price", 0)
+    wanted |= {node.id for node in sorted(scored, key=lambda node: -node.merit(price))[:LEADERS]}
     wanted |= {node.id for node in nodes.values() if node.score is None}
     for node in reversed(nodes.values()):
         if node.id in wanted and node.parent:
             wanted.add(node.parent)
-    return {node.harness for node in nodes.values() if node.id in wanted}
+    kept = {node.harness for node in nodes.values() if node.id in wanted}
+    return {node.harness for node in nodes.values()} - kept

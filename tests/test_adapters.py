@@ -61,7 +61,7 @@ def test_a_server_that_takes_no_adapters_is_named_before_any_trial(world):
     evolver = {"model": "standin", "base_url": world.server.url, "adapter": str(stub(world.folder / "one").folder)}
     with pytest.raises(evo2.BadInput, match="VLLM_ALLOW_RUNTIME_LORA_UPDATING"):
         world.search(f"evolver={json.dumps(evolver)}")
-    assert [request.path for request in world.server.requests] == ["/v1/load_lora_adapter"]
+    assert [request.path for request in world.server.requests] == ["/v1/load_lora_adapter", "/v1/unload_lora_adapter"]
 
 
 @pytest.fixture

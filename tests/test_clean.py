@@ -3,13 +3,16 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 
 import docker
 import pytest
+from fault_suite.hazards import FullDisk, small_disk
 from test_images import registry  # noqa: F401
-from world import EXTRACT, block, by_role
+from world import EXTRACT, block, by_role, solution
 
 import evo2
 from evo2 import clean
@@ -18,6 +21,7 @@ from evo2.core.paths import cache_dir
 from evo2.isolation.docker import engine_name
 from evo2.isolation.images import Images
 from evo2.isolation.owners import Owner
+from evo2.search.mechanism import judge
 from evo2.store.run import Run
 
 SETS = ["tasks.split={search: 2, select: 1, test: 1}", "search.iterations=2", "search.finalists=1"]
@@ -41,6 +45,37 @@ def test_only_old_traces_of_losers_go_and_the_run_is_still_whole(world, monkeypa
     assert evo2.read_run(world.out).nodes == result.nodes
     evo2.export_run(world.out, "bundle", world.folder / "bundle")
     assert world.search(*SETS, "search.iterations=3").stopped == "iterations"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for a disk of its own")
+def test_a_full_disk_can_be_cleaned(world, monkeypatch):
+    monkeypatch.setattr(clean, "LEADERS", 1)
+    world.server.script = by_role(solution, block("code = reply", "code = ''"))
+    with small_disk(world.folder / "disk") as disk:
+        world.search("tasks.split={search: 1}", out=disk / "run")
+        with FullDisk(disk).strike(None, None):
+            assert evo2.clean_up([disk / "run"], days=0).bytes > 0
+        assert len(list(disk.glob("run/traces/*/*.gz"))) == 1
+
+
+def test_a_cleaned_parent_is_no_evidence_that_an_edit_changed_the_calls(world):
+    world.server.script = by_role(proposer="Add a note.\n" + block("code = reply", "code = reply  # as it is"))
+    seed, child = (world.trials(node)[0] for node in world.search("tasks.split={search: 1}").nodes)
+    assert judge({}, {}, [(world.trace(seed), world.trace(child))], 0).ran == "no"
+    shutil.rmtree(world.out / "traces" / seed.harness)
+    found = judge({}, {}, [(world.trace(seed), world.trace(child))], 0)
+    assert (found.ran, found.other_calls) == ("unknown", 0)
+
+
+def test_a_store_that_a_long_campaign_used_lately_stays(world):
+    world.server.script = lambda request: [os.utime(lock, (0, 0)) for lock in locks()] and "pass"
+    began = time.time() - 1
+    world.eval("tasks.ids=[starter/add_0]")
+    assert max(lock.stat().st_mtime for lock in locks()) > began  # by the grader's sandbox
+
+
+def locks():
+    return list(cache_dir().glob("evo2-runtime-*.lock"))
 
 
 def test_a_live_run_an_eval_and_a_wrong_folder_are_refused(world):

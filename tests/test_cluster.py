@@ -5,12 +5,16 @@ import json
 import signal
 import socket
 import threading
+from types import SimpleNamespace
 
 import pytest
 from raycluster import RayCluster
 from test_cleanup import until
 from world import solution, task_number
 
+from evo2.core.config import SandboxConfig
+from evo2.core.errors import BadInput, Outage
+from evo2.isolation.backend import Spec
 from evo2.isolation.placement import Place, choose
 from evo2.store.run import Run
 
@@ -90,6 +94,41 @@ def test_a_node_may_come_late_or_be_unfit_and_sigterm_still_ends_a_run_cleanly(w
     release.set()
     assert (process.returncode, "bubblewrap is not installed" in errors) == (130, True), errors
     until(lambda: not cluster.sandboxes(first) + cluster.sandboxes(late))
+
+
+@pytest.mark.parametrize("fault", [Outage("its disk is full"), BadInput("pip met a 503")], ids=["start", "install"])
+def test_broken_nodes_do_not_stop_a_cluster_that_has_a_sound_one(monkeypatch, fault):
+    from evo2.isolation import cluster as module
+
+    class Link:
+        """Scripted, since five real nodes are too heavy for a test. Only the first works."""
+
+        lost = ""
+
+        def __init__(self, machine, sandboxes):
+            self.machine = machine
+
+        def call(self, method, *arguments, timeout_s=None):
+            if self.machine.id != "0" and method == ("start" if isinstance(fault, Outage) else "install"):
+                raise fault
+            facts = SimpleNamespace(code=module.code_version(), backend="docker", caps={})
+            return {"open": facts, "images": set(), "install": "store", "start": (1, "", [], {})}.get(method, [])
+
+        def drop(self, why):
+            self.lost = why
+
+    machines = [module.Machine(str(number), f"node {number}", 2) for number in range(5)]
+    monkeypatch.setattr(module, "Link", Link)
+    monkeypatch.setattr(module.ray_link, "connect", lambda address: None)
+    monkeypatch.setattr(module.ray_link, "machines", lambda: machines)
+    config, spec = SandboxConfig(), Spec("/workspace", dependencies="store")
+    with contextlib.closing(module.Cluster(config, [], needs_images=True)) as backend:
+        until(lambda: len(backend._nodes) == 5)
+        backend._seed = None, None
+        next(node for node in backend._nodes if node.link.machine.id == "0").busy = 1  # the broken ones look idler
+        with pytest.raises(Outage, match=str(fault)):
+            backend.start(spec, config)
+        assert backend.start(spec, config)._node.link.machine.id == "0"
 
 
 def test_a_cluster_that_is_not_there_pauses_the_run(world):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from collections import Counter
 
 import pytest
@@ -39,10 +40,11 @@ def test_each_kind_is_asked_as_it_was_and_no_prompt_knows_its_answer(world):
     assert sorted(each.prompt for each in lessons.examples) == sorted(asked)
 
 
-def test_a_variant_whose_traces_were_cleaned_away_gives_no_example(world):
+@pytest.mark.parametrize("place", [0, 1], ids=["its parent's", "its own"])
+def test_a_variant_gives_no_example_if_traces_were_cleaned_away(world, place):
     assert examples(world, proposer=GOOD).examples
-    with Run(world.out, writable=True) as run:
-        run.set(cleaned=[run.nodes()[1].harness])
+    with Run(world.out) as run:
+        shutil.rmtree(world.out / "traces" / run.nodes()[place].harness)
         (lessons := Lessons()).read(run, None)
     assert (lessons.examples, lessons.left_out) == ([], {"its traces were cleaned away": 1})
 

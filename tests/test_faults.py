@@ -8,6 +8,10 @@ import pytest
 from fault_suite.drill import Drill, Fault
 from fault_suite.hazards import Down, Engine, FullDisk, Kill, Nonsense, RateLimit, Slow, small_disk
 
+from evo2.core.config import SandboxConfig
+from evo2.isolation.backend import Spec
+from evo2.isolation.docker import Docker
+
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for a disk or an engine of its own")
 
 
@@ -19,6 +23,16 @@ def test_kills_and_a_restart_of_docker(world, docker_image, monkeypatch):
         monkeypatch.setenv("DOCKER_HOST", engine.host)
         drill = Drill(world, 1, ["sandbox.backend=docker", f"sandbox.image={docker_image}"], 0, engine.containers)
         assert drill.run([Kill(), engine])["faults"] == 2
+
+        # Under systemd a question waits out the restart, and is answered by an engine that remembers nothing.
+        config = SandboxConfig(image=docker_image)
+        with contextlib.closing(Docker(config)) as backend:
+            container = backend.start(Spec("/workspace"), config)
+            assert container.outage() == ""
+            with engine.strike(drill, None):
+                assert "stopped answering" in container.outage()
+            assert container.outage() == "the Docker engine restarted"
+            container.close()
 
 
 @as_root

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import socket
 import threading
 import time
@@ -9,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from served import Served
 from standin import StandIn, error
-from world import solution
+from test_adapters import stub
+from world import by_role, solution
 
 import evo2
 from evo2.core.config import ModelConfig
@@ -156,6 +159,28 @@ def test_a_rate_limit_does_not_become_a_zero_by_way_of_the_wall_clock(world):
         world.eval("sandbox.wall_s=2")
     world.server.script = solution
     assert world.eval("sandbox.wall_s=2").score == 1
+
+
+def test_nor_does_a_server_that_hangs(world):
+    world.tasks(1)
+    world.server.script = lambda request: time.sleep(2) or solution(request)
+    with pytest.raises(evo2.Outage, match="wall-clock limit after waiting"):
+        world.eval("sandbox.wall_s=3", "executor.timeout_s=1", "executor.retries=6")
+
+
+def test_a_search_starts_though_one_replica_of_its_evolver_is_down(world, nobody):
+    world.server.script = by_role()
+    evolver = {"model": "standin", "base_url": nobody, "replicas": [world.server.url]}
+    result = world.search(f"evolver={json.dumps(evolver)}")
+    assert (result.best, any(nobody in warning for warning in result.warnings)) == ("1a", True)
+
+
+def test_an_adapter_is_loaded_on_the_replicas_that_are_up(server, nobody, tmp_path):
+    server.script = served = Served(by_role())
+    with connect(nobody, server.url) as model:
+        assert [model.adapters().load(stub(tmp_path / "one"))] == list(served.loaded)
+    with connect(nobody) as model, pytest.raises(Outage, match="cannot reach"):
+        model.adapters().load(stub(tmp_path / "two"))
 
 
 def test_replicas_are_checked_like_the_first_address(world):

@@ -127,7 +127,7 @@ class Drill:
             assert bill(result) == bill(calm), "a call is billed twice, or not at all"
             again = len(self.world.server.requests) - self._calm_requests
             assert again <= 2 * len(struck), "more calls were repeated than were in flight"
-        assert not self._containers(), "a container is left"
+        assert not (left := self._containers()), f"a container is left: {left}"
 
 
 def _children(process):

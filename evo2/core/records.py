@@ -179,6 +179,11 @@ class Trace(Record):
     other_models: list[str] = []
     """Those that it asked for and may not have. The executor answered in their place."""
 
+    @property
+    def is_lost(self) -> bool:
+        """As after `evo2 clean`. It is no evidence that the trial did nothing."""
+        return self == Trace()
+
 
 class Decision(Record):
     """The Reflector's reply."""

@@ -28,6 +28,11 @@ class Stopwatch:
             if not self.running:
                 self._seconds += time.monotonic() - self._since
 
+    def add(self, seconds: float) -> None:
+        """Time that only afterwards proved to be a wait."""
+        with self._lock:
+            self._seconds += seconds
+
     def seconds(self) -> float:
         with self._lock:
             return self._seconds + (time.monotonic() - self._since if self.running else 0)

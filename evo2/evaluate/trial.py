@@ -189,7 +189,7 @@ class _Episode:
         finally:
             # No tool may change the suite's state while the suite grades.
             self.tools.offer({})
-        self._check_not_held_up(ran, began_s)
+        self._check_not_held_up(began_s)
         if ran.end != "exited":
             self.outcome, self.note = ran.end, ran.note
         else:
@@ -235,11 +235,11 @@ class _Episode:
             box.set_up({**task.workspace, **(self._task_files(task.instruction) if harness else {})})
             yield box
 
-    def _check_not_held_up(self, ran: Ran, began_s: float) -> None:
-        """A rate limit must not become a zero by way of the wall clock. The next try replays what this one got."""
+    def _check_not_held_up(self, began_s: float) -> None:
+        """A crowded or hung server must not become a zero by way of the wall clock. The next try replays this one."""
         wall_s, held_s = self._limits.wall_limit_s, self.gateway.held.seconds()
         is_late = time.monotonic() - self.gateway.began - began_s >= wall_s
-        if ran.end == "timed_out" and is_late and held_s > HELD_SHARE * wall_s:
+        if is_late and held_s > HELD_SHARE * wall_s:
             raise Outage(
                 f"a trial met its wall-clock limit after waiting {held_s:.0f} s for a crowded or failing model server; "
                 "lower sandbox.workers, or add replicas"

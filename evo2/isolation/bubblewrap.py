@@ -31,7 +31,7 @@ from evo2.isolation.backend import (
     check_needs_no_image,
 )
 from evo2.isolation.owners import Owner
-from evo2.isolation.runtime import host_runtime
+from evo2.isolation.runtime import host_runtime, note_use
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 ETC = {
@@ -89,6 +89,7 @@ class Bubblewrap:
 
     def start(self, spec: Spec, limits: SandboxConfig) -> "_Process":
         self.expect([spec.image] if spec.image else [])
+        note_use(self.runtime, spec.dependencies)
         disks = sorted({"/", spec.workdir, "/tmp", "/dev/shm"})
         command = [*self._base, *(word for disk in disks[1:] for word in self._disk(disk, limits))]
         rlimits = {

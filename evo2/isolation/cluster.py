@@ -104,18 +104,15 @@ class Cluster:
                 node.busy += 1
                 node.images.add(image)
             try:
-                local = dataclasses.replace(spec, dependencies=spec.dependencies and self._store(node))
-                guest = _RemoteGuest(node, node.link.call("start", local, limits), self._release)
+                return self._start_on(node, spec, limits)
             except BaseException as error:
+                node.doubted_until = time.monotonic() + AGAIN_S
+                node.images.discard(image)
                 self._release(node)
                 failed.append(node)
                 others = [each for each in self._nodes if each not in failed]
                 if not isinstance(error, Outage) or not others or len(failed) >= NODES_TRIED:
                     raise
-            else:
-                for each in failed:
-                    each.doubted_until = time.monotonic() + AGAIN_S
-                return guest
 
     def close(self) -> None:
         with self._changed:
@@ -123,6 +120,13 @@ class Cluster:
             links = [node.link for node in self._nodes]
         with ThreadPoolExecutor(32) as pool:
             list(pool.map(_shut, links))
+
+    def _start_on(self, node: Node, spec: Spec, limits: SandboxConfig) -> "_RemoteGuest":
+        try:
+            local = dataclasses.replace(spec, dependencies=spec.dependencies and self._store(node))
+        except BadInput as error:  # they did install on another node, so the harness is not at fault
+            raise Outage(f"on the node {node.link.machine.name}, {error}") from None
+        return _RemoteGuest(node, node.link.call("start", local, limits), self._release)
 
     def _store(self, node: Node) -> str | None:
         assert self._seed, "install() comes first"
@@ -204,7 +208,7 @@ class Cluster:
             if time.monotonic() - listed > AGAIN_S:
                 listed = time.monotonic()
                 with contextlib.suppress(Outage):  # the next pulse meets a lost node, and a start a dead engine
-                    node.images = node.link.call("images", timeout_s=SILENCE_S)
+                    node.images = node.link.call("images", timeout_s=OPEN_S)
 
 
 def _shut(link: Link) -> None:

@@ -1,6 +1,8 @@
 """One running container, attached."""
 
 import contextlib
+import functools
+import itertools
 import socket
 import struct
 import threading
@@ -17,6 +19,8 @@ from evo2.core.errors import BadInput, Outage, one_line
 ENGINE_ERRORS = (DockerException, OSError, HTTPError)
 STREAM_AND_SIZE = struct.Struct(">BxxxI")
 STDOUT = 1
+EVENTS_KEPT = 256
+"""An engine remembers so many events, and none from before a restart."""
 
 
 @contextlib.contextmanager
@@ -99,9 +103,12 @@ class Container:
             state = self._api.inspect_container(self._id)["State"]
             # By the engine's own clock, and in seconds: it refuses a date, and the SDK then shows no events.
             now: Any = f"{datetime.fromisoformat(self._api.info()['SystemTime']).timestamp():.6f}"
-            kills = self._api.events(since=1, until=now, filters={"container": self._id, "event": "kill"})
-            if list(kills) or state["Status"] in ("removing", "dead", "paused"):
+            events: Any = functools.partial(self._api.events, since=1, until=now, decode=True)
+            own = {event.get("Action") for event in events(filters={"container": self._id})}
+            if "kill" in own or state["Status"] in ("removing", "dead", "paused"):
                 return "the container was stopped from outside"
+            if "start" not in own and len(list(itertools.islice(events(), EVENTS_KEPT))) < EVENTS_KEPT:
+                return "the Docker engine restarted"
         except NotFound:
             return "the container was removed from outside"
         except ENGINE_ERRORS as error:

@@ -27,7 +27,7 @@ from evo2.isolation.backend import DEFAULT_PATH, DEPENDENCIES, ENVIRONMENT, GUES
 from evo2.isolation.container import ENGINE_ERRORS, Container, engine_faults
 from evo2.isolation.images import Images
 from evo2.isolation.owners import Owner
-from evo2.isolation.runtime import PACKER, host_runtime, own_files, runtime_name
+from evo2.isolation.runtime import PACKER, host_runtime, note_use, own_files, runtime_name
 
 OWNER_LABEL = "evo2.owner"
 PYTHON_IMAGE = "python:3.12-slim"
@@ -130,6 +130,7 @@ class Docker:
         config = self._config
         if self._disk_is_full():
             raise Outage(f"the disk of the Docker engine is full; free some of {self._info['DockerRootDir']}")
+        note_use(self.runtime, spec.dependencies)
         with engine_faults("start a container"):
             name = spec.image or config.image
             image = self._images.get(name)

@@ -13,7 +13,7 @@ class Place:
     images: set[str] = field(default_factory=set)
     """Those that its engine holds, or is getting."""
     doubted_until: float = 0.0
-    """It failed to start a sandbox that another node could."""
+    """It failed to start a sandbox."""
 
 
 P = TypeVar("P", bound=Place)

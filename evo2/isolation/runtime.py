@@ -1,5 +1,6 @@
 """The interpreter that we supply to every sandbox, with the guest and the SDK inside it."""
 
+import contextlib
 import fcntl
 import shutil
 import subprocess
@@ -21,6 +22,13 @@ def own_files() -> dict[str, File]:
 
 def runtime_name(interpreter: str) -> str:
     return f"evo2-runtime-{digest(interpreter, files_digest(own_files()))[:16]}"
+
+
+def note_use(*stores: str | None) -> None:
+    """`evo2 clean` goes by the time on a store's lock."""
+    for name in filter(None, stores):
+        with contextlib.suppress(OSError):
+            (cache_dir() / f"{name}.lock").touch()
 
 
 def host_runtime() -> Path:

@@ -22,7 +22,8 @@ def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[s
     """What was removed, and a note on each thing that was not looked at."""
     freed, notes, stale = list[Freed](), list[str](), list[str]()
     if not dry:
-        Owner("bubblewrap").close()
+        with contextlib.suppress(OSError):  # it sweeps first, and then fails only if the disk is still full
+            Owner("bubblewrap").close()
     if is_any_live():
         notes.append("a campaign is running here, so interpreters and dependencies stay")
     else:
@@ -35,7 +36,8 @@ def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[s
     try:
         with contextlib.closing(docker.from_env(timeout=6 * CLEAR_UP_S).api) as api:
             if not dry:
-                sweep(api)
+                with contextlib.suppress(OSError):
+                    sweep(api)
             freed += Ledger(api, engine_name(api.info()), 0).remove_unused(unused_since, dry=dry)
             freed += _free_volumes(api, stale, dry)
     except ENGINE_ERRORS:
@@ -48,7 +50,6 @@ def folder_size(folder: Path) -> int:
 
 
 def _stale_stores(unused_since: float) -> list[str]:
-    """Each start of a campaign writes to the lock of what it uses."""
     used: dict[str, float] = {}
     for lock in cache_dir().glob("evo2-*.lock"):
         name = lock.name.partition(".")[0]

@@ -1,6 +1,5 @@
 """The frozen executor: each reply is paid for once, and served again at no cost."""
 
-import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Mapping
@@ -79,8 +78,9 @@ class Executor:
             if flight is mine:
                 break
             while not flight.done():
-                with held if its_held.running else contextlib.nullcontext():
-                    wait([flight], 0.2)
+                before = its_held.seconds()
+                wait([flight], 0.2)
+                held.add(its_held.seconds() - before)
             flight.result()
         try:
             call = self.stored(key, request) or self._pay(key, request, on_chunk, held)

@@ -76,6 +76,8 @@ class Replicas:
             crowded = replica.answers > answers  # else it hangs, and fewer calls would not help
             raise
         finally:
+            if not answered:
+                route.held.add(time.monotonic() - began)
             with self._lock:
                 replica.busy -= 1
                 replica.answers += answered

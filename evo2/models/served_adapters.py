@@ -27,11 +27,18 @@ class ServedAdapters:
 
     def load(self, adapter: Adapter) -> str:
         # The server's prefix cache has been known to outlive an adapter whose name was used again.
-        name = f"evo2-{adapter.id}-{secrets.token_hex(4)}"
+        name, path = f"evo2-{adapter.id}-{secrets.token_hex(4)}", str(adapter.folder.resolve())
+        down = []
         try:
             for url in self._urls:
-                self._post(f"{url}/load_lora_adapter", {"lora_name": name, "lora_path": str(adapter.folder.resolve())})
-                self._check(url, adapter, name)
+                try:
+                    self._post(f"{url}/load_lora_adapter", {"lora_name": name, "lora_path": path})
+                except Outage as outage:  # should it come back, it refuses the name, and the call moves on
+                    down.append(outage)
+                else:
+                    self._check(url, adapter, name)
+            if len(down) == len(self._urls):
+                raise down[0]
         except BaseException:
             self.unload(name)
             raise
@@ -45,7 +52,10 @@ class ServedAdapters:
     def prompt_ids(self, body: Json) -> list[int]:
         request = {"model": self._model, "add_generation_prompt": True}
         request |= {key: body[key] for key in ("messages", "chat_template_kwargs") if key in body}
-        response = self._post(f"{self._urls[0].removesuffix('/v1')}/tokenize", request)
+        for url in self._urls:
+            with contextlib.nullcontext() if url is self._urls[-1] else contextlib.suppress(Outage):
+                response = self._post(f"{url.removesuffix('/v1')}/tokenize", request)
+                break
         with self._reading("tokens"):
             return [int(token) for token in response.json()["tokens"]]
 

@@ -39,7 +39,7 @@ def _predictions(run: Run, folder: Path, node: str | None) -> None:
     variant = _variant(run, node)
     trials = [trial for trial in run.trials(variant.harness) if trial.repeat == 0 and trial.score is not None]
     if lost := [trial for trial in trials if not run.trace_path(trial).exists()]:
-        raise BadInput(f"{run.trace_path(lost[0])} is missing, and it holds a patch; copy a run folder whole")
+        raise BadInput(f"{run.trace_path(lost[0])} holds a patch, and is gone: it was cleaned, or not copied")
     patches = {trial.task: run.trace(trial).patch for trial in trials}
     if all(patch is None for patch in patches.values()):
         raise BadInput(f"{run.folder} holds no patches; predictions come from scored SWE-bench trials")

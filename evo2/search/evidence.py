@@ -1,6 +1,5 @@
 """What the evolver is shown about a variant. All of it comes from search tasks."""
 
-import dataclasses
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -130,7 +129,7 @@ class Evidence:
             if before.score != after.score and len(kinds[title]) < MAX_EXAMPLES:
                 at = first_difference(*both)
                 where = "with the same model calls" if at is None else f"from model call {at + 1} on"
-                kinds[title].append(self._example(f"{title}, {where}", after))
+                kinds[title].append(self._example(title if both[0].is_lost else f"{title}, {where}", after))
         worse, better = kinds.values()
         old, new = (task_scores(pair[side] for pair in pairs) for side in (0, 1))
         fixed, broken = fixed_and_broken(old, new)
@@ -167,8 +166,7 @@ class Evidence:
 
     def _judge(self, parent: Node, child: Node, traces: Sequence[tuple[Trace, Trace]]) -> Mechanism:
         files = self._tree.harness(parent).files, self._tree.harness(child).files
-        found = judge(*files, traces, self._run.get("self_divergence", 0))
-        return found if traces else dataclasses.replace(found, ran="unknown")
+        return judge(*files, traces, self._run.get("self_divergence", 0))
 
     def _result(self, node: Node) -> str:
         if node.score is None:

@@ -1,6 +1,5 @@
 """Calls to the evolver: fitted to its context, paid from the budget, and stored as training records."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Literal
 
 from evo2.core.adapters import PROBE, Adapter
 from evo2.core.config import ModelConfig
-from evo2.core.errors import BadInput, ContextOverflow, Rejected, one_line
+from evo2.core.errors import BadInput, ContextOverflow, Outage, Rejected, one_line
 from evo2.core.records import Cost, Exchange
 from evo2.core.text import Json, clip, digest
 from evo2.evaluate.session import Session
@@ -63,9 +62,15 @@ class Evolver:
 
     def start(self, adapter: Adapter | None) -> None:
         """A mistake in the evolver's settings should show before the seed's trials are paid for."""
-        # Some servers answer for models that they do not list.
-        with contextlib.suppress(BadInput) if self._config.base_url else contextlib.nullcontext():
+        try:
             self._model.check()
+        except BadInput:
+            if not self._config.base_url:  # some servers answer for models that they do not list
+                raise
+        except Outage as outage:
+            if not self._config.replicas:
+                raise
+            self._session.warn(f"{outage}. Its other replicas will be tried")
         self.policy = self.load(adapter)
         probe = {**self._config.params, "messages": PROBE}
         if adapter and adapter.card and not self._config.base_url and adapter.card.model != self._config.model:

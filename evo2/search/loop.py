@@ -70,8 +70,8 @@ def run_iterations(context: Context, method: Method, reserve: Reserve, until: in
 def _has_room(context: Context, running: int) -> bool:
     """By default a few run at once, and one more whenever workers would stand idle, as behind a slow task."""
     config, evaluator, workers = context.config, context.session.evaluator, context.session.campaign.sandbox.workers
-    if config.concurrency or running < min(AT_ONCE, workers):
-        return running < (config.concurrency or AT_ONCE)
+    if config.concurrency or workers == 1 or running < min(AT_ONCE, workers):
+        return running < (config.concurrency or min(AT_ONCE, workers))
     coming = (running - evaluator.batches) * config.racing.first
     return evaluator.queued - evaluator.finished + coming < workers and running < config.iterations // GENERATIONS
 

@@ -46,6 +46,7 @@ def first_difference(parent: Trace, child: Trace) -> int | None:
 
 def judge(before: Files, after: Files, pairs: Sequence[tuple[Trace, Trace]], self_divergence: float) -> Mechanism:
     """`pairs` are the parent's and the child's traces on the same tasks."""
+    pairs = [(parent, child) for parent, child in pairs if not (parent.is_lost or child.is_lost)]
     changes = changes_between(before, after)
     changed = [each for path, file in changes.items() for each in _changed_statements(path, before.get(path), file)]
     counted = [(each, sum(each.ran_in(child) for _, child in pairs)) for each in changed]
@@ -57,7 +58,9 @@ def judge(before: Files, after: Files, pairs: Sequence[tuple[Trace, Trace]], sel
     telling = [count for each, count in counted if each.scope == "new function"]
     telling = telling or [count for each, count in counted if each.scope == "function"]
     ran: Literal["yes", "no", "unknown"]
-    if any(telling):
+    if not pairs:
+        ran = "unknown"
+    elif any(telling):
         ran = "yes"
     elif telling:
         only_code = all(path.endswith(".py") for path in changes) and not any(count for _, count in counted)

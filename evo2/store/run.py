@@ -51,6 +51,10 @@ class Run:
     def harnesses(self) -> HarnessRepo:
         return HarnessRepo(self.folder / "harnesses.git", writable=self._writable)
 
+    def keep_writers_out(self) -> None:
+        """Until it is closed. Unlike opening it to write, this works on a full disk."""
+        self._lock = self._lock or self._take_lock()
+
     def is_live(self) -> bool:
         try:
             with (self.folder / LOCK).open() as lock:

@@ -94,7 +94,6 @@ class _Reader:
             for each in run.get("shown_tasks")
         ]
         self._last = {f"{exchange.iteration}{exchange.step}": exchange for exchange in run.exchanges()}
-        self._cleaned = set(run.get("cleaned", []))
 
     def examples(self, iteration: Iteration) -> Iterator[Example]:
         number, decision = iteration.number, iteration.decision
@@ -102,7 +101,7 @@ class _Reader:
         if not first:
             self._left_out["it made no variant that was scored"] += 1
             return
-        if first.harness in self._cleaned:  # its parent's traces may be gone too, and a prompt would lack its evidence
+        if self._lacks_traces(first) or self._lacks_traces(self._tree[iteration.parent]):
             self._left_out["its traces were cleaned away"] += 1
             return
         second_paid = second is not None and self._gain(second) > 0
@@ -125,6 +124,9 @@ class _Reader:
             yield from self._reflections(number, first, decision)
         else:
             self._left_out[DID_NOT_PAY] += 1
+
+    def _lacks_traces(self, node: Node) -> bool:
+        return not all(self._run.trace_path(trial).exists() for trial in self._tree.trials(node))
 
     def _scored(self, node_id: str) -> Node | None:
         return self._tree[node_id] if node_id in self._tree and self._tree[node_id].score is not None else None

@@ -116,6 +116,6 @@ class Judge:
         traces = [(run.trace(old), run.trace(new)) for old, new in zip(before, after, strict=True)]
         mechanism = judge(*files, traces, run.get("self_divergence", 0))
         gain = round(fmean(task_scores(after).values()) - fmean(task_scores(before).values()), 9)
-        if not (gain or mechanism.other_calls or mechanism.other_answers):
+        if mechanism.trials and not (gain or mechanism.other_calls or mechanism.other_answers):
             return Effect("no_op")
         return Effect(None, gain, mechanism.ran == "yes", list(changes_between(*files)))
