@@ -58,7 +58,8 @@ def sweep(api: docker.APIClient) -> bool:
 
 
 def engine_name(info: Mapping[str, object]) -> str:
-    return f"docker-{digest(info.get('ID'))[:12]}"
+    """Before Docker 23, two engines on one machine have the same id."""
+    return f"docker-{digest(info.get('ID'), info.get('DockerRootDir'))[:12]}"
 
 
 def _remove_owned(api: docker.APIClient, owner: str) -> bool:
