@@ -19,11 +19,11 @@ def filled(path, texts):
     return [ledger.write(Note(text=text)) for text in texts]
 
 
-@given(st.lists(st.text(max_size=9), min_size=1, max_size=3), st.data())
-def test_a_crash_in_mid_line_loses_only_that_line(tmp_path_factory, texts, data):
+@given(st.lists(st.text(max_size=9), min_size=1, max_size=3), st.integers(0, 9999))
+def test_a_crash_in_mid_line_loses_only_that_line(tmp_path_factory, texts, place):
     path = tmp_path_factory.getbasetemp() / "torn.jsonl"
     notes = filled(path, texts)
-    path.write_bytes(cut := path.read_bytes()[: data.draw(st.integers(0, path.stat().st_size))])
+    path.write_bytes(cut := path.read_bytes()[: place % (path.stat().st_size + 1)])
     added = Ledger(path).write(Note(text="later"))
     whole = sum(line.count(b'"hash": "') and line.endswith(b'"}') for line in cut.split(b"\n"))
     assert Ledger(path).all(Note) == [*notes[:whole], added]

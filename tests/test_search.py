@@ -23,6 +23,8 @@ from world import (
 )
 
 import evo2
+from evo2.search.library import Library
+from evo2.search.tree import Tree
 from evo2.store.run import Run
 
 SPLIT = "tasks.split={search: 3, select: 2, test: 7}"
@@ -352,6 +354,15 @@ def test_an_evolver_limited_to_adopting_cannot_write(world):
     assert (child.origin, child.adopted, child.score) == ("adopted", ["extract-code"], 1)
     assert "adopt extract-code" in world.server.asked("proposer")[0].body["structured_outputs"]["choice"]
     assert "limited to adopting" in (world.out / "report.html").read_text()
+
+
+def test_an_own_entry_shows_the_gain_as_it_stands_now(world):
+    world.search()
+    with Run(world.out, writable=True) as run:
+        library = Library([], tree := Tree(run), run)
+        assert library.find("1a").about.gains == [1]
+        tree.save(tree["1a"].model_copy(update={"score": 0.5}))
+        assert library.find("1a").about.gains == [0.5]
 
 
 @pytest.mark.parametrize("carrier", ["run", "exported"])

@@ -4,6 +4,7 @@ import collections
 import json
 import random
 import shutil
+import signal
 import threading
 import time
 
@@ -15,7 +16,8 @@ from evo2.core.text import digest
 from evo2.store.run import Run
 
 SETS = ["sandbox.workers=1", "search.recoveries=0", "search.racing={first: 2, round: 2}", "executor.timeout_s=3"]
-PAUSED, KILLED = 3, -9
+ENDINGS = (0, PAUSED := 3, 130, -signal.SIGKILL, -signal.SIGTERM)
+"""SIGTERM is ours. It ends a process plainly if that has not yet begun its run, or is past it."""
 
 
 def executor(request):
@@ -110,7 +112,7 @@ class Drill:
             finally:
                 process.kill()
             status = process.returncode
-            assert status in ((0, PAUSED, KILLED, 130) if fault else (0,)) and "Traceback" not in errors, errors
+            assert status in (ENDINGS if fault else (0,)) and "Traceback" not in errors, (status, errors)
             tally["pauses"] += status == PAUSED
             before, kept = kept, scored(out)
             assert all(kept.get(key) == trial for key, trial in before.items()), "a finished trial is lost or changed"
@@ -120,7 +122,8 @@ class Drill:
 
     def _check(self, out, trials, struck):
         result, calm = evo2.read_run(out), self.calm
-        assert outcomes(trials) == outcomes(self._calm_trials), "an outage was scored"
+        odd = outcomes(trials).items() ^ outcomes(self._calm_trials).items()
+        assert not odd, f"an outage was scored: {sorted(odd)}"
         assert shape(result) == shape(calm), "the tree differs"
         assert result.usage.replayed_calls == sum(trial["replayed_calls"] for trial in trials.values())
         if not any(fault.wastes_calls for fault in struck):

@@ -1,8 +1,8 @@
 """The strategy library: what ships with us, what earlier campaigns found, and what this one has found so far."""
 
 import dataclasses
+import functools
 import itertools
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,8 +59,7 @@ class Library:
         self._grows = grows
         self._given = {strategy.name: strategy for strategy in given}
         self._tree, self._run = tree, run
-        self._own: dict[str, Strategy] = {}
-        self._lock = threading.Lock()
+        self._described = functools.lru_cache(4 * MAX_OWN)(self._describe)
 
     def find(self, name: str) -> Strategy | None:
         """A strategy by name, or the edit of any scored variant by its id."""
@@ -148,19 +147,20 @@ class Library:
         return dataclasses.replace(strategy, about=strategy.about.model_copy(update={"gains": gains}))
 
     def _of_node(self, node: Node) -> Strategy:
-        with self._lock:
-            if node.id not in self._own:
-                self._own[node.id] = self._describe(self._start(node), node)
-            return self._own[node.id]
+        """Racing moves scores and adds trials. A prompt must show today's, as it would after a resume."""
+        start = self._start(node)
+        strategy = self._described(node.id, *(len(self._tree.outcomes(each)) for each in (start, node)))
+        about = strategy.about.model_copy(update={"gains": [self._gain(start, node)]})
+        return dataclasses.replace(strategy, about=about)
 
-    def _describe(self, start: Node, node: Node) -> Strategy:
+    def _describe(self, node_id: str, *_trial_counts: int) -> Strategy:
+        start = self._start(node := self._tree[node_id])
         scores = self._tree.outcomes(node)
         mended = [trial for trial in self._tree.trials(start) if scores.get(trial.task, 0) > (trial.score or 0)]
         steps = self._tree.lineage(node.id)[len(self._tree.lineage(start.id)) :]
         about = About(
             description=" Then: ".join(clip(" ".join(step.reason.split()), 500) for step in steps),
             signs=sorted({failure_kind(trial) for trial in mended}),
-            gains=[self._gain(start, node)],
             tasks=self._run.get("tasks_seen"),
         )
         files = self._tree.harness(start).files, self._tree.harness(node).files
