@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from evo2.evaluate.journal import workspace_file
 from evo2.evaluate.progress import Progress, Watcher
 from evo2.evaluate.provenance import record_provenance
 from evo2.evaluate.trial import Rig
+from evo2.evaluate.turns import Turns
 from evo2.isolation.backend import Backend
 from evo2.isolation.dependencies import install
 from evo2.models import open_model
@@ -66,12 +68,15 @@ class Session:
         )
         for each in (executor, *more):
             stack.callback(each.unload)
+        sandbox = self.campaign.sandbox
         self.rig = Rig(
             inputs.suite,
             backend,
             executor,
-            self.campaign.sandbox,
+            sandbox,
             self.stop,
+            # A cluster's trials do not share this machine's cores.
+            Turns(sandbox.workers if sandbox.ray else os.cpu_count() or 1),
             more_executors=more,
             helpers=open_helpers(self.campaign, stack, replies.of, self.budget, self.stop),
             bpe=workspace_file(self.campaign.bpe, inputs.experience),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from evo2.core.config import BpeConfig, SandboxConfig
 from evo2.core.episode import Grade, Ran, Suite, Task, ToolFunction
-from evo2.core.errors import BadInput, Outage, Rejected, SandboxLost
+from evo2.core.errors import BadInput, Outage, Rejected, SandboxLost, Stopped
 from evo2.core.experience import Experience
 from evo2.core.files import Changes, File, to_saved
 from evo2.core.harness import Harness
@@ -19,6 +19,7 @@ from evo2.evaluate.commands import in_order, read_commands
 from evo2.evaluate.helpers import NO_JUDGE, Helpers
 from evo2.evaluate.journal import read_journal, workspace_file
 from evo2.evaluate.tools import ToolServer, with_tools
+from evo2.evaluate.turns import Turn, Turns
 from evo2.isolation.backend import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, Backend, Spec
 from evo2.isolation.requests import LimitPassed
 from evo2.isolation.sandbox import PORT, Sandbox
@@ -45,6 +46,7 @@ class Rig:
     executor: Executor
     config: SandboxConfig
     stop: threading.Event
+    turns: Turns
     dependencies: str | None = None
     stretch: dict[str, int] = field(default_factory=dict)
     """By a harness's digest, how many trials' limits it gets. Only controls get more than one."""
@@ -72,12 +74,16 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
     """Raises Outage when the trial is unscored."""
     limits = rig.config.model_copy(update=task.limits).times(rig.stretch.get(harness.digest, 1))
     others, embedder = rig.more_executors, rig.helpers.embedder
-    gateway = Gateway(rig.executor, limits, task.id, repeat, dry=dry, others=others, embedder=embedder)
-    episode = _Episode(rig, harness, task, gateway, limits, dry)
-    try:
-        grade = rig.suite.play(task, episode)
-    except SandboxLost as lost:
-        grade = Grade(0, f"nothing could be graded: {lost}")
+    with Turn(rig.turns) as turn:
+        turn.wait("start")
+        if rig.stop.is_set():
+            raise Stopped
+        gateway = Gateway(rig.executor, limits, task.id, repeat, dry=dry, others=others, embedder=embedder)
+        episode = _Episode(rig, harness, task, gateway, limits, dry, turn)
+        try:
+            grade = rig.suite.play(task, episode)
+        except SandboxLost as lost:
+            grade = Grade(0, f"nothing could be graded: {lost}")
     for score in [grade.score, *grade.items.values()] if isinstance(grade, Grade) else [None]:
         if not _is_score(score):
             raise BadInput(f"the suite gave {task.id} the score {score!r}; its scores must be numbers from 0 to 1")
@@ -135,10 +141,10 @@ def _is_score(value: object) -> bool:
 
 class _Episode:
     def __init__(
-        self, rig: Rig, harness: Harness, task: Task, gateway: Gateway, limits: SandboxConfig, dry: bool
+        self, rig: Rig, harness: Harness, task: Task, gateway: Gateway, limits: SandboxConfig, dry: bool, turn: Turn
     ) -> None:
         self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
-        self._limits, self._dry = limits, dry
+        self._limits, self._dry, self._turn = limits, dry, turn
         self.judge_costs: dict[str, Cost] = {}
         self._box: Sandbox | None = None
         self.tools = ToolServer(gateway)
@@ -190,6 +196,7 @@ class _Episode:
             # No tool may change the suite's state while the suite grades.
             self.tools.offer({})
         self._check_not_held_up(began_s)
+        self._turn.wait("grade")
         if ran.end != "exited":
             self.outcome, self.note = ran.end, ran.note
         else:
@@ -274,6 +281,7 @@ class _Episode:
         }
 
     def _handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
+        self._turn.end()
         if path.startswith("/tools/"):
             return self.tools.serve(path.removeprefix("/tools/"), body)
         try:
