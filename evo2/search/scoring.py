@@ -136,12 +136,9 @@ class Scorer:
         """The subjects and their parents, the seed, and the leaders. Oldest first."""
         leaders = sorted(self._tree.scored(), key=lambda node: -node.merit(self._config.token_price))
         # One that has just run more trials may have dropped out of the leaders, and its score is due all the same.
-        needed = {SEED, *(node.id for node in (*subjects, *self._moved())), *(node.parent for node in subjects)}
+        needed = {SEED, *(node.id for node in (*subjects, *self._tree.moved())), *(node.parent for node in subjects)}
         ids = needed | {node.id for node in leaders[: max(0, FIELD - len(needed))]}
         return [node for node in self._tree.nodes() if node.id in ids]
-
-    def _moved(self) -> list[Node]:
-        return list(filter(self._tree.has_run_more, self._tree.scored()))
 
     def _ran(self, node: Node) -> str:
         """Code that has not run so far may do so on a task that is still to come."""
@@ -171,7 +168,7 @@ class Scorer:
     def _settle(self, subjects: Sequence[Node]) -> list[Node]:
         """Store the scores of the whole field, since each trial says something of a task, and so of everyone."""
         tree, spent = self._tree, self._session.budget.spent()
-        ran = {node.id: self._ran(node) for node in (*subjects, *self._moved()) if node.parent}
+        ran = {node.id: self._ran(node) for node in (*subjects, *tree.moved()) if node.parent}
         with self._lock:
             field = [node for node in self._field(subjects) if tree.outcomes(node)]
             updated = self._rescored(field, {node.id for node in subjects})

@@ -21,6 +21,9 @@ class Tree:
         """By default all the run's nodes. A reader who has every node's `outcomes` at hand may give them."""
         self._run, self._outcomes = run, outcomes
         self._graph: nx.DiGraph[str] = nx.DiGraph()
+        self._nodes: dict[str, Node] = {}
+        self._unchecked: set[str] = set()
+        """Those that may have run more trials than their stored score rests on."""
         self._load = functools.lru_cache(64)(lambda commit: run.harnesses.load(commit))
         self._results: dict[str, tuple[dict[str, float], dict[str, float]]] = {}
         self.lock = threading.RLock()
@@ -28,17 +31,15 @@ class Tree:
             self._hold(node)
 
     def __getitem__(self, node_id: str) -> Node:
-        node: Node = self._graph.nodes[node_id]["node"]
-        return node
+        return self._nodes[node_id]
 
     def __contains__(self, node_id: str) -> bool:
-        with self.lock:
-            return node_id in self._graph
+        return node_id in self._nodes
 
     def nodes(self) -> list[Node]:
         """Oldest first."""
         with self.lock:
-            return [self[node_id] for node_id in self._graph]
+            return list(self._nodes.values())
 
     def scored(self) -> list[Node]:
         return [node for node in self.nodes() if node.score is not None]
@@ -66,10 +67,11 @@ class Tree:
     def tokens(self, node: Node) -> Mapping[str, float]:
         return self._result(node)[1]
 
-    def has_run_more(self, node: Node) -> bool:
-        """Than its stored score rests on. On a resume, most nodes' trials need not be read to tell."""
+    def moved(self) -> list[Node]:
+        """Those that have run more trials than their stored score rests on."""
         with self.lock:
-            return node.tasks not in (None, self._tried.get(node.harness)) and node.tasks != len(self.outcomes(node))
+            self._unchecked = {node_id for node_id in self._unchecked if self._has_run_more(self[node_id])}
+            return [self[node_id] for node_id in sorted(self._unchecked)]
 
     def forget_outcomes(self, nodes: Iterable[Node]) -> None:
         """Once these have run more trials."""
@@ -77,6 +79,7 @@ class Tree:
             for node in nodes:
                 self._results.pop(node.id, None)
                 self._tried.pop(node.harness, None)
+                self._unchecked.add(node.id)
 
     def gain(self, before: Node, after: Node) -> float:
         """The difference in score. Between estimates, it counts only if the tasks that both ran point the same way."""
@@ -116,6 +119,12 @@ class Tree:
     def _tried(self) -> dict[str, int]:
         return self._run.task_counts(*self._scope)
 
+    def _has_run_more(self, node: Node) -> bool:
+        """On a resume, most nodes' trials need not be read to tell."""
+        if node.score is None or node.tasks in (None, self._tried.get(node.harness)):
+            return False
+        return node.tasks != len(self.outcomes(node))
+
     def _result(self, node: Node) -> tuple[dict[str, float], dict[str, float]]:
         with self.lock:
             if node.id not in self._results:
@@ -128,7 +137,9 @@ class Tree:
             return self._results[node.id]
 
     def _hold(self, node: Node) -> None:
-        self._graph.add_node(node.id, node=node)
+        self._nodes[node.id] = node
+        self._unchecked.add(node.id)
+        self._graph.add_node(node.id)
         if node.parent:
             self._graph.add_edge(node.parent, node.id)
 

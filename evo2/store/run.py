@@ -168,6 +168,10 @@ class Run:
     def iterations(self) -> list[Iteration]:
         return self._records(Iteration, "SELECT record FROM iterations ORDER BY number")
 
+    def refused_iterations(self) -> list[Iteration]:
+        query = "SELECT record FROM iterations WHERE json_type(record, '$.refusal') = 'object' ORDER BY number"
+        return self._records(Iteration, query)
+
     def save_exchange(self, exchange: Exchange, key: str = "") -> None:
         """With its cost, in one transaction. One with a key is no part of the search, and is read by `record`."""
         place = (exchange.iteration, exchange.step, exchange.attempt)
