@@ -1,6 +1,9 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 OUT ?= runs/demo
+# uv is several times as fast, but does not read pip's settings, such as a mirror.
+INSTALLER ?= pip
+PACKAGES = '$(TORCH)' --editable '.[train,swebench,memory,alfworld,ray,route,otel,dev]'
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
@@ -32,5 +35,10 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT) python3 python3-venv; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[train,swebench,memory,alfworld,ray,route,otel,dev]'
+ifeq ($(INSTALLER),uv)
+	$(BIN)/pip install --quiet --no-compile --no-deps '$(TORCH)' uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python $(PACKAGES)
+else
+	$(BIN)/pip install --quiet --no-compile $(PACKAGES)
+endif
 	touch $@
