@@ -148,15 +148,19 @@ class Evidence:
     def attempts(self, node: Node) -> list[Attempt]:
         """The most relevant first: the edits of this node, then those that made it, then the newest of the rest."""
         line = {each.id for each in self._tree.lineage(node.id)}
+
+        def distance(on: str | None, made: str | None) -> tuple[bool, bool]:
+            return on != node.id, made not in line
+
         newest_first = (each for each in reversed(self._tree.nodes()) if each.parent)
-        made = sorted(newest_first, key=lambda each: (each.parent != node.id, each.id not in line))[:MAX_ATTEMPTS]
+        made = sorted(newest_first, key=lambda each: distance(each.parent, each.id))[:MAX_ATTEMPTS]
         attempts = [Attempt(str(each.parent), each.id, each.reason, self._result(each)) for each in made]
         for iteration in reversed(self._run.refused_iterations()):
             refusal = iteration.refusal if iteration.number < self._until else None
             if refusal and refusal.step != "reflect" and refusal.reason:
                 on = iteration.parent if refusal.step == "a" else f"{iteration.number}a"
                 attempts.append(Attempt(on, None, refusal.reason, f"refused: {refusal.detail.partition(chr(10))[0]}"))
-        return sorted(attempts, key=lambda attempt: (attempt.on != node.id, attempt.made not in line))[:MAX_ATTEMPTS]
+        return sorted(attempts, key=lambda attempt: distance(attempt.on, attempt.made))[:MAX_ATTEMPTS]
 
     def _paired(self, parent: Node, child: Node) -> tuple[list[tuple[Trial, Trial]], list[tuple[Trace, Trace]]]:
         old = {(trial.task, trial.repeat): trial for trial in self._tree.trials(parent)}
