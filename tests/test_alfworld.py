@@ -67,8 +67,11 @@ def test_all_games_load_and_only_the_benchmarks_own_are_tested_on(data):
 
 
 def test_the_planner_wins_through_the_product(world, games):
-    result = evo2.check_tasks(world.campaign(f"tasks={{suite: alfworld, path: {games}}}"), repeats=1)
+    campaign, told = world.campaign(f"tasks={{suite: alfworld, path: {games}}}"), []
+    result = evo2.check_tasks(campaign, repeats=1, on_progress=told.append)
     assert [(each.reference, each.empty) for each in result.tasks] == [([1], [0])] * 3
+    assert (told[2].phase, told[2].seconds_left) == ("references", pytest.approx(told[2].usage.seconds / 2))
+    assert told[2].usage.seconds > 0
 
 
 def test_our_faster_engine_plays_as_plain_textworld_does(games):

@@ -1,6 +1,7 @@
 """`evo2 tasks check`: the reference must pass, and the empty answer and the known cheats must not."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -44,10 +45,12 @@ def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watch
     campaign = campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"repeats": 1})})
     suite = load_suite(campaign.tasks)
     tasks = chosen_tasks(campaign, suite, None)
-    answers = dict[str, dict[str, Answer]]()
+    answers, began = dict[str, dict[str, Answer]](), time.monotonic()
     for task in tasks:
         if watcher:  # a planner takes seconds for each
-            watcher(Progress("references", len(answers), len(tasks), None, Usage(), None))
+            done, seconds = len(answers), time.monotonic() - began
+            left = seconds / done * (len(tasks) - done) if done else None
+            watcher(Progress("references", done, len(tasks), None, Usage(seconds=seconds), left))
         answers[task.id] = dict(_answers(suite, task, repeats, cheats))
     given = {f"{task.id}: {name}": Given(task, answer) for task in tasks for name, answer in answers[task.id].items()}
     inputs, outage = answering(campaign, suite, given), None
