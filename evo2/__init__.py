@@ -13,7 +13,6 @@ if TYPE_CHECKING:
         export_run,
         learn_experience,
         learn_router,
-        read_run,
         run_coevolve,
         run_compare,
         run_eval,
@@ -38,7 +37,7 @@ if TYPE_CHECKING:
     from evo2.doctor import check_campaign
     from evo2.evaluate.check import CheckResult
     from evo2.evaluate.progress import Progress
-    from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult
+    from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult, read_run
     from evo2.report.verify import VerifyResult
     from evo2.scaffold import init_campaign
     from evo2.schema import json_schema
@@ -115,6 +114,7 @@ _HOMES = (
     "schema",
     "scaffold",
     "evaluate.progress",
+    "report.result",
     "study.design",
     "search.methods.base",
     "api",

@@ -19,7 +19,6 @@ from evo2.evaluate.single import evaluate_harness
 from evo2.report import export
 from evo2.report.result import (
     AgentResult,
-    AnyResult,
     CompareResult,
     EvalResult,
     Result,
@@ -134,12 +133,6 @@ def check_tasks(
     """Find the tasks that are broken, flaky or open to a cheat. Later searches skip them. The same `out` resumes."""
     with tempfile.TemporaryDirectory() as scratch:
         return check.check_tasks(campaign, Path(out or scratch), repeats, cheats, on_progress)
-
-
-def read_run(folder: str | Path) -> AnyResult:
-    """The state of a run, which may still be going."""
-    with Run(folder) as run:
-        return read_result(run)
 
 
 def export_run(

@@ -267,8 +267,19 @@ def test_a_shell_completes_commands_flags_and_presets(tmp_path, shell):
     assert printed.splitlines() == list(offers.values())
 
 
+def printed_and_imported(*words):
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "evo2", *words], capture_output=True, text=True)
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
 def test_help_imports_nothing_heavy():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "evo2", "--help"], capture_output=True, text=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert ("--install-completion" in done.stdout, "typer" in imported) == (True, True)
+    printed, imported = printed_and_imported("--help")
+    assert ("--install-completion" in printed, "typer" in imported) == (True, True)
     assert imported.isdisjoint({"pydantic", "rich", "numpy", "httpx", "yaml"})
+
+
+def test_status_does_not_import_the_search(world):
+    world.search()
+    printed, imported = printed_and_imported("status", world.out)
+    assert ("Verdict" in printed, "pydantic" in imported) == (True, True)
+    assert imported.isdisjoint({"networkx", "httpx", "jinja2"})

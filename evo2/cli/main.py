@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that help is quick."""
 
 import functools
+import gc
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -257,6 +258,7 @@ for command in (insight.view, insight.audit, insight.route, insight.verify, upke
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # at Python's 700, a tenth of a start goes on looking for cycles in fresh imports
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

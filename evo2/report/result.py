@@ -1,5 +1,6 @@
 """A run as plain records. `--json` prints these, and the Python API returns them."""
 
+from pathlib import Path
 from statistics import fmean
 
 from evo2.core.adapters import ADAPTERS, promoted
@@ -101,6 +102,12 @@ class SearchResult(Result):
 
 
 AnyResult = EvalResult | SearchResult | TrainResult | CompareResult | AgentResult
+
+
+def read_run(folder: str | Path) -> AnyResult:
+    """The state of a run, which may still be going."""
+    with Run(folder) as run:
+        return read_result(run)
 
 
 def read_result(run: Run) -> AnyResult:

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from evo2.audit.failures import group_failures
 from evo2.core.config import CONTROLS
 from evo2.core.records import SEED, Node, Usage, Verdict
-from evo2.evaluate.check import CheckResult
 from evo2.report.agent_summary import agent_lines, exam_table
 from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
 from evo2.report.training_summary import comparison_lines, training_lines
 from evo2.report.wording import aligned
+
+if TYPE_CHECKING:  # `evo2 status` would otherwise import all that runs a trial
+    from evo2.evaluate.check import CheckResult
 
 MAX_ROWS = 15
 MAX_KINDS = 30
@@ -175,7 +178,7 @@ def _eval_lines(result: EvalResult) -> Iterator[str]:
         yield f"  {count} flagged: {flag} (such as {next(trial.task for trial in scored if flag in trial.flags)})"
 
 
-def check_summary(result: CheckResult) -> str:
+def check_summary(result: "CheckResult") -> str:
     lines = [f"{check.problem:<9}  {check.task}: {check.detail}" for check in result.tasks if check.problem]
     sound = [check for check in result.tasks if not check.problem]
     lines.append(
