@@ -74,6 +74,12 @@ def test_the_planner_wins_through_the_product(world, games):
     assert told[2].usage.seconds > 0
 
 
+def test_the_planner_wins_a_game_whose_whole_kitchen_it_would_search_for_minutes(world, data):
+    task = "valid_seen/pick_two_obj_and_place-Knife-None-Drawer-18/trial_T20190907_065232_689984"
+    tasks = f"tasks={{suite: alfworld, path: {data / 'alfworld/games.tar.xz'}, ids: [{task}]}}"
+    assert [each.reference for each in evo2.check_tasks(world.campaign(tasks), repeats=1).tasks] == [[1]]
+
+
 def test_our_faster_engine_plays_as_plain_textworld_does(games):
     (game,) = find_games(games, ["unseen"], ["clean"])
     with contextlib.closing(Running(game, plan=True)) as running:

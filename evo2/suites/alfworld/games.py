@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from evo2.core.errors import BadInput, one_line
@@ -43,6 +43,18 @@ class Game:
     @property
     def data(self) -> dict[str, str]:
         return dict(json.loads(zlib.decompress(self.packed)))
+
+    def narrowed(self) -> "Game":
+        """Only the kinds of thing that the goal names can be picked up. A plan for this game wins the whole one too.
+
+        With a whole kitchen to move about, the planner can search for many minutes and fill gigabytes.
+        """
+        parts = self.data
+        problem = parts["pddl_problem"]
+        wanted = set(re.findall(r"\w+", problem.partition("(:goal")[2]))
+        idle = {name for name, kind in re.findall(r"\(objectType (\S+) (\w+)\)", problem) if kind not in wanted}
+        parts["pddl_problem"] = re.sub(r"\(pickupable (\S+)\)", lambda it: "" if it[1] in idle else it[0], problem)
+        return replace(self, packed=_pack(parts))
 
 
 def find_games(path: Path | None, sets: Collection[str], families: Collection[str]) -> list[Game]:
@@ -87,8 +99,12 @@ def _game(name: str, data: bytes, source: Path) -> Game | None:
         family=FAMILIES[task.partition("-")[0]],
         goal=goal[1] if goal else "do what the game's first words ask.",
         digest=digest(parts),
-        packed=zlib.compress(json.dumps(parts).encode(), 1),
+        packed=_pack(parts),
     )
+
+
+def _pack(parts: dict[str, str]) -> bytes:
+    return zlib.compress(json.dumps(parts).encode(), 1)
 
 
 def _files(path: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:

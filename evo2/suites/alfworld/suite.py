@@ -80,7 +80,7 @@ class Alfworld:
 
     def solve(self, task: Task) -> Answer:
         """The planner's commands, given through the same tool as a harness's."""
-        with contextlib.closing(Running(self._games[task.id], plan=True)) as game:
+        with contextlib.closing(Running(self._games[task.id].narrowed(), plan=True)) as game:
             plan = json.dumps(game.view.plan)
         script = f"from evo2_sdk import tool\nany(tool('act', command=each)['over'] for each in {plan})"
         return Answer(command=f'"$EVO2_PYTHON" -c {shlex.quote(script)}')
