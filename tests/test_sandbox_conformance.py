@@ -17,7 +17,7 @@ from evo2.core.files import FIXED_TIME, File
 from evo2.core.harness import Harness
 from evo2.isolation import open_backend
 from evo2.isolation.backend import ENVIRONMENT, HARNESS, PYTHON, RUNTIME, Spec
-from evo2.isolation.sandbox import MAX_FILE, MAX_OUTPUT, Sandbox
+from evo2.isolation.sandbox import MAX_FILE, MAX_OUTPUT, PORT, Sandbox
 from evo2.store.run import Run
 
 SMALL = {"memory_mb": 128, "processes": 32, "disk_mb": 8}
@@ -189,6 +189,20 @@ def test_a_cap_ends_the_command_and_spares_the_workspace(small, load):
     fresh = small.open()
     fresh.put(changes)
     assert output(fresh, "sleep 0.2; cat answer") == "kept\n"
+
+
+def test_a_cap_holds_while_a_reply_is_awaited(small):
+    asked, answered = threading.Event(), threading.Event()
+    small.callback(answered.set)
+
+    def handler(path, body, send):
+        asked.set()
+        answered.wait()
+        return 200, b""
+
+    ask = f"import socket; (s := socket.create_connection(('127.0.0.1', {PORT}))).send(b'GET / HTTP/1.1\\n\\n'); "
+    ran = small.open(harness=harness()).run(python(ask + HOLD.format(200)), timeout_s=60, wall_s=8, handler=handler)
+    assert (asked.is_set(), ran.end, ran.note) == (True, "over_limit", "passed the limit on memory")
 
 
 def test_memory_is_blamed_only_where_it_is_used(small):

@@ -1,5 +1,6 @@
 """Frames to and from a guest, whose every byte is suspect. No call here blocks beyond its time-out."""
 
+import contextlib
 import json
 import queue
 import struct
@@ -24,7 +25,7 @@ class Channel:
         self._guest = guest
         self._buffer = bytearray()
         # A bounded queue makes a guest that floods us wait, instead of filling our memory.
-        self._inbox: queue.Queue[Frame | Broken] = queue.Queue(2)
+        self._inbox: queue.Queue[Frame | Broken | None] = queue.Queue(2)
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._broken: Broken | None = None
@@ -44,6 +45,11 @@ class Channel:
             self._broken = frame
             raise frame
         return frame
+
+    def wake(self) -> None:
+        """End a `receive` early."""
+        with contextlib.suppress(queue.Full):
+            self._inbox.put_nowait(None)
 
     def close(self) -> None:
         self._closed.set()

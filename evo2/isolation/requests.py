@@ -49,5 +49,6 @@ class Requests:
             reply(last, status, more=False)
         except Exception as error:  # noqa: BLE001 - the trial's own thread raises it
             self.error = self.error or error
+            self._channel.wake()
         finally:
             self._waiting.stop()

@@ -199,7 +199,8 @@ class Sandbox:
         if self._stop.is_set():
             raise Stopped
         try:
-            frame = self._channel.receive(0.05)
+            # While a request is open the command's clock stands, and a thousand trials may be waiting so.
+            frame = self._channel.receive(0.25 if requests and requests.are_open else 0.05)
             if frame is None:
                 return None
             header, body = frame

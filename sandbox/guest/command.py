@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import resource
-import select
 import time
 
-from guest import endpoint, workspace
+from guest import bell, endpoint, workspace
 from guest.sightings import Sightings
 from guest.watchdog import Watchdog
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 SIGKILL = 9
 WATCH_EVERY_S = 0.1
 LOOK_EVERY_S = 0.015
+NAP_S = 0.02
+WAITING_NAP_S = 0.5
 MAX_TOLD = 2 << 20
 ESCAPED = bytes([*range(10), *range(11, 32), *range(127, 256), *b'"\\'])
 """Bytes that JSON would swell, past the size of a frame."""
@@ -75,14 +77,15 @@ class Command:
 
     def wait(self) -> tuple[dict[str, Any], bytes]:
         """The command's own end is the end: a child left in the background does not keep it open."""
+        try:  # noqa: SIM105 - importing contextlib would slow every trial
+            _thread.start_new_thread(self._ring_at_end, ())
+        except RuntimeError:
+            pass  # the command has taken every process that there is; we learn of its end a nap later
         status, over, is_open = None, "", True
         next_watch, next_look = time.monotonic() + WATCH_EVERY_S, time.monotonic() + LOOK_EVERY_S
         while status is None:
-            # Many guests that wake often would take the processor from a model on the same machine.
-            pause = WATCH_EVERY_S if endpoint.is_kept_waiting() else 0.02
-            if not is_open:
-                time.sleep(0.001 if pause < WATCH_EVERY_S else pause)
-            elif select.select([self.pipe], [], [], pause)[0]:
+            # Many guests that wake often would take the processor from the other trials, and from a local model.
+            if bell.wait([self.pipe] * is_open, WAITING_NAP_S if endpoint.is_kept_waiting() else NAP_S):
                 is_open = self._collect()
             status = self._reap()
             if self.sightings and time.monotonic() > next_look:
@@ -105,6 +108,13 @@ class Command:
         gap = f"\n[... {self.dropped} bytes left out ...]\n".encode() if self.dropped else b""
         result = {"exit_code": os.waitstatus_to_exitcode(status), "over": over, "sightings": self._sighted()}
         return result, self.head + gap + self.tail
+
+    def _ring_at_end(self) -> None:
+        try:
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        except ChildProcessError:
+            return
+        bell.ring()
 
     def _sighted(self) -> str:
         """With what the harness's Python has told of itself. Its file is removed, for the next attempt."""

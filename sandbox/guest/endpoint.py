@@ -12,7 +12,7 @@ import os
 import time
 from _queue import SimpleQueue
 
-from guest import frames, sightings
+from guest import bell, frames, sightings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 MAX_BODY = 16 << 20
 MAX_OPEN = 32
-PATIENCE_S = 0.3
 
 _numbers = itertools.count()
 _commands_ended = 0
@@ -44,8 +43,7 @@ def deliver(header: dict[str, Any], body: bytes) -> None:
 
 
 def is_kept_waiting() -> bool:
-    """Whether a request is open, and the model has been asked nothing for a while."""
-    return bool(_waiting and sightings.requests) and time.monotonic() - sightings.requests[-1] > PATIENCE_S
+    return bool(_waiting)
 
 
 def abandon() -> None:
@@ -102,6 +100,7 @@ def _exchange(reader: BinaryIO, command: int) -> bool:
     finally:
         del _waiting[number]
         _slots.put(None)
+        bell.ring()
     return version == "HTTP/1.1" and headers.get("connection") != "close"
 
 

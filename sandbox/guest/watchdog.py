@@ -16,7 +16,8 @@ BYTES_PER_FILE = 1024
 class Watchdog:
     def __init__(self, limits: dict[str, Any]) -> None:
         self.limits = limits
-        self.earlier_kills = _memory_kills()
+        self.counts = list(filter(os.path.exists, CGROUP_COUNTS))
+        self.earlier_kills = self._memory_kills()
 
     def passed_limit(self) -> str:
         pids = [name for name in os.listdir("/proc") if name.isdigit()]
@@ -25,11 +26,14 @@ class Watchdog:
         # The quick sum counts a page once for each process that shares it, so the slow one must confirm it.
         if all(sum(map(measure, pids)) > self.limits["memory"] for measure in (_resident, _own_share)):
             return "memory"
-        if _memory_kills() > self.earlier_kills:
+        if self._memory_kills() > self.earlier_kills:
             return "memory"
         if sum(map(_used, self.limits["own_disks"])) >= self.limits["disk"]:
             return "disk"
         return ""
+
+    def _memory_kills(self) -> int:
+        return sum(_total(path, b"oom_kill ") for path in self.counts)
 
 
 def _used(path: str) -> int:
@@ -45,13 +49,11 @@ def _own_share(pid: str) -> int:
     return _total(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:") << 10 or _resident(pid)
 
 
-def _memory_kills() -> int:
-    return sum(_total(path, b"oom_kill ") for path in CGROUP_COUNTS)
-
-
 def _total(path: str, *names: bytes) -> int:
+    """Of the numbers on the lines that begin with these names. Every sandbox does this dozens of times a second."""
     try:
-        with open(path, "rb") as file:
-            return sum(int(line.split()[1]) for line in file if line.startswith(names))
+        with open(path, "rb", buffering=0) as file:
+            text = b"\n" + file.readall()
     except OSError:
         return 0
+    return sum(int(rest.split(None, 1)[0]) for name in names if (rest := text.partition(b"\n" + name)[2]))
