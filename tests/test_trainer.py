@@ -164,9 +164,10 @@ def episodes_job(model, folder, straight, **config):
 def multi_turn(model, straight, tmp_path_factory):
     from evo2.train.worker.episodes import train_episodes
 
-    folder = tmp_path_factory.mktemp("multi_turn")
+    folder, told = tmp_path_factory.mktemp("multi_turn"), []
     with pytest.raises(StopIteration):
-        train_episodes(episodes_job(model, folder, straight), iter([order(folder / "3", EPISODES)]))
+        train_episodes(episodes_job(model, folder, straight), iter([order(folder / "3", EPISODES)]), told.append)
+    assert told == list(range(1, sum(len(row.stretches) for row in EPISODES)))
     return folder / "3"
 
 

@@ -14,11 +14,18 @@ from evo2.evaluate.progress import Progress, Watcher
 from evo2.report.summary import dollars, duration
 
 LOG_EVERY_S = 30
-UNITS = {"search": "iterations", "sft": "steps", "grpo": "steps", "compare": "parents", "references": "tasks"}
+UNITS = {
+    "search": "iterations",
+    "sft": "steps",
+    "update": "sequences",
+    "grpo": "steps",
+    "compare": "parents",
+    "references": "tasks",
+}
 
 
 def status_line(progress: Progress) -> str:
-    usage, unit = progress.usage, UNITS.get(progress.phase, "trials")
+    usage, unit = progress.usage, UNITS.get(progress.phase.rstrip(" 0123456789"), "trials")
     parts = [
         f"{progress.phase}: {progress.done}/{progress.total} {unit}",
         "" if progress.best is None else f"best {progress.best:.1%}",

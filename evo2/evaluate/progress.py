@@ -12,7 +12,8 @@ class Progress:
     """Such as `eval`, `check`, `sft` or `grpo`; in a search `seed`, `search`, `select` or `test`. It may be empty."""
     done: int
     total: int
-    """Iterations in `search`, steps in training, parents in `compare`, tasks in `references`, and else trials."""
+    """Iterations in `search`, steps in training, sequences in an `update`, parents in `compare`, tasks in `references`,
+    and else trials."""
     best: float | None
     usage: Usage
     seconds_left: float | None

@@ -72,8 +72,10 @@ class Learner:
                 if not order.to.exists():
                     raise self._failure(status)
         path.unlink()
+        (self._folder / PROGRESS).unlink(missing_ok=True)
 
-    def updates(self) -> int:
+    def progress(self) -> int:
+        """Within the order at hand: SFT's steps, or the stretches of episodes."""
         try:
             return int((self._folder / PROGRESS).read_text())
         except (OSError, ValueError):

@@ -71,7 +71,7 @@ class Stages:
             rows = [Row(prompt=prompt, reply=reply) for prompt, reply in tokens]
             order = Order(rows=rows, card=self._card(harnesses), to=to, metrics={})
             with Learner(self._job("sft", saves[-1] if saves else None, partial=partial)) as learner:
-                session.begin("sft", lambda: (learner.updates(), math.ceil(len(rows) / config.sft.batch)))
+                session.begin("sft", lambda: (learner.progress(), math.ceil(len(rows) / config.sft.batch)))
                 learner.train(order, session.budget.check_time)
             session.begin("")
         for save in self.folder.glob(".sft-*"):
@@ -95,6 +95,9 @@ class Stages:
         to = self.folder / self.step_name(number)
         order = Order(rows=rows, card=self._card(set()), to=to, metrics={**metrics, "evo2/step": number})
         self._learner.train(order, self._session.budget.check_time)
+
+    def progress(self) -> int:
+        return self._learner.progress() if self._learner else 0
 
     def promote(self, name: str) -> None:
         if name not in promoted(self._run.folder):

@@ -96,7 +96,7 @@ class Grpo:
         )
         play, name = figures(episodes), stages.step_name(batch.step)
         if teaches and not (stages.folder / name).exists():
-            self._arena.session.begin(f"update {batch.step}")
+            self._arena.session.begin(f"update {batch.step}", lambda: (stages.progress(), sum(map(len, turns))))
             metrics = {"agent/success": play.success, "agent/harness_calls": play.harness_calls}
             stages.update("episodes", batch.step, self.newest, rows, metrics)
         # With their token ids these replies would come to gigabytes, and the traces have them too.

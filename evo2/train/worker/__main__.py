@@ -36,15 +36,19 @@ def end_with_campaign(folder: Path) -> None:
 def main(folder: Path) -> None:
     threading.Thread(target=end_with_campaign, args=(folder,), daemon=True).start()
     job = Job.model_validate_json((folder / JOB).read_bytes())
+
+    def progress(done: int) -> None:
+        write_whole(folder / PROGRESS, b"%d" % done)
+
     try:
         if job.stage == "sft":
             from evo2.train.worker.sft import train_sft
 
-            train_sft(job, next(orders(folder)), lambda done: write_whole(folder / PROGRESS, b"%d" % done))
+            train_sft(job, next(orders(folder)), progress)
         elif job.stage == "episodes":
             from evo2.train.worker.episodes import train_episodes
 
-            train_episodes(job, orders(folder))
+            train_episodes(job, orders(folder), progress)
         else:
             from evo2.train.worker.grpo import train_grpo
 

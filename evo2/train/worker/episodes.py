@@ -5,7 +5,7 @@ episode, and its loss is then taken over the stretches behind them.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import peft
@@ -26,6 +26,7 @@ NOTHING = Stretch(prompt=[0], rest=[0], own=[0])
 
 class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
     feed: Feed
+    progress: Callable[[int], None]
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         """The advantages are kept here, in the order's order, before TRL shuffles its rows."""
@@ -41,15 +42,18 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         pairs = zip(self.feed.order.rows, self._advantages, strict=True)
         work = [(stretch, advantage) for row, advantage in pairs for stretch in row.stretches]
         tokens, processes = sum(sum(stretch.own) for stretch, _ in work), self.accelerator.num_processes
-        work = sorted((each for each in work if each[1] or self.beta), key=lambda each: len(each[0].prompt))
+        given, work = len(work), [each for each in work if each[1] or self.beta]
+        work.sort(key=lambda each: len(each[0].prompt))
         work += [(NOTHING, 0.0)] * (math.ceil(max(1, len(work)) / processes) * processes - len(work))
         *earlier, last = work[self.accelerator.process_index :: processes]
         total = 0.0
-        for stretch, advantage in earlier:
+        for done, (stretch, advantage) in enumerate(earlier, 1):
             with self.accelerator.no_sync(model):
                 loss = super().compute_loss(model, self._inputs(stretch, advantage, tokens))
                 self.accelerator.backward(loss)
             total += loss.item()
+            if self.accelerator.is_main_process:
+                self.progress(given * done // (len(earlier) + 1))
         return super().compute_loss(model, self._inputs(*last, tokens)) + total
 
     def _inputs(self, stretch: Stretch, advantage: float, tokens: int) -> Json:
@@ -74,8 +78,11 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         return inputs
 
 
-def train_episodes(job: Job, orders: Iterator[Order]) -> None:
-    make_trainer(job, orders).train()
+def train_episodes(job: Job, orders: Iterator[Order], progress: Callable[[int], None]) -> None:
+    """`progress` is told how many of an order's stretches are behind it."""
+    trainer = make_trainer(job, orders)
+    trainer.progress = progress
+    trainer.train()
 
 
 def make_trainer(job: Job, orders: Iterator[Order]) -> Any:
