@@ -133,6 +133,9 @@ class Copier:
     def updates(self):
         return 0
 
+    def progress(self):
+        return 0
+
     def train(self, order, check):
         order.to.mkdir()
         (order.to / WEIGHTS).write_text(order.to.name)
