@@ -102,6 +102,30 @@ def test_other_actions_pass_through_and_an_empty_one_is_refused(start):
         start().act("note [ ]")
 
 
+@pytest.mark.parametrize(
+    ("action", "kept"),
+    [
+        ("note [read sys.argv[1]]", "read sys.argv[1]"),
+        ("note read sys.argv[1]", "read sys.argv[1]"),
+        ("note [] is empty", "[] is empty"),
+        ("note [a] is not [b]", "[a] is not [b]"),
+        ("note [shut].\r\n", "shut"),
+        ("note [never closed", "never closed"),
+        ("note one\ntwo", "one two"),
+    ],
+)
+def test_only_the_brackets_around_an_argument_are_dropped(start, tmp_path, action, kept):
+    start().act(action)
+    assert read_journal((tmp_path / "journal").read_bytes()).notes == [kept]
+
+
+@pytest.mark.parametrize("action", ["commit [fix it]\npytest -q", "commit fix it\npytest -q", "note [a]\nls"])
+def test_a_command_after_an_action_is_not_swallowed(start, tmp_path, action):
+    with pytest.raises(ValueError, match="must come alone"):
+        start().act(action)
+    assert not (tmp_path / "journal").exists()
+
+
 WORDS = st.sampled_from(["call", "note", "found", "recalled", "track", " ", "\ud800"]) | st.text() | st.integers()
 
 

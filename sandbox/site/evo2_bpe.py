@@ -136,12 +136,13 @@ class Workspace:
     def act(self, action: str) -> str | None:
         """Carry out an action such as `track [mug]`, and give its result. None if it is none of the four.
 
-        Raises ValueError if it is switched off, or says nothing after its verb.
+        Raises ValueError if it is switched off, says nothing after its verb, or has more lines after it.
         """
-        found = re.fullmatch(r"\s*(track|commit|recall|note)(?:[\s\[](.*))?", action, re.IGNORECASE | re.DOTALL)
+        found = re.fullmatch(r"\s*(track|commit|recall|note)([\s\[].*)?", action, re.IGNORECASE | re.DOTALL)
         if not found:
             return None
-        verb, text = found[1].lower(), " ".join((found[2] or "").split()).strip("[] ")[:MAX_TEXT]
+        verb = found[1].lower()
+        text = _argument(verb, (found[2] or "").strip())
         if verb not in self.verbs or not text:
             raise ValueError(f"{verb} needs some words after it" if verb in self.verbs else f"{verb} is switched off")
         self._log("call", verb)
@@ -209,6 +210,23 @@ class Workspace:
             self.progress.commit(*values)
         elif kind == "hints":
             self._hints = values[0]
+
+
+def _argument(verb: str, text: str) -> str:
+    """What follows a verb, without the brackets around it. Only a note may run over lines without them."""
+    rest, depth = "" if verb == "note" else text.partition("\n")[2], 0
+    if text.startswith("["):
+        for end, mark in enumerate(text):
+            depth += (mark == "[") - (mark == "]")
+            if not depth:
+                same_line, _, rest = text[end + 1 :].partition("\n")
+                text = text if same_line.strip(" \t\r.") else text[1:end]
+                break
+        else:
+            text = text[1:]
+    if rest:
+        raise ValueError(f"{verb} must come alone, so nothing was done; send the other lines apart")
+    return " ".join(text.split())[:MAX_TEXT]
 
 
 def _trim(facts: dict[str, str] | dict[str, list[str]]) -> None:
