@@ -163,12 +163,35 @@ def test_a_judge_outage_leaves_the_trial_unscored_and_the_answer_is_not_paid_for
     with pytest.raises(evo2.Outage, match="the judge's server"):
         world.eval()
     assert [(trial.outcome, trial.score) for trial in evo2.read_run(world.out).trials] == [("unscored", None)]
-    verdicts[0] = said("<think>It says", "length")
-    with pytest.raises(evo2.BadInput, match=r"raise judge\.max_tokens"):
-        world.eval()
-    verdicts[0] = "yes"
+    for tokens, cut in enumerate(["<think>It says yes", "Let me note what the reply"], 10):
+        verdicts[0] = said(cut, "length")
+        with pytest.raises(evo2.BadInput, match=r"raise judge\.max_tokens"):
+            world.eval(f"judge.max_tokens={tokens}")
+    verdicts[0] = ""
+    with pytest.raises(evo2.Outage, match="the judge's reply was empty"):
+        world.eval("judge.max_tokens=500")
+    verdicts[0] = said("Yes, as the reply", "length")
     result = world.eval("judge.max_tokens=500")
-    assert (result.score, result.usage.executor_calls) == (1, 1)
+    assert (result.score, result.usage.executor_calls, result.warnings) == (1, 1, [])
+
+
+def test_a_judges_refusal_scores_nothing_and_a_reply_with_no_verdict_is_pointed_out(world):
+    use(world, "longmemeval", [history("a"), history("b", "temporal-reasoning")])
+    world.server.script = embedding(
+        lambda request: (
+            (said(None, "content_filter") if "out by one" in request.last else "Correct.")
+            if request.role == "judge"
+            else "three"
+        )
+    )
+    result = world.eval()
+    assert {trial.task: "refused" in trial.feedback for trial in result.trials} == {"a": False, "b": True}
+    assert (result.score, ["hold no verdict" in each for each in result.warnings]) == (0, [True])
+
+
+def test_a_missing_embedder_is_named(world):
+    use(world, "locomo", [conversation("one")])
+    assert ["has no `embedder`" in each for each in world.eval("embedder=null").warnings] == [True]
 
 
 def test_the_authors_prompts_are_read_from_their_script_which_is_never_run(tmp_path):

@@ -157,8 +157,11 @@ class Episode(Protocol):
     def fresh(self, *, network: bool = False) -> AbstractContextManager[Box]:
         """A new sandbox with the task's workspace, no harness and no model."""
 
-    def judge(self, prompt: str, *, max_tokens: int) -> str | None:
+    def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
         """The reply of the campaign's `judge`, or None if it refuses this prompt. An outage leaves the trial unscored.
+
+        `verdict` is a pattern that a usable reply holds. One that is cut off before it stops the run, and a whole
+        one without it gets a warning.
 
         A suite that calls this sets `needs_judge = True`, so that a campaign with none is refused at once.
         """

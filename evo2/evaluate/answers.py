@@ -100,5 +100,5 @@ class _Scripted:
     def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Box]:
         return self._episode.fresh(network=network)
 
-    def judge(self, prompt: str, *, max_tokens: int) -> str | None:
-        return self._episode.judge(prompt, max_tokens=max_tokens)
+    def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
+        return self._episode.judge(prompt, max_tokens=max_tokens, verdict=verdict)

@@ -80,11 +80,12 @@ class Session:
             more_executors=more,
             helpers=open_helpers(self.campaign, stack, replies.of, self.budget, self.stop),
             bpe=workspace_file(self.campaign.bpe, inputs.experience),
+            warn=self.warn,
         )
         self.evaluator = Evaluator(self.rig, run, self.budget, self.campaign.tasks.repeats)
         self.best: float | None = None
         self._watcher = watcher
-        self._telling = threading.Lock()
+        self._telling, self._warning = threading.Lock(), threading.Lock()
         self._saved_seconds = self.budget.seconds()
         self.begin("")
         backend.attach(self.tell, self.stop)
@@ -120,9 +121,10 @@ class Session:
 
     def warn(self, message: str) -> None:
         """Shown now, and kept for the summary."""
-        if message not in (warnings := self.run.get("warnings", [])):
-            self.run.set(warnings=[*warnings, message])
-            self.tell(f"Warning: {message}")
+        with self._warning:
+            if message not in (warnings := self.run.get("warnings", [])):
+                self.run.set(warnings=[*warnings, message])
+                self.tell(f"Warning: {message}")
 
     def end(self, stopped: str, because: str) -> None:
         self.run.set(stopped=stopped, stopped_because=because)

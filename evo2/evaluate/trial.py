@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from evo2.core.config import BpeConfig, SandboxConfig
 from evo2.core.episode import Grade, Ran, Suite, Task, ToolFunction
-from evo2.core.errors import BadInput, Outage, Rejected, SandboxLost, Stopped
+from evo2.core.errors import BadInput, Outage, SandboxLost, Stopped
 from evo2.core.experience import Experience
 from evo2.core.files import Changes, File, to_saved
 from evo2.core.harness import Harness
@@ -18,13 +18,13 @@ from evo2.core.text import Json, clip, well_formed
 from evo2.evaluate.commands import in_order, read_commands
 from evo2.evaluate.helpers import NO_JUDGE, Helpers
 from evo2.evaluate.journal import read_journal, workspace_file
+from evo2.evaluate.judging import ask_judge
 from evo2.evaluate.tools import ToolServer, with_tools
 from evo2.evaluate.turns import Turn, Turns
 from evo2.isolation.backend import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, Backend, Spec
 from evo2.isolation.requests import LimitPassed
 from evo2.isolation.sandbox import PORT, Sandbox
 from evo2.models.gateway import Gateway, Missed, OverLimit
-from evo2.models.model import read_reply
 from evo2.models.replay import Executor
 
 TASK_FILE = f"{SCRATCH}/task.json"
@@ -54,6 +54,7 @@ class Rig:
     helpers: Helpers = field(default_factory=Helpers)
     bpe: bytes = workspace_file(BpeConfig(), Experience())
     """What the BPE workspace starts from. No trial can change it for another."""
+    warn: Callable[[str], None] = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ def run_trial(rig: Rig, harness: Harness, task: Task, repeat: int = 0, *, dry: b
             grade = rig.suite.play(task, episode)
         except SandboxLost as lost:
             grade = Grade(0, f"nothing could be graded: {lost}")
+    if gateway.lacked_embedder:
+        rig.warn("a harness asked for embeddings, and the campaign has no `embedder`; add one to its file")
     for score in [grade.score, *grade.items.values()] if isinstance(grade, Grade) else [None]:
         if not _is_score(score):
             raise BadInput(f"the suite gave {task.id} the score {score!r}; its scores must be numbers from 0 to 1")
@@ -217,21 +220,12 @@ class _Episode:
         self.answer, self._orders_at_answer = dict(changes), self._box.orders
         return changes
 
-    def judge(self, prompt: str, *, max_tokens: int) -> str | None:
+    def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
         if not (judge := self._rig.helpers.judge):
             raise BadInput(NO_JUDGE)
         if self._dry:
             return None
-        try:
-            call = judge.ask(well_formed(prompt), {"temperature": 0, "max_tokens": max_tokens})
-        except Rejected:
-            return None
-        self.judge_costs[call.key] = call.cost
-        if (reply := read_reply(call.response)).truncated and not reply.text.strip():
-            raise BadInput(
-                "the judge's reply was cut off before its verdict, as it reasons first; raise judge.max_tokens"
-            )
-        return reply.text
+        return ask_judge(judge, prompt, max_tokens, verdict, self.judge_costs, self._rig.warn)
 
     @contextlib.contextmanager
     def _open(self, harness: Harness | None, network: bool = False) -> Iterator[Sandbox]:

@@ -62,6 +62,7 @@ class Gateway:
         self.asked = self._tokens = self._bytes = 0
         self._calls: dict[int, Call] = {}
         self._embedder = embedder
+        self.lacked_embedder = False
         self.embeddings: list[Action] = []
         self.embedding_costs: dict[str, Cost] = {}
         self.other_models: set[str] = set()
@@ -132,6 +133,7 @@ class Gateway:
 
     def _embed(self, body: bytes) -> bytes:
         if not self._embedder:
+            self.lacked_embedder = True
             raise Rejected("this campaign has no `embedder`; add one to its file", status=404, code="not_found")
         asked, began, after = _read_json(body), time.monotonic(), self.asked
         texts = read_texts(asked)

@@ -18,6 +18,7 @@ MAX_MB = 500
 DATE = "%Y/%m/%d (%a) %H:%M"
 UNANSWERABLE = "_abs"
 VERDICT_TOKENS = 10
+VERDICT = r"(?i)yes|\bno\b"
 
 
 class Options(Section):
@@ -92,7 +93,7 @@ class LongMemEval:
             return Grade(0, f"{ANSWERS} holds no answer")
         rule, question = task.hidden["rule"], task.public["questions"][0]["question"]
         prompt = fill(self.prompts.get(rule, self.prompts["plain"]), question, task.hidden["right"], answer)
-        if (verdict := episode.judge(prompt, max_tokens=VERDICT_TOKENS)) is None:
+        if (verdict := episode.judge(prompt, max_tokens=VERDICT_TOKENS, verdict=VERDICT)) is None:
             return Grade(0, "the judge refused to read the answer")
         if "yes" in verdict.lower():
             return Grade(1)
