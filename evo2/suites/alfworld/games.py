@@ -60,8 +60,11 @@ class Game:
 def find_games(path: Path | None, sets: Collection[str], families: Collection[str]) -> list[Game]:
     """Those that the official loader takes, in the order of their names."""
     path = path or Path(os.environ.get("ALFWORLD_DATA", "~/.cache/alfworld")).expanduser()
-    if not path.exists():
-        raise BadInput(f"{path} does not exist; run `alfworld-download`, or give ALFWorld's games as tasks.path")
+    # Importing alfworld makes its cache folder, empty.
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        raise BadInput(
+            f"{path} does not exist or is empty; run `alfworld-download`, or give ALFWorld's games as tasks.path"
+        )
     games: dict[str, Game] = {}
     for name, data in _files(path, lambda name: _is_wanted(name, sets, families)):
         if game := _game(name, data, path):
