@@ -11,7 +11,12 @@ tasks:
   options: {steps: 70}
   split: {search: 3500, test: 274}
 bpe:
-  consolidator: {model: claude-opus-4-5, base_url: "https://api.anthropic.com/v1", api_key_env: ANTHROPIC_API_KEY, max_tokens: 4096}
+  consolidator:
+    model: claude-opus-4-5
+    base_url: https://api.anthropic.com/v1
+    api_key_env: ANTHROPIC_API_KEY
+    context_tokens: 200000
+    max_tokens: 4096
 agent:
   teacher:
     model: claude-opus-4-5

@@ -96,7 +96,8 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(pu
     assert all(
         title in page for title in ("After GRPO", "Success", "Harness calls an episode", "Entries in Experience")
     )
-    again = evo2.train_agent(pupil.campaign(), pupil.out)
+    again = evo2.train_agent(pupil.campaign("train.sft.epochs=11"), pupil.out)
+    assert (result.warnings, ["train.sft does nothing" in each for each in again.warnings]) == ([], [True])
     assert (again.exams, again.usage.tokens) == (result.exams, result.usage.tokens)
     with pytest.raises(evo2.BadInput, match=r"trained with another agent\.kl"):
         evo2.train_agent(pupil.campaign("agent.kl=0"), pupil.out)
@@ -105,6 +106,20 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(pu
     assert evo2.run_eval(pupil.campaign(trained), pupil.folder / "eval", split="test").score == grpo.play.success
     with pytest.raises(evo2.BadInput, match=r"executor\.adapter has learnt from"):
         pupil.search(trained, "tasks.split={search: 1, test: 5}", out=pupil.folder / "spoiled")
+    # What the adapter has learnt may reach a store through its notes.
+    evo2.learn_experience(pupil.campaign(trained, "agent={teacher_tasks: 1}"), pupil.folder / "notes")
+    assert read_experience(pupil.folder / "notes").tasks == card.tasks
+
+
+def test_the_teacher_gets_no_more_tasks_once_an_exam_has_seen_its_store(pupil):
+    def interrupt(news):
+        if news.message.startswith("Exam, untrained"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evo2.train_agent(pupil.campaign("agent.teacher_tasks=2"), pupil.out, on_progress=interrupt)
+    with pytest.raises(evo2.BadInput, match=r"set agent\.teacher_tasks=2 again"):
+        evo2.train_agent(pupil.campaign(), pupil.out)
 
 
 @pytest.mark.slow
@@ -112,7 +127,7 @@ def test_a_small_model_learns_to_consolidate_from_a_stronger_ones_replies(pupil)
     taught = evo2.learn_experience(pupil.campaign("agent.batch=1"), pupil.folder / "taught")
     small = {"model": str(pupil.folder / "pupil"), "context_tokens": 1024, "max_tokens": 4}
     sets = [f"bpe.consolidator={json.dumps(small)}", "agent.teacher_tasks=1"]
-    assert len(evo2.learn_experience(pupil.campaign(*sets), pupil.folder / "before").failed_consolidations) == 1
+    assert len(evo2.learn_experience(pupil.campaign(*sets), pupil.folder / "before").failed_consolidations) == 2
     result = evo2.train_consolidator(pupil.campaign(*sets, f"train.runs=[{taught.run}]"), pupil.out)
     assert result.warm_start.examples == {"consolidation": 4}
     after = evo2.learn_experience(

@@ -6,13 +6,13 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from standin import error
+from standin import error, said
 from world import solution
 
 import evo2
 from evo2.core.experience import Entry, Experience, Pending, read_experience
 from evo2.core.records import Journal
-from evo2.train.agent.consolidation import Malformed, consolidated
+from evo2.train.agent.consolidation import Malformed, consolidated, prompts
 
 NOTING = """\
 from evo2_bpe import Workspace
@@ -94,6 +94,9 @@ def test_edits_apply_and_a_full_category_evicts_the_least_used_and_then_the_olde
         (edits({**ADD, "title": "skill 5"}), "two entries would have the title"),
         (edits({**ADD, "category": "places"}), "category"),
         (edits({**ADD, "text": "x" * 601}), "text"),
+        (edits({"op": "skip"}) + edits(ADD)[:-12], "no JSON object"),
+        (next(prompts(STORE, "heat"))[0], "repeats the prompt"),
+        (edits({"op": "update", "id": "e1", "new_text": "New."}), "no `title` or `text`"),
         (edits({"op": "merge"}), "op"),
         (edits("add"), "form"),
     ],
@@ -101,6 +104,11 @@ def test_edits_apply_and_a_full_category_evicts_the_least_used_and_then_the_olde
 def test_a_malformed_reply_says_why(reply, why):
     with pytest.raises(Malformed, match=why):
         consolidated(STORE, "heat", reply, 50)
+
+
+def test_the_last_list_of_edits_counts_whatever_stands_around_it():
+    last = json.dumps({"why": "New.", "edits": [{**ADD, "text": 'Never write {"edits": [] by hand.'}]})
+    assert consolidated(STORE, "heat", f"{edits({'op': 'skip'})} Or rather: {last} Done.", 1)[1]["add"] == 1
 
 
 FIELDS = {"op": ["add", "update", "remove", "skip"], "id": ["e1", "e81"], "category": ["general", "task"]}
@@ -138,8 +146,7 @@ def test_a_wrong_key_pauses_the_run_and_a_run_can_be_given_more_tasks(learner):
 def test_a_failed_consolidation_keeps_the_notes_and_the_store_and_a_later_one_takes_them(learner):
     learner.server.script = script(error(503, "down"), edits(ADD, {"op": "remove", "id": "e9"}), edits(ADD))
     result = evo2.learn_experience(learner.campaign(), learner.out)
-    prompts = [request.prompt for request in learner.server.asked("consolidator")]
-    assert [prompt.count(' adds"\n') for prompt in prompts] == [1, 2, 3]
+    assert [request.prompt.count(' adds"\n') for request in learner.server.asked("consolidator")] == [1, 2, 3]
     assert [sizes["general"] for sizes in result.experience_sizes] == [0, 0, 0, 1]
     assert (result.stopped, len(result.failed_consolidations), result.usage.consolidator_tokens) == ("done", 2, 30)
     store = read_experience(learner.out)
@@ -161,6 +168,37 @@ def test_a_failed_consolidation_keeps_the_notes_and_the_store_and_a_later_one_ta
     assert "flatters" in evo2.run_eval(learner.campaign(given), learner.folder / "with", split="search").warnings[0]
     with pytest.raises(evo2.BadInput, match=r"bpe\.experience has learnt from"):
         learner.search(given, "tasks.split={search: 1, test: 5}", out=learner.folder / "spoiled")
+
+
+def test_notes_that_are_left_at_the_end_are_tried_again_and_an_edited_store_is_kept(learner):
+    learner.server.script = script(*[said(edits({"op": "skip"}), "length")] * 2, edits(ADD))
+    result = evo2.learn_experience(campaign := learner.campaign("agent.batch=3"), learner.out)
+    assert ["cut off" in why for why in result.failed_consolidations] == [True, True]
+    (waiting,) = read_experience(learner.out).pending.values()
+    assert ("still wait" in result.warnings[0], len(waiting.notes)) == (True, 3)
+
+    (learner.out / "experience.json").write_text('{"entries": []}')
+    result = evo2.learn_experience(campaign, learner.out)
+    assert (read_experience(learner.out).pending, [sizes["general"] for sizes in result.experience_sizes]) == (
+        {},
+        [0, 1],
+    )
+    (aside,), (warning,) = learner.out.glob("experience-edited-*.json"), result.warnings
+    assert (aside.read_text(), aside.name in warning) == ('{"entries": []}', True)
+    again = evo2.learn_experience(campaign, learner.out)
+    assert (again.consolidations, again.warnings) == (3, [])
+
+
+def test_a_full_store_is_shown_to_a_consolidator_whose_server_has_the_room(learner):
+    entries = [
+        Entry(id=f"{category}{n}", category=category, title=f"{n:100}", text="word " * 120)
+        for category in ("general", "task", "mistake")
+        for n in range(80)
+    ]
+    (learner.folder / "full.json").write_text(Experience(entries=entries).model_dump_json())
+    learner.server.script, learner.server.models = script(), [{"id": "tidy", "max_model_len": 200_000}]
+    evo2.learn_experience(learner.campaign("agent.teacher_tasks=1", "bpe.experience=full.json"), learner.out)
+    assert [request.prompt.count("word " * 120) for request in learner.server.asked("consolidator")] == [240]
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,11 @@ class Stages:
                     f"or choose a new --out, with any adapter that this run promoted in {section}.adapter"
                 )
         self._run.set(training=now)
+        sft = train.sft.model_dump(include={"epochs", "batch", "learning_rate"})
+        if not (self.folder / SFT).exists():
+            self._run.set(sft=sft)
+        elif train.sft.epochs and self._run.get("sft", sft) != sft:
+            self._session.warn("the warm start is done, so the change to train.sft does nothing; use a new --out")
         self.folder.mkdir(exist_ok=True)
         for left in [*self.folder.glob(".partial-*"), *self._run.folder.glob("logs/.work-*")]:
             shutil.rmtree(left, ignore_errors=True)

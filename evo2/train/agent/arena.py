@@ -19,10 +19,11 @@ from evo2.models import open_model
 from evo2.models.model import Model
 from evo2.models.replay import Executor
 from evo2.search.briefing import seeded
+from evo2.search.evolver import prompt_room
 from evo2.search.plan import note_seen
 from evo2.suites.split import Split
 from evo2.train.agent.episodes import Played, figures, read_episode
-from evo2.train.agent.keeper import Keeper
+from evo2.train.agent.keeper import Keeper, inherited_tasks
 
 SLOT = 1000
 """Trials of one task are told apart by their repeat number. Each exam and each batch has so many of its own."""
@@ -32,13 +33,14 @@ class Arena:
     def __init__(self, session: Session, split: Split, stack: contextlib.ExitStack) -> None:
         self.session, self.split, self._run, self._stack = session, split, session.run, stack
         self._campaign, self._tasks = session.campaign, {task.id: task for task in split.search}
-        consolidator = None
+        consolidator, room = None, 0
         if config := self._campaign.bpe.consolidator:
             model = self._open(config, "bpe.consolidator")
             consolidator = self._executor(config, model, role="consolidator")
             stack.callback(consolidator.unload)
-        self.keeper = stack.enter_context(contextlib.closing(Keeper(session, consolidator)))
-        note_seen(self._run, [*session.inputs.experience.tasks, *self._tasks])
+            room = prompt_room(config, config.context_tokens or model.context_tokens())
+        self.keeper = stack.enter_context(contextlib.closing(Keeper(session, consolidator, room)))
+        note_seen(self._run, [*session.inputs.experience.tasks, *inherited_tasks(self._campaign), *self._tasks])
         self._run.set(split=split.ids())
 
     @contextlib.contextmanager

@@ -36,7 +36,7 @@ def learn(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     with _session(inputs, out, "agent learn", watcher) as (session, stack):
         arena = _arena(session, split, stack)
         arena.learn()
-        arena.keeper.newest(wait=True)
+        arena.keeper.catch_up()
 
 
 def train_agent(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
@@ -64,6 +64,7 @@ def train_agent(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
             "agent.teacher_tasks": agent.teacher_tasks,
         }
         stages.claim(has_sampled=has_sampled, more=terms)
+        _check_teaching_is_open(session, split)
         taught = arena.learn() if agent.teacher else []
         arena.keeper.newest(wait=True)
         warm_start = None
@@ -102,6 +103,19 @@ def train_consolidator(campaign: Campaign, out: Path, watcher: Watcher | None) -
         if not promoted(out):
             session.run.set(tasks_seen=sorted(seen))
             stages.warm_start(rows, summary, set())
+
+
+def _check_teaching_is_open(session: Session, split: Split) -> None:
+    """More episodes would miss a finished warm start, and give one exam a larger store than the one before."""
+    run, agent, tests = session.run, session.campaign.agent, {task.id for task in split.test}
+    played = sum(len(batch.tasks) for batch in run.records(Batch, "batch") if batch.stage == "learn")
+    if not agent.teacher or played >= len(split.search[: agent.teacher_tasks]):
+        return
+    if promoted(run.folder) or any(trial.task in tests for trial in run.trials(session.inputs.harness.digest)):
+        raise BadInput(
+            f"{run.folder} is past its teacher's episodes; set agent.teacher_tasks={played} again, "
+            "or choose a new --out and name this run in replay_from"
+        )
 
 
 def _adapter(config: ModelConfig) -> Adapter | None:

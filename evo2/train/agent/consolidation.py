@@ -1,6 +1,7 @@
 """From notes and episodes to edits of Experience: the consolidator's prompt, and what its reply does."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ MAX_EDITS = 100
 DETAILS = ((STORIES, MAX_STORY, NOTES), (STORIES, 2500, NOTES), (6, 2000, NOTES), (2, 1200, 20), (1, 500, 5))
 """Stories of each outcome, their length, and notes."""
 PROMPT = jinja2.Template(Path(__file__).with_name("consolidate.j2").read_text(encoding="utf-8"))
+LAST_LINE = PROMPT.render(kind="").splitlines()[-1]
 
 
 class Malformed(Exception):
@@ -78,9 +80,7 @@ def prompts(store: Experience, kind: str) -> Iterator[tuple[str, int]]:
 
 def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[Experience, dict[str, int]]:
     """The store after a reply to a prompt that showed so many `notes`, and its edits by kind. Raises Malformed."""
-    listed = last_object(reply, ["edits"]).get("edits")
-    if not isinstance(listed, list) or len(listed) > MAX_EDITS:
-        raise Malformed(f"the reply holds no JSON object with a list of up to {MAX_EDITS} `edits`")
+    listed = _last_edits(reply)
     entries, added, counts = {entry.id: entry for entry in store.entries}, store.added, Counter[str]()
     try:
         for edit in map(Edit.model_validate, listed):
@@ -98,6 +98,8 @@ def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[
                 )
             elif edit.op != "skip" and edit.id not in entries:
                 raise Malformed(f"there is no entry {one_line(edit.id, 30)}")
+            elif edit.op == "update" and not words:
+                raise Malformed(f"the update of {edit.id} has no `title` or `text`")
             elif edit.op == "update":
                 entries[str(edit.id)] = Entry.model_validate({**vars(entries[str(edit.id)]), **words})
             elif edit.op == "remove":
@@ -116,6 +118,18 @@ def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[
         "pending": {name: each for name, each in pending.items() if each != Pending()},
     }
     return store.model_copy(update=update), dict(+counts)
+
+
+def _last_edits(reply: str) -> list[object]:
+    """A draft or an example may come first, and must not stand in for a last list that is broken."""
+    if reply.rstrip().endswith(LAST_LINE):
+        raise Malformed("the reply repeats the prompt")
+    *before, last = re.split(r'"edits"(?=\s*:\s*\[)', reply)
+    marked = '"edits"'.join(before) + '"last edits"' + last
+    listed = last_object(marked, ["last edits"]).get("last edits") if before else None
+    if not isinstance(listed, list) or len(listed) > MAX_EDITS:
+        raise Malformed(f"the reply ends with no JSON object that has a list of up to {MAX_EDITS} `edits`")
+    return listed
 
 
 def _twins(entries: list[Entry]) -> Counter[tuple[Category, str, str]]:
