@@ -73,10 +73,11 @@ class Stages:
             self._run.save_record("warm start", summary)
             partial = self.folder / f".sft-{digest(tokens, config.sft.model_dump())[:8]}-"
             saves = sorted(self.folder.glob(f"{partial.name}*"))
+            saved = int(saves[-1].name.removeprefix(partial.name)) if saves else 0
             rows = [Row(prompt=prompt, reply=reply) for prompt, reply in tokens]
             order = Order(rows=rows, card=self._card(harnesses), to=to, metrics={})
             with Learner(self._job("sft", saves[-1] if saves else None, partial=partial)) as learner:
-                session.begin("sft", lambda: (learner.progress(), math.ceil(len(rows) / config.sft.batch)))
+                session.begin("sft", lambda: (max(saved, learner.progress()), math.ceil(len(rows) / config.sft.batch)))
                 learner.train(order, session.budget.check_time)
             session.begin("")
         for save in self.folder.glob(".sft-*"):
