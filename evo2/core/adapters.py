@@ -43,6 +43,11 @@ class Adapter:
     card: Card | None
     """None if something else trained it."""
 
+    @property
+    def tasks(self) -> list[str]:
+        """Those that it is known to have learnt from."""
+        return self.card.tasks if self.card else []
+
 
 def read_adapter(path: Path) -> Adapter:
     """`path` is an adapter's folder, or a run, which stands for its last promoted adapter."""

@@ -58,8 +58,8 @@ class Inputs:
         """A clause for each thing that the agent brings along, and that some of these tasks have shaped."""
         sources = {"bpe.experience": self.experience.tasks}
         for name, config in self.campaign.executors.items():
-            if config.adapter and (card := read_adapter(config.adapter).card):
-                sources[f"{name}.adapter"] = card.tasks
+            if config.adapter:
+                sources[f"{name}.adapter"] = read_adapter(config.adapter).tasks
         for name, shaping in sources.items():
             if shared := sorted(set(shaping).intersection(tasks)):
                 yield f"{name} has learnt from {len(shared)} of them, such as {shared[0]}"

@@ -14,10 +14,12 @@ def ask_judge(
     judge: Executor, prompt: str, max_tokens: int, verdict: str, costs: dict[str, Cost], warn: Callable[[str], None]
 ) -> str | None:
     """As `Episode.judge`. Each call's cost goes into `costs`."""
-    again: list[int] = []
+    empty = 0
     while True:
+        # An empty reply is stored like any other, so each try after one needs a key of its own.
+        scope = [empty] if empty else []
         try:
-            call = judge.ask(well_formed(prompt), {"temperature": 0, "max_tokens": max_tokens}, *again)
+            call = judge.ask(well_formed(prompt), {"temperature": 0, "max_tokens": max_tokens}, *scope)
         except Rejected:
             return None
         costs[call.key], reply, choice = call.cost, read_reply(call.response), call.response["choices"][0]
@@ -32,5 +34,4 @@ def ask_judge(
             return reply.text
         if not call.replayed:
             raise Outage("the judge's reply was empty; check its server")
-        # The empty reply is stored like any other, so the next try needs a key of its own.
-        again = [sum(again) + 1]
+        empty += 1

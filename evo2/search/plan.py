@@ -114,7 +114,7 @@ def open_context(
         run = session.run
         split, skipping = _without_unfit(plan, run)
         carried = {task for strategy in plan.strategies for task in strategy.about.tasks}
-        carried |= set(plan.adapter.card.tasks if plan.adapter and plan.adapter.card else [])
+        carried |= set(plan.adapter.tasks if plan.adapter else [])
         note_seen(run, [*carried, *(task.id for task in plan.split.search)])
         run.set(split=split.ids(), shown_tasks=list(map(as_shown, split.search)))
         run.set(library={strategy.name: strategy.about.description for strategy in plan.strategies})
@@ -139,7 +139,7 @@ def as_shown(task: Task) -> Json:
 
 
 def check_adapter(adapter: Adapter, barred: Collection[str]) -> None:
-    if spoiled := sorted(set(adapter.card.tasks if adapter.card else []).intersection(barred)):
+    if spoiled := sorted(set(adapter.tasks).intersection(barred)):
         raise BadInput(
             f"the adapter {adapter.folder} was trained on {len(spoiled)} tasks that this campaign holds out, such as "
             f"{spoiled[0]}; use the training campaign's tasks.split and seed, or other tasks"

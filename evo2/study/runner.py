@@ -168,7 +168,7 @@ def _leaks(source: Plan, tests: Sequence[Task]) -> list[str]:
     """The test tasks that shape the source's search, or whose relatives do."""
     groups = {task.group for task in source.split.search + source.split.select}
     shaping = {task for strategy in source.strategies for task in strategy.about.tasks}
-    shaping.update(source.adapter.card.tasks if source.adapter and source.adapter.card else ())
+    shaping.update(source.adapter.tasks if source.adapter else ())
     return [task.id for task in tests if task.group in groups or task.id in shaping]
 
 

@@ -39,7 +39,7 @@ def compare(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
         plan.inputs.check_model(config, f"compare.evolvers.{name}")
     harnesses = _parents(campaign, plan, list(adapters.values()))
     with open_context(plan, out, "compare", watcher) as context:
-        trained_on = {task for adapter in adapters.values() if adapter.card for task in adapter.card.tasks}
+        trained_on = {task for adapter in adapters.values() for task in adapter.tasks}
         session, judge = context.session, Judge(context, trained_on)
         tasks = [task.id for task in judge.tasks(0)]
         _claim(context, evolvers, adapters, tasks)

@@ -23,7 +23,7 @@ from evo2.search.evolver import prompt_room
 from evo2.search.plan import note_seen
 from evo2.suites.split import Split
 from evo2.train.agent.episodes import Played, figures, read_episode
-from evo2.train.agent.keeper import Keeper, inherited_tasks
+from evo2.train.agent.keeper import Keeper
 
 SLOT = 1000
 """Trials of one task are told apart by their repeat number. Each exam and each batch has so many of its own."""
@@ -40,7 +40,7 @@ class Arena:
             stack.callback(consolidator.unload)
             room = prompt_room(config, config.context_tokens or model.context_tokens())
         self.keeper = stack.enter_context(contextlib.closing(Keeper(session, consolidator, room)))
-        note_seen(self._run, [*session.inputs.experience.tasks, *inherited_tasks(self._campaign), *self._tasks])
+        note_seen(self._run, [*session.inputs.experience.tasks, *self.keeper.inherited, *self._tasks])
         self._run.set(split=split.ids())
 
     @contextlib.contextmanager

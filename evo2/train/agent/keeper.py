@@ -24,11 +24,10 @@ def has_experience(config: BpeConfig) -> bool:
     return config.mode != "none" and "experience" in config.stores
 
 
-def inherited_tasks(campaign: Campaign) -> set[str]:
+def _inherited_tasks(campaign: Campaign) -> set[str]:
     """What an adapter has learnt from a task can reach Experience through its notes or its edits."""
     models = filter(None, [campaign.executor, campaign.agent.teacher, campaign.bpe.consolidator])
-    cards = (read_adapter(each.adapter).card for each in models if each.adapter)
-    return {task for card in cards if card for task in card.tasks}
+    return {task for each in models if each.adapter for task in read_adapter(each.adapter).tasks}
 
 
 class Keeper:
@@ -37,7 +36,7 @@ class Keeper:
     def __init__(self, session: Session, consolidator: Executor | None, room: int) -> None:
         """`room` is the tokens that a prompt to the consolidator may have."""
         self._session, self._run, self._consolidator, self._room = session, session.run, consolidator, room
-        self._inherited = inherited_tasks(session.campaign)
+        self.inherited = _inherited_tasks(session.campaign)
         self._tasks = {task.id: task for task in session.inputs.suite.tasks}
         self._changed, self._failure = threading.Condition(), list[BaseException]()
         self._given = self._taken = 0
@@ -70,15 +69,17 @@ class Keeper:
     def catch_up(self) -> None:
         """Consolidate all that still waits. It changes the newest version, which nothing may have played with."""
         store = self.store(version := self.newest(wait=True))
+        if not self._consolidator:
+            return
         for kind in sorted(store.pending):
-            while self._consolidator and kind in store.pending:
+            while kind in store.pending:
                 again = len(self._run.records(Consolidation, f"consolidation/{version}/{kind}")) + 1
                 before, store = store, self._consolidate(self._consolidator, store, version, kind, again)
                 if store is before:
                     break
                 self._run.save_record(f"experience/{version}", store)
                 self._publish(version)
-        if self._consolidator and store.pending:
+        if store.pending:
             self._session.warn(
                 f"the notes on {', '.join(sorted(store.pending))} tasks still wait; the same command tries them again"
             )
@@ -118,7 +119,7 @@ class Keeper:
         store = self.store(number - 1)
         if not has_experience(self._session.campaign.bpe):
             return store
-        store = store.model_copy(update={"tasks": sorted({*store.tasks, *self._inherited})})
+        store = store.model_copy(update={"tasks": sorted({*store.tasks, *self.inherited})})
         for episode in sorted(episodes, key=lambda each: (each.trial.task, each.trial.repeat)):
             task = self._tasks[episode.trial.task]
             store = buffered(store, episode, task.kind.rpartition("/")[2] or "any", task.instruction)
