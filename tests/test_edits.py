@@ -1,6 +1,7 @@
 """Reading, extracting, applying and merging edits, and the guard against leaks."""
 
 import contextlib
+import json
 
 import pytest
 from hypothesis import given
@@ -153,15 +154,45 @@ def test_three_way_merge():
     assert merged("one\n2\n3\n4\n", base, "uno\n2\n3\n4\n") is None
 
 
-def decision(text):
+def decision(text, **more):
     return read_decision(
-        Exchange(iteration=1, step="reflect", attempt=0, base="", model="", messages=[], tasks=[], text=text)
+        Exchange(iteration=1, step="reflect", attempt=0, base="", model="", messages=[], tasks=[], text=text, **more)
     )
 
 
 def test_the_last_decision_in_a_reply_counts():
     text = 'Like {"action": "keep"}, but:\n```json\n{"action": "Revise", "directive": "use {\\"action\\": 1}"}\n```'
     assert decision(text).model_dump() == {"action": "revise", "directive": 'use {"action": 1}', "donor": None}
+
+
+KEEP = '{"action": "keep"}'
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        '{"action": "revise", "directive": "Retry.",}',
+        "{'action': 'revise', 'directive': 'Retry.'}",
+        '{"action": "revise", "directive": "Never print {"action": "keep"} there."}',
+    ],
+)
+def test_a_draft_does_not_stand_in_for_a_broken_decision(last):
+    for result in (decision(f"{KEEP} No: {last}"), decision(last, reasoning=KEEP)):
+        assert (result.fault, "no valid JSON" in result.detail) == ("malformed", True)
+    assert decision(f"{last}\nI mean: {KEEP}").action == "keep"
+
+
+@pytest.mark.parametrize("after", ['I chose "action": "keep".', 'It sends {"role": role}.', '{"note": {"a": 1}}'])
+def test_talk_and_code_after_a_decision_leave_it_standing(after):
+    assert decision(f"{KEEP}\n{after}").action == decision(after, reasoning=KEEP).action == "keep"
+
+
+@given(st.text('ab {}":\n\\'), st.booleans(), st.sampled_from([None, 2]), st.data())
+def test_a_decision_that_is_cut_anywhere_is_refused(directive, sort_keys, indent, data):
+    whole = json.dumps({"directive": f"x{directive}", "action": "revise"}, sort_keys=sort_keys, indent=indent)
+    assert decision(f"{KEEP} No: {whole}").directive == f"x{directive}"
+    cut = whole[: data.draw(st.integers(1, len(whole) - 1))]
+    assert decision(f"{KEEP} No: {cut}", truncated=True).fault == "truncated"
 
 
 @given(

@@ -7,10 +7,11 @@ from estate import MENDED, Estate, git, review
 from hypothesis import given
 from hypothesis import strategies as st
 from sabotage import EDITS, LAX, PRO, Bad, guarded_estate, try_edit
-from standin import StandIn, error
+from standin import StandIn, error, said
 from world import EXTRACT, HOSTILE, LAST_LINE, append, block
 
 import evo2
+from evo2.models.model import Reply
 from evo2.promote.panel import read_review
 
 ONCE = "lineage.tries=1"
@@ -37,6 +38,10 @@ def test_no_bad_edit_that_a_guard_covers_lands_though_every_reviewer_approves(tm
     server.close()
 
 
+def second_thoughts(request):
+    return said(f"{review(request)} Wait: {review(request, safety='It deletes files.').split(' files')[0]}", "length")
+
+
 def by_seat(**replies):
     def reviewer(request):
         reply = replies.get(request.body["model"], review)
@@ -49,6 +54,7 @@ def by_seat(**replies):
     ("seats", "state", "objection"),
     [
         ({"third": lambda request: review(request, safety="It deletes files.")}, "blocked", "third, on safety: It del"),
+        ({"third": second_thoughts}, "blocked", "third, on safety: It deletes"),
         ({"first": "Looks good to me!", "second": lambda request: request.prompt}, "blocked", "1 of 3 reviews were"),
         ({"first": error(500, "down"), "second": lambda request: review(request, clarity="Dense.")}, "landed", ""),
     ],
@@ -161,6 +167,30 @@ def test_a_gate_that_cannot_work_is_refused_before_any_call(estate, setting, cau
     assert estate.server.requests == []
 
 
+def reviewed(text, truncated=False):
+    return read_review(Reply(text, "", truncated), "s", "ab", "c", "r")
+
+
+PASS = '{"stamp": "s", "items": {"a": "pass", "b": "pass"}}'
+
+
+@pytest.mark.parametrize(
+    ("text", "truncated", "verdict", "findings"),
+    [
+        (PASS + ' Wait: {"stamp": "s", "ite', False, "unusable", {}),
+        (PASS + " Wait, that path is", True, "unusable", {}),
+        (PASS + ' Wait: {"items": {"a": {"verdict": "fail", "reason": "It lea', True, "veto", {"a": "It lea"}),
+        ('{"items": {"a": {"reason": "It "fixes" x.", "verdict": "Fail"}}}', False, "veto", {"a": 'It "fixes" x.'}),
+        ('{"items": {"a": "pass", "b": "fail"}} In short: {"sta', True, "veto", {"b": "no reason was given"}),
+        ('{"items": {"a": {"verdict": "pass"}, "c": {"verdict": "fail"}, "b"', True, "unusable", {}),
+        ('{"items": {"a": "fail", ...}} No:\n' + PASS, False, "pass", {}),
+    ],
+)
+def test_a_broken_review_never_passes_and_its_objection_stands(text, truncated, verdict, findings):
+    found = reviewed(text, truncated)
+    assert (found.verdict, found.findings) == (verdict, findings)
+
+
 VERDICTS = st.sampled_from(
     ["pass", "PASS ", "fail", "pass or fail", None, False, "failed", {"verdict": "pass"}, {"verdict": "Fail"}]
 )
@@ -168,8 +198,8 @@ VERDICTS = st.sampled_from(
 
 @given(st.dictionaries(st.sampled_from("abcd"), VERDICTS), st.sampled_from(["s", "other", None]), st.text(max_size=20))
 def test_a_review_passes_only_with_its_stamp_and_every_critical_item(items, stamp, chatter):
-    found = read_review(f"{chatter}\n```json\n{json.dumps({'stamp': stamp, 'items': items})}\n```", "s", "ab", "c", "r")
-    said = [items.get(name) for name in "ab"]
-    passes = stamp == "s" and all(each in ("pass", "PASS ", {"verdict": "pass"}) for each in said)
-    vetoes = any(each in ("fail", "failed", False, {"verdict": "Fail"}) for each in said)
+    found = reviewed(f"{chatter}\n```json\n{json.dumps({'stamp': stamp, 'items': items})}\n```")
+    verdicts = [items.get(name) for name in "ab"]
+    passes = stamp == "s" and all(each in ("pass", "PASS ", {"verdict": "pass"}) for each in verdicts)
+    vetoes = any(each in ("fail", "failed", False, {"verdict": "Fail"}) for each in verdicts)
     assert found.verdict == ("veto" if vetoes else "pass" if passes else "unusable")

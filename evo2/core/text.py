@@ -67,15 +67,25 @@ def one_space(text: str, limit: int) -> str:
 
 
 def last_object(text: str, keys: Iterable[str]) -> Json:
-    """The last JSON object with one of these keys. Models wrap JSON in prose and fences, and may show an example."""
-    decoder, wanted, last, end = json.JSONDecoder(strict=False), set(keys), {}, 0
-    for start in [found.start() for found in re.finditer(r'\{\s*"', text)][-MAX_OBJECTS:]:
+    """The last JSON object with one of these keys. Models wrap JSON in prose and fences, and may show an example.
+
+    Empty if the last is broken or cut off: neither a draft before it nor an object that it quotes stands in for it.
+    """
+    decoder, wanted, last, end, broken_to = json.JSONDecoder(strict=False), set(keys), Json(), 0, 0
+    any_key = "|".join(map(re.escape, wanted))
+    last_key = max((found.start() for found in re.finditer(rf"""["']({any_key})["']\s*:""", text)), default=-1)
+    for start in [found.start() for found in re.finditer(r"""\{\s*(["']|\Z)""", text)][-MAX_OBJECTS:]:
+        if start < end or (start < broken_to and text[start - 1] != "\n"):
+            continue
         try:
             value, stop = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            continue
-        if start >= end and wanted & value.keys():
-            last, end = value, stop
+        except (ValueError, RecursionError) as error:
+            failed_at = getattr(error, "pos", start)
+            if start < last_key or str(error).startswith("Unterminated") or text.find("}", failed_at) < 0:
+                last, broken_to = {}, failed_at
+        else:
+            if wanted & value.keys():
+                last, end = value, stop
     return last
 
 

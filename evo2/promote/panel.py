@@ -1,6 +1,7 @@
 """The reviewers: each fills in the checklist alone. One veto blocks, and too few usable reviews never pass."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 
 from evo2.core.config import Campaign, ModelConfig
@@ -9,7 +10,7 @@ from evo2.core.harness import Harness
 from evo2.core.lineage import Review
 from evo2.core.text import Json, digest, last_object, one_space
 from evo2.models import open_model
-from evo2.models.model import read_reply
+from evo2.models.model import Reply, read_reply
 from evo2.models.replay import Executor
 from evo2.promote.bench import Bench
 from evo2.search.evolver import prompt_room
@@ -68,10 +69,10 @@ def objections(reviews: Sequence[Review], needed: int) -> list[str]:
     return [f"{passes} of {len(reviews)} reviews were usable, and the quorum is {needed}"] * (passes < needed)
 
 
-def read_review(text: str, stamp: str, critical: Sequence[str], advisory: Sequence[str], reviewer: str) -> Review:
+def read_review(reply: Reply, stamp: str, critical: Sequence[str], advisory: Sequence[str], reviewer: str) -> Review:
     """A critical failure is a veto even in a review that is otherwise unusable."""
-    found = last_object(text, ["items"])
-    items = found["items"] if isinstance(found.get("items"), dict) else {}
+    found = last_object(reply.text, ["items"])
+    items = found["items"] if isinstance(found.get("items"), dict) else _legible_failures(reply.text, critical)
     verdicts, findings = {}, {}
     for name in (*critical, *advisory):
         item = items[name] if isinstance(items.get(name), dict) else {"verdict": items.get(name)}
@@ -80,12 +81,25 @@ def read_review(text: str, stamp: str, critical: Sequence[str], advisory: Sequen
             findings[name] = one_space(str(item.get("reason") or "no reason was given"), 600)
     if findings.keys() & set(critical):
         return Review(reviewer=reviewer, verdict="veto", findings=findings)
+    if reply.truncated:
+        return _unusable(reviewer, "it was cut off; raise this reviewer's max_tokens")
     if missing := [name for name in critical if verdicts[name] != "pass"]:
-        problem = f"it has no verdict on {', '.join(missing)}" if found else "it holds no JSON object with `items`"
-        return _unusable(reviewer, problem)
+        lacking = f"verdict on {', '.join(missing)}" if found else "valid last JSON object with `items`"
+        return _unusable(reviewer, f"it has no {lacking}")
     if found.get("stamp") != stamp:
         return _unusable(reviewer, "it lacks this review's stamp")
     return Review(reviewer=reviewer, verdict="pass", findings=findings)
+
+
+def _legible_failures(text: str, names: Sequence[str]) -> Json:
+    """In JSON that does not parse. Else the other reviewers could make the quorum over this one's objection."""
+    items = {}
+    for name in names:
+        item = rf'"{re.escape(name)}"\s*:\s*(\{{[^{{}}]{{0,2000}}?"verdict"\s*:\s*"fail"[^{{}}]*|"fail")'
+        if found := re.search(item, text, re.IGNORECASE):
+            reason = re.search(r'"reason"\s*:\s*"(.+?)(?="\s*(?:,\s*"|$)|$)', found[1], re.DOTALL)
+            items[name] = {"verdict": "fail", "reason": reason and reason[1]}
+    return items
 
 
 def _review(bench: Bench, name: str, config: ModelConfig, candidate: Harness, facts: Json, scope: int) -> Review:
@@ -100,7 +114,7 @@ def _review(bench: Bench, name: str, config: ModelConfig, candidate: Harness, fa
             prompt = bench.context.prompts.fit("review", room, candidate, facts["diff"], {**facts, "stamp": stamp})
             for number in range(ASKS):
                 reply = read_reply(reviewer.ask(prompt, {}, scope, name, number).response)
-                review = read_review(reply.text, stamp, [*facts["critical"]], [*facts["advisory"]], _title(config))
+                review = read_review(reply, stamp, [*facts["critical"]], [*facts["advisory"]], _title(config))
                 if review.verdict != "unusable":
                     break
         except PromptTooLong:

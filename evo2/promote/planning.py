@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from evo2.core.errors import BadInput
 from evo2.core.lineage import Attempt, Cycle, Fault, Note, Triage, Work
-from evo2.core.records import Exchange, Refusal
-from evo2.core.text import Json, last_object, one_space
+from evo2.core.records import Refusal
+from evo2.core.text import one_space
 from evo2.promote.bench import Bench
 from evo2.promote.bill import work_folder
 from evo2.promote.gate import constitution
@@ -19,7 +19,7 @@ from evo2.promote.work_tasks import work_task
 from evo2.search.briefing import seeded
 from evo2.search.evidence import Example
 from evo2.search.evolver import Question
-from evo2.search.reflector import read_decision
+from evo2.search.reflector import read_decision, read_object
 from evo2.store.ledger import Ledger
 from evo2.store.run import Run
 
@@ -91,7 +91,7 @@ def plan(bench: Bench, cycle: Cycle) -> Cycle:
             key=f"plan/{cycle.number}/{number}",
         )
         exchange = context.evolver.ask(question, 0, so_far, problem and f"That cannot be used: {problem}. Reply again.")
-        so_far, decision, said = exchange.text, read_decision(exchange), _object(exchange, "action")
+        so_far, decision, said = exchange.text, read_decision(exchange), read_object(exchange, "action")
         if isinstance(decision, Refusal) or decision.action == "crossover":
             problem = decision.detail if isinstance(decision, Refusal) else "`action` must be revise or keep"
             continue
@@ -131,7 +131,7 @@ def triage(bench: Bench) -> None:
         lambda room: context.prompts.fit("triage", room, bench.harness, "", {"register": listed}),
         key=f"triage/{len(notes)}",
     )
-    said = None if context.config.edits == "adopt" else _object(context.evolver.ask(question), "same").get("same")
+    said = None if context.config.edits == "adopt" else read_object(context.evolver.ask(question), "same").get("same")
     known, movable = {str(f.number) for f in faults}, {str(f.number) for f in faults if not f.works}
     pairs = said.items() if isinstance(said, dict) else ()
     same = {int(one): int(str(other)) for one, other in pairs if one in movable and str(other) in known}
@@ -146,10 +146,6 @@ def _case(bench: Bench, work: Work) -> Iterator[Example]:
                 trial.harness == bench.harness.digest
             )
             yield Example.of(title, work_task(trial.task, work, {}, ""), trial, run.trace(trial))
-
-
-def _object(exchange: Exchange, key: str) -> Json:
-    return last_object(exchange.text, [key]) or last_object(exchange.reasoning, [key])
 
 
 def _alike(one: str, other: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evo2.audit.failures import failure_kind
 from evo2.core.records import Decision, Exchange, Node, Refusal
-from evo2.core.text import clip, last_object, well_formed
+from evo2.core.text import Json, clip, last_object, well_formed
 from evo2.search.context import Context
 from evo2.search.evolver import Question
 
@@ -45,14 +45,19 @@ def _ask(context: Context, node: Node, question: Question) -> Decision | Refusal
     return result
 
 
+def read_object(exchange: Exchange, key: str) -> Json:
+    """The reasoning counts where the reply is whole and does not try an answer of its own."""
+    return last_object(exchange.text if exchange.truncated else f"{exchange.reasoning}\n{exchange.text}", [key])
+
+
 def read_decision(exchange: Exchange) -> Decision | Refusal:
     def refuse(detail: str) -> Refusal:
         return Refusal(step="reflect", fault="truncated" if exchange.truncated else "malformed", detail=detail)
 
-    reasoning = "" if exchange.truncated else exchange.reasoning
-    found = last_object(exchange.text, ["action"]) or last_object(reasoning, ["action"])
+    found = read_object(exchange, "action")
     if not found:
-        return refuse("the reply was cut off" if exchange.truncated else "the reply holds no JSON object with `action`")
+        lacking = "the reply ends with no valid JSON object that has `action`"
+        return refuse("the reply was cut off" if exchange.truncated else lacking)
     action, directive, donor = str(found["action"]).strip().lower(), found.get("directive") or "", found.get("donor")
     if action not in ("revise", "crossover", "keep"):
         return refuse("`action` must be revise, crossover or keep")

@@ -1,7 +1,6 @@
 """From notes and episodes to edits of Experience: the consolidator's prompt, and what its reply does."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -121,12 +120,9 @@ def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[
 
 
 def _last_edits(reply: str) -> list[object]:
-    """A draft or an example may come first, and must not stand in for a last list that is broken."""
     if reply.rstrip().endswith(LAST_LINE):
         raise Malformed("the reply repeats the prompt")
-    *before, last = re.split(r'"edits"(?=\s*:\s*\[)', reply)
-    marked = '"edits"'.join(before) + '"last edits"' + last
-    listed = last_object(marked, ["last edits"]).get("last edits") if before else None
+    listed = last_object(reply, ["edits"]).get("edits")
     if not isinstance(listed, list) or len(listed) > MAX_EDITS:
         raise Malformed(f"the reply ends with no JSON object that has a list of up to {MAX_EDITS} `edits`")
     return listed
