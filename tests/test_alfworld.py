@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from standin import Raw
 from world import in_turn
 
 import evo2
@@ -18,12 +19,15 @@ from evo2.suites import load_suite
 from evo2.suites.alfworld.games import find_games
 from evo2.suites.alfworld.running import Running
 from evo2.suites.split import split_tasks
+from evo2.train.agent.episodes import read_episode
+from evo2.train.agent.lessons import from_episodes
 
 pytest.importorskip("alfworld", reason="pip install 'evo2-harness[alfworld]'")
 
 TEACHER = Path(__file__).parents[1] / "benchmarks/alfworld/teacher.py"
 PENCIL = "pick_and_place_simple-Pencil-None-Desk"
 SMALL = (PENCIL, "look_at_obj_in_light-CD-None-DeskLamp-308", "pick_clean_then_place_in_recep-SoapBar-None-Cabinet-424")
+OVERFLOW = Raw(400, {"error": {"message": "Too long.", "code": "context_length_exceeded"}}, {})
 PLAIN = """\
 import json, sys, textworld
 from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
@@ -153,6 +157,25 @@ def test_react_wins_in_the_newer_grammar_on_an_older_game(world, games):
     world.server.script = in_turn(*(f"<action>{command}</action>" for command in plan))
     assert plan[-1].startswith("move")
     assert world.eval("harness=library:alfworld-react", only_pencil(games, len(plan))).score == 1
+
+
+@pytest.mark.parametrize("harness", ["react", "bpe"])
+def test_an_agent_that_fills_its_context_plays_on_and_pays_for_every_step(world, games, harness):
+    def babble(request):
+        return OVERFLOW if request.prompt.count("babble") > 2 else "<action>babble</action>"
+
+    world.server.script = babble
+    trial = world.eval(f"harness=library:alfworld-{harness}", only_pencil(games, 12)).trials[0]
+    assert (trial.outcome, trial.feedback.splitlines()[-1]) == ("finished", "12 of 12 actions were not valid.")
+
+
+def test_a_teacher_whose_prompt_overflowed_still_teaches_only_its_valid_actions(world, games):
+    with contextlib.closing(Running(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
+        plan = [f"<action>{command}</action>" for command in running.view.plan]
+    world.server.script = in_turn(OVERFLOW, "<action>fly</action>", *plan)
+    trial = world.eval("harness=library:alfworld-react", only_pencil(games, 20)).trials[0]
+    lessons = from_episodes([read_episode(trial, world.trace(trial), 0)], "teacher")
+    assert [getattr(each, "reply", each) for each in lessons] == ["it was not valid"] * 2 + plan
 
 
 def test_damaged_games_are_named(world, games, tmp_path):

@@ -30,10 +30,13 @@ def from_episodes(episodes: Iterable[Played], teacher: str) -> Iterator[Lesson |
     """Text stands for a turn that is left out, and says why."""
     for episode in episodes:
         calls, moves = episode.trace.calls, episode.moves
+        # A call that was refused and made again in a shorter form took no step.
+        stepped = [at for at, call in enumerate(calls) if len(moves) == len(calls) or "choices" in call.response]
+        taken = dict(zip(stepped, moves, strict=True)) if len(stepped) == len(moves) else {}
         for at, call in enumerate(calls):
             if not episode.solved:
                 yield "its episode failed"
-            elif "choices" not in call.response or (len(moves) == len(calls) and not moves[at].valid):
+            elif "choices" not in call.response or (at in taken and not taken[at].valid):
                 yield "it was not valid"
             elif (reply := read_reply(call.response)).truncated:
                 yield "it was cut off"

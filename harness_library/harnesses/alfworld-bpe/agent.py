@@ -1,18 +1,21 @@
 """Play a text game with the BPE workspace. A turn is one command, or one action of the workspace, and costs a step."""
 
+import contextlib
 import re
 
 from evo2_bpe import Workspace
-from evo2_sdk import chat, load_task, tool
+from evo2_sdk import ContextOverflow, chat, load_task, tool
 from observer import observe
 
 RULES = "You are in a text game. Reply with <think>a short thought</think><action>one command</action>."
 MORE = "In place of a command, you may spend the step on one of these:"
 MALFORMED = "Your reply needs exactly one <action>...</action>."
 GO = "go to "
+SHORTER = ((8, 800), (1, 200))
+"""For a prompt that overflows: how many actions it keeps, and how many characters of the workspace's text."""
 
 
-def build_prompt(workspace: Workspace, goal: str, places: list[str], past: list[str], view: dict, result: str) -> str:
+def build_prompt(workspace: Workspace, goal: str, places: list[str], past: list[str], view: dict, known: str) -> str:
     """What changes least comes first, so that a server can reuse its work on the turn before."""
     lines = [
         RULES,
@@ -20,12 +23,25 @@ def build_prompt(workspace: Workspace, goal: str, places: list[str], past: list[
         f"Task: {goal}",
         f"You can go to: {', '.join(places)}",
         f"Your actions so far: {'; '.join(past) or 'none'}",
-        workspace.panels(goal),
-        f"Result: {result}" if result else "",
+        known,
         f"You see: {view['observation']}",
         f"Other commands: {'; '.join(each for each in view['commands'] if not each.startswith(GO))}",
     ]
     return "\n".join(filter(None, lines))
+
+
+def ask(workspace: Workspace, goal: str, places: list[str], past: list[str], view: dict, result: str) -> str:
+    def reply(actions: list[str], chars: int | None) -> str:
+        known = [workspace.panels(goal)[:chars], result and f"Result: {result[:chars]}"]
+        prompt = build_prompt(workspace, goal, places, actions, view, "\n".join(filter(None, known)))
+        return chat([{"role": "user", "content": prompt}])
+
+    actions, chars = past, None
+    for count, fewer in SHORTER:
+        with contextlib.suppress(ContextOverflow):
+            return reply(actions, chars)
+        actions, chars = past[-count:], fewer
+    return reply(actions, chars)
 
 
 def find_action(reply: str) -> str:
@@ -53,8 +69,7 @@ def main() -> None:
     view = {**tool("observe"), "observation": "You are in the middle of a room."}
     places = [each.removeprefix(GO) for each in view["commands"] if each.startswith(GO)]
     while not view["over"]:
-        prompt = build_prompt(workspace, goal, places, past, view, result)
-        action = find_action(chat([{"role": "user", "content": prompt}]))
+        action = find_action(ask(workspace, goal, places, past, view, result))
         view, result = take(workspace, action, view)
         past.append(action[:100] or "(no action)")
 
