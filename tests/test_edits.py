@@ -174,6 +174,9 @@ KEEP = '{"action": "keep"}'
         '{"action": "revise", "directive": "Retry.",}',
         "{'action': 'revise', 'directive': 'Retry.'}",
         '{"action": "revise", "directive": "Never print {"action": "keep"} there."}',
+        '{"action": "revise", "directive": "Ask for "JSON" like {"action": "keep"} there."}',
+        '{action: "revise", directive: "Retry."}',
+        '{\n // final\n "action": "revise", "directive": "Retry."}',
     ],
 )
 def test_a_draft_does_not_stand_in_for_a_broken_decision(last):
@@ -182,9 +185,13 @@ def test_a_draft_does_not_stand_in_for_a_broken_decision(last):
     assert decision(f"{last}\nI mean: {KEEP}").action == "keep"
 
 
-@pytest.mark.parametrize("after", ['I chose "action": "keep".', 'It sends {"role": role}.', '{"note": {"a": 1}}'])
-def test_talk_and_code_after_a_decision_leave_it_standing(after):
-    assert decision(f"{KEEP}\n{after}").action == decision(after, reasoning=KEEP).action == "keep"
+@pytest.mark.parametrize(
+    "talk",
+    ['I chose "action": "keep".', 'It sends {"role": role}.', '{"note": {"a": 1}}', 'Find "{"', "A '{' is lost."],
+)
+def test_talk_and_code_around_a_decision_leave_it_standing(talk):
+    assert decision(f"{talk} So: {KEEP}\n{talk}").action == decision(talk, reasoning=KEEP).action == "keep"
+    assert decision(f"So: {KEEP}", reasoning=talk + ' {"action": "').action == "keep"
 
 
 @given(st.text('ab {}":\n\\'), st.booleans(), st.sampled_from([None, 2]), st.data())

@@ -183,6 +183,12 @@ PASS = '{"stamp": "s", "items": {"a": "pass", "b": "pass"}}'
         ('{"items": {"a": {"reason": "It "fixes" x.", "verdict": "Fail"}}}', False, "veto", {"a": 'It "fixes" x.'}),
         ('{"items": {"a": "pass", "b": "fail"}} In short: {"sta', True, "veto", {"b": "no reason was given"}),
         ('{"items": {"a": {"verdict": "pass"}, "c": {"verdict": "fail"}, "b"', True, "unusable", {}),
+        ('{"items": {"a": {"reason": "rm ${X}", "verdict": "failed"}}} So {"sta', True, "veto", {"a": "rm ${X}"}),
+        ("{'items': {'a': {'verdict': 'fail', 'reason': 'It leaks.'}}}", False, "veto", {"a": "It leaks."}),
+        (PASS + ' No: {stamp: "s", items: {b: {verdict: false, reason: "Bad."}}}', False, "veto", {"b": "Bad."}),
+        (PASS + ' But: {"b": {"verdict": "fail", "reason": "Bad."}}', False, "veto", {"b": "Bad."}),
+        ('Its test has {"a": "fail"} as a fixture, and', True, "unusable", {}),
+        ('It calls find("{"), and has {"a": "fail"}. So: ' + PASS + ' The "{" is fine.', False, "pass", {}),
         ('{"items": {"a": "fail", ...}} No:\n' + PASS, False, "pass", {}),
     ],
 )

@@ -13,8 +13,9 @@ from evo2.audit.timeline import Timeline, Use
 from evo2.core.config import BudgetConfig, Count, ModelConfig, Section
 from evo2.core.config_file import read_settings, validate
 from evo2.core.errors import BadInput, ContextOverflow, Rejected, one_line
+from evo2.core.last_object import last_object
 from evo2.core.records import Cost, Record, Trace
-from evo2.core.text import Json, clip, digest, last_object, well_formed
+from evo2.core.text import Json, clip, digest, well_formed
 from evo2.models.budget import Budget
 from evo2.models.model import CHARS_PER_TOKEN, Ask, Model, read_reply
 from evo2.models.prices import Prices, check_priced

@@ -4,7 +4,6 @@ import codecs
 import difflib
 import hashlib
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 from evo2.core.errors import BadInput
 
 Json = dict[str, Any]
-MAX_OBJECTS = 200
 
 
 def digest(*parts: object) -> str:
@@ -64,29 +62,6 @@ def well_formed(text: str) -> str:
 def one_space(text: str, limit: int) -> str:
     """The start of a text, on one line."""
     return well_formed(" ".join(text.split())[:limit])
-
-
-def last_object(text: str, keys: Iterable[str]) -> Json:
-    """The last JSON object with one of these keys. Models wrap JSON in prose and fences, and may show an example.
-
-    Empty if the last is broken or cut off: neither a draft before it nor an object that it quotes stands in for it.
-    """
-    decoder, wanted, last, end, broken_to = json.JSONDecoder(strict=False), set(keys), Json(), 0, 0
-    any_key = "|".join(map(re.escape, wanted))
-    last_key = max((found.start() for found in re.finditer(rf"""["']({any_key})["']\s*:""", text)), default=-1)
-    for start in [found.start() for found in re.finditer(r"""\{\s*(["']|\Z)""", text)][-MAX_OBJECTS:]:
-        if start < end or (start < broken_to and text[start - 1] != "\n"):
-            continue
-        try:
-            value, stop = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            failed_at = getattr(error, "pos", start)
-            if start < last_key or str(error).startswith("Unterminated") or text.find("}", failed_at) < 0:
-                last, broken_to = {}, failed_at
-        else:
-            if wanted & value.keys():
-                last, end = value, stop
-    return last
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

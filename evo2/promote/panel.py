@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from evo2.core.config import Campaign, ModelConfig
 from evo2.core.errors import Outage, Rejected, one_line
 from evo2.core.harness import Harness
+from evo2.core.last_object import last_object
 from evo2.core.lineage import Review
-from evo2.core.text import Json, digest, last_object, one_space
+from evo2.core.text import Json, digest, one_space
 from evo2.models import open_model
 from evo2.models.model import Reply, read_reply
 from evo2.models.replay import Executor
@@ -30,6 +31,8 @@ ADVISORY = {"clarity": "A maintainer would find it clear, and no larger than it 
 NO_VERDICT = ("none", "", "pass or fail", "n/a", "not applicable", "passed", "true")
 """Any other word but `pass` is taken for an objection."""
 ASKS = 2
+WORD = r"""\s*:\s*("[^"]*"|'[^']*'|[Ff]alse)"""
+REASON = re.compile(r"""reason["']?\s*:\s*(["'])(.+?)(?:\1\s*(?:\}|,\s*["']?verdict)|\Z)""", re.DOTALL)
 
 
 def check_seats(campaign: Campaign) -> None:
@@ -71,7 +74,7 @@ def objections(reviews: Sequence[Review], needed: int) -> list[str]:
 
 def read_review(reply: Reply, stamp: str, critical: Sequence[str], advisory: Sequence[str], reviewer: str) -> Review:
     """A critical failure is a veto even in a review that is otherwise unusable."""
-    found = last_object(reply.text, ["items"])
+    found = last_object(reply.text, ["items", *critical])
     items = found["items"] if isinstance(found.get("items"), dict) else _legible_failures(reply.text, critical)
     verdicts, findings = {}, {}
     for name in (*critical, *advisory):
@@ -93,12 +96,18 @@ def read_review(reply: Reply, stamp: str, critical: Sequence[str], advisory: Seq
 
 def _legible_failures(text: str, names: Sequence[str]) -> Json:
     """In JSON that does not parse. Else the other reviewers could make the quorum over this one's objection."""
+    listed = "".join(re.split(r"""\bitems["']?\s*:""", text, maxsplit=1)[1:])
+    _, *parts = re.split(r"""(\b[\w-]{1,200}|"[^"\n]{1,200}"|'[^'\n]{1,200}')\s*:\s*(?=\{)""", listed)
     items = {}
     for name in names:
-        item = rf'"{re.escape(name)}"\s*:\s*(\{{[^{{}}]{{0,2000}}?"verdict"\s*:\s*"fail"[^{{}}]*|"fail")'
-        if found := re.search(item, text, re.IGNORECASE):
-            reason = re.search(r'"reason"\s*:\s*"(.+?)(?="\s*(?:,\s*"|$)|$)', found[1], re.DOTALL)
-            items[name] = {"verdict": "fail", "reason": reason and reason[1]}
+        bare = re.findall(rf"""["']{re.escape(name)}["']{WORD}""", listed)
+        said = [(verdict, "") for verdict in bare]
+        for key, item in zip(parts[::2], parts[1::2], strict=True):
+            if key.strip("\"'") == name and (verdict := re.search(rf"""verdict["']?{WORD}""", item)):
+                said.append((verdict[1], reason[2] if (reason := REASON.search(item)) else ""))
+        for word, why in said:
+            if word.strip("\"' ").lower() not in ("pass", *NO_VERDICT):
+                items[name] = {"verdict": "fail", "reason": why}
     return items
 
 

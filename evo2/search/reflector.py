@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from evo2.audit.failures import failure_kind
+from evo2.core.last_object import last_object
 from evo2.core.records import Decision, Exchange, Node, Refusal
-from evo2.core.text import Json, clip, last_object, well_formed
+from evo2.core.text import Json, clip, well_formed
 from evo2.search.context import Context
 from evo2.search.evolver import Question
 
@@ -47,7 +48,8 @@ def _ask(context: Context, node: Node, question: Question) -> Decision | Refusal
 
 def read_object(exchange: Exchange, key: str) -> Json:
     """The reasoning counts where the reply is whole and does not try an answer of its own."""
-    return last_object(exchange.text if exchange.truncated else f"{exchange.reasoning}\n{exchange.text}", [key])
+    reasoning = "" if exchange.truncated else exchange.reasoning
+    return last_object(exchange.text, [key]) or last_object(f"{reasoning}\n{exchange.text}", [key])
 
 
 def read_decision(exchange: Exchange) -> Decision | Refusal:

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from evo2.core.errors import one_line
 from evo2.core.experience import MAX_TEXT, MAX_TITLE, PER_CATEGORY, Category, Entry, Experience, Pending, Story
-from evo2.core.text import clip, last_object, one_space
+from evo2.core.last_object import last_object
+from evo2.core.text import clip, one_space
 from evo2.train.agent.episodes import Played
 
 STORIES = 20
