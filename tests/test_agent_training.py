@@ -55,7 +55,8 @@ def pupil(world):
         "train": {
             "rank": 4,
             "sft": {"epochs": 10, "batch": 2, "learning_rate": 0.02, "min_examples": 2},
-            "grpo": {"rounds": 1, "steps": 2, "group": 3, "learning_rate": 0.001, "temperature": 1.5},
+            # Sampling is seeded by the model's path, which differs in each run, so a flat step must be very unlikely.
+            "grpo": {"rounds": 1, "steps": 2, "group": 6, "learning_rate": 0.001, "temperature": 2},
         },
     }
     world.config.write_text(json.dumps(world.settings))
@@ -83,7 +84,7 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(pu
     assert result.warm_start.left_out == {"its episode failed": 2}
     assert (untrained.play.success, sft.play.success, sft.play.valid, sft.play.calls) == (0, 1, 1, {"note": 1})
     assert (sft.gain.mean, grpo.stage) == (1, "grpo")
-    assert [(batch.stage, batch.play.episodes) for batch in result.batches] == [("learn", 2)] * 2 + [("grpo", 6)] * 2
+    assert [(batch.stage, batch.play.episodes) for batch in result.batches] == [("learn", 2)] * 2 + [("grpo", 12)] * 2
     # The harness asks for temperature 0, which would make every group flat.
     assert [batch.adapter for batch in result.batches[2:]] == ["step-0001", "step-0002"]
     assert result.batches[2].diversity == 0.5 > result.batches[3].diversity
