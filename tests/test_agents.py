@@ -94,6 +94,7 @@ def test_the_tool_agent_stays_inside_a_small_context(world):
     assert [message["role"] for message in messages[2:]] == ["assistant", "tool"] * (len(messages) // 2 - 1)
 
 
+@pytest.mark.slow
 def test_mini_swe_agent_resolves_a_real_instance_and_the_task_s_python_does_not_see_it(world, swebench):
     world.server.script = in_turn(
         calls("bash", command="python -c 'import litellm'"), calls("bash", command=MEND), SUBMIT
