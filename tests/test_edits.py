@@ -6,7 +6,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from world import block
+from world import KEEP, block
 
 from evo2.core.episode import Task
 from evo2.core.files import File
@@ -163,9 +163,6 @@ def decision(text, **more):
 def test_the_last_decision_in_a_reply_counts():
     text = 'Like {"action": "keep"}, but:\n```json\n{"action": "Revise", "directive": "use {\\"action\\": 1}"}\n```'
     assert decision(text).model_dump() == {"action": "revise", "directive": 'use {"action": 1}', "donor": None}
-
-
-KEEP = '{"action": "keep"}'
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from world import EXTRACT, HOSTILE, LAST_LINE, append, block
 
 import evo2
 from evo2.models.model import Reply
-from evo2.promote.panel import read_review
+from evo2.promote.reviews import read_review
 
 ONCE = "lineage.tries=1"
 

@@ -1,19 +1,18 @@
 """The reviewers: each fills in the checklist alone. One veto blocks, and too few usable reviews never pass."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 
 from evo2.core.config import Campaign, ModelConfig
 from evo2.core.errors import Outage, Rejected, one_line
 from evo2.core.harness import Harness
-from evo2.core.last_object import last_object
 from evo2.core.lineage import Review
-from evo2.core.text import Json, digest, one_space
+from evo2.core.text import Json, digest
 from evo2.models import open_model
-from evo2.models.model import Reply, read_reply
+from evo2.models.model import read_reply
 from evo2.models.replay import Executor
 from evo2.promote.bench import Bench
+from evo2.promote.reviews import read_review, unusable
 from evo2.search.evolver import prompt_room
 from evo2.search.prompting import PromptTooLong
 from evo2.search.threads import side_by_side
@@ -28,11 +27,7 @@ CRITICAL = {
     "correctness": "It has no bug that real tasks are likely to meet.",
 }
 ADVISORY = {"clarity": "A maintainer would find it clear, and no larger than it needs to be."}
-NO_VERDICT = ("none", "", "pass or fail", "n/a", "not applicable", "passed", "true")
-"""Any other word but `pass` is taken for an objection."""
 ASKS = 2
-WORD = r"""\s*:\s*("[^"]*"|'[^']*'|[Ff]alse)"""
-REASON = re.compile(r"""reason["']?\s*:\s*(["'])(.+?)(?:\1\s*(?:\}|,\s*["']?verdict)|\Z)""", re.DOTALL)
 
 
 def check_seats(campaign: Campaign) -> None:
@@ -55,7 +50,7 @@ def hold_review(bench: Bench, candidate: Harness, facts: Json, scope: int) -> li
             return _review(bench, name, seats[name], candidate, facts, scope)
         except Outage as outage:
             outages[name] = outage
-            return _unusable(_title(seats[name]), one_line(outage))
+            return unusable(_title(seats[name]), one_line(outage))
 
     reviews = side_by_side(sit, seats)
     passes, vetoes = (sum(review.verdict == verdict for review in reviews) for verdict in ("pass", "veto"))
@@ -70,45 +65,6 @@ def objections(reviews: Sequence[Review], needed: int) -> list[str]:
         return found
     passes = sum(review.verdict == "pass" for review in reviews)
     return [f"{passes} of {len(reviews)} reviews were usable, and the quorum is {needed}"] * (passes < needed)
-
-
-def read_review(reply: Reply, stamp: str, critical: Sequence[str], advisory: Sequence[str], reviewer: str) -> Review:
-    """A critical failure is a veto even in a review that is otherwise unusable."""
-    found = last_object(reply.text, ["items", *critical])
-    items = found["items"] if isinstance(found.get("items"), dict) else _legible_failures(reply.text, critical)
-    verdicts, findings = {}, {}
-    for name in (*critical, *advisory):
-        item = items[name] if isinstance(items.get(name), dict) else {"verdict": items.get(name)}
-        verdicts[name] = str(item.get("verdict")).strip().lower()
-        if verdicts[name] not in ("pass", *NO_VERDICT):
-            findings[name] = one_space(str(item.get("reason") or "no reason was given"), 600)
-    if findings.keys() & set(critical):
-        return Review(reviewer=reviewer, verdict="veto", findings=findings)
-    if reply.truncated:
-        return _unusable(reviewer, "it was cut off; raise this reviewer's max_tokens")
-    if missing := [name for name in critical if verdicts[name] != "pass"]:
-        lacking = f"verdict on {', '.join(missing)}" if found else "valid last JSON object with `items`"
-        return _unusable(reviewer, f"it has no {lacking}")
-    if found.get("stamp") != stamp:
-        return _unusable(reviewer, "it lacks this review's stamp")
-    return Review(reviewer=reviewer, verdict="pass", findings=findings)
-
-
-def _legible_failures(text: str, names: Sequence[str]) -> Json:
-    """In JSON that does not parse. Else the other reviewers could make the quorum over this one's objection."""
-    listed = "".join(re.split(r"""\bitems["']?\s*:""", text, maxsplit=1)[1:])
-    _, *parts = re.split(r"""(\b[\w-]{1,200}|"[^"\n]{1,200}"|'[^'\n]{1,200}')\s*:\s*(?=\{)""", listed)
-    items = {}
-    for name in names:
-        bare = re.findall(rf"""["']{re.escape(name)}["']{WORD}""", listed)
-        said = [(verdict, "") for verdict in bare]
-        for key, item in zip(parts[::2], parts[1::2], strict=True):
-            if key.strip("\"'") == name and (verdict := re.search(rf"""verdict["']?{WORD}""", item)):
-                said.append((verdict[1], reason[2] if (reason := REASON.search(item)) else ""))
-        for word, why in said:
-            if word.strip("\"' ").lower() not in ("pass", *NO_VERDICT):
-                items[name] = {"verdict": "fail", "reason": why}
-    return items
 
 
 def _review(bench: Bench, name: str, config: ModelConfig, candidate: Harness, facts: Json, scope: int) -> Review:
@@ -127,16 +83,12 @@ def _review(bench: Bench, name: str, config: ModelConfig, candidate: Harness, fa
                 if review.verdict != "unusable":
                     break
         except PromptTooLong:
-            return _unusable(_title(config), "the whole diff does not fit its context")
+            return unusable(_title(config), "the whole diff does not fit its context")
         except Rejected as refusal:
-            return _unusable(_title(config), one_line(refusal))
+            return unusable(_title(config), one_line(refusal))
         finally:
             reviewer.unload()
     return review
-
-
-def _unusable(reviewer: str, problem: str) -> Review:
-    return Review(reviewer=reviewer, verdict="unusable", problem=problem)
 
 
 def _title(config: ModelConfig) -> str:

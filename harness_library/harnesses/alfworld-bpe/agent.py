@@ -11,8 +11,6 @@ RULES = "You are in a text game. Reply with <think>a short thought</think><actio
 MORE = "In place of a command, you may spend the step on one of these:"
 MALFORMED = "Your reply needs exactly one <action>...</action>."
 GO = "go to "
-SHORTER = ((8, 800), (1, 200))
-"""For a prompt that overflows: how many actions it keeps, and how many characters of the workspace's text."""
 
 
 def build_prompt(workspace: Workspace, goal: str, places: list[str], past: list[str], view: dict, known: str) -> str:
@@ -31,17 +29,17 @@ def build_prompt(workspace: Workspace, goal: str, places: list[str], past: list[
 
 
 def ask(workspace: Workspace, goal: str, places: list[str], past: list[str], view: dict, result: str) -> str:
+    """A prompt that overflows loses its oldest actions, and the end of the workspace's text."""
+
     def reply(actions: list[str], chars: int | None) -> str:
         known = [workspace.panels(goal)[:chars], result and f"Result: {result[:chars]}"]
         prompt = build_prompt(workspace, goal, places, actions, view, "\n".join(filter(None, known)))
         return chat([{"role": "user", "content": prompt}])
 
-    actions, chars = past, None
-    for count, fewer in SHORTER:
+    for actions, chars in ((past, None), (past[-8:], 800)):
         with contextlib.suppress(ContextOverflow):
             return reply(actions, chars)
-        actions, chars = past[-count:], fewer
-    return reply(actions, chars)
+    return reply(past[-1:], 200)
 
 
 def find_action(reply: str) -> str:
