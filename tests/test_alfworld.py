@@ -178,6 +178,13 @@ def test_a_teacher_whose_prompt_overflowed_still_teaches_only_its_valid_actions(
     assert [getattr(each, "reply", each) for each in lessons] == ["it was not valid"] * 2 + plan
 
 
+@pytest.mark.parametrize("folder", [".", "missing"])
+def test_without_games_the_download_is_named(tmp_path, monkeypatch, folder):
+    monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path / folder))
+    with pytest.raises(evo2.BadInput, match="run `alfworld-download`"):
+        load_suite(TasksConfig(suite="alfworld"))
+
+
 def test_damaged_games_are_named(world, games, tmp_path):
     file = tmp_path / "data/valid_seen/pick_and_place_simple-x/trial/game.tw-pddl"
     file.parent.mkdir(parents=True)

@@ -11,6 +11,7 @@ from world import World, by_role, costing
 
 import evo2
 from evo2.core.adapters import SETTINGS, WEIGHTS
+from evo2.evaluate.session import Session
 from evo2.train import stages
 from evo2.train.student import Student, asking
 
@@ -177,6 +178,37 @@ def test_a_run_that_only_warm_started_is_not_taken_for_an_empty_one(taught, tmp_
         assert evo2.run_train(taught.campaign(*sets), tmp_path).training.promoted == ["sft"]
     with pytest.raises(evo2.BadInput, match="was made with another seed"):
         evo2.run_train(taught.campaign(*sets, "seed=1"), tmp_path)
+
+
+def test_a_resumed_warm_start_does_not_count_its_saved_steps_as_speed(taught, tmp_path, monkeypatch):
+    class Stopped(Copier):
+        def __init__(self, job):
+            job.partial.with_name(f"{job.partial.name}{7:08}").mkdir()
+
+        def train(self, order, check):
+            raise evo2.Outage("the trainer was killed")
+
+    class Resumed(Copier):
+        done = 0
+
+        def progress(self):
+            return self.done
+
+        def train(self, order, check):
+            for self.done in (7, 8):
+                sessions[-1].tell()
+                shown.append((told[-1].done, told[-1].seconds_left is not None))
+            super().train(order, check)
+
+    told, shown, sessions, begin = [], [], [], Session.begin
+    monkeypatch.setattr(Session, "begin", lambda self, *words: (sessions.append(self), begin(self, *words)))
+    campaign = taught.campaign(*served(taught)[1], "train.grpo.rounds=0", "train.runs=[teachers/*]")
+    monkeypatch.setattr(stages, "Learner", Stopped)
+    with pytest.raises(evo2.Outage, match="killed"):
+        evo2.run_train(campaign, tmp_path)
+    monkeypatch.setattr(stages, "Learner", Resumed)
+    evo2.run_train(campaign, tmp_path, on_progress=told.append)
+    assert shown == [(7, False), (8, True)]
 
 
 def test_a_server_that_loses_the_adapter_pauses_the_run_and_costs_the_policy_nothing(taught, tmp_path, monkeypatch):
