@@ -92,7 +92,7 @@ def test_each_mode_and_ablation_offers_only_its_own(start, tmp_path, settings, v
         with pytest.raises(ValueError, match="switched off"):
             workspace.act(f"{verb} mug")
     assert ("Cold mug" in (tmp_path / "bpe.json").read_text()) == (
-        "experience" in settings.get("stores", ["experience"])
+        settings.get("mode") != "none" and "experience" in settings.get("stores", ["experience"])
     )
 
 

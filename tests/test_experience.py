@@ -166,6 +166,8 @@ def test_a_failed_consolidation_keeps_the_notes_and_the_store_and_a_later_one_ta
     with pytest.raises(evo2.BadInput, match=r"made with another bpe\.experience"):
         evo2.run_eval(learner.campaign(), learner.folder / "with", split="test")
     assert "flatters" in evo2.run_eval(learner.campaign(given), learner.folder / "with", split="search").warnings[0]
+    off = evo2.run_eval(learner.campaign(given, "bpe.mode=none"), learner.folder / "off", split="search")
+    assert (off.score, off.warnings) == (0, [])
     with pytest.raises(evo2.BadInput, match=r"bpe\.experience has learnt from"):
         learner.search(given, "tasks.split={search: 1, test: 5}", out=learner.folder / "spoiled")
 

@@ -277,6 +277,10 @@ class BpeConfig(Section):
     consolidator: ModelConfig | None = None
     background: bool = False
 
+    @property
+    def has_experience(self) -> bool:
+        return self.mode != "none" and "experience" in self.stores
+
 
 class AgentReward(Section):
     """EvoHarness-RL's weights."""

@@ -54,9 +54,14 @@ class Inputs:
     def experience(self) -> Experience:
         return read_experience(self.campaign.bpe.experience)
 
+    @property
+    def experience_tasks(self) -> list[str]:
+        """What the Experience that the agent is given has learnt from. It is given none when that is switched off."""
+        return self.experience.tasks if self.campaign.bpe.has_experience else []
+
     def taught_by(self, tasks: Collection[str]) -> Iterator[str]:
         """A clause for each thing that the agent brings along, and that some of these tasks have shaped."""
-        sources = {"bpe.experience": self.experience.tasks}
+        sources = {"bpe.experience": self.experience_tasks}
         for name, config in self.campaign.executors.items():
             if config.adapter:
                 sources[f"{name}.adapter"] = read_adapter(config.adapter).tasks

@@ -16,7 +16,7 @@ MAX_RECALLED = 1000
 
 
 def workspace_file(config: BpeConfig, experience: Experience) -> bytes:
-    store = experience if "experience" in config.stores else Experience()
+    store = experience if config.has_experience else Experience()
     return json.dumps({"mode": config.mode, "stores": config.stores, **store.recallable}).encode()
 
 

@@ -40,7 +40,7 @@ class Arena:
             stack.callback(consolidator.unload)
             room = prompt_room(config, config.context_tokens or model.context_tokens())
         self.keeper = stack.enter_context(contextlib.closing(Keeper(session, consolidator, room)))
-        note_seen(self._run, [*session.inputs.experience.tasks, *self.keeper.inherited, *self._tasks])
+        note_seen(self._run, [*session.inputs.experience_tasks, *self.keeper.inherited, *self._tasks])
         self._run.set(split=split.ids())
 
     @contextlib.contextmanager

@@ -20,7 +20,6 @@ from evo2.suites import whole
 from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
 from evo2.train.agent.arena import SLOT, Arena
 from evo2.train.agent.grpo import Grpo, with_adapter
-from evo2.train.agent.keeper import has_experience
 from evo2.train.agent.lessons import course, from_consolidations, from_episodes
 from evo2.train.common import check_has_stage, ending
 from evo2.train.stages import SFT, Stages
@@ -31,7 +30,7 @@ NO_CONSOLIDATOR = "there is no bpe.consolidator, so Experience learns only where
 
 def learn(campaign: Campaign, out: Path, watcher: Watcher | None) -> None:
     inputs, split = _prepare(campaign)
-    if not has_experience(campaign.bpe):
+    if not campaign.bpe.has_experience:
         raise BadInput("bpe.mode or bpe.stores switches Experience off, so there is nothing to learn")
     with _session(inputs, out, "agent learn", watcher) as (session, stack):
         arena = _arena(session, split, stack)
@@ -161,6 +160,6 @@ def _arena(session: Session, split: Split, stack: contextlib.ExitStack) -> Arena
         if was != now[key] and run.has_paid():
             raise BadInput(f"{run.folder} was played with another {key}; change that back, or choose a new --out")
     run.set(batching=now)
-    if not campaign.bpe.consolidator and has_experience(campaign.bpe):
+    if not campaign.bpe.consolidator and campaign.bpe.has_experience:
         session.warn(NO_CONSOLIDATOR)
     return Arena(session, split, stack)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from evo2.core.adapters import read_adapter
 from evo2.core.agent import Consolidation
-from evo2.core.config import BpeConfig, Campaign
+from evo2.core.config import Campaign
 from evo2.core.errors import ContextOverflow, Outage, Rejected, one_line
 from evo2.core.experience import FILE, Experience
 from evo2.core.paths import write_whole
@@ -18,10 +18,6 @@ from evo2.train.agent.consolidation import Malformed, buffered, consolidated, pr
 from evo2.train.agent.episodes import Played
 
 Loader = Callable[[], Sequence[Played]]
-
-
-def has_experience(config: BpeConfig) -> bool:
-    return config.mode != "none" and "experience" in config.stores
 
 
 def _inherited_tasks(campaign: Campaign) -> set[str]:
@@ -117,7 +113,7 @@ class Keeper:
 
     def _take_in(self, number: int, episodes: Sequence[Played]) -> Experience:
         store = self.store(number - 1)
-        if not has_experience(self._session.campaign.bpe):
+        if not self._session.campaign.bpe.has_experience:
             return store
         store = store.model_copy(update={"tasks": sorted({*store.tasks, *self.inherited})})
         for episode in sorted(episodes, key=lambda each: (each.trial.task, each.trial.repeat)):
