@@ -174,12 +174,53 @@ def test_the_last_decision_in_a_reply_counts():
         '{"action": "revise", "directive": "Ask for "JSON" like {"action": "keep"} there."}',
         '{action: "revise", directive: "Retry."}',
         '{\n // final\n "action": "revise", "directive": "Retry."}',
+        '{"action": "revise", "directive": "End with:\n{"action": "keep"}\nand stop."}',
+        '{"action": "revise", "directive": "Strip the "}" before {"action": "keep"} there."}',
+        "{'action': 'revise', 'directive': 'Never print {\"action\": \"keep\"} there.'}",
+        '{"cause": "x" "action": "revise", "directive": "Retry."}',
+        '{\n // final\n action: "revise", directive: "Retry."}',
+        '{"action" "revise", "directive": "Retry."}',
+        '{donor: null, action: "revise", directive: "Retry."}',
+        "{\u201caction\u201d: \u201crevise\u201d}",
+        '{"Action": "revise", "Directive": "Retry."}',
     ],
 )
 def test_a_draft_does_not_stand_in_for_a_broken_decision(last):
     for result in (decision(f"{KEEP} No: {last}"), decision(last, reasoning=KEEP)):
         assert (result.fault, "no valid JSON" in result.detail) == ("malformed", True)
     assert decision(f"{last}\nI mean: {KEEP}").action == "keep"
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        '{"directive": "Match \\d{3} and then',
+        "{'cause': 'x', 'directive': 'Fix",
+        '{"cause": "It prints "}" twice", "directive": "Fix',
+        '{"action": "revise", "directive": "Use "JSON" like {"action": "keep"} and then',
+        '{"action": "revise", "directive": "End with:\n{"action": "keep"}\nand',
+    ],
+)
+def test_a_decision_that_is_both_broken_and_cut_off_is_refused(cut):
+    assert decision(f"{KEEP} No: {cut}", truncated=True).fault == "truncated"
+
+
+def test_the_reasoning_does_not_overrule_a_reply_that_is_no_json():
+    assert decision("**action**: revise\n**directive**: Retry.", reasoning=KEEP).fault == "malformed"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"decision": {"action": "keep"}}',
+        json.dumps({"action": "keep", "cases": [{"n": 1}] * 300}),
+        '{"action": "revise", "directive": "Ret\nNo.\n```json\n{"action": "keep"}\n```\n',
+        'It sends {"action": action}, and looks for "{". So {"action": "keep"} it is.',
+        'I say "{"action": "keep"}".',
+    ],
+)
+def test_a_whole_last_decision_is_found(reply):
+    assert decision(reply).action == "keep"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The Reflector: it reads what an edit did, and says revise, crossover or keep."""
 
+import re
 from collections.abc import Sequence
 
 from evo2.audit.failures import failure_kind
@@ -48,7 +49,8 @@ def _ask(context: Context, node: Node, question: Question) -> Decision | Refusal
 
 def read_object(exchange: Exchange, key: str) -> Json:
     """The reasoning counts where the reply is whole and does not try an answer of its own."""
-    reasoning = "" if exchange.truncated else exchange.reasoning
+    is_answered = re.search(rf"^[ *`-]{{0,8}}{key}[*`]{{0,2}}:", exchange.text, re.MULTILINE | re.IGNORECASE)
+    reasoning = "" if exchange.truncated or is_answered else exchange.reasoning
     return last_object(exchange.text, [key]) or last_object(f"{reasoning}\n{exchange.text}", [key])
 
 
