@@ -190,6 +190,18 @@ PASS = '{"stamp": "s", "items": {"a": "pass", "b": "pass"}}'
         ('Its test has {"a": "fail"} as a fixture, and', True, "unusable", {}),
         ('It calls find("{"), and has {"a": "fail"}. So: ' + PASS + ' The "{" is fine.', False, "pass", {}),
         ('{"items": {"a": "fail", ...}} No:\n' + PASS, False, "pass", {}),
+        (PASS + '\nCorrection: "a": {"verdict": "fail", "reason": "Bad."}', False, "veto", {"a": "Bad."}),
+        (PASS + '\nFinal: {"name": "b", "verdict": "fail", "reason": "Bad."}', False, "veto", {"b": "Bad."}),
+        (PASS + " Final: " + json.dumps('{"items": {"a": "fail"}}'), False, "veto", {"a": "no reason was given"}),
+        ('{"items": {"a": "pass", "unasked": {"verdict": "fail"}}}', False, "unusable", {}),
+        (PASS + "\nWait, **a**: FAIL.", False, "veto", {"a": "no reason was given"}),
+        (PASS + '\n- a: pass\n- b: false alarms are rare\n- c: fail\nOn a: "eval" is unused.', False, "pass", {}),
+        (PASS[:-1] + ', "a": {"verdict": "fail", "reason": "Bad."}}', False, "veto", {"a": "Bad."}),
+        ('{"a": {"verdict": "fail", "reason": "Bad."}, "stamp": "s"}', False, "veto", {"a": "Bad."}),
+        ('{"items": [{"name": "A", "verdict": fail, "reason": "Bad."}]}', False, "veto", {"a": "Bad."}),
+        ('{"items": {"a": {"reason": "x: {y}", "verdict": "fail"},}}', False, "veto", {"a": "x: {y}"}),
+        ('{"items": {"a": "fail"}} It sends {"items": {"k": 1}}', False, "veto", {"a": "no reason was given"}),
+        ('{"items": {"a": "fail", "b": "I retract:\n' + PASS + '\n"}}', False, "veto", {"a": "no reason was given"}),
     ],
 )
 def test_a_broken_review_never_passes_and_its_objection_stands(text, truncated, verdict, findings):
@@ -200,6 +212,16 @@ def test_a_broken_review_never_passes_and_its_objection_stands(text, truncated, 
 VERDICTS = st.sampled_from(
     ["pass", "PASS ", "fail", "pass or fail", None, False, "failed", {"verdict": "pass"}, {"verdict": "Fail"}]
 )
+
+
+@given(st.lists(st.sampled_from(["{", "}", '"', "'", "\n", "\\", "a: fail", '"verdict": "fail"', PASS])), st.data())
+def test_no_reason_changes_a_verdict_and_no_cut_turns_it_into_a_pass(pieces, data):
+    def written(verdict):
+        return json.dumps({"stamp": "s", "items": {"a": "pass", "b": {"reason": "".join(pieces), "verdict": verdict}}})
+
+    assert (reviewed(written("pass")).verdict, reviewed(written("fail")).verdict) == ("pass", "veto")
+    cut = written("fail")[: data.draw(st.integers(1, len(written("fail"))))]
+    assert reviewed(f"{PASS} No: {cut}").verdict != "pass"
 
 
 @given(st.dictionaries(st.sampled_from("abcd"), VERDICTS), st.sampled_from(["s", "other", None]), st.text(max_size=20))
