@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from evo2.core.last_object import QUOTE, last_object_and_rest
 from evo2.core.lineage import Review
-from evo2.core.text import one_space
+from evo2.core.text import Json, one_space
 from evo2.models.model import Reply
 
 NO_VERDICT = ("none", "", "pass or fail", "n/a", "not applicable", "passed", "true")
@@ -24,15 +24,11 @@ def read_review(reply: Reply, stamp: str, critical: Sequence[str], advisory: Seq
     """A critical failure is a veto even in a review that is otherwise unusable, or after one that passes."""
     found, rest = last_object_and_rest(reply.text, ["items", *critical])
     items = found["items"] if isinstance(found.get("items"), dict) else {}
-    names, verdicts, findings = [*critical, *advisory], {}, {}
-    for name in names:
-        # A misplaced brace leaves an item beside `items`. It may object from there, but not pass.
-        for holder in (found, items):
-            item = holder[name] if isinstance(holder.get(name), dict) else {"verdict": holder.get(name)}
-            verdicts[name] = str(item.get("verdict")).strip().lower()
-            if _is_objection(verdicts[name]) and items:
-                findings[name] = one_space(str(item.get("reason") or NO_REASON), 600)
-    missing = [name for name in critical if verdicts[name] != "pass"]
+    names = [*critical, *advisory]
+    # A misplaced brace leaves an item beside `items`. It may object from there, but not pass.
+    said = [(name, *_item(holder, name)) for name in names for holder in (found, items)] if items else []
+    findings = {name: why for name, verdict, why in said if _is_objection(verdict)}
+    missing = [name for name in critical if _item(items, name)[0] != "pass"]
     if not findings.keys() & set(critical):
         text, begins = (reply.text, _review_start(reply.text)) if missing else (rest.replace('\\"', '"'), 0)
         findings |= {name: why for name, why in _legible_objections(text, names, begins).items() if name in critical}
@@ -46,6 +42,12 @@ def read_review(reply: Reply, stamp: str, critical: Sequence[str], advisory: Seq
     if found.get("stamp") != stamp:
         return unusable(reviewer, "it lacks this review's stamp")
     return Review(reviewer=reviewer, verdict="pass", findings=findings)
+
+
+def _item(holder: Json, name: str) -> tuple[str, str]:
+    """Its verdict and its reason."""
+    item = holder[name] if isinstance(holder.get(name), dict) else {"verdict": holder.get(name)}
+    return str(item.get("verdict")).strip().lower(), one_space(str(item.get("reason") or NO_REASON), 600)
 
 
 def _review_start(text: str) -> int:

@@ -49,9 +49,11 @@ def _ask(context: Context, node: Node, question: Question) -> Decision | Refusal
 
 def read_object(exchange: Exchange, key: str) -> Json:
     """The reasoning counts where the reply is whole and does not try an answer of its own."""
+    found = last_object(exchange.text, [key])
+    if found or exchange.truncated or not exchange.reasoning:
+        return found
     is_answered = re.search(rf"^[ *`-]{{0,8}}{key}[*`]{{0,2}}:", exchange.text, re.MULTILINE | re.IGNORECASE)
-    reasoning = "" if exchange.truncated or is_answered else exchange.reasoning
-    return last_object(exchange.text, [key]) or last_object(f"{reasoning}\n{exchange.text}", [key])
+    return {} if is_answered else last_object(f"{exchange.reasoning}\n{exchange.text}", [key])
 
 
 def read_decision(exchange: Exchange) -> Decision | Refusal:
