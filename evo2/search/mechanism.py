@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evo2.core.files import File, Files, changes_between
+from evo2.core.python_syntax import parse_python
 from evo2.core.records import Trace
-from evo2.search.edits.syntax import parse_python
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 SILENT = (ast.Global, ast.Nonlocal, ast.Try, ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef)

@@ -1,6 +1,5 @@
 """HumanEval (Chen et al. 2021, MIT licence)."""
 
-import ast
 import re
 
 from pydantic import BaseModel
@@ -8,6 +7,7 @@ from pydantic import BaseModel
 from evo2.core.config import Section, TasksConfig
 from evo2.core.config_file import read_options
 from evo2.core.episode import Task
+from evo2.core.python_syntax import parse_python
 from evo2.suites.functions import FunctionSuite, function_task
 from evo2.suites.rows import distinct, download, read_rows
 
@@ -38,19 +38,11 @@ def _task(row: Row) -> Task:
         examples=_examples(row),
         tests=f"{row.test}\ncheck({row.entry_point})\n",
         reference=row.canonical_solution,
-        prelude=row.prompt if _parses(row.prompt) else f"{row.prompt}\n    pass\n",
+        prelude=row.prompt if parse_python(row.prompt) else f"{row.prompt}\n    pass\n",
     )
 
 
 def _examples(row: Row) -> list[str]:
     """The docstring's `>>>` examples that show a plain value."""
     shown = re.findall(rf">>> *({re.escape(row.entry_point)}\(.*\)) *\n *(\S.*)", row.prompt)
-    return [line for call, value in shown if _parses(line := f"assert {call} == {value.strip()}")]
-
-
-def _parses(source: str) -> bool:
-    try:
-        ast.parse(source)
-    except (SyntaxError, ValueError):
-        return False
-    return True
+    return [line for call, value in shown if parse_python(line := f"assert {call} == {value.strip()}")]

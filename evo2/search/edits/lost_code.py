@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from evo2.core.files import Files, changes_between
+from evo2.core.python_syntax import parse_python
 from evo2.search.edits.actions import EditError
-from evo2.search.edits.syntax import bound_names, parse_python
+from evo2.search.edits.syntax import bound_names
 
 DOTS = r"(?:\.\.\.|\u2026)"
 ASIDE = re.compile(

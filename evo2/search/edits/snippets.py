@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evo2.core.files import Files
+from evo2.core.python_syntax import parse_python
 from evo2.search.edits.actions import Action, Replace, Unreadable, Write
 from evo2.search.edits.diffs import read_unified_diff
-from evo2.search.edits.syntax import bound_names, parse_python, split_lines
+from evo2.search.edits.syntax import bound_names, split_lines
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 ASKS_FOR_EDIT = re.compile(

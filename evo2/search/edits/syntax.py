@@ -3,21 +3,13 @@
 import ast
 import re
 import tomllib
-import warnings
+
+from evo2.core.python_syntax import parse_python
 
 
 def split_lines(text: str) -> list[str]:
     """At line feeds only, keeping them."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
-def parse_python(source: str | bytes) -> ast.Module | None:
-    """None if it is not valid. Parsing runs none of the code."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
 
 
 def is_valid_source(path: str, text: str) -> bool:

@@ -1,10 +1,10 @@
 """What LongMemEval's judge is asked, by type of question: in the authors' words, or by their rules in ours."""
 
 import ast
-import contextlib
 from pathlib import Path
 
 from evo2.core.errors import BadInput
+from evo2.core.python_syntax import parse_python
 from evo2.core.text import read_text
 from evo2.suites.rows import download
 
@@ -59,10 +59,9 @@ def official_prompts(beside: Path | None) -> dict[str, str]:
         else download(URL, f"put {SCRIPT} beside tasks.path")
     )
     found = list[tuple[int, str]]()
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        for node in ast.walk(ast.parse(read_text(path, "judge's script"))):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.count("{}") == 3:
-                found += [(node.lineno, node.value)] * ("yes or no" in node.value)
+    for node in ast.walk(parse_python(read_text(path, "judge's script")) or ast.Pass()):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.count("{}") == 3:
+            found += [(node.lineno, node.value)] * ("yes or no" in node.value)
     if len(found) != len(KINDS):
         raise BadInput(f"{path} does not hold LongMemEval's {len(KINDS)} prompts; replace it with the one at {URL}")
     return dict(zip(KINDS, (text for _, text in sorted(found)), strict=True))
