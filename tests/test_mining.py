@@ -38,11 +38,11 @@ def clamp(number, low):
 
 
 def inverse(number):
-    return 12 // (number + 1)
+    return round(12 / (number + 1.2), ndigits=1)
 
 
 def untested(number):
-    return number + 1
+    return max(number, 1)
 '''
 MATHS_TESTS = """\
 import maths
@@ -51,7 +51,7 @@ def test_clamp():
     assert maths.clamp(1, 5) == 5
 
 def test_inverse():
-    assert maths.inverse(0) == 12 and maths.inverse(1) == 6
+    assert maths.inverse(0) == 10 and maths.inverse(1) == 5.5
 
 def test_broken():
     assert False
@@ -240,7 +240,7 @@ def test_pytest_gives_narrow_tasks_from_history_and_then_from_mutation(world):
     assert fix["command"].endswith("-q tests/test_maths.py --deselect=tests/test_maths.py::test_broken")
     assert "line 4: assert maths.clamp(1, 5) == 5\nAssertionError: assert 1 == 5\n" in fix["instruction"]
     clamp, inverse = sorted(faults, key=lambda row: row["mutation"]["line"])
-    assert (clamp["mutation"]["text"], clamp["group"]) == ("    return min(number, low)", fix["group"])
+    assert (clamp["mutation"]["text"], clamp["group"]) == ("    return number", fix["group"])
     assert "pytest -q tests/test_maths.py::test_inverse\nline 7: assert" in inverse["instruction"]
     assert "number" not in inverse["instruction"]
 
@@ -248,7 +248,7 @@ def test_pytest_gives_narrow_tasks_from_history_and_then_from_mutation(world):
 def test_mutation_works_with_any_runner_and_in_a_shallow_clone(world):
     repo = Repo(world.folder / "full")
     repo.commit("Start", {"maths.py": MATHS})
-    repo.commit("Test", {"test.py": "import maths\nassert maths.inverse(0) == 12 and maths.inverse(2) == 4\n"})
+    repo.commit("Test", {"test.py": "import maths\nassert maths.inverse(1) == 5.5\n"})
     repo.git("clone", "-q", "--depth=1", f"file://{repo.path}", str(world.folder / "shallow"))
     repo.path = world.folder / "shallow"
     with pytest.raises(evo2.BadInput, match="shallow clone; run `git fetch --unshallow` there, or use --from mutation"):
@@ -298,15 +298,18 @@ def test_what_is_no_repository_or_no_task_file_is_refused(world, repo):
 @pytest.mark.parametrize(
     ("line", "faults"),
     [
-        ("return (a) < (b)", ["return (a) <= (b)", "return (a) > (b)"]),
-        ("return 'é' + a", ["return 'é' - a"]),
-        ("return a is not None", ["return a is None"]),
-        ("return not a", ["return a"]),
-        ("a += b  # a + b", ["a -= b  # a + b"]),
-        ("return g(a, b, c=True)", ["return g(b, a, c=True)", "return g(a, b, c=False)"]),
-        ("return a[1]", ["return a[2]", "return a[0]"]),
-        ("raise ValueError(a + b)", []),
-        ("return f'{a + b}'", []),
+        ("return (a) and (b.c)", ["return a"]),
+        ("return 'é', a[1] * b", ["return 'é', b"]),
+        ("return a[1] - b  # a + b", ["return b  # a + b"]),
+        ("return a < 1 or a is None", ["return a < 1", "return a is None"]),
+        ("return a if b else a + 1", ["return a", "return a + 1"]),
+        ("a += b", ["pass"]),
+        ("return sorted(a, key=b)", ["return a", "return sorted(a)"]),
+        ("return sum(x for x in a if x > b)", ["return sum(x for x in a)"]),
+        ("return list(a)", []),
+        ("return not a < b + 1", []),
+        ("raise ValueError(a.b + b.a)", []),
+        ("return f'{a.b + b.a}'", []),
     ],
 )
 def test_the_faults_of_a_line(line, faults):
