@@ -10,8 +10,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from standin import StandIn
-from world import World, solution
+from support.campaign import ToyCampaign, solution
+from support.fake_openai import FakeOpenAI
 
 WORKERS, SECONDS = 64, 120
 AGENT = """\
@@ -42,10 +42,10 @@ def measure(calls):
         return solution(request)
 
     with tempfile.TemporaryDirectory() as scratch:
-        world = World(Path(scratch), server := StandIn(slow))
-        world.harness(AGENT.format(calls=calls))
-        world.tasks(trials := WORKERS * max(3, SECONDS // max(calls, 10)))
-        process = world.start("eval", f"sandbox.workers={WORKERS}")
+        toy = ToyCampaign(Path(scratch), server := FakeOpenAI(slow))
+        toy.harness(AGENT.format(calls=calls))
+        toy.tasks(trials := WORKERS * max(3, SECONDS // max(calls, 10)))
+        process = toy.start("eval", f"sandbox.workers={WORKERS}")
         assert '"score": 1.0' in process.communicate()[0]
         server.close()
     assert len(spans) == trials * calls

@@ -24,8 +24,8 @@ os.environ |= {"MSWEA_SILENT_STARTUP": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "Tru
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.environments.docker import DockerEnvironment
 from minisweagent.models.litellm_model import LitellmModel
-from standin import Request, StandIn
-from world import World, calls
+from support.campaign import ToyCampaign, tool_call_reply
+from support.fake_openai import FakeOpenAI, Request
 
 from evo2.core.episode import Episode, Grade, Task
 from evo2.suites import SUITES
@@ -42,12 +42,12 @@ def script(request: Request) -> object:
     if not tools:
         return f"```bash\n{COMMANDS[turn]}\n```" if turn < len(COMMANDS) else "DONE"
     if turn == len(COMMANDS) and "submit" in tools:
-        return calls("submit")
-    return calls("bash", command=[*COMMANDS, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"][turn])
+        return tool_call_reply("submit")
+    return tool_call_reply("bash", command=[*COMMANDS, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"][turn])
 
 
 def serve(pipe: Connection) -> None:
-    pipe.send(StandIn(script).url)
+    pipe.send(FakeOpenAI(script).url)
     pipe.recv()
 
 
@@ -64,11 +64,11 @@ class Ungraded:
         return Grade(float(notes is not None and notes.data == b"line\n" * 6))
 
 
-def through_evo2(world: World, image: str, harness: str) -> list[float]:
+def through_evo2(toy: ToyCampaign, image: str, harness: str) -> list[float]:
     """A campaign's first trial, which also fills its volumes, and a later one."""
     sets = ["tasks={suite: ungraded}", f"harness=library:{harness}", "sandbox.backend=docker", f"sandbox.image={image}"]
     sets += ["sandbox.network=host", "sandbox.workers=1"]
-    trials = world.eval(*sets, out=tempfile.mkdtemp(dir=world.folder)).trials
+    trials = toy.eval(*sets, out=tempfile.mkdtemp(dir=toy.folder)).trials
     assert [(trial.score, trial.calls, trial.replayed_calls) for trial in trials] == [(1, len(COMMANDS) + 1, 0)] * 2
     return [trial.seconds for trial in trials]
 
@@ -105,14 +105,14 @@ def through_mini(url: str, image: str, client: type[LitellmModel]) -> float:
     return seconds
 
 
-def one_round(world: World, url: str, image: str) -> dict[str, float]:
+def one_round(toy: ToyCampaign, url: str, image: str) -> dict[str, float]:
     times = {
         BASELINE: through_mini(url, image, LitellmModel),
         "the same, with a bare HTTP client": through_mini(url, image, BareClient),
     }
     for harness in ("bash", "tools", "mini-swe-agent"):
         name = f"Evo2, library:{harness}"
-        times[f"{name}, a campaign's first trial"], times[name] = through_evo2(world, image, harness)
+        times[f"{name}, a campaign's first trial"], times[name] = through_evo2(toy, image, harness)
     return times
 
 
@@ -122,8 +122,8 @@ def main(image: str) -> int:
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
     url, SUITES["ungraded"] = ours.recv(), lambda config: Ungraded()
     with tempfile.TemporaryDirectory() as folder:
-        world = World(Path(folder), SimpleNamespace(url=url))
-        rounds = [one_round(world, url, image) for _ in range(ROUNDS + 1)][1:]
+        toy = ToyCampaign(Path(folder), SimpleNamespace(url=url))
+        rounds = [one_round(toy, url, image) for _ in range(ROUNDS + 1)][1:]
     medians = {name: median(times[name] for times in rounds) for name in rounds[0]}
     for name, seconds in medians.items():
         print(f"| {name} | {seconds:.2f} s | {medians[BASELINE] / seconds:.1f} |")

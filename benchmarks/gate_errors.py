@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from evo2.promote.regression import MAX_ROUNDS, is_real_fall
+from evo2.service.sequential_test import MAX_ROUNDS, is_real_fall
 
 DONE = 5
 

@@ -12,10 +12,10 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from standin import StandIn, said
-from world import World, by_role
+from support.campaign import ToyCampaign, by_role
+from support.fake_openai import FakeOpenAI, chat_reply
 
-from evo2.isolation.spare import folder_size
+from evo2.sandboxes.cache import folder_size
 
 TURN, CALLS = 2800, (15, 150)
 LINES, FILES, VARIANTS = 1_000_000, 1900, 20
@@ -38,7 +38,7 @@ SOURCE = "".join(path.read_text() for path in sorted(Path(sysconfig.get_path("st
 
 def new_world(folder, server):
     folder.mkdir(parents=True)
-    return World(folder, server)
+    return ToyCampaign(folder, server)
 
 
 def finish(process):
@@ -49,28 +49,28 @@ def finish(process):
 def episodes(folder, server):
     def reply(request):
         server.requests.clear()
-        return said("Go on.", usage=(1, 1))
+        return chat_reply("Go on.", usage=(1, 1))
 
     server.script = reply
     for number, (name, history) in enumerate(HISTORIES.items()):
         sizes = []
         for calls in CALLS:
-            world = new_world(folder / f"{number}-{calls}", server)
-            world.tasks(1)
-            world.harness(AGENT.format(calls=calls, history=history, turn=TURN), files={"text": SOURCE[:500_000]})
-            assert world.eval().usage.executor_calls == calls
-            sizes.append(folder_size(world.out / "traces"))
+            toy = new_world(folder / f"{number}-{calls}", server)
+            toy.tasks(1)
+            toy.harness(AGENT.format(calls=calls, history=history, turn=TURN), files={"text": SOURCE[:500_000]})
+            assert toy.eval().usage.executor_calls == calls
+            sizes.append(folder_size(toy.out / "traces"))
         print(
             f"{name}: a trace of {sizes[0] / 1000:.0f} kB at {CALLS[0]} calls, {sizes[1] / 1000:.0f} kB at {CALLS[1]}"
         )
 
 
 def variants(folder, server):
-    world, proposals = new_world(folder, server), []
-    world.tasks(3)
+    toy, proposals = new_world(folder, server), []
+    toy.tasks(3)
     per_file = LINES // FILES + 1
     lines = (f"v{number} = 1\n" for number in range(FILES * per_file))
-    world.harness(files={f"lib/{n % 40}/m{n}.py": "".join(next(lines) for _ in range(per_file)) for n in range(FILES)})
+    toy.harness(files={f"lib/{n % 40}/m{n}.py": "".join(next(lines) for _ in range(per_file)) for n in range(FILES)})
     os.environ["EVO2_CACHE"] = str(folder / "cache")
 
     def propose(request):
@@ -80,17 +80,17 @@ def variants(folder, server):
             print(
                 f"Proposal {number}: processor {sum(host.cpu_times()[:2]):.1f} s, "
                 f"memory {host.memory_info().rss >> 20} MB, "
-                f"mounted copies {folder_size(folder / 'cache/owners') >> 20} MB, run {folder_size(world.out) >> 20} MB"
+                f"mounted copies {folder_size(folder / 'cache/owners') >> 20} MB, run {folder_size(toy.out) >> 20} MB"
             )
         return f"Add a note.\n\nnote{number}.py\n```python\nX = {number}\n```\n"
 
     print(f"A harness of {FILES * per_file:,} lines and {folder_size(folder / 'agent') >> 20} MB")
     server.script = by_role(proposer=propose)
     sets = "tasks.split={search: 1, select: 1, test: 1}", "search.builtin_strategies=true"
-    finish(process := world.start("search", f"search.iterations={VARIANTS}", *sets))
+    finish(process := toy.start("search", f"search.iterations={VARIANTS}", *sets))
 
 
 if __name__ == "__main__":
-    root, stand_in = Path(sys.argv[1]).resolve(), StandIn()
+    root, stand_in = Path(sys.argv[1]).resolve(), FakeOpenAI()
     episodes(root / "episodes", stand_in)
     variants(root / "variants", stand_in)

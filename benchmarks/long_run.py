@@ -14,16 +14,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from standin import StandIn
-from world import World, block, by_role, solution, task_number
+from support.campaign import ToyCampaign, block, by_role, solution, task_number
+from support.fake_openai import FakeOpenAI
 
 from evo2.core.files import File
 from evo2.core.harness import Harness
 from evo2.core.records import Decision, Iteration
 from evo2.core.text import digest
-from evo2.search.scoring import Heat
+from evo2.search.racing.scorer import RaceState
 from evo2.search.tree import Tree
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 SIZES, TASKS, EACH, MORE, ROUNDS = (10_000, 100_000), 100, 25, 6, 3
 SETS = [f"tasks.split={{search: {TASKS}, select: 2, test: 2}}", "sandbox.workers=2", "search.racing.risk=0"]
@@ -38,10 +38,10 @@ def proposer(request):
     return "Reword.\n" + block('task["instruction"]', f'task["instruction"] + " {mark}"')
 
 
-def grow(world, size):
+def grow(toy, size):
     """Gives the number of iterations. A variant has the trials that racing allows it, and each trial a stored reply."""
     rng = random.Random(0)
-    with Run(world.out, writable=True) as run, run.db.transaction():
+    with RunStore(toy.out, writable=True) as run, run.db.transaction():
         tree, tasks = Tree(run), run.get("split")["search"]
         seed, model = tree.nodes()
         trial, nodes, files = run.trials(model.harness)[0], [seed], tree.harness(seed).files
@@ -54,9 +54,9 @@ def grow(world, size):
             harness = Harness.from_files({**files, "agent.py": File(source)})
             nodes.append(node := tree.add(f"{number}a", parent, harness, **facts))
             run.save_iteration(Iteration(number=number, parent=parent.id, decision=Decision(action="keep"), done=True))
-            run.save_record(f"race/{node.id}", Heat(rounds=3, trials=EACH, done=True))
-            (world.out / "traces" / node.harness).mkdir()
-            own = shutil.copy(run.trace_path(trial), world.out / "traces" / node.harness / "shared")
+            run.save_record(f"race/{node.id}", RaceState(rounds=3, trials=EACH, done=True))
+            (toy.out / "traces" / node.harness).mkdir()
+            own = shutil.copy(run.trace_path(trial), toy.out / "traces" / node.harness / "shared")
             for task, score in scores.items():
                 made = trial.model_copy(update={"harness": node.harness, "task": task, "score": score})
                 run.db.rows("INSERT INTO trials VALUES (?, ?, 0, ?)", node.harness, task, made.model_dump_json())
@@ -65,22 +65,22 @@ def grow(world, size):
     return number
 
 
-def count(world):
-    with Run(world.out) as run:
+def count(toy):
+    with RunStore(toy.out) as run:
         return run.db.rows("SELECT count(*) FROM trials")[0][0]
 
 
-def resume(world, iterations):
+def resume(toy, iterations):
     """Seconds to the first model call; seconds for each trial from there on; the process's peak memory in MB."""
-    marks, script = [], world.server.script
+    marks, script = [], toy.server.script
 
     def noting(request):
         if request.role == "proposer":
-            marks.append((time.monotonic(), count(world)))
+            marks.append((time.monotonic(), count(toy)))
         return script(request)
 
-    world.server.script, began = noting, time.monotonic()
-    with world.start("search", *SETS, f"search.iterations={iterations}") as process:
+    toy.server.script, began = noting, time.monotonic()
+    with toy.start("search", *SETS, f"search.iterations={iterations}") as process:
         peak = 0
         os.set_blocking(process.stdout.fileno(), False)
         while process.poll() is None:
@@ -89,34 +89,34 @@ def resume(world, iterations):
             process.stdout.buffer.read()
             time.sleep(0.1)
         assert process.returncode == 0, process.stderr.read()
-    world.server.script = script
+    toy.server.script = script
     (first, before), (last, after) = marks[0], marks[-1]
     return first - began, (last - first) / (after - before), peak / 1024
 
 
-def status(world):
+def status(toy):
     began = time.monotonic()
-    subprocess.run([sys.executable, "-m", "evo2", "status", world.out], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([sys.executable, "-m", "evo2", "status", toy.out], check=True, stdout=subprocess.DEVNULL)
     return time.monotonic() - began
 
 
 def main(folder):
-    worlds, server = {}, StandIn(by_role(executor, proposer))
+    worlds, server = {}, FakeOpenAI(by_role(executor, proposer))
     for size in SIZES:
         (folder / str(size)).mkdir(parents=True)
-        world = World(folder / str(size), server)
-        world.tasks(TASKS + 4)
-        world.search(*SETS)
-        worlds[size] = world, grow(world, size)
+        toy = ToyCampaign(folder / str(size), server)
+        toy.tasks(TASKS + 4)
+        toy.search(*SETS)
+        worlds[size] = toy, grow(toy, size)
     found = {size: [] for size in SIZES}
     for turn in range(1, ROUNDS + 1):
-        for size, (world, iterations) in worlds.items():
-            found[size].append((*resume(world, iterations + turn * MORE), status(world)))
-    for size, (world, _) in worlds.items():
+        for size, (toy, iterations) in worlds.items():
+            found[size].append((*resume(toy, iterations + turn * MORE), status(toy)))
+    for size, (toy, _) in worlds.items():
         resumed, per_trial, _, shown = map(statistics.median, zip(*found[size], strict=True))
         peak = max(each[2] for each in found[size])
         print(
-            f"{count(world):,} trials: {1000 * per_trial:.0f} ms a trial, {peak:.0f} MB at most, "
+            f"{count(toy):,} trials: {1000 * per_trial:.0f} ms a trial, {peak:.0f} MB at most, "
             f"status in {shown:.2f} s, resumed in {resumed:.2f} s"
         )
 

@@ -15,10 +15,10 @@ from types import SimpleNamespace
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from standin import StandIn
-from world import World, solution
+from support.campaign import ToyCampaign, solution
+from support.fake_openai import FakeOpenAI
 
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 TRIALS = 60
 CALLS = 500
@@ -35,7 +35,7 @@ print(statistics.median(times))
 
 
 def serve(pipe: Connection) -> None:
-    pipe.send(StandIn(solution).url)
+    pipe.send(FakeOpenAI(solution).url)
     pipe.recv()
 
 
@@ -48,23 +48,23 @@ def timed(work: Callable[[], object], times: int) -> float:
     return median(once() for _ in range(times))
 
 
-def trial_s(world: World) -> float:
+def trial_s(toy: ToyCampaign) -> float:
     """Two sandboxes, a Python harness with line coverage, one model call, and the hidden tests."""
-    world.tasks(TRIALS)
-    result = world.eval("sandbox.workers=1", out=world.folder / "trials")
+    toy.tasks(TRIALS)
+    result = toy.eval("sandbox.workers=1", out=toy.folder / "trials")
     assert result.score == 1
     return float(median(trial.seconds for trial in result.trials))
 
 
-def gateway_s(world: World) -> float:
+def gateway_s(toy: ToyCampaign) -> float:
     """A paid, stored call as a harness times it, less the same call made straight to the stand-in."""
-    world.tasks(1)
-    world.harness(CALLER)
-    result = world.eval(f"sandbox.max_calls={CALLS}", out=world.folder / "calls")
+    toy.tasks(1)
+    toy.harness(CALLER)
+    result = toy.eval(f"sandbox.max_calls={CALLS}", out=toy.folder / "calls")
     assert result.usage.executor_calls == CALLS
-    with Run(result.run) as run:
+    with RunStore(result.run) as run:
         through = float(run.trace(result.trials[0]).output)
-    connection = http.client.HTTPConnection(world.server.url.split("/")[2])
+    connection = http.client.HTTPConnection(toy.server.url.split("/")[2])
     body = json.dumps({"messages": [{"role": "user", "content": "add_1 " + "word " * 400}]}).encode()
 
     def direct() -> None:
@@ -74,7 +74,7 @@ def gateway_s(world: World) -> float:
     return through - timed(direct, CALLS)
 
 
-def help_s(world: World) -> float:
+def help_s(toy: ToyCampaign) -> float:
     command = [Path(sys.executable).with_name("evo2"), "--help"]
     return timed(lambda: subprocess.run(command, check=True, capture_output=True), 15)
 
@@ -89,9 +89,9 @@ def main() -> int:
     ]
     missed = 0
     with tempfile.TemporaryDirectory() as folder:
-        world = World(Path(folder), SimpleNamespace(url=ours.recv()))
+        toy = ToyCampaign(Path(folder), SimpleNamespace(url=ours.recv()))
         for name, measure, target_ms in targets:
-            took_ms = 1000 * measure(world)
+            took_ms = 1000 * measure(toy)
             missed += took_ms > target_ms
             print(f"{name}: median {took_ms:.1f} ms (target {target_ms} ms)")
     return bool(missed)

@@ -5,8 +5,8 @@ python benchmarks/racing_intervals.py
 
 import numpy as np
 
-from evo2.evaluate.racing import Race
-from evo2.evaluate.standings import Prior
+from evo2.search.racing.race import Race
+from evo2.search.racing.rasch import DifficultyPrior
 
 EDITS = {
     # The tasks, the parent's score, the chance to fix an aimed failure, to break a pass, and the share aimed at.
@@ -30,7 +30,9 @@ def race(edit: tuple[int, float, float, float, float], trials: int, random: np.r
     child, seen = random.random(tasks) < chances, np.array([parent, np.full(tasks, np.nan)])
 
     def state() -> Race:
-        return Race(seen, [None, 0], Prior.from_table(np.zeros((0, tasks)), score), random, aims=[[], aims.tolist()])
+        return Race(
+            seen, [None, 0], DifficultyPrior.from_table(np.zeros((0, tasks)), score), random, aims=[[], aims.tolist()]
+        )
 
     for _, task in state().opening(1, trials):
         seen[1, task] = child[task]

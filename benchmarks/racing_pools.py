@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from evo2.core.config import RacingConfig
-from evo2.evaluate.outcomes import read_outcomes
-from evo2.evaluate.racing import Race
-from evo2.evaluate.standings import Prior
+from evo2.config.search import RacingConfig
+from evo2.evaluate.outcome_table import read_outcomes
+from evo2.search.racing.race import Race
+from evo2.search.racing.rasch import DifficultyPrior
 
 SIZE, WINDOW, TABLE = 16, 40, 12
 BUDGETS = (200, 400)
@@ -41,7 +41,7 @@ def halving(pool, order, budget):
 
 def racing(pool, table, random):
     """The leader at each budget. The race sees a pool member's outcome only by paying a trial for it."""
-    config, prior = RacingConfig(), Prior.from_table(table, pool[0].mean())
+    config, prior = RacingConfig(), DifficultyPrior.from_table(table, pool[0].mean())
     seen = np.full(pool.shape, np.nan)
 
     def race(entrants=SIZE):

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from evo2.core.config import SplitSizes
-from evo2.evaluate.outcomes import Outcomes, read_outcomes
+from evo2.config.tasks import SplitSizes
+from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
 from evo2.study.sensitive import rate, stratified_split
 
 SIZE, DRAWS = 50, 500
@@ -24,7 +24,7 @@ def correlations(table, builders, window, rng):
     start = rng.randrange(len(ranked) - window + 1)
     rows = rng.sample(ranked[start : start + window], window)
     known, unseen = rows[:builders], table.scores[rows[builders:]]
-    rated, _ = rate(Outcomes([table.systems[row] for row in known], table.tasks, table.scores[known]))
+    rated, _ = rate(OutcomeTable([table.systems[row] for row in known], table.tasks, table.scores[known]))
     chosen = stratified_split(rated, {task: task for task in table.tasks}, SplitSizes(search=SIZE), rng)["search"]
     subsets = [np.isin(table.tasks, tasks) for tasks in (chosen, rng.sample(table.tasks, SIZE))]
     return [stats.spearmanr(unseen[:, each].mean(axis=1), unseen[:, ~each].mean(axis=1))[0] for each in subsets]

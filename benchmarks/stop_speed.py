@@ -8,9 +8,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from estate import Estate
-from standin import StandIn
-from test_stop import busy, containers, sleepers
+from support.busy_service import busy, containers, sleepers
+from support.fake_openai import FakeOpenAI
+from support.service_repo import ServiceRepo
 
 MARK, TASKS = "98765", 8
 
@@ -18,13 +18,13 @@ MARK, TASKS = "98765", 8
 def seconds(image, frozen):
     """From starting the command until no process or container is left. A frozen job answers no signal."""
     with tempfile.TemporaryDirectory() as scratch:
-        estate, before = Estate(Path(scratch), StandIn()), containers() if image else set()
+        service_repo, before = ServiceRepo(Path(scratch), FakeOpenAI()), containers() if image else set()
         sets = ["sandbox.backend=docker", f"sandbox.image={image}"] if image else []
-        jobs = busy(estate, sets, MARK, TASKS)
+        jobs = busy(service_repo, sets, MARK, TASKS)
         for job in jobs if frozen else ():
             job.send_signal(signal.SIGSTOP)
         began = time.monotonic()
-        estate.command("stop", estate.config).communicate()
+        service_repo.command("stop", service_repo.config).communicate()
         while sleepers(MARK) or any(job.poll() is None for job in jobs) or (image and containers() - before):
             time.sleep(0.02)
         return time.monotonic() - began

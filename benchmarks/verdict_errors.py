@@ -4,7 +4,8 @@ import random
 from collections.abc import Sequence
 from statistics import fmean
 
-from evo2.core.config import SearchConfig, SplitSizes
+from evo2.config.search import SearchConfig
+from evo2.config.tasks import SplitSizes
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node, Verdict
 from evo2.search.selection import decide, finalists

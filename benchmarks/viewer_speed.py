@@ -16,22 +16,22 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from playwright.sync_api import sync_playwright
-from standin import StandIn
-from world import World, by_role
+from support.campaign import ToyCampaign, by_role
+from support.fake_openai import FakeOpenAI
 
 from evo2.core.records import Decision, Iteration, Usage
-from evo2.report.view import write_report
-from evo2.store.run import Run
+from evo2.report.viewer.page import write_report
+from evo2.store.run import RunStore
 
 VARIANTS, TASKS, EACH, ROUNDS = 1000, 250, 100, 5
 
 
 def grow(folder):
     folder.mkdir(parents=True)
-    world, rng = World(folder, StandIn(by_role())), random.Random(0)
-    seed, model = nodes = world.search().nodes
+    toy, rng = ToyCampaign(folder, FakeOpenAI(by_role())), random.Random(0)
+    seed, model = nodes = toy.search().nodes
     tasks = [f"suite/task-{number}" for number in range(TASKS)]
-    with Run(world.out, writable=True) as run, run.db.transaction():
+    with RunStore(toy.out, writable=True) as run, run.db.transaction():
         trial = run.trials(model.harness)[0]
         trace = run.trace_path(trial)
         run.db.rows("DELETE FROM trials")
@@ -49,13 +49,13 @@ def grow(folder):
             decision = Decision(action="revise", directive="Try something else. " * 20)
             run.save_iteration(Iteration(number=number, parent=place["parent"], decision=decision, done=True))
         for node in nodes:
-            (world.out / "traces" / node.harness).mkdir(exist_ok=True)
-            own = shutil.copy(trace, world.out / "traces" / node.harness / "shared")
+            (toy.out / "traces" / node.harness).mkdir(exist_ok=True)
+            own = shutil.copy(trace, toy.out / "traces" / node.harness / "shared")
             for task in rng.sample(tasks, EACH):
                 made = trial.model_copy(update={"harness": node.harness, "task": task, "score": rng.randint(0, 1)})
                 run.db.rows("INSERT INTO trials VALUES (?, ?, 0, ?)", node.harness, task, made.model_dump_json())
                 os.link(own, run.trace_path(made))
-    with Run(world.out, writable=True) as run:
+    with RunStore(toy.out, writable=True) as run:
         run.set(split={"search": tasks, "select": [], "test": []})
         began = time.monotonic()
         write_report(run)

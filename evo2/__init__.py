@@ -27,26 +27,27 @@ if TYPE_CHECKING:
         verify_bundle,
         view_run,
     )
-    from evo2.audit.matrix import AuditResult
-    from evo2.audit.routing import RouteResult
+    from evo2.audit.run import AuditResult
     from evo2.clean import CleanResult, clean_up
-    from evo2.core.config import Campaign
-    from evo2.core.config_file import load_campaign
-    from evo2.core.episode import Answer, Episode, Grade, Suite, Task, Tool
+    from evo2.config.campaign import Campaign
+    from evo2.config.loading import load_campaign
+    from evo2.core.episode import Answer, Episode, Grade, Task, Tool
     from evo2.core.errors import BadInput, Evo2Error, Outage
     from evo2.core.files import File
+    from evo2.core.progress import Progress
     from evo2.doctor import check_campaign
     from evo2.evaluate.check import CheckResult
-    from evo2.evaluate.progress import Progress
+    from evo2.report.bundle.verify import VerifyResult
     from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult, read_run
-    from evo2.report.verify import VerifyResult
+    from evo2.router.run import RouteResult
     from evo2.scaffold import init_campaign
     from evo2.schema import json_schema
     from evo2.search.methods.base import Method
-    from evo2.service import EvolveResult, GateResult, LineageResult, Service, StopResult, WorkResult
+    from evo2.service.api import EvolveResult, GateResult, LineageResult, Service, StopResult, WorkResult
     from evo2.study.design import Study, load_study
     from evo2.study.splitting import SplitResult
     from evo2.study.tables import StudyResult
+    from evo2.suites.base import Suite
     from evo2.suites.mining.options import MineResult
 
 __all__ = [

@@ -7,89 +7,86 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from evo2.audit.matrix import AuditResult, audit
-from evo2.audit.routing import RouteResult, Terms, route_runs, route_table
-from evo2.core.config import Campaign
-from evo2.core.config_file import validate
+from evo2.audit.run import AuditResult, audit
+from evo2.config.campaign import Campaign
+from evo2.config.loading import validate
 from evo2.core.errors import BadInput, Evo2Error, Outage
-from evo2.evaluate import check, mine
+from evo2.core.progress import ProgressCallback
+from evo2.evaluate import check
 from evo2.evaluate.check import CheckResult
 from evo2.evaluate.predictions import grade_predictions
-from evo2.evaluate.progress import Watcher
-from evo2.evaluate.single import evaluate_harness
+from evo2.evaluate.run import evaluate_harness
 from evo2.report import export
-from evo2.report.result import (
-    AgentResult,
-    CompareResult,
-    EvalResult,
-    Result,
-    SearchResult,
-    TrainResult,
-    read_result,
-)
-from evo2.report.server import serve
-from evo2.report.verify import VerifyResult, verify
-from evo2.report.view import write_report
-from evo2.search.campaign import search
-from evo2.store.run import Run
-from evo2.study.command import conduct
+from evo2.report.bundle.verify import VerifyResult, verify
+from evo2.report.result import AgentResult, CompareResult, EvalResult, RunResult, SearchResult, TrainResult, read_result
+from evo2.report.viewer.page import write_report
+from evo2.report.viewer.server import serve
+from evo2.router.run import CostWeights, RouteResult, route_runs, route_table
+from evo2.search.run import search
+from evo2.store.run import RunStore
 from evo2.study.design import Study
+from evo2.study.run import run_all_searches
 from evo2.study.splitting import PANEL, SplitResult, make_split
 from evo2.study.tables import StudyResult
+from evo2.suites.mining import command
 from evo2.suites.mining.options import MineOptions, MineResult
-from evo2.train.agent import commands as agent
-from evo2.train.commands import coevolve, train
-from evo2.train.compare import compare
-from evo2.train.mixing import export_sft
+from evo2.train.agent import run as agent
+from evo2.train.evolver.compare import compare
+from evo2.train.evolver.run import coevolve, train
+from evo2.train.evolver.sft_mix import export_sft
 
-R = TypeVar("R", bound=Result)
+R = TypeVar("R", bound=RunResult)
 
 
 def run_eval(
-    campaign: Campaign, out: str | Path, *, split: str | None = None, on_progress: Watcher | None = None
+    campaign: Campaign, out: str | Path, *, split: str | None = None, on_progress: ProgressCallback | None = None
 ) -> EvalResult:
     """Score the campaign's harness, on one side of the split if `split` names one. The same `out` resumes."""
     return _run(EvalResult, out, lambda: evaluate_harness(campaign, Path(out), split, on_progress))
 
 
-def run_search(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> SearchResult:
+def run_search(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> SearchResult:
     """Search for a better harness and test the winner. The same `out` resumes."""
     return _run(SearchResult, out, lambda: search(campaign, Path(out), on_progress))
 
 
-def run_train(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> TrainResult:
+def run_train(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> TrainResult:
     """Train the evolver: a warm start from `train.runs`, then GRPO. The same `out` resumes."""
     return _run(TrainResult, out, lambda: train(campaign, Path(out), on_progress))
 
 
-def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> SearchResult:
+def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> SearchResult:
     """Search and train in turn under one budget, and test the winner. The same `out` resumes."""
     return _run(SearchResult, out, lambda: coevolve(campaign, Path(out), on_progress))
 
 
-def run_compare(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> CompareResult:
+def run_compare(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> CompareResult:
     """Have several evolvers edit the same parents, which none was trained on. The same `out` resumes."""
     return _run(CompareResult, out, lambda: compare(campaign, Path(out), on_progress))
 
 
-def learn_experience(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> AgentResult:
+def learn_experience(
+    campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None
+) -> AgentResult:
     """Play the search tasks in batches, and consolidate Experience after each. The same `out` resumes."""
     return _run(AgentResult, out, lambda: agent.learn(campaign, Path(out), on_progress))
 
 
-def train_agent(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> AgentResult:
+def train_agent(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> AgentResult:
     """Train the executor: SFT on a teacher's successes, then multi-turn GRPO. The same `out` resumes."""
     return _run(AgentResult, out, lambda: agent.train_agent(campaign, Path(out), on_progress))
 
 
-def train_consolidator(campaign: Campaign, out: str | Path, *, on_progress: Watcher | None = None) -> AgentResult:
+def train_consolidator(
+    campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None
+) -> AgentResult:
     """Train `bpe.consolidator` on the consolidations of `train.runs`. The same `out` resumes."""
     return _run(AgentResult, out, lambda: agent.train_consolidator(campaign, Path(out), on_progress))
 
 
-def run_study(study: Study, out: str | Path, *, on_progress: Watcher | None = None) -> StudyResult:
+def run_study(study: Study, out: str | Path, *, on_progress: ProgressCallback | None = None) -> StudyResult:
     """Run every search of a study, and write its tables and plots. The same `out` resumes."""
-    return conduct(study, Path(out), on_progress)
+    return run_all_searches(study, Path(out), on_progress)
 
 
 def split_tasks(
@@ -101,7 +98,7 @@ def split_tasks(
     out: str | Path | None = None,
     harnesses: int = PANEL,
     sensitive_test: bool = False,
-    on_progress: Watcher | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> SplitResult:
     """Write a split of the tasks that tell harnesses apart.
 
@@ -118,7 +115,7 @@ def run_grade(
     out: str | Path,
     *,
     split: str | None = None,
-    on_progress: Watcher | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> EvalResult:
     """Score a file of predictions on the campaign's tasks. The same `out` resumes."""
     return _run(EvalResult, out, lambda: grade_predictions(campaign, Path(predictions), Path(out), split, on_progress))
@@ -130,7 +127,7 @@ def check_tasks(
     *,
     repeats: int = 3,
     cheats: bool = True,
-    on_progress: Watcher | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> CheckResult:
     """Find the tasks that are broken, flaky or open to a cheat. Later searches skip them. The same `out` resumes."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -142,7 +139,7 @@ def mine_tasks(
     to: str | Path,
     *,
     campaign: Campaign | None = None,
-    on_progress: Watcher | None = None,
+    on_progress: ProgressCallback | None = None,
     **options: object,
 ) -> MineResult:
     """Add tasks from the git repository `repo` to the jsonl file `to`. The same `to` resumes.
@@ -150,7 +147,7 @@ def mine_tasks(
     `options` are those of `evo2 tasks mine`, with `source` for --from and `timeout_s` for --timeout. A `campaign` gives
     the sandbox's settings, and the evolver for `instructions="model"`. Raises BadInput if no task can be made.
     """
-    return mine.mine_tasks(Path(repo), Path(to), validate(MineOptions, options, "tasks mine"), campaign, on_progress)
+    return command.mine_tasks(Path(repo), Path(to), validate(MineOptions, options, "tasks mine"), campaign, on_progress)
 
 
 def export_run(
@@ -174,7 +171,7 @@ def export_run(
         raise BadInput("there is nowhere to export to; give a folder")
     if student and what != "sft":
         raise BadInput("--student goes with `sft` only")
-    with Run(folder) as run:
+    with RunStore(folder) as run:
         spans = functools.partial(export.spans, endpoint=endpoint)
         if not to:
             return spans(run, None, node)
@@ -213,7 +210,7 @@ def learn_router(
 
     The pairs come from `runs`, or from a table of `outcomes` on the tasks of a `campaign`.
     """
-    terms = Terms(token_price, usd_price)
+    terms = CostWeights(token_price, usd_price)
     if outcomes and campaign and not (runs or nodes or to):
         return route_table(Path(outcomes), campaign, terms)
     if outcomes or campaign:
@@ -230,7 +227,7 @@ def verify_bundle(
     digest: str | None = None,
     regrade: bool = True,
     out: str | Path | None = None,
-    on_progress: Watcher | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> VerifyResult:
     """Check a bundle's hashes, grade its answers again, and work out its result. A changed file raises BadInput.
 
@@ -245,11 +242,11 @@ def _run(kind: type[R], out: str | Path, work: Callable[[], None]) -> R:
     try:
         work()
     except (BadInput, Outage, KeyboardInterrupt) as error:
-        with contextlib.suppress(Evo2Error, OSError), Run(out) as run:
+        with contextlib.suppress(Evo2Error, OSError), RunStore(out) as run:
             if not isinstance(error, BadInput) or run.get("stopped") == "error":
                 write_report(run)
         raise
-    with Run(out) as run:
+    with RunStore(out) as run:
         try:
             write_report(run)
         except OSError as error:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput
 from evo2.core.records import SEED, Record
-from evo2.isolation.spare import free_machine
-from evo2.store.run import Run
+from evo2.sandboxes.cache import free_machine
+from evo2.store.run import RunStore
 
 LEADERS = 10
 
@@ -34,7 +34,7 @@ def clean_up(runs: Sequence[str | Path] = (), *, days: float = 7, dry_run: bool 
         raise BadInput("--days must be 0 or more")
     before, notes = time.time() - days * 86_400, list[str]()
     for folder in runs:
-        with Run(folder) as run:
+        with RunStore(folder) as run:
             if run.is_live():
                 raise BadInput(f"a campaign is writing to {folder}; stop it, clean, and run it again")
             if run.get("identity", {}).get("command") != "search":
@@ -48,7 +48,7 @@ def clean_up(runs: Sequence[str | Path] = (), *, days: float = 7, dry_run: bool 
 
 
 def _free_traces(folder: Path, before: float, dry: bool) -> tuple[str, int]:
-    with Run(folder) as run:
+    with RunStore(folder) as run:
         if not dry:
             run.keep_writers_out()
         old = {}
@@ -63,7 +63,7 @@ def _free_traces(folder: Path, before: float, dry: bool) -> tuple[str, int]:
     return f"the traces of {len(old)} variants of {folder}" if old else "", size
 
 
-def _losers(run: Run) -> set[str]:
+def _losers(run: RunStore) -> set[str]:
     """All but the seed, the leaders, whoever has been in the finals or is not scored yet, and their ancestors."""
     nodes = {node.id: node for node in run.nodes()}
     verdicts = filter(None, [run.get("verdict"), *run.get("earlier_verdicts", [])])

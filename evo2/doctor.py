@@ -4,22 +4,23 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
 
-from evo2.core.config import Campaign, SandboxConfig
+from evo2.config.campaign import Campaign
+from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.formatting import dollars
 from evo2.core.records import Record
+from evo2.evaluate.context import RunContext, open_executors
 from evo2.evaluate.hidden_paths import open_confined
 from evo2.evaluate.ignored_files import harness_for_run
-from evo2.evaluate.session import Session, open_executors
 from evo2.evaluate.setup_check import SetupCheck, try_sample
-from evo2.evaluate.trial import DryRun
-from evo2.isolation import open_backend
-from evo2.isolation.backend import Backend
+from evo2.evaluate.trial.run import DryRun
 from evo2.models import open_encoder, open_model
-from evo2.report.summary import dollars
-from evo2.search.estimate import Estimate, check_budget, estimate, first_call
-from evo2.search.plan import Plan
+from evo2.sandboxes import open_backend
+from evo2.sandboxes.base import SandboxBackend
+from evo2.search.cost_estimate import CostEstimate, check_budget, estimate_cost, first_call
+from evo2.search.inputs import SearchInputs
 from evo2.store.replies import StoredReplies
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 
 class Check(Record):
@@ -33,14 +34,14 @@ class Checkup(Record):
     ok: bool
     checks: list[Check]
     warnings: list[str]
-    estimate: Estimate | None
+    estimate: CostEstimate | None
 
 
 def check_campaign(campaign: Campaign | None = None) -> Checkup:
     """With no campaign, only the sandbox is checked. A campaign whose files cannot be loaded raises BadInput."""
-    plan = Plan.load(campaign) if campaign else None
+    plan = SearchInputs.load(campaign) if campaign else None
     checks: list[Check] = []
-    backends: list[Backend] = []
+    backends: list[SandboxBackend] = []
     starts: list[DryRun] = []
     warnings: list[str] = []
 
@@ -55,7 +56,7 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
         backends.append(stack.enter_context(contextlib.closing(backend)))
         return f"{backend.name}; " + "; ".join(f"{cap}: {how}" for cap, how in backend.caps().items())
 
-    def harness(plan: Plan) -> str:
+    def harness(plan: SearchInputs) -> str:
         warnings.extend(harness_for_run(plan.inputs.harness, None)[1])
         with _session(plan, backends[0]) as session:
             session.install_dependencies()
@@ -64,7 +65,7 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
             raise BadInput(f"the harness does not start ({start.trial.note}): {one_line(start.output[-300:])}")
         return f"{len(plan.inputs.harness.files)} files; it " + ("calls the model" if start.missed else "makes no call")
 
-    def tests(plan: Plan) -> str:
+    def tests(plan: SearchInputs) -> str:
         with _session(plan, backends[0]) as session:
             found = try_sample(session, [task for side in plan.split.sides().values() for task in side])
             warnings.extend(session.run.get("warnings", []))
@@ -94,7 +95,7 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
     warnings, cost = [*warnings, *plan.warnings], None
     if starts and starts[0].started:
         per_trial = first_call(campaign, starts[0].missed)
-        cost = estimate(campaign, plan.split, per_trial, campaign.search.iterations)
+        cost = estimate_cost(campaign, plan.split, per_trial, campaign.search.iterations)
         checks.append(Check(name="cost", ok=True, detail=_describe(cost)))
         try:
             warnings += filter(None, [check_budget(campaign, plan.inputs.harness, plan.split, per_trial)])
@@ -104,16 +105,16 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
 
 
 @contextlib.contextmanager
-def _session(plan: Plan, backend: Backend) -> Iterator[Session]:
+def _session(plan: SearchInputs, backend: SandboxBackend) -> Iterator[RunContext]:
     """With a run folder that is thrown away."""
     campaign = plan.inputs.campaign
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Run(scratch, writable=True) as run,
+        RunStore(scratch, writable=True) as run,
         open_executors(campaign) as models,
         contextlib.ExitStack() as stack,
     ):
-        session = Session(plan.inputs, run, backend, models, StoredReplies(run), None, stack)
+        session = RunContext(plan.inputs, run, backend, models, StoredReplies(run), None, stack)
         try:
             yield session
         finally:
@@ -121,7 +122,7 @@ def _session(plan: Plan, backend: Backend) -> Iterator[Session]:
             session.evaluator.close()
 
 
-def _describe(cost: Estimate) -> str:
+def _describe(cost: CostEstimate) -> str:
     money = "no known price" if cost.usd is None else dollars(cost.usd)
     return (
         f"up to {cost.trials:,} trials, about {cost.tokens:,} tokens, {money}, if a trial makes one call and none is "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from evo2.core.config import Campaign
+from evo2.config.campaign import Campaign
 from evo2.core.errors import BadInput
 from evo2.core.paths import data_dir
 from evo2.core.text import Json, suggest

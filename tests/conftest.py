@@ -3,11 +3,11 @@ import os
 import sys
 from pathlib import Path
 
-import instances
 import pytest
 from hypothesis import settings
-from standin import StandIn
-from world import World, by_role
+from support import swebench_images
+from support.campaign import ToyCampaign, by_role
+from support.fake_openai import FakeOpenAI
 
 # Tests share the cores, and torch's threads spin while they wait for one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -26,14 +26,14 @@ def keep_subnormal_floats():
 
 @pytest.fixture
 def server():
-    standin = StandIn(by_role())
-    yield standin
-    standin.close()
+    fake_server = FakeOpenAI(by_role())
+    yield fake_server
+    fake_server.close()
 
 
 @pytest.fixture
-def world(tmp_path, server):
-    return World(tmp_path, server)
+def toy(tmp_path, server):
+    return ToyCampaign(tmp_path, server)
 
 
 @pytest.fixture(scope="session")
@@ -56,9 +56,9 @@ def swebench(data, docker_image):
     pytest.importorskip("swebench", reason="pip install 'evo2-harness[swebench]'")
 
     def choose(*ids):
-        instances.provide(ids, docker_image)
+        swebench_images.provide(ids, docker_image)
         tasks = {"suite": "swebench", "path": str(data / "swebench_verified/test.parquet"), "ids": ids}
-        return [f"tasks={json.dumps({**tasks, 'options': {'image': instances.IMAGE}})}", "sandbox.backend=docker"]
+        return [f"tasks={json.dumps({**tasks, 'options': {'image': swebench_images.IMAGE}})}", "sandbox.backend=docker"]
 
     return choose
 

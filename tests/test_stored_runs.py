@@ -8,17 +8,17 @@ import shutil
 from pathlib import Path
 
 import pytest
-from world import append, by_role
+from support.campaign import append, by_role
 
 import evo2
 from evo2.store.database import FORMAT
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, world):
-    shutil.unpack_archive(Path(__file__).parent / f"stored/format-{request.param}.tar.xz", world.folder)
-    return world
+def stored(request, toy):
+    shutil.unpack_archive(Path(__file__).parent / f"stored/format-{request.param}.tar.xz", toy.folder)
+    return toy
 
 
 def test_all_of_it_is_read(stored):
@@ -30,7 +30,7 @@ def test_all_of_it_is_read(stored):
     ]
     assert (result.iterations[0].decision.action, bool(result.iterations[1].refusal)) == ("revise", True)
     assert (result.best, result.verdict.gain, result.verdict.shown, result.usage.executor_calls) == ("1b", 1, True, 20)
-    with Run(stored.out) as run:
+    with RunStore(stored.out) as run:
         traces = [run.trace(trial) for node in result.nodes for trial in run.trials(node.harness)]
     assert [[len(call.request["messages"]) for call in trace.calls] for trace in traces] == [[1, 3]] * len(traces)
     assert len(traces) > 20

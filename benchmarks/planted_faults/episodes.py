@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass
 
 from scenes import SCENES, Scene
-from standin import said
+from support.fake_openai import chat_reply
 
 SIDES = ("search", "test")
 PACKAGES = """alder birch cedar dogwood elder ginkgo hazel juniper larch linden
@@ -170,10 +170,10 @@ def executor(request):
     episode = next((each for each in EPISODES if f"`{each.package}` package" in asked), None)
     tokens = len(json.dumps(messages)) // 4
     if not episode or not request.body.get("tools"):
-        return said("I have nothing to add.", usage=(tokens, 6))
+        return chat_reply("I have nothing to add.", usage=(tokens, 6))
     ids = " ".join(call["id"] for each in messages for call in each.get("tool_calls") or [])
     number = max(map(int, re.findall(rf"call_{episode.package}_(\d+)_", ids)), default=-1) + 1
     thought, *commands = episode.turn(number, messages)
     functions = [{"name": "bash", "arguments": json.dumps({"command": command})} for command in commands]
     calls = [{"id": episode.call_id(number, at), "type": "function", "function": f} for at, f in enumerate(functions)]
-    return said(thought, "tool_calls", (tokens, len(thought + json.dumps(functions)) // 4), tool_calls=calls)
+    return chat_reply(thought, "tool_calls", (tokens, len(thought + json.dumps(functions)) // 4), tool_calls=calls)

@@ -20,10 +20,10 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from episodes import EPISODES, SIDES, executor
 from faults import FAULTS, write_harness
-from standin import StandIn
+from support.fake_openai import FakeOpenAI
 
 import evo2
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 HERE = Path(__file__).resolve().parent
 
@@ -86,7 +86,7 @@ def search(out, url, workers, turns, mailbox, iterations):
     }
     campaign = make_campaign(inputs, url, workers, FAULTS, EPISODES, **settings)
     result = evo2.run_search(campaign, out / "run", on_progress=lambda news: news.message and say(news.message))
-    with Run(out / "run") as run:
+    with RunStore(out / "run") as run:
         passed = {node.id: {t.task for t in run.trials(node.harness) if t.score == 1} for node in result.nodes}
 
     def fixed(side, tasks):
@@ -120,7 +120,7 @@ def main():
     parser.add_argument("--iterations", type=int, default=10)
     parser.add_argument("--workers", type=int, default=2)
     args = parser.parse_args()
-    with contextlib.closing(StandIn(executor)) as server:
+    with contextlib.closing(FakeOpenAI(executor)) as server:
         server.requests = collections.deque(maxlen=1)
         if args.check:
             sys.exit(1 if check(args.out.resolve(), server.url, args.workers) else 0)

@@ -16,9 +16,9 @@ from evo2.core.harness import load_harness
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.stats import paired_gain
 from evo2.search.edits.merge import merge
-from evo2.search.library import load_strategies
+from evo2.search.strategies.library import load_strategies
 from evo2.search.tree import Tree
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 
 def write_control(campaign: evo2.Campaign, folder: Path) -> list[str]:
@@ -32,7 +32,7 @@ def write_control(campaign: evo2.Campaign, folder: Path) -> list[str]:
     return names
 
 
-def write_outcomes(run: Run, folder: Path) -> None:
+def write_outcomes(run: RunStore, folder: Path) -> None:
     tree, sides = Tree(run), {task: side for side, tasks in run.get("split").items() for task in tasks}
     (folder / "diffs").mkdir(parents=True, exist_ok=True)
     for node in tree.nodes()[1:]:
@@ -49,7 +49,7 @@ def write_outcomes(run: Run, folder: Path) -> None:
 
 
 def main(config: str, out: Path, folder: Path) -> None:
-    with Run(out) as run:
+    with RunStore(out) as run:
         write_outcomes(run, folder)
         verdict, test = run.get("verdict"), run.get("split")["test"]
         if not verdict:

@@ -4,11 +4,11 @@ import json
 import random
 import re
 
-from standin import said
+from support.fake_openai import chat_reply
 
-from evo2.core.config import SearchConfig
+from evo2.config.search import SearchConfig
 from evo2.search.edits.merge import merge
-from evo2.search.library import load_strategies
+from evo2.search.strategies.library import load_strategies
 
 FILE = "agent.py"
 BEFORE_THE_PROGRAM = {"evo2": "# The source of", "gepa": "being optimized:", "openevolve": "# Current Program\n"}
@@ -24,14 +24,14 @@ class Evolver:
     def __call__(self, request):
         """A reply is billed one token, so that a budget of tokens is all but wholly the executor's."""
         if request.role == "reflector":
-            return said(json.dumps({"action": "revise", "directive": "Add a mechanism."}), usage=(0, 1))
+            return chat_reply(json.dumps({"action": "revise", "directive": "Add a mechanism."}), usage=(0, 1))
         prompt = "\n".join(message["content"] for message in request.body["messages"])
         shown = prompt[prompt.index(BEFORE_THE_PROGRAM[self.system]) :]
         old = min((each for each in self.written if each in shown), key=lambda each: (shown.index(each), -len(each)))
         new = self._edit(old)
         self.proposals += 1
         block = f"Add a mechanism.\n\n{FILE}\n<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
-        return said(f"```\n{new}\n```" if self.system == "gepa" else block, usage=(0, 1))
+        return chat_reply(f"```\n{new}\n```" if self.system == "gepa" else block, usage=(0, 1))
 
     def _edit(self, source):
         files, adopted = self.written[source]

@@ -16,15 +16,15 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from evolver import FILE, Evolver
 from meter import Meter
-from standin import StandIn
+from support.fake_openai import FakeOpenAI
 
 import evo2
+from evo2.evaluate.context import open_session
 from evo2.evaluate.evaluator import task_scores
-from evo2.evaluate.inputs import Inputs
-from evo2.evaluate.session import open_session
+from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.stats import paired_gain
 from evo2.search.tree import Tree
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 from evo2.suites.split import split_tasks
 
 HERE = Path(__file__).resolve().parent
@@ -45,7 +45,7 @@ def ours(inputs, split):
     (FOLDER / "split.json").write_text(json.dumps({**split.ids(), "test": []}))
     picks, notes = {}, []
     for budget in BUDGETS:
-        server, out = StandIn(Evolver("evo2", inputs.harness, SEED)), FOLDER / f"evo2-{budget}"
+        server, out = FakeOpenAI(Evolver("evo2", inputs.harness, SEED)), FOLDER / f"evo2-{budget}"
         settings = campaign(
             evolver={"model": "standin", "base_url": server.url},
             tasks__split_file=FOLDER / "split.json",
@@ -55,7 +55,7 @@ def ours(inputs, split):
         )
         result = evo2.run_search(settings, out)
         server.close()
-        with Run(out) as run:
+        with RunStore(out) as run:
             picks[budget] = Tree(run).harness(Tree(run)[result.best]).files[FILE].text
             proposals = sum(each.step != "reflect" for each in run.exchanges())
         notes.append(note(result.usage.executor_tokens, proposals, result.usage.seconds))
@@ -78,7 +78,7 @@ def rival(name, inputs, split):
                 return {"outcomes": meter.score(request.body["source"], request.body["tasks"])}
             return evolver(request)
 
-        server = StandIn(serve)
+        server = FakeOpenAI(serve)
         (out / FILE).write_bytes(inputs.harness.files[FILE].data)
         job = {"url": server.url, "seed": SEED, "program": FILE, "proposals": PROPOSALS, **ids, "test": []}
         env = {**os.environ, "RIVAL_JOB": json.dumps(job), "PYTHONPATH": str(HERE)}
@@ -105,7 +105,7 @@ def note(tokens, proposals, seconds):
 
 def main():
     FOLDER.mkdir(parents=True, exist_ok=True)
-    inputs = Inputs.load(campaign())
+    inputs = RunInputs.load(campaign())
     split = split_tasks(inputs.suite.tasks, inputs.campaign.tasks, SEED)
     found = {"evo2": ours(inputs, split), **{name: rival(name, inputs, split) for name in RIVALS}}
     groups = {task.id: task.group for task in split.test}

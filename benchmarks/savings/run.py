@@ -10,7 +10,7 @@ from pathlib import Path
 import evo2
 from evo2.report.summary import verdict_lines
 from evo2.search.tree import Tree
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 HERE = Path(__file__).resolve().parent
 
@@ -40,7 +40,7 @@ def bills(out):
     Also the variants whose edit changes the first request on most tasks.
     """
     whole, fresh, seen, firsts, new_prompt = {}, {}, set(), {}, []
-    with Run(out) as run:
+    with RunStore(out) as run:
         tree = Tree(run)
         for node in tree.nodes():
             traces = [run.trace(trial).calls for trial in tree.trials(node)]

@@ -8,19 +8,21 @@ from typing import Annotated, Self
 import jinja2
 from pydantic import Field, model_validator
 
-from evo2.audit.metrics import Measure
-from evo2.audit.timeline import Timeline, Use
-from evo2.core.config import BudgetConfig, Count, ModelConfig, Section
-from evo2.core.config_file import read_settings, validate
-from evo2.core.errors import BadInput, ContextOverflow, Rejected, one_line
-from evo2.core.last_object import last_object
+from evo2.config.base import PositiveInt, Section
+from evo2.config.budget import BudgetConfig
+from evo2.config.loading import read_settings, validate
+from evo2.config.models import ModelConfig
+from evo2.core.errors import BadInput, ContextOverflow, RequestRejected, one_line
+from evo2.core.json_extraction import last_object
 from evo2.core.records import Cost, Record, Trace
-from evo2.core.text import Json, clip, digest, well_formed
+from evo2.core.text import Json, clip, digest, valid_utf8
+from evo2.models.base import CHARS_PER_TOKEN, ModelProvider, ModelRequest, read_reply
 from evo2.models.budget import Budget
-from evo2.models.model import CHARS_PER_TOKEN, Ask, Model, read_reply
 from evo2.models.prices import Prices, check_priced
-from evo2.models.replay import identity
-from evo2.store.run import Run
+from evo2.models.replay import model_identity
+from evo2.store.run import RunStore
+from evo2.traces.metrics import Measure
+from evo2.traces.timeline import Timeline, ToolUse
 
 QUESTIONS = {
     "plan_grade": "How sound was the agent's approach as a whole? One of 0, 0.2, 0.4, 0.6, 0.8 and 1.",
@@ -45,7 +47,7 @@ PROMPT = jinja2.Template((Path(__file__).parent / "judge.j2").read_text(encoding
 class JudgeConfig(Section):
     judge: ModelConfig
     budget: BudgetConfig
-    workers: Annotated[Count, Field(le=256)] = 4
+    workers: Annotated[PositiveInt, Field(le=256)] = 4
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -56,7 +58,7 @@ class JudgeConfig(Section):
         return self
 
 
-class Opinion(Record):
+class JudgeReply(Record):
     text: str
 
 
@@ -68,24 +70,24 @@ def load_judge(path: Path) -> JudgeConfig:
     return config
 
 
-class Judge:
+class AuditJudge:
     """Its replies and its bill are kept in `store`. It is not told a trial's score, model or harness."""
 
-    def __init__(self, config: JudgeConfig, model: Model, store: Run) -> None:
+    def __init__(self, config: JudgeConfig, model: ModelProvider, store: RunStore) -> None:
         self._config, self._model, self._store = config.judge, model, store
         self.stop, self._asking = threading.Event(), dict[str, threading.Lock]()
         self._budget, self._prices = Budget(config.budget, store.usage, self.stop), Prices(config.judge)
-        self._identity = [identity(config.judge), config.judge.command, config.judge.context_tokens]
+        self._identity = [model_identity(config.judge), config.judge.command, config.judge.context_tokens]
 
     def measure(self, instruction: str, line: Timeline, trace: Trace) -> dict[str, Measure]:
         """Empty if the reply cannot be read. Raises BudgetReached."""
         events = _events(line)
         key = f"opinion/{digest(self._identity, QUESTIONS, instruction, events, trace.answer)}"
         with self._asking.setdefault(key, threading.Lock()):
-            opinion = self._store.record(Opinion, key) or self._ask(key, instruction, events, trace.answer)
-        return read_opinion(opinion.text)
+            opinion = self._store.record(JudgeReply, key) or self._ask(key, instruction, events, trace.answer)
+        return read_judge_reply(opinion.text)
 
-    def _ask(self, key: str, instruction: str, events: list[Json], answer: Json) -> Opinion:
+    def _ask(self, key: str, instruction: str, events: list[Json], answer: Json) -> JudgeReply:
         config = self._config
         context = config.context_tokens or min(32_000, self._model.context_tokens() or 32_000)
         chars = (context - (config.max_tokens or min(2048, context // 3)) - 700) * CHARS_PER_TOKEN
@@ -94,11 +96,11 @@ class Judge:
                 return self._call(key, _prompt(instruction, events, answer, chars))
             except ContextOverflow:
                 chars //= 2
-            except Rejected as refusal:
+            except RequestRejected as refusal:
                 raise BadInput(f"the judge refused a prompt: {one_line(refusal, 200)}; check judge.params") from None
         raise BadInput("the judge's context has no room for a trace; raise judge.context_tokens or lower max_tokens")
 
-    def _call(self, key: str, prompt: str) -> Opinion:
+    def _call(self, key: str, prompt: str) -> JudgeReply:
         limit = {"max_tokens": self._config.max_tokens} if self._config.max_tokens else {}
         request = {**self._config.params, **limit, "messages": [{"role": "user", "content": prompt}]}
 
@@ -113,11 +115,11 @@ class Judge:
 
         with self._budget.call("judge") as learn:
             response = self._model.complete(
-                Ask(request, "judge", seed=int(key[-8:], 16), on_waste=waste, stop=self.stop)
+                ModelRequest(request, "judge", seed=int(key[-8:], 16), on_waste=waste, stop=self.stop)
             )
             reply = read_reply(response)
             # A reply that was cut off may be reasoning with no tag, which holds drafts.
-            opinion = Opinion(text="" if reply.truncated and not reply.reasoning else reply.text)
+            opinion = JudgeReply(text="" if reply.truncated and not reply.reasoning else reply.text)
             with self._store.db.transaction():
                 self._store.save_record(key, opinion)
                 cost = bill(response)
@@ -125,19 +127,19 @@ class Judge:
         return opinion
 
 
-def read_opinion(text: str) -> dict[str, Measure]:
+def read_judge_reply(text: str) -> dict[str, Measure]:
     """A score that is missing or off its scale is no score."""
     found, measures = last_object(text, QUESTIONS), {}
     for name in QUESTIONS if found else ():
         entry = found.get(name)
         score, why = (entry.get("score"), entry.get("why")) if isinstance(entry, dict) else (entry, "")
         scale = [step / 5 for step in range(6)] if name == "plan_grade" else [0, 1]
-        measures[name] = Measure(value=score if score in scale else None, note=well_formed(str(why or ""))[:1000])
+        measures[name] = Measure(value=score if score in scale else None, note=valid_utf8(str(why or ""))[:1000])
     return measures
 
 
 def _events(line: Timeline) -> list[Json]:
-    def used(use: Use) -> Json:
+    def used(use: ToolUse) -> Json:
         status = use.action.status if use.action else None
         return {"tool": use.name, "arguments": json.dumps(use.arguments), "status": status, "result": use.result}
 
@@ -164,4 +166,4 @@ def _prompt(instruction: str, events: list[Json], answer: Json, chars: int) -> s
     for limit in (room, 4000, 1500, 600, 200):
         if len(record := "\n".join(as_line(event, limit) for event in events)) <= room:
             break
-    return well_formed(PROMPT.render(task=task, record=clip(record, room), files=files, questions=QUESTIONS))
+    return valid_utf8(PROMPT.render(task=task, record=clip(record, room), files=files, questions=QUESTIONS))

@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from evo2.core.errors import BadInput
+from evo2.core.formatting import model_name
 from evo2.core.records import Node, TaskCard, Trial
 from evo2.core.text import Json, digest, suggest
 from evo2.evaluate.provenance import read_cards
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 SIDES = ("search", "select", "test")
 
@@ -18,10 +19,10 @@ SIDES = ("search", "select", "test")
 class Pair:
     name: str
     """`RUN/VARIANT`, after the first run that holds it."""
-    run: Run
+    run: RunStore
     node: Node
     executor: Json
-    trials: dict[tuple[str, int], tuple[Run, Trial]] = field(default_factory=dict)
+    trials: dict[tuple[str, int], tuple[RunStore, Trial]] = field(default_factory=dict)
     """The scored ones, by task and repeat."""
     chosen_on: set[str] = field(default_factory=set)
     """The tasks that made or chose this harness, and so flatter it."""
@@ -40,11 +41,6 @@ def equipment(identity: Json) -> Json:
     return {key: value for key, value in identity.items() if key == "embedder" or key.startswith("bpe.")}
 
 
-def model_name(model: str) -> str:
-    """A folder is named without the path to it."""
-    return PurePath(model).name if PurePath(model).is_absolute() else model
-
-
 @contextlib.contextmanager
 def open_pairs(
     folders: Sequence[Path], nodes: Sequence[str] = (), side: str | None = None
@@ -58,7 +54,7 @@ def open_pairs(
     if side and side not in SIDES:
         raise BadInput(f"there is no split '{side}'; {suggest(side, SIDES)}")
     with contextlib.ExitStack() as stack:
-        runs = [stack.enter_context(Run(folder)) for folder in folders]
+        runs = [stack.enter_context(RunStore(folder)) for folder in folders]
         known = {node.id for run in runs for node in run.nodes()}
         for name in set(nodes) - known:
             raise BadInput(f"no run has a variant '{name}'; {suggest(name, known)}")
@@ -74,13 +70,13 @@ def open_pairs(
         yield scored, cards
 
 
-def _variants(run: Run, names: Sequence[str]) -> list[Node]:
+def _variants(run: RunStore, names: Sequence[str]) -> list[Node]:
     nodes = run.nodes()
     winner = (run.get("verdict") or {}).get("winner") or max(nodes, key=lambda node: node.score or 0).id
     return [node for node in nodes if node.id in names] or [node for node in nodes if node.id in (nodes[0].id, winner)]
 
 
-def _add(pairs: dict[str, Pair], run: Run, node: Node, wanted: set[str]) -> None:
+def _add(pairs: dict[str, Pair], run: RunStore, node: Node, wanted: set[str]) -> None:
     identity, config = run.get("identity"), run.get("config")
     executor = {key.partition(".")[2]: value for key, value in identity.items() if key.startswith("executor.")}
     name, taken = f"{run.folder.resolve().name}/{node.id}", {pair.name for pair in pairs.values()}
@@ -95,8 +91,8 @@ def _add(pairs: dict[str, Pair], run: Run, node: Node, wanted: set[str]) -> None
         pair.chosen_on |= {*run.get("tasks_seen", []), *run.get("split", {}).get("select", [])}
 
 
-def _cards(runs: Sequence[Run]) -> dict[str, TaskCard]:
-    cards, firsts = dict[str, TaskCard](), dict[str, tuple[Run, object]]()
+def _cards(runs: Sequence[RunStore]) -> dict[str, TaskCard]:
+    cards, firsts = dict[str, TaskCard](), dict[str, tuple[RunStore, object]]()
     for run in runs:
         if not run.nodes():
             raise BadInput(f"{run.folder} holds no results; give the --out of an `evo2 eval` or an `evo2 search`")

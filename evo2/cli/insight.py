@@ -37,7 +37,7 @@ def audit(
 ) -> None:
     """Measure stored traces, by model, harness and type of task."""
     with exits(as_json):
-        from evo2.report.audit_summary import audit_summary
+        from evo2.audit.summary import audit_summary
 
         result = evo2.audit_runs(runs, nodes=nodes or [], split=split, judge=judge, out=out)
         answer(result.model_dump() if as_json else audit_summary(result))
@@ -60,7 +60,7 @@ def route(
 ) -> None:
     """Learn which model and harness to use for each task."""
     with exits(as_json):
-        from evo2.report.audit_summary import route_summary
+        from evo2.router.summary import route_summary
 
         if sets and not config:
             raise evo2.BadInput("--set changes the campaign that --config names")
@@ -87,11 +87,11 @@ def verify(
     """Check a bundle: its hashes, its grades and its verdict. Calls no model."""
     with exits(as_json):
         from evo2.cli.live import live_progress
-        from evo2.report.audit_summary import verify_summary
+        from evo2.report.bundle.verify import verify_summary
 
-        with live_progress() as watcher:
+        with live_progress() as on_progress:
             result = evo2.verify_bundle(
-                bundle, sets or [], digest=digest, regrade=regrade, out=out, on_progress=watcher
+                bundle, sets or [], digest=digest, regrade=regrade, out=out, on_progress=on_progress
             )
         answer(result.model_dump() if as_json else verify_summary(result))
     if not result.ok:

@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.text import Text
 
 from evo2.cli.output import printable
-from evo2.evaluate.progress import Progress, Watcher
-from evo2.report.summary import dollars, duration
+from evo2.core.formatting import dollars, duration
+from evo2.core.progress import Progress, ProgressCallback
 
 LOG_EVERY_S = 30
 UNITS = {
@@ -39,7 +39,7 @@ def status_line(progress: Progress) -> str:
 
 
 @contextlib.contextmanager
-def live_progress() -> Iterator[Watcher]:
+def live_progress() -> Iterator[ProgressCallback]:
     console = Console(stderr=True, soft_wrap=True)
     logged = time.monotonic()
 

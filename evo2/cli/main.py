@@ -128,8 +128,8 @@ def study(
         from evo2.study.formats import markdown
 
         design = evo2.load_study(file, sets or [])
-        with live_progress() as watcher:
-            result = evo2.run_study(design, out, on_progress=watcher)
+        with live_progress() as on_progress:
+            result = evo2.run_study(design, out, on_progress=on_progress)
         answer(result.model_dump() if as_json else f"{markdown(result)}\n\nTables and plots: {out / 'README.md'}")
 
 
@@ -147,8 +147,8 @@ def grade(
         from evo2.cli.live import live_progress
 
         campaign = evo2.load_campaign(config, sets or [], tasks_only=True)
-        with live_progress() as watcher:
-            result = evo2.run_grade(campaign, predictions, out, split=split, on_progress=watcher)
+        with live_progress() as on_progress:
+            result = evo2.run_grade(campaign, predictions, out, split=split, on_progress=on_progress)
         show_run(result, as_json)
 
 
@@ -167,8 +167,8 @@ def check(
         from evo2.report.summary import check_summary
 
         campaign = evo2.load_campaign(config, sets or [], tasks_only=True)
-        with live_progress() as watcher:
-            result = evo2.check_tasks(campaign, out, repeats=repeats, cheats=cheats, on_progress=watcher)
+        with live_progress() as on_progress:
+            result = evo2.check_tasks(campaign, out, repeats=repeats, cheats=cheats, on_progress=on_progress)
         answer(result.model_dump() if as_json else check_summary(result))
     if result.unscored:
         raise typer.Exit(PAUSED)
@@ -198,7 +198,7 @@ def split(
         from evo2.study.splitting import split_summary
 
         campaign = evo2.load_campaign(config, sets or [], tasks_only=not runs)
-        with live_progress() as watcher:
+        with live_progress() as on_progress:
             result = evo2.split_tasks(
                 campaign,
                 to,
@@ -207,7 +207,7 @@ def split(
                 out=out,
                 harnesses=harnesses,
                 sensitive_test=sensitive_test,
-                on_progress=watcher,
+                on_progress=on_progress,
             )
         answer(result.model_dump() if as_json else split_summary(result))
 
@@ -238,7 +238,7 @@ def export(
 ) -> None:
     """Write the winner, its traces, a bundle that others can check, or other parts of a run."""
     with exits(as_json):
-        from evo2.report.bundle_reader import read_bundle
+        from evo2.report.bundle.read import read_bundle
 
         if not (to or endpoint):
             to = Path("predictions.jsonl" if what == "predictions" else f"{run.resolve().name}-{what}")

@@ -44,12 +44,12 @@ def mine(
         from evo2.cli.live import live_progress
 
         campaign = evo2.load_campaign(config, tasks_only=True) if config else None
-        with live_progress() as watcher:
+        with live_progress() as on_progress:
             result = evo2.mine_tasks(
                 repo,
                 to,
                 campaign=campaign,
-                on_progress=watcher,
+                on_progress=on_progress,
                 test=test,
                 setup=setup,
                 image=image,

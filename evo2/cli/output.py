@@ -40,8 +40,8 @@ def run_campaign(
         from evo2.cli.live import live_progress
 
         campaign = evo2.load_campaign(config, sets or [])
-        with live_progress() as watcher:
-            result = run(campaign, out, on_progress=watcher)
+        with live_progress() as on_progress:
+            result = run(campaign, out, on_progress=on_progress)
         show_run(result, as_json)
     return result
 

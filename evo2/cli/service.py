@@ -13,7 +13,7 @@ from evo2.cli.options import AsJson, Config, RunFolder, Sets
 from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, printable
 
 if TYPE_CHECKING:
-    from evo2.service import GateResult, Service
+    from evo2.service.api import GateResult, Service
 
 app = typer.Typer(help="Begin, read and score a lineage.", rich_markup_mode=None, no_args_is_help=True)
 
@@ -143,7 +143,7 @@ def stop(
 ) -> None:
     """End every process and container of a lineage, and refuse new ones."""
     with exits(as_json):
-        from evo2.promote import jobs
+        from evo2.service import jobs
 
         result = jobs.stop(config if config.is_dir() else evo2.load_campaign(config, sets or []).lineage.home)
         lines = [f"Stopped. Jobs ended: {result.ended}, in {result.seconds} s. To go on: evo2 lineage resume CONFIG"]
@@ -165,7 +165,7 @@ def init(config: Config, sets: Sets = None, as_json: AsJson = False) -> None:
 def status(config: Config, sets: Sets = None, as_json: AsJson = False) -> None:
     """Show the versions, the curve, the register and the attempts."""
     with exits(as_json), _service(config, sets) as service:
-        from evo2.report.lineage_summary import lineage_summary
+        from evo2.service.summary import lineage_summary
 
         answer(service.status().model_dump() if as_json else lineage_summary(service.status()))
 
@@ -184,7 +184,7 @@ def show(config: Config, attempt: Number, sets: Sets = None, as_json: AsJson = F
 def score(config: Config, sets: Sets = None, as_json: AsJson = False) -> None:
     """Score the live version on the test tasks."""
     with exits(as_json):
-        from evo2.report.lineage_summary import score_line
+        from evo2.service.summary import score_line
 
         with _service(config, sets) as service:
             result = service.score()
@@ -217,8 +217,8 @@ def resume(config: Config, sets: Sets = None, as_json: AsJson = False) -> None:
 def _service(config: Path, sets: list[str] | None) -> Iterator["Service"]:
     from evo2.cli.live import live_progress
 
-    with live_progress() as watcher:
-        yield evo2.Service(evo2.load_campaign(config, sets or []), on_progress=watcher)
+    with live_progress() as on_progress:
+        yield evo2.Service(evo2.load_campaign(config, sets or []), on_progress=on_progress)
 
 
 def _text(given: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
-from evo2.core.paths import write_whole
+from evo2.core.paths import write_atomically
 from evo2.core.records import Record
 from evo2.core.text import Json, read_text
 
@@ -20,7 +20,7 @@ PROBE = [{"role": "user", "content": "The harness saves the model's whole reply 
 """The chat on which templates and adapters are checked."""
 
 
-class Card(Record):
+class AdapterCard(Record):
     model: str
     tasks: list[str] = []
     """Every task that shaped the weights. None of them may be held out in a campaign that uses this adapter."""
@@ -40,7 +40,7 @@ class Adapter:
     id: str
     """The folder's name and the weights' hash."""
     settings: Json
-    card: Card | None
+    card: AdapterCard | None
     """None if something else trained it."""
 
     @property
@@ -59,7 +59,7 @@ def read_adapter(path: Path) -> Adapter:
         raise BadInput(f"{path} holds no {WEIGHTS}; give a training run, or a PEFT adapter's folder")
     try:
         settings = dict(json.loads(read_text(path / SETTINGS, "adapter's settings")))
-        card = Card.model_validate_json(read_text(path / CARD, "card", 200)) if (path / CARD).exists() else None
+        card = AdapterCard.model_validate_json(read_text(path / CARD, "card", 200)) if (path / CARD).exists() else None
     except (ValueError, TypeError) as error:
         raise BadInput(f"the adapter {path} is damaged ({one_line(error, 100)}); restore it from a copy") from None
     with (path / WEIGHTS).open("rb") as weights:
@@ -74,4 +74,4 @@ def promoted(run: Path) -> list[str]:
 
 def promote(run: Path, name: str) -> None:
     names = dict.fromkeys([*promoted(run), name])
-    write_whole(run / ADAPTERS / PROMOTED, "".join(f"{each}\n" for each in names).encode())
+    write_atomically(run / ADAPTERS / PROMOTED, "".join(f"{each}\n" for each in names).encode())

@@ -96,7 +96,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Ran:
+class ExecResult:
     """How a command ended. None of its descendants is alive any more."""
 
     end: Literal["exited", "timed_out", "over_limit"]
@@ -126,7 +126,7 @@ class Grade:
     """What the tests printed. The user reads it, and the evolver never does."""
 
 
-class Box(Protocol):
+class TaskSandbox(Protocol):
     """A running sandbox. Relative paths start at the workspace. Each method may raise SandboxLost or Outage."""
 
     def put(self, changes: Changes) -> None: ...
@@ -139,17 +139,17 @@ class Box(Protocol):
     def changes(self) -> tuple[Changes, list[str]]:
         """What differs since the sandbox was set up, and the paths left out for their size."""
 
-    def run(self, command: str, *, timeout_s: float, stdin: bytes = b"") -> Ran: ...
+    def run(self, command: str, *, timeout_s: float, stdin: bytes = b"") -> ExecResult: ...
 
     def connect(self) -> None:
         """Give it a network, for a grader that needs one. No attempt may follow."""
 
 
 class Episode(Protocol):
-    def workspace(self) -> AbstractContextManager[Box]:
+    def workspace(self) -> AbstractContextManager[TaskSandbox]:
         """A sandbox with the task's workspace and the harness."""
 
-    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> Ran:
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> ExecResult:
         """Run the harness in the open workspace. Call again, with feedback in `instruction`, for another try.
 
         `tools` gives the function behind each of the task's tools.
@@ -158,7 +158,7 @@ class Episode(Protocol):
     def changes(self) -> Changes:
         """What differs in the open workspace since it was set up, byte for byte."""
 
-    def fresh(self, *, network: bool = False) -> AbstractContextManager[Box]:
+    def fresh(self, *, network: bool = False) -> AbstractContextManager[TaskSandbox]:
         """A new sandbox with the task's workspace, no harness and no model."""
 
     def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
@@ -169,14 +169,3 @@ class Episode(Protocol):
 
         A suite that calls this sets `needs_judge = True`, so that a campaign with none is refused at once.
         """
-
-
-class Suite(Protocol):
-    @property
-    def protocol(self) -> str:
-        """What the harness sees and how it is graded. It is printed beside every score."""
-
-    @property
-    def tasks(self) -> Sequence[Task]: ...
-
-    def play(self, task: Task, episode: Episode) -> Grade: ...

@@ -42,7 +42,7 @@ class SandboxLost(Evo2Error):
         self.over_limit = over_limit
 
 
-class Rejected(Evo2Error):
+class RequestRejected(Evo2Error):
     """A model refused one request because of what it held. The sender gets the error and may go on."""
 
     def __init__(self, message: str, *, status: int = 400, code: str = "invalid_request") -> None:
@@ -51,7 +51,7 @@ class Rejected(Evo2Error):
         self.code = code
 
 
-class ContextOverflow(Rejected):
+class ContextOverflow(RequestRejected):
     """The request does not fit the model's context."""
 
     def __init__(self, message: str) -> None:

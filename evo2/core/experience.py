@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from evo2.core.errors import BadInput, one_line
-from evo2.core.records import Journal, Record
+from evo2.core.records import BpeJournal, Record
 from evo2.core.text import digest, read_text
 
 FILE = "experience.json"
@@ -22,7 +22,7 @@ MAX_MB = 50
 Category = Literal["general", "task", "mistake"]
 
 
-class Entry(Record):
+class ExperienceEntry(Record):
     id: Annotated[str, Field(min_length=1, max_length=20)]
     category: Category
     title: Annotated[str, Field(min_length=1, max_length=MAX_TITLE)]
@@ -32,33 +32,33 @@ class Entry(Record):
     uses: int = 1
 
 
-class Prior(Record):
+class LocationPrior(Record):
     """Where a kind of thing has been found, and how often."""
 
     places: dict[str, int]
     uses: int = 1
 
 
-class Story(Record):
+class EpisodeSummary(Record):
     """An episode in brief."""
 
     solved: bool
     text: str
 
 
-class Pending(Record):
+class PendingNotes(Record):
     """What waits to be consolidated, for one type of task."""
 
     notes: list[str] = []
-    stories: list[Story] = []
+    stories: list[EpisodeSummary] = []
 
 
 class Experience(Record):
     format: int = FORMAT
-    entries: list[Entry] = []
+    entries: list[ExperienceEntry] = []
     """Oldest first."""
-    priors: dict[str, Prior] = {}
-    pending: dict[str, Pending] = {}
+    priors: dict[str, LocationPrior] = {}
+    pending: dict[str, PendingNotes] = {}
     added: int = 0
     """How many entries it has ever had, so that no id is used twice."""
     tasks: list[str] = []
@@ -80,17 +80,19 @@ class Experience(Record):
         counts = Counter[str](entry.category for entry in self.entries)
         return {**{name: counts[name] for name in ("general", "task", "mistake")}, "places": len(self.priors)}
 
-    def after(self, journal: Journal) -> "Experience":
+    def after(self, journal: BpeJournal) -> "Experience":
         """With an episode's recalls counted and its finds added. That takes no model."""
         uses = Counter(journal.recalled)
         entries = [entry.model_copy(update={"uses": entry.uses + uses[entry.id]}) for entry in self.entries]
-        priors = {name: Prior(places=old.places, uses=old.uses + uses[name]) for name, old in self.priors.items()}
+        priors = {
+            name: LocationPrior(places=old.places, uses=old.uses + uses[name]) for name, old in self.priors.items()
+        }
         for thing, place in journal.found:
             if thing not in priors and len(priors) >= PER_CATEGORY:
                 del priors[min(priors, key=lambda name: priors[name].uses)]
-            old = priors.get(thing, Prior(places={}))
+            old = priors.get(thing, LocationPrior(places={}))
             places = Counter(old.places) + Counter([place])
-            priors[thing] = Prior(places=dict(places.most_common(PER_CATEGORY)), uses=old.uses)
+            priors[thing] = LocationPrior(places=dict(places.most_common(PER_CATEGORY)), uses=old.uses)
         return self.model_copy(update={"entries": entries, "priors": priors})
 
 

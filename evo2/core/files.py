@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from evo2.core.errors import BadInput
-from evo2.core.text import digest, well_formed
+from evo2.core.text import digest, valid_utf8
 
 FileKind = Literal["file", "executable", "link"]
 
@@ -146,7 +146,7 @@ def unified_diff(before: Files, changes: Changes) -> str:
             lines.append("(a binary file or a link)")
         else:
             lines += list(difflib.unified_diff(texts[0].splitlines(), texts[1].splitlines(), lineterm=""))[2:]
-    return well_formed("".join(f"{line}\n" for line in lines))
+    return valid_utf8("".join(f"{line}\n" for line in lines))
 
 
 def to_saved(changes: Changes) -> dict[str, tuple[FileKind, str] | None]:

@@ -8,7 +8,7 @@ from evo2.core.text import digest
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageRecipe:
     """An image to build."""
 
     name: str
@@ -23,7 +23,7 @@ class Recipe:
         return f"evo2-built/{self.name}:{digest(files_digest(self.context), self.arguments)[:16]}"
 
 
-Image = str | Recipe
+Image = str | ImageRecipe
 
 
 def image_name(image: Image) -> str:

@@ -40,7 +40,7 @@ def make_private(folder: Path) -> None:
             folder.chmod(0o700)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Write so that a reader, or a crash, sees the old content or all of the new."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
@@ -48,3 +48,6 @@ def write_whole(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+LEDGER = "ledger.jsonl"

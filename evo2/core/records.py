@@ -90,7 +90,7 @@ class Trial(Record):
     seconds: float = 0.0
 
 
-class Call(Record):
+class ModelCall(Record):
     """One model call of a trial."""
 
     key: str
@@ -105,7 +105,7 @@ class Call(Record):
     """Only if it is not the campaign's executor."""
 
 
-class Action(Record):
+class TraceAction(Record):
     """Something that a harness did between its model calls."""
 
     UNKNOWN: ClassVar[int] = 127
@@ -137,7 +137,7 @@ class TaskCard(Record):
     fingerprint: str = ""
 
 
-class Journal(Record):
+class BpeJournal(Record):
     """What a harness did with the BPE workspace, by its own account."""
 
     calls: dict[str, int] = {}
@@ -155,9 +155,9 @@ SavedFiles = dict[str, tuple[FileKind, str] | None]
 class Trace(Record):
     """All that a trial left behind."""
 
-    calls: list[Call] = []
+    calls: list[ModelCall] = []
     """First, so that a trace which is cut short still has some."""
-    actions: list[Action] = []
+    actions: list[TraceAction] = []
     began: float = 0.0
     """Unix time."""
     image: str = ""
@@ -180,7 +180,7 @@ class Trace(Record):
     lines_complete: bool = False
     state: Json = {}
     """What the suite carries out of the episode."""
-    journal: Journal = Journal()
+    journal: BpeJournal = BpeJournal()
     helper_costs: dict[str, Cost] = {}
     """Of its requests to the embedder and the judge, by key, paid or replayed."""
     other_models: list[str] = []
@@ -241,7 +241,7 @@ class Node(Record):
         return token_price * (self.tokens_per_task or 0) / 1000
 
 
-Fault = Literal[
+EditFault = Literal[
     "malformed", "truncated", "unapplied", "forbidden", "no_op", "duplicate", "leak", "unstartable", "unfinished"
 ]
 
@@ -250,7 +250,7 @@ class Refusal(Record):
     """A reply that made no variant."""
 
     step: Literal["a", "reflect", "b"]
-    fault: Fault | Literal["invalid_crossover"]
+    fault: EditFault | Literal["invalid_crossover"]
     detail: str
     reason: str = ""
     """What the evolver said it was trying."""
@@ -268,7 +268,7 @@ class Iteration(Record):
     done: bool = False
 
 
-class Exchange(Record):
+class EvolverCall(Record):
     """One call to the evolver: a training record."""
 
     iteration: int
@@ -321,3 +321,11 @@ class Verdict(Record):
     """How many winners this run has sent to the test tasks."""
     select: dict[str, float] = {}
     note: str = ""
+
+
+class Interval(Record):
+    """A mean with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float

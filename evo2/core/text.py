@@ -53,14 +53,14 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[len(text) - half :]}"
 
 
-def well_formed(text: str) -> str:
+def valid_utf8(text: str) -> str:
     """Replace the lone surrogates that JSON allows and UTF-8 does not."""
     return text.encode(errors="replace").decode()
 
 
-def one_space(text: str, limit: int) -> str:
+def single_line(text: str, limit: int) -> str:
     """The start of a text, on one line."""
-    return well_formed(" ".join(text.split())[:limit])
+    return valid_utf8(" ".join(text.split())[:limit])
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from evo2.core.config import BpeConfig, BudgetConfig, Campaign, ModelConfig
-from evo2.core.episode import Answer, Box, Episode, Grade, Ran, Suite, Task, ToolFunction
+from evo2.config.budget import BudgetConfig
+from evo2.config.campaign import Campaign
+from evo2.config.models import ModelConfig
+from evo2.config.training import BpeConfig
+from evo2.core.episode import Answer, Episode, ExecResult, Grade, Task, TaskSandbox, ToolFunction
 from evo2.core.files import Changes, File
 from evo2.core.harness import MANIFEST, Harness
 from evo2.core.text import digest
-from evo2.evaluate.inputs import Inputs
-from evo2.isolation.backend import SCRATCH
+from evo2.evaluate.inputs import RunInputs
+from evo2.sandboxes.base import SCRATCH
 from evo2.suites import needs_judge, patch_grader
-from evo2.suites.guards import give
+from evo2.suites.base import Suite
+from evo2.suites.guards import apply_answer
 
 SCRIPT = f"{SCRATCH}/answer.sh"
 NO_HARNESS = Harness.from_files({MANIFEST: File(f'command = "sh {SCRIPT}"\n'.encode())})
@@ -24,7 +28,7 @@ NO_MODEL = ModelConfig(model="none", base_url="http://localhost")
 
 
 @dataclass(frozen=True)
-class Given:
+class GivenAnswer:
     task: Task
     answer: Answer | tuple[Answer, ...] | str | None
     """Several are samples, whose scores are averaged. Text is a patch. None is no answer, which scores 0."""
@@ -34,7 +38,9 @@ Confirm = Callable[[Task, Grade, Episode], None]
 """Sees each grade, and raises if it is the setup's doing."""
 
 
-def answering(campaign: Campaign, suite: Suite, given: Mapping[str, Given], confirm: Confirm | None = None) -> Inputs:
+def inputs_for_answers(
+    campaign: Campaign, suite: Suite, given: Mapping[str, GivenAnswer], confirm: Confirm | None = None
+) -> RunInputs:
     """Inputs whose tasks are these answers, each under its key."""
     bare: dict[str, object] = {
         "executor": NO_MODEL,
@@ -45,8 +51,8 @@ def answering(campaign: Campaign, suite: Suite, given: Mapping[str, Given], conf
         "budget": campaign.budget if campaign.judge else BudgetConfig(hours=campaign.budget.hours),
         "replay_from": [],
     }
-    answered = _Answered(suite, given, campaign.sandbox.timeout_s, confirm)
-    return Inputs(campaign.model_copy(update=bare), NO_HARNESS, answered)
+    answered = _AnswerSuite(suite, given, campaign.sandbox.timeout_s, confirm)
+    return RunInputs(campaign.model_copy(update=bare), NO_HARNESS, answered)
 
 
 def empty_answer(suite: Suite, task: Task) -> Answer:
@@ -54,13 +60,15 @@ def empty_answer(suite: Suite, task: Task) -> Answer:
     return Answer({"empty-answer": File(b"\n")}) if patch_grader(suite, task) else Answer()
 
 
-def play_alone(suite: Suite, task: Task, answer: Answer, episode: Episode, timeout_s: float) -> Grade:
+def grade_in_fresh_sandboxes(suite: Suite, task: Task, answer: Answer, episode: Episode, timeout_s: float) -> Grade:
     """Grade an answer in fresh sandboxes, leaving the episode's own workspace, attempts and trace as they are."""
-    return _Alone(episode, answer, timeout_s).play(suite, task)
+    return _FreshAnswerEpisode(episode, answer, timeout_s).play(suite, task)
 
 
-class _Answered:
-    def __init__(self, suite: Suite, given: Mapping[str, Given], timeout_s: float, confirm: Confirm | None) -> None:
+class _AnswerSuite:
+    def __init__(
+        self, suite: Suite, given: Mapping[str, GivenAnswer], timeout_s: float, confirm: Confirm | None
+    ) -> None:
         self._suite, self._given, self._timeout_s, self._confirm = suite, given, timeout_s, confirm
         self.protocol, self.needs_judge = suite.protocol, needs_judge(suite)
         self.tasks = [
@@ -92,7 +100,9 @@ class _Answered:
             assert grade_patch
             grade = grade_patch(task, answer, episode)
         else:
-            grade = _Scripted(episode, answer, task.limits.get("timeout_s", self._timeout_s)).play(self._suite, task)
+            grade = _AnswerEpisode(episode, answer, task.limits.get("timeout_s", self._timeout_s)).play(
+                self._suite, task
+            )
         if self._confirm:
             self._confirm(task, grade, episode)
         return grade
@@ -104,7 +114,7 @@ def _digest(answer: Answer | tuple[Answer, ...] | str | None) -> str:
     return answer.fingerprint if isinstance(answer, Answer) else digest(answer)
 
 
-class _Scripted:
+class _AnswerEpisode:
     """An episode whose first attempt is the answer. Later ones change nothing."""
 
     def __init__(self, episode: Episode, answer: Answer, timeout_s: float) -> None:
@@ -116,17 +126,17 @@ class _Scripted:
         return dataclasses.replace(grade, feedback=self.failure + grade.feedback) if grade.score < 1 else grade
 
     @contextlib.contextmanager
-    def workspace(self) -> Iterator[Box]:
+    def workspace(self) -> Iterator[TaskSandbox]:
         with self._episode.workspace() as self._box:
             yield self._box
 
-    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> Ran:
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> ExecResult:
         answer, self._answer = self._answer, Answer()
         if tools and answer.command:
             self._box.put({**answer.files, SCRIPT: File(answer.command.encode())})
             ran = self._episode.attempt(instruction=instruction, tools=tools)
         else:
-            ran = give(self._box, answer, self._timeout_s)
+            ran = apply_answer(self._box, answer, self._timeout_s)
         if ran.exit_code != 0:
             self.failure = f"its own command failed ({ran.note or ran.output.strip()[-150:]}); "
         return ran
@@ -134,16 +144,16 @@ class _Scripted:
     def changes(self) -> Changes:
         return self._episode.changes()
 
-    def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Box]:
+    def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[TaskSandbox]:
         return self._episode.fresh(network=network)
 
     def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
         return self._episode.judge(prompt, max_tokens=max_tokens, verdict=verdict)
 
 
-class _Alone(_Scripted):
+class _FreshAnswerEpisode(_AnswerEpisode):
     @contextlib.contextmanager
-    def workspace(self) -> Iterator[Box]:
+    def workspace(self) -> Iterator[TaskSandbox]:
         with self._episode.fresh() as self._box:
             yield self._box
 

@@ -5,18 +5,19 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from evo2.core.config import Campaign
-from evo2.core.episode import Answer, Suite, Task
+from evo2.config.campaign import Campaign
+from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.progress import Progress, ProgressCallback
 from evo2.core.records import Record, Trial, Usage
 from evo2.core.text import Json, clip
-from evo2.evaluate.answers import NO_HARNESS, Given, answering, empty_answer
-from evo2.evaluate.findings import Findings
-from evo2.evaluate.progress import Progress, Watcher
+from evo2.evaluate.answers import NO_HARNESS, GivenAnswer, empty_answer, inputs_for_answers
+from evo2.evaluate.run import chosen_tasks, score_tasks
 from evo2.evaluate.setup_check import setup_fault
-from evo2.evaluate.single import chosen_tasks, score_tasks
-from evo2.store.run import Run
+from evo2.evaluate.unfit_tasks import UnfitTasks
+from evo2.store.run import RunStore
 from evo2.suites import load_suite, solution_of
+from evo2.suites.base import Suite
 
 MAX_OUTPUT = 4000
 
@@ -44,7 +45,9 @@ class CheckResult(Record):
     tasks: list[TaskCheck]
 
 
-def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watcher: Watcher | None) -> CheckResult:
+def check_tasks(
+    campaign: Campaign, out: Path, repeats: int, cheats: bool, on_progress: ProgressCallback | None
+) -> CheckResult:
     if not 1 <= repeats <= 100:
         raise BadInput(f"--repeats must be from 1 to 100, not {repeats}")
     campaign = campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"repeats": 1})})
@@ -52,28 +55,30 @@ def check_tasks(campaign: Campaign, out: Path, repeats: int, cheats: bool, watch
     tasks = chosen_tasks(campaign, suite, None)
     answers, began = dict[str, dict[str, Answer]](), time.monotonic()
     for task in tasks:
-        if watcher:  # a planner takes seconds for each
+        if on_progress:  # a planner takes seconds for each
             done, seconds = len(answers), time.monotonic() - began
             left = seconds / done * (len(tasks) - done) if done else None
-            watcher(Progress("references", done, len(tasks), None, Usage(seconds=seconds), left))
+            on_progress(Progress("references", done, len(tasks), None, Usage(seconds=seconds), left))
         answers[task.id] = dict(_answers(suite, task, repeats, cheats))
-    given = {f"{task.id}: {name}": Given(task, answer) for task in tasks for name, answer in answers[task.id].items()}
-    inputs, outage = answering(campaign, suite, given), None
+    given = {
+        f"{task.id}: {name}": GivenAnswer(task, answer) for task in tasks for name, answer in answers[task.id].items()
+    }
+    inputs, outage = inputs_for_answers(campaign, suite, given), None
     try:
-        score_tasks(inputs, inputs.suite.tasks, out, "check", watcher)
+        score_tasks(inputs, inputs.suite.tasks, out, "check", on_progress)
     except Outage as error:
         outage = error
     trials = {}
-    with contextlib.suppress(BadInput), Run(out) as run:
+    with contextlib.suppress(BadInput), RunStore(out) as run:
         trials = {trial.task: trial for trial in run.trials(NO_HARNESS.digest)}
     if outage and all(trial.score is None for trial in trials.values()):
         raise outage
 
     def output_of(trial: Trial) -> str:
-        with Run(out) as run:
+        with RunStore(out) as run:
             return clip(run.trace(trial).grader_output, MAX_OUTPUT)
 
-    checks, findings = [], Findings(campaign, suite.protocol)
+    checks, findings = [], UnfitTasks(campaign, suite.protocol)
     for task in tasks:
         tried = {name: trials.get(f"{task.id}: {name}") for name in answers[task.id]}
         checks.append(check := _judge(task, tried, output_of))

@@ -14,9 +14,10 @@ from evo2.core.records import Trace, Trial
 from evo2.evaluate.limits import seed_warnings
 from evo2.evaluate.same_model import discard_outdated
 from evo2.evaluate.seed_check import SeedCheck
-from evo2.evaluate.trial import DryRun, Rig, dry_run, run_trial, unscored
+from evo2.evaluate.trial.context import TrialContext
+from evo2.evaluate.trial.run import DryRun, dry_run, run_trial, unscored
 from evo2.models.budget import Budget
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 TRIES = 2
 TRIES_ON_LOST_NODES = 6
@@ -24,7 +25,7 @@ RETRY_PAUSE_S = 1.0
 UNSCORED_IN_A_ROW = 8
 """After this many with no scored trial between them, the fault is general and the rest are not tried."""
 
-Job = tuple[Harness, Task, int]
+TrialJob = tuple[Harness, Task, int]
 """One trial to run. The number is its repeat."""
 
 
@@ -38,7 +39,7 @@ def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
 
 
 class Evaluator:
-    def __init__(self, rig: Rig, run: Run, budget: Budget, repeats: int) -> None:
+    def __init__(self, rig: TrialContext, run: RunStore, budget: Budget, repeats: int) -> None:
         self.rig, self._run, self._budget, self._repeats = rig, run, budget, repeats
         self._pool = ThreadPoolExecutor(rig.config.workers, thread_name_prefix="trial")
         self._lock = threading.Lock()
@@ -104,7 +105,7 @@ class Evaluator:
     def close(self) -> None:
         self._pool.shutdown()
 
-    def _save(self, harness: Harness, task: Task, trial: Trial, trace: Trace, batch: Sequence[Job]) -> None:
+    def _save(self, harness: Harness, task: Task, trial: Trial, trace: Trace, batch: Sequence[TrialJob]) -> None:
         if not (self.seed_check and self.seed_check.harness == harness.digest):
             self._run.save_trial(trial, trace)
             return
@@ -113,7 +114,7 @@ class Evaluator:
         for warning in seed_warnings(trial, task):
             self.rig.warn(warning)
 
-    def _try(self, harness: Harness, task: Task, repeat: int, batch: Sequence[Job]) -> Trial:
+    def _try(self, harness: Harness, task: Task, repeat: int, batch: Sequence[TrialJob]) -> Trial:
         tries = 0
         while True:
             if self.rig.stop.is_set():

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evo2.core.config import Campaign
+from evo2.config.campaign import Campaign
 from evo2.models import open_encoder, open_model
 from evo2.models.budget import Budget
 from evo2.models.embeddings import Embedder
-from evo2.models.replay import Executor, Replies
+from evo2.models.replay import CachedModel, Replies
 
 NO_JUDGE = "these tasks are graded by a model; add `judge`, with a `model` and its `base_url`"
 
@@ -17,7 +17,7 @@ NO_JUDGE = "these tasks are graded by a model; add `judge`, with a `model` and i
 @dataclass(frozen=True)
 class Helpers:
     embedder: Embedder | None = None
-    judge: Executor | None = None
+    judge: CachedModel | None = None
 
 
 def open_helpers(
@@ -34,5 +34,5 @@ def open_helpers(
         embedder = Embedder(config, encoder, replies("embedder"), budget, stop)
     if config := campaign.judge:
         model = stack.enter_context(contextlib.closing(open_model(config, "judge", campaign.folder)))
-        judge = Executor(config, model, replies("judge"), budget, campaign.seed, stop, role="judge")
+        judge = CachedModel(config, model, replies("judge"), budget, campaign.seed, stop, role="judge")
     return Helpers(embedder, judge)

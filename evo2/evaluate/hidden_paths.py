@@ -8,18 +8,17 @@ from functools import cached_property
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from evo2.core.config import ModelConfig
-from evo2.core.episode import Suite
+from evo2.config.models import ModelConfig
 from evo2.core.gitignore import ask_git
 from evo2.core.harness import is_left_out
-from evo2.core.lineage import LEDGER
-from evo2.core.paths import cache_dir, data_dir
+from evo2.core.paths import LEDGER, cache_dir, data_dir
 from evo2.core.plugins import plugin_file
-from evo2.evaluate.inputs import Inputs
-from evo2.models import command, open_model
-from evo2.models.model import Model
+from evo2.evaluate.inputs import RunInputs
+from evo2.models import open_model
+from evo2.models.base import ModelProvider
+from evo2.models.providers import command
 from evo2.store.run import DATABASE
-from evo2.suites import owner
+from evo2.suites.base import Suite, suite_of_task
 
 RUN_DEPTH = 3
 """Other runs and bundles are looked for this deep in the campaign's folder, which reaches those of a study."""
@@ -29,7 +28,7 @@ DOCKER = ("/var/run/docker.sock", "/var/lib/docker")
 """Whoever can start a container can mount any file in it."""
 
 
-def open_confined(inputs: Inputs, config: ModelConfig, name: str, out: Path | None) -> Model:
+def open_confined(inputs: RunInputs, config: ModelConfig, name: str, out: Path | None) -> ModelProvider:
     """Open a model whose replies shape the agent. If it is a command, it cannot read the tests or the run at `out`."""
     if config.command:
         return command.CommandModel(config, name, inputs.campaign.folder, HiddenPaths(inputs, config, out))
@@ -39,11 +38,13 @@ def open_confined(inputs: Inputs, config: ModelConfig, name: str, out: Path | No
 def source_paths(suite: Suite) -> set[Path]:
     """What the tasks refer to, such as the repositories that they were mined from."""
     one_of_each_part = {task.held_out: task for task in suite.tasks}.values()
-    return {_real(path) for task in one_of_each_part for path in getattr(owner(suite, task), "source_paths", ())}
+    return {
+        _real(path) for task in one_of_each_part for path in getattr(suite_of_task(suite, task), "source_paths", ())
+    }
 
 
 class HiddenPaths:
-    def __init__(self, inputs: Inputs, config: ModelConfig, out: Path | None) -> None:
+    def __init__(self, inputs: RunInputs, config: ModelConfig, out: Path | None) -> None:
         self._inputs, self._campaign, self._out = inputs, inputs.campaign, out
         self._folder = _real(self._campaign.folder)
         self._words = re.findall(r"""[^\s"'<>|;&()=]+""", config.command or "")

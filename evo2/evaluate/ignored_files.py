@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import MANIFEST, Harness
-from evo2.store.run import DATABASE, Run
+from evo2.store.run import DATABASE, RunStore
 
 IN_COMMAND = re.compile(r"""\$\{?EVO2_HARNESS\}?["']*/(?:\./)?([\w./+@-]+)""")
 
@@ -43,7 +43,7 @@ def _stored_with_ignored(harness: Harness, out: Path) -> Harness | None:
     """The seed harness of a paid run, if ignored files are all that sets it apart. Its scores rest on them."""
     if not harness.ignored or not (out / DATABASE).is_file():
         return None
-    with Run(out) as run:
+    with RunStore(out) as run:
         seed = next(iter(run.nodes()), None) if run.has_paid() else None
         if not seed or seed.harness == harness.digest:
             return None

@@ -5,22 +5,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from evo2.config.campaign import Campaign
+from evo2.config.models import ModelConfig
+from evo2.config.training import BpeConfig
 from evo2.core.adapters import read_adapter
-from evo2.core.config import BpeConfig, Campaign, ModelConfig
-from evo2.core.episode import Suite
 from evo2.core.errors import BadInput
 from evo2.core.experience import Experience, read_experience
 from evo2.core.harness import Harness, load_harness
-from evo2.core.lineage import LEDGER
+from evo2.core.paths import LEDGER
 from evo2.core.plugins import plugin_file
 from evo2.core.text import Json, digest
 from evo2.evaluate.helpers import NO_JUDGE
-from evo2.isolation import open_backend
-from evo2.isolation.backend import Backend
 from evo2.models.prices import check_priced
-from evo2.models.replay import identity
-from evo2.models.server import read_key
+from evo2.models.providers.openai.model import read_key
+from evo2.models.replay import model_identity
+from evo2.sandboxes import open_backend
+from evo2.sandboxes.base import SandboxBackend
 from evo2.suites import load_suite, needs_judge
+from evo2.suites.base import Suite
 from evo2.suites.split import split_tasks
 
 SCORING_LIMITS = {"timeout_s", "wall_s", "max_calls", "max_tokens", "memory_mb", "processes", "disk_mb"}
@@ -38,13 +40,13 @@ def private_paths(campaign: Campaign) -> set[Path]:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RunInputs:
     campaign: Campaign
     harness: Harness
     suite: Suite
 
     @classmethod
-    def load(cls, campaign: Campaign) -> "Inputs":
+    def load(cls, campaign: Campaign) -> "RunInputs":
         private = private_paths(campaign)
         if Path(campaign.harness) in private:
             raise BadInput("the harness and tasks.path are one folder, so it would see the tests; give each its own")
@@ -89,7 +91,7 @@ class Inputs:
             if len(key) >= MIN_KEY_LENGTH and key in file.data:
                 raise BadInput(f"the harness's file {path} holds the {name}'s key; take it out, as we add the key")
 
-    def open_backend(self, *private: Path) -> Backend:
+    def open_backend(self, *private: Path) -> SandboxBackend:
         campaign = self.campaign
         paths = [path for path in (*private, *(part.path for part in campaign.tasks.parts), campaign.folder) if path]
         paths += map(Path, {path for task in self.suite.tasks for path in task.masked})
@@ -97,7 +99,7 @@ class Inputs:
         needs_images = installs_in_image or any(task.image for task in self.suite.tasks)
         return open_backend(campaign.sandbox, paths, needs_images=needs_images)
 
-    def identity(self, backend: Backend) -> Json:
+    def identity(self, backend: SandboxBackend) -> Json:
         """What must stay the same for a run's scores to be comparable, by the config key that sets it."""
         campaign = self.campaign
         tasks = sorted((task.id, task.fingerprint) for task in self.suite.tasks)
@@ -109,13 +111,16 @@ class Inputs:
         }
         bpe |= {"experience": self.experience.id} if campaign.bpe.experience else {}
         return {
-            **{name: identity(each.model_copy(update={"max_tokens": None})) for name, each in campaign.helpers.items()},
+            **{
+                name: model_identity(each.model_copy(update={"max_tokens": None}))
+                for name, each in campaign.helpers.items()
+            },
             **{f"bpe.{key}": value for key, value in bpe.items()},
             "harness": self.harness.digest,
             "seed": campaign.seed,
             "tasks": digest(self.suite.protocol, tasks),
-            **{f"executor.{key}": value for key, value in identity(campaign.executor).items()},
-            "more_executors": list(map(identity, campaign.more_executors)),
+            **{f"executor.{key}": value for key, value in model_identity(campaign.executor).items()},
+            "more_executors": list(map(model_identity, campaign.more_executors)),
             **{f"tasks.{key}": value for key, value in campaign.tasks.model_dump(include=SCORING_TASKS).items()},
             "tasks.split_file": listed and digest(listed)[:12],
             **{f"sandbox.{key}": value for key, value in campaign.sandbox.model_dump(include=SCORING_LIMITS).items()},

@@ -3,11 +3,11 @@
 import dataclasses
 
 from evo2.core.harness import LIBRARY, load_harness
-from evo2.evaluate.inputs import Inputs
-from evo2.store.run import Run
+from evo2.evaluate.inputs import RunInputs
+from evo2.store.run import RunStore
 
 
-def with_stored_seed(inputs: Inputs, run: Run) -> Inputs:
+def with_stored_seed(inputs: RunInputs, run: RunStore) -> RunInputs:
     source, stored = inputs.campaign.harness, run.get("identity", {}).get("harness")
     if not source.startswith(LIBRARY) or stored in (None, inputs.harness.digest) or not run.has_paid():
         return inputs

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Mapping
 
-from evo2.core.config import SandboxConfig
+from evo2.config.sandbox import SandboxConfig
 from evo2.core.episode import Task
 from evo2.core.records import Trace, Trial
 from evo2.core.text import Json
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 PASSED = {
     "timeout_s": r"ran past its limit of",
@@ -42,7 +42,7 @@ def _limits(identity: Json) -> dict[str, float]:
     return {key: getattr(config, key) for key in PASSED} | {"wall_s": config.wall_limit_s}
 
 
-def reopen_trials(run: Run, raised: Collection[str], tasks: Mapping[str, Task]) -> None:
+def reopen_trials(run: RunStore, raised: Collection[str], tasks: Mapping[str, Task]) -> None:
     """Take the score from each trial that hit one of these limits, and from all that rested on it."""
     for node in run.nodes():
         for trial in run.trials(node.harness):

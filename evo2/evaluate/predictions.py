@@ -7,15 +7,15 @@ from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from evo2.core.config import Campaign
+from evo2.config.campaign import Campaign
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import is_inside, text_file
-from evo2.core.text import decode, suggest, well_formed
-from evo2.evaluate.answers import Given, answering
-from evo2.evaluate.progress import Watcher
+from evo2.core.progress import ProgressCallback
+from evo2.core.text import decode, suggest, valid_utf8
+from evo2.evaluate.answers import GivenAnswer, inputs_for_answers
+from evo2.evaluate.run import chosen_tasks, score_tasks
 from evo2.evaluate.setup_check import SetupCheck
-from evo2.evaluate.single import chosen_tasks, score_tasks
 from evo2.suites import load_suite, patch_grader, rows
 from evo2.suites.functions import SOLUTION
 
@@ -30,7 +30,9 @@ class Prediction(BaseModel):
     """As in HumanEval's samples: the text that follows the prompt."""
 
 
-def grade_predictions(campaign: Campaign, path: Path, out: Path, side: str | None, watcher: Watcher | None) -> None:
+def grade_predictions(
+    campaign: Campaign, path: Path, out: Path, side: str | None, on_progress: ProgressCallback | None
+) -> None:
     suite = load_suite(campaign.tasks)
     tasks = chosen_tasks(campaign, suite, side)
     if len(forms := {bool(patch_grader(suite, task)) for task in tasks}) > 1:
@@ -45,9 +47,9 @@ def grade_predictions(campaign: Campaign, path: Path, out: Path, side: str | Non
         warnings.append(f"{missing} of {len(ids)} tasks have no prediction, and score 0; tasks.ids chooses fewer")
     if others := sorted(answers.keys() - ids):
         warnings.append(f"{len(others)} predictions are for other tasks, such as {one_line(others[0], 80)}")
-    given = {task.id: Given(task, answers.get(task.id)) for task in tasks}
-    inputs = answering(campaign, suite, given, SetupCheck(campaign, suite).confirm)
-    score_tasks(inputs, inputs.suite.tasks, out, "grade", watcher, warnings)
+    given = {task.id: GivenAnswer(task, answers.get(task.id)) for task in tasks}
+    inputs = inputs_for_answers(campaign, suite, given, SetupCheck(campaign, suite).confirm)
+    score_tasks(inputs, inputs.suite.tasks, out, "grade", on_progress, warnings)
 
 
 def _read(
@@ -64,7 +66,7 @@ def _read(
             files = {name: None if text is None else text_file(text) for name, text in row.files.items()}
             answer: Answer | str = Answer(files)
         elif takes_patches and "model_patch" in row.model_fields_set:
-            answer = well_formed(row.model_patch or "")
+            answer = valid_utf8(row.model_patch or "")
         elif takes_completions and row.completion is not None:
             prompt = tasks[row.instance_id].hidden.get("prelude", "") if row.instance_id in tasks else ""
             samples.setdefault(row.instance_id, []).append(Answer({SOLUTION: text_file(prompt + row.completion)}))

@@ -11,8 +11,8 @@ from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.records import TaskCard
 from evo2.core.text import digest
-from evo2.evaluate.tools import with_tools
-from evo2.store.run import Run
+from evo2.evaluate.trial.tools import with_tools
+from evo2.store.run import RunStore
 
 PACKAGES = ("evo2-harness", "numpy", "scipy", "swebench", "torch", "transformers")
 
@@ -38,13 +38,13 @@ def task_card(task: Task, suite: str) -> TaskCard:
     )
 
 
-def read_cards(run: Run) -> dict[str, TaskCard]:
+def read_cards(run: RunStore) -> dict[str, TaskCard]:
     if not (cards := {card.id: card for card in run.records(TaskCard, "task")}):
         raise BadInput(f"{run.folder} keeps no record of its tasks; run its command again, which repeats no trial")
     return cards
 
 
-def record_provenance(run: Run, tasks: Sequence[Task], suite: str) -> None:
+def record_provenance(run: RunStore, tasks: Sequence[Task], suite: str) -> None:
     known, now = run.get("versions", []), versions()
     cards = [task_card(task, suite) for task in tasks]
     stamp = digest([(card.fingerprint, card.group, card.kind, card.expected_tools) for card in cards])

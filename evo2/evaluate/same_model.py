@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from evo2.core.records import Trace, Trial
 from evo2.core.text import digest
-from evo2.models.replay import Executor
-from evo2.models.versions import Version, version_of
+from evo2.models.replay import CachedModel
+from evo2.models.versions import ModelVersion, version_of
 from evo2.store.replies import StoredReplies
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 TOLERANCE = 0.1
 """How far the harnesses may differ in their share of replies from a version that is no longer served."""
 OUTDATED = "the server's version of the model has changed, so both sides of a comparison run again"
 
 
-def discard_outdated(run: Run, executor: Executor, sides: Sequence[Sequence[Trial]], since: float) -> bool:
+def discard_outdated(run: RunStore, executor: CachedModel, sides: Sequence[Sequence[Trial]], since: float) -> bool:
     """Discard every side's trials and replies if one side leans on an outdated version, and say whether it did.
 
     Fingerprints also change while the weights do not, so this is never a reason to stop: the trials run again side by
@@ -24,9 +24,9 @@ def discard_outdated(run: Run, executor: Executor, sides: Sequence[Sequence[Tria
     marker = f"compared/{digest([[(trial.harness, trial.task, trial.repeat) for trial in side] for side in sides])}"
     if len(sides) < 2 or not executor.is_pinned or run.get(marker):
         return False
-    older, current, keys = list[Counter[Version | None]](), set[Version](), list[str]()
+    older, current, keys = list[Counter[ModelVersion | None]](), set[ModelVersion](), list[str]()
     for side in sides:
-        older.append(counts := Counter[Version | None]())
+        older.append(counts := Counter[ModelVersion | None]())
         for trace in map(run.trace, side):
             for call in (call for call in trace.calls if "choices" in call.response and not call.model):
                 version = version_of(call.response)
@@ -45,7 +45,7 @@ def discard_outdated(run: Run, executor: Executor, sides: Sequence[Sequence[Tria
     return is_outdated
 
 
-def _differ(sides: Sequence[Counter[Version | None]], current: set[Version]) -> bool:
+def _differ(sides: Sequence[Counter[ModelVersion | None]], current: set[ModelVersion]) -> bool:
     """Whether some side has more of an outdated version than another, summed over those versions."""
     outdated = {version for side in sides for version in side if version and version not in current}
     shares = [{version: side[version] / side.total() for version in outdated} for side in sides if side]

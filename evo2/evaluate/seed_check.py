@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.records import Trace, Trial
-from evo2.evaluate.trial import REFUSED
-from evo2.store.run import Run
+from evo2.evaluate.trial.run import REFUSED
+from evo2.store.run import RunStore
 
 ENOUGH = 8
 
@@ -15,7 +15,7 @@ ENOUGH = 8
 class SeedCheck:
     """Stores the seed's trials. Until one of them works, it stores the others as unscored."""
 
-    def __init__(self, run: Run, harness: str) -> None:
+    def __init__(self, run: RunStore, harness: str) -> None:
         self._run, self.harness = run, harness
         self._lock = threading.Lock()
         self._works = any(trial.score is not None for trial in run.trials(harness))

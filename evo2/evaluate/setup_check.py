@@ -8,14 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from evo2.core.config import Campaign
-from evo2.core.episode import Episode, Grade, Suite, Task
+from evo2.config.campaign import Campaign
+from evo2.core.episode import Episode, Grade, Task
 from evo2.core.errors import BadInput, Outage, SandboxLost, one_line
 from evo2.core.images import image_name
-from evo2.evaluate.answers import empty_answer, play_alone
-from evo2.evaluate.findings import Findings
-from evo2.evaluate.session import Session
-from evo2.suites import owner
+from evo2.evaluate.answers import empty_answer, grade_in_fresh_sandboxes
+from evo2.evaluate.context import RunContext
+from evo2.evaluate.unfit_tasks import UnfitTasks
+from evo2.suites.base import Suite, suite_of_task
 from evo2.suites.setup_faults import NO_NETWORK, missing_runner
 
 MAX_ENVIRONMENTS = 4
@@ -30,7 +30,7 @@ class SetupCheck:
     def __init__(self, campaign: Campaign, suite: Suite) -> None:
         self.protocol, self.tasks = suite.protocol, suite.tasks
         self._suite, self._campaign = suite, campaign
-        self._findings = Findings(campaign, suite.protocol)
+        self._findings = UnfitTasks(campaign, suite.protocol)
         self._cleared: set[str] = set()
 
     def play(self, task: Task, episode: Episode) -> Grade:
@@ -40,7 +40,7 @@ class SetupCheck:
 
     def covers(self, task: Task) -> bool:
         """Other graders bring all that they need. A task that is known to be unfit is no news."""
-        runs_command = getattr(owner(self._suite, task), "runs_test_command", False)
+        runs_command = getattr(suite_of_task(self._suite, task), "runs_test_command", False)
         return runs_command and self._campaign.tasks.skip_broken and not self._findings.unfit([task])
 
     def confirm(self, task: Task, grade: Grade, episode: Episode) -> None:
@@ -60,7 +60,9 @@ class SetupCheck:
     def baseline(self, task: Task, episode: Episode) -> Grade:
         timeout_s = task.limits.get("timeout_s", self._campaign.sandbox.timeout_s)
         try:
-            return play_alone(self._suite, task, task.solution or empty_answer(self._suite, task), episode, timeout_s)
+            return grade_in_fresh_sandboxes(
+                self._suite, task, task.solution or empty_answer(self._suite, task), episode, timeout_s
+            )
         except SandboxLost as lost:
             return Grade(0, str(lost))
 
@@ -78,10 +80,10 @@ class SetupCheck:
 
     def _has_network(self, task: Task) -> bool | None:
         """None where the suite has no such option."""
-        return getattr(owner(self._suite, task), "grading_network", None)
+        return getattr(suite_of_task(self._suite, task), "grading_network", None)
 
 
-def check_setup(session: Session, tasks: Sequence[Task]) -> None:
+def check_setup(session: RunContext, tasks: Sequence[Task]) -> None:
     """Before the first paid call: try a sample of the tasks, once for a run, and keep watch over the others."""
     check = SetupCheck(session.campaign, session.inputs.suite)
     if not any(map(check.covers, tasks)):
@@ -92,14 +94,14 @@ def check_setup(session: Session, tasks: Sequence[Task]) -> None:
     session.refit(suite=check)
 
 
-def try_sample(session: Session, tasks: Sequence[Task]) -> str:
+def try_sample(session: RunContext, tasks: Sequence[Task]) -> str:
     """Says what was found, or raises BadInput. An environment is tried until a reference passes in it."""
     check, environments = SetupCheck(session.campaign, session.inputs.suite), defaultdict(list)
     for task in sorted(filter(check.covers, tasks), key=lambda task: not task.solution):
         environments[_environment(task)].append(task)
     if not (waiting := sorted(environments.values(), key=len, reverse=True)[:MAX_ENVIRONMENTS]):
         return ""
-    session.tell("Checking that the tests can run")
+    session.log("Checking that the tests can run")
     failed, passed, started = list[tuple[Task, Grade]](), 0, 0
     for number in range(TRIES):
         sample, groups, waiting = [group[number] for group in waiting], waiting, []
@@ -131,7 +133,7 @@ def _references_fail(task: Task, grade: Grade, which: str) -> BadInput:
     )
 
 
-def _baselines(session: Session, check: SetupCheck, tasks: Sequence[Task]) -> list[Grade]:
+def _baselines(session: RunContext, check: SetupCheck, tasks: Sequence[Task]) -> list[Grade]:
     """Through the session's workers, as trials that call no model and are not stored."""
     grades: dict[str, Grade] = {}
 

@@ -6,20 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evo2.core.training import Estimate
+from evo2.core.records import Interval
 
 RESAMPLES = 9999
 
 
 @dataclass(frozen=True)
-class Gain:
+class PairedGain:
     gain: float
     low: float
     high: float
     p: float
 
 
-def paired_gain(before: Mapping[str, float], after: Mapping[str, float], groups: Mapping[str, str], seed: int) -> Gain:
+def paired_gain(
+    before: Mapping[str, float], after: Mapping[str, float], groups: Mapping[str, str], seed: int
+) -> PairedGain:
     """Both hold a score for the same tasks. The tasks of a group rise and fall together, so each group counts once."""
     if not before or before.keys() != after.keys():
         raise ValueError("a paired comparison needs the same tasks on both sides")
@@ -32,12 +34,12 @@ def paired_gain(before: Mapping[str, float], after: Mapping[str, float], groups:
     gain = float(sums.sum() / sizes.sum())
     largest = max(abs(value) for values in differences.values() for value in values)
     low, high = _interval(sums, sizes, largest or 1.0, random)
-    return Gain(gain, min(low, gain), max(high, gain), _sign_flip_p(sums[np.abs(sums) > 1e-12], random))
+    return PairedGain(gain, min(low, gain), max(high, gain), _sign_flip_p(sums[np.abs(sums) > 1e-12], random))
 
 
 def mean_interval(
     sums: Sequence[Sequence[float]], sizes: Sequence[int], seed: int, ends: tuple[float, float] | None = None
-) -> Estimate:
+) -> Interval:
     """A Bayesian bootstrap over rows and columns at once. A cell of `sums` adds up its column's `sizes` values.
 
     Half an imagined row at each of the `ends` keeps a share of none or all from looking certain.
@@ -48,7 +50,7 @@ def mean_interval(
         table, shapes = np.vstack([table, np.outer(ends, counts)]), np.append(shapes, [0.5, 0.5])
     rows, columns = random.dirichlet(shapes, RESAMPLES), random.dirichlet(np.ones(len(counts)), RESAMPLES)
     low, high = np.quantile(((rows @ table) * columns).sum(axis=1) / (columns @ counts), [0.025, 0.975])
-    return Estimate(mean=mean, low=min(float(low), mean), high=max(float(high), mean))
+    return Interval(mean=mean, low=min(float(low), mean), high=max(float(high), mean))
 
 
 def across_seeds(
@@ -56,7 +58,7 @@ def across_seeds(
     suites: Sequence[Sequence[tuple[str, float]]],
     ends: tuple[float, float],
     comparisons: int = 1,
-) -> Estimate:
+) -> Interval:
     """The mean of the seeds' `means`, with an interval that covers both their luck and the choice of tasks.
 
     It spans Student's interval over the seeds and a Bayesian bootstrap over groups. Each of the `suites` lists the
@@ -77,7 +79,7 @@ def across_seeds(
         weights = random.standard_gamma([*np.ones(len(groups)), 0.5, 0.5], size=(RESAMPLES, len(groups) + 2))
         draws.append(weights @ [*sums, *np.multiply(ends, sizes.mean())] / (weights @ [*sizes, *[sizes.mean()] * 2]))
     bounds += list(np.quantile(np.mean(draws, axis=0), [tail, 1 - tail])) if draws else []
-    return Estimate(mean=mean, low=max(ends[0], min(bounds)), high=min(ends[1], max(bounds)))
+    return Interval(mean=mean, low=max(ends[0], min(bounds)), high=min(ends[1], max(bounds)))
 
 
 def _interval(sums: np.ndarray, sizes: np.ndarray, largest: float, random: np.random.Generator) -> tuple[float, float]:

@@ -4,37 +4,37 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evo2.core.config import ModelConfig
+from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput
-from evo2.models.model import Model
+from evo2.models.base import ModelProvider
 
 if TYPE_CHECKING:
     from evo2.models.embeddings import Encoder
 
 
-def open_model(config: ModelConfig, name: str, folder: Path) -> Model:
+def open_model(config: ModelConfig, name: str, folder: Path) -> ModelProvider:
     """`name` is the config section, for messages. Nothing is loaded or called yet."""
     if config.command:
-        from evo2.models.command import CommandModel
+        from evo2.models.providers.command import CommandModel
 
         return CommandModel(config, name, folder)
     if config.base_url:
-        from evo2.models.server import ServerModel
+        from evo2.models.providers.openai.model import OpenAIModel
 
-        return ServerModel(config, name)
+        return OpenAIModel(config, name)
     _check_installed(name, "torch", "transformers")
-    from evo2.models.local import LocalModel
+    from evo2.models.providers.local import LocalModel
 
     return LocalModel(config, name)
 
 
 def open_encoder(config: ModelConfig) -> "Encoder":
     if config.base_url:
-        from evo2.models.served_encoder import ServedEncoder
+        from evo2.models.providers.openai.encoder import OpenAIEncoder
 
-        return ServedEncoder(config)
+        return OpenAIEncoder(config)
     _check_installed("embedder", "torch", "sentence_transformers")
-    from evo2.models.local.encoder import LocalEncoder
+    from evo2.models.providers.local.encoder import LocalEncoder
 
     return LocalEncoder(str(config.model))
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from evo2.core.config import BudgetConfig
+from evo2.config.budget import BudgetConfig
 from evo2.core.errors import BudgetReached, Stopped
 from evo2.core.records import Cost, Usage
 

@@ -8,13 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
-from evo2.core.config import ModelConfig
-from evo2.core.errors import Rejected
+from evo2.config.models import ModelConfig
+from evo2.core.errors import RequestRejected
 from evo2.core.records import Cost
 from evo2.core.text import Json, digest
 from evo2.models.budget import Budget
 from evo2.models.prices import Prices
-from evo2.models.replay import Replies, identity
+from evo2.models.replay import Replies, model_identity
 
 MAX_TEXTS = 2048
 BATCH = 128
@@ -51,7 +51,7 @@ def read_texts(asked: Json) -> list[str]:
     given = asked.get("input")
     texts = given if isinstance(given, list) else [given]
     if not 0 < len(texts) <= MAX_TEXTS or not all(isinstance(text, str) and text for text in texts):
-        raise Rejected(f"`input` must be a text, or a list of 1 to {MAX_TEXTS} texts, and none may be empty")
+        raise RequestRejected(f"`input` must be a text, or a list of 1 to {MAX_TEXTS} texts, and none may be empty")
     return list(map(str, texts))
 
 
@@ -60,7 +60,7 @@ class Embedder:
         self, config: ModelConfig, encoder: Encoder, replies: Replies, budget: Budget, stop: threading.Event
     ) -> None:
         self.config, self._encoder, self._replies, self._budget, self._stop = config, encoder, replies, budget, stop
-        self._prices, self._scope = Prices(config), digest("embedding", identity(config))
+        self._prices, self._scope = Prices(config), digest("embedding", model_identity(config))
         self._locks = [threading.Lock() for _ in range(LOCKS)]
 
     def embed(self, texts: Sequence[str], *, dry: bool = False) -> Embedded | None:

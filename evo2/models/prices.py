@@ -1,11 +1,12 @@
 """What a call costs."""
 
-from evo2.core.config import BudgetConfig, ModelConfig
+from evo2.config.budget import BudgetConfig
+from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput
 from evo2.core.records import Cost
 from evo2.core.text import Json
+from evo2.models.base import estimate_tokens
 from evo2.models.completions import token_count
-from evo2.models.model import estimate_tokens
 
 
 class Prices:

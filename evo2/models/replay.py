@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Protocol
 
+from evo2.config.models import ModelConfig
 from evo2.core.adapters import read_adapter
-from evo2.core.config import ModelConfig
-from evo2.core.errors import Rejected
-from evo2.core.records import Call, Cost
+from evo2.core.errors import RequestRejected
+from evo2.core.records import Cost, ModelCall
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest
+from evo2.models.base import ModelProvider, ModelRequest
 from evo2.models.budget import Budget
 from evo2.models.completions import is_empty
-from evo2.models.model import Ask, Model
 from evo2.models.prices import Prices
-from evo2.models.versions import SAMPLES, Notes, PinnedModel, Version, version_of
+from evo2.models.versions import SAMPLES, ModelVersion, Notes, PinnedModel, version_of
 
 CHECKED = "evo2_checked"
 """Marks a stored empty reply that proved to be the model's own. One without the mark may come from an outage."""
@@ -36,7 +36,7 @@ class Replies(Notes, Protocol):
         """The parts of one call, by key."""
 
 
-def identity(config: ModelConfig) -> Json:
+def model_identity(config: ModelConfig) -> Json:
     """What makes two executors the same one. An address does not."""
     more = {
         "adapter": config.adapter and read_adapter(config.adapter).id,
@@ -45,11 +45,11 @@ def identity(config: ModelConfig) -> Json:
     return config.model_dump(include={"model", "max_tokens", "params"}) | {key: more[key] for key in more if more[key]}
 
 
-class Executor:
+class CachedModel:
     def __init__(
         self,
         config: ModelConfig,
-        model: Model,
+        model: ModelProvider,
         replies: Replies,
         budget: Budget,
         seed: int,
@@ -62,7 +62,7 @@ class Executor:
         self.config, self.forced, self._role = config, forced or {}, role
         self._model, self._replies, self._budget, self._stop = model, replies, budget, stop
         self._prices = Prices(config)
-        self._scope = digest(identity(config), seed)
+        self._scope = digest(model_identity(config), seed)
         self._adapter, self._loading = "", threading.Lock()
         self._lock = threading.Lock()
         self._flights: dict[str, tuple[Future[None], Stopwatch]] = {}
@@ -76,10 +76,10 @@ class Executor:
     def key(self, request_digest: str, task: str, repeat: int, times_sent: int) -> str:
         return digest(self._scope, request_digest, task, repeat, times_sent)[:32]
 
-    def stored(self, key: str, request: Json) -> Call | None:
+    def stored(self, key: str, request: Json) -> ModelCall | None:
         if not (found := self._replies.find(key)) or not (response := self._replayable(found[0])):
             return None
-        return Call(key=key, request=request, response=response, cost=found[1], replayed=True)
+        return ModelCall(key=key, request=request, response=response, cost=found[1], replayed=True)
 
     def call(
         self,
@@ -88,8 +88,8 @@ class Executor:
         on_chunk: Callable[[Json], None] | None,
         held: Stopwatch | None = None,
         optional: Sequence[str] = (),
-    ) -> Call:
-        """Trials that miss the same key at once share one call, and its failure too. `optional` is as in `Ask`."""
+    ) -> ModelCall:
+        """Trials that miss the same key at once share one call, and its failure too. `optional` is as in `ModelRequest`."""
         mine, held = Future[None](), held or Stopwatch()
         while True:
             with self._lock:
@@ -102,7 +102,7 @@ class Executor:
                 held.add(its_held.seconds() - before)
             flight.result()
         try:
-            ask = Ask(request, seed=int(key[:12], 16), on_chunk=on_chunk, held=held, optional=optional)
+            ask = ModelRequest(request, seed=int(key[:12], 16), on_chunk=on_chunk, held=held, optional=optional)
             call = self.stored(key, request) or self._pay(key, ask)
             if not self._took_tools and request.get("tools") and request.get("tool_choice", "auto") == "auto":
                 self._replies.add_note(f"took/{self._scope}", "tools")
@@ -115,14 +115,14 @@ class Executor:
         mine.set_result(None)
         return call
 
-    def ask(self, prompt: str, defaults: Json, *scope: object) -> Call:
+    def ask(self, prompt: str, defaults: Json, *scope: object) -> ModelCall:
         """For a helper. Within a `scope`, a prompt always gets the same reply."""
         limit = {"max_tokens": self.config.max_tokens} if self.config.max_tokens else {}
         request = {**defaults, **self.config.params, **limit, "messages": [{"role": "user", "content": prompt}]}
         optional = ["temperature"] * ("temperature" not in self.config.params)
         return self.call(self.key(digest(request, *scope), self._role, 0, 0), request, None, optional=optional)
 
-    def versions_now(self) -> set[Version]:
+    def versions_now(self) -> set[ModelVersion]:
         """What the server answers with at present. This costs a few short calls."""
         with self._budget.call(self._role or "executor"):
             return set(self._sample_versions())
@@ -152,7 +152,7 @@ class Executor:
     def _is_same_model(self, response: Json) -> bool:
         return not self.is_pinned or self._pinned.accepts(response)
 
-    def _pay(self, key: str, ask: Ask) -> Call:
+    def _pay(self, key: str, ask: ModelRequest) -> ModelCall:
         with self._budget.call(self._role or "executor") as learn:
             borrowed = self._replayable(self._replies.borrow(key))
             response = borrowed or self._complete(ask)
@@ -170,9 +170,9 @@ class Executor:
             self.borrowed.add(key)
         else:
             self.borrowed.discard(key)
-        return Call(key=key, request=ask.body, response=response, cost=cost)
+        return ModelCall(key=key, request=ask.body, response=response, cost=cost)
 
-    def _complete(self, ask: Ask) -> Json:
+    def _complete(self, ask: ModelRequest) -> Json:
         return self._model.complete(
             dataclasses.replace(
                 ask,
@@ -189,15 +189,15 @@ class Executor:
         self._replies.pay(None, response, self._prices.cost(request, response))
         self._budget.readmit(self._role or "executor")
 
-    def _sample_versions(self) -> Iterator[Version]:
+    def _sample_versions(self) -> Iterator[ModelVersion]:
         """The texts differ, to reach several replicas. Half are streamed, as some proxies then give another name."""
         for number in range(SAMPLES):
             message = {"role": "user", "content": f"Say OK. ({number})"}
             request = {**self.config.params, "messages": [message]}
             # A thinking budget in `params` may be refused beside a lower limit than the user's own.
             for limit in filter(None, [16, self.config.max_tokens or request.get("max_tokens")]):
-                with contextlib.suppress(Rejected):
-                    response = self._complete(Ask({**request, "max_tokens": limit}, stream=bool(number % 2)))
+                with contextlib.suppress(RequestRejected):
+                    response = self._complete(ModelRequest({**request, "max_tokens": limit}, stream=bool(number % 2)))
                     self._waste(request, response)
                     yield version_of(response)
                     break

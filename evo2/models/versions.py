@@ -11,13 +11,13 @@ SAMPLES = 8
 """So many short requests show what a server answers with now, though it may rotate among several versions."""
 
 
-class Version(NamedTuple):
+class ModelVersion(NamedTuple):
     model: str
     fingerprint: str
 
 
-def version_of(response: Json) -> Version:
-    return Version(*(one_line(response.get(key) or "", 200) for key in ("model", "system_fingerprint")))
+def version_of(response: Json) -> ModelVersion:
+    return ModelVersion(*(one_line(response.get(key) or "", 200) for key in ("model", "system_fingerprint")))
 
 
 class Notes(Protocol):
@@ -46,7 +46,7 @@ class PinnedModel:
                     self._add(name)
         return not name or name in self._names
 
-    def confirm(self, response: Json, sample: Callable[[], Iterable[Version]]) -> None:
+    def confirm(self, response: Json, sample: Callable[[], Iterable[ModelVersion]]) -> None:
         """For a paid reply that names another model. Raises Outage if that has taken the pinned one's place.
 
         The host's own requests decide, so a request that is routed elsewhere cannot stop the run.

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
-from evo2.core.agent import Exam
-from evo2.report.curves import Curve, Series, curve, loss_curve
+from evo2.core.formatting import interval
 from evo2.report.result import AgentResult
-from evo2.report.wording import interval, warm_start_line
+from evo2.report.training_summary import warm_start_line
+from evo2.report.viewer.curves import Curve, Series, curve, loss_curve
+from evo2.train.agent.records import HeldOutEval
 
 STAGES = {"untrained": "Untrained", "sft": "After SFT", "grpo": "After GRPO"}
 
 
-def exam_table(exams: list[Exam]) -> list[list[str]]:
+def exam_table(exams: list[HeldOutEval]) -> list[list[str]]:
     """The first row holds the names."""
 
-    def gain(exam: Exam) -> str:
+    def gain(exam: HeldOutEval) -> str:
         return f"{interval(exam.gain)}, p = {exam.p:.2g}" if exam.gain else "-"
 
     plays = [exam.play for exam in exams]

@@ -6,28 +6,28 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from evo2.audit.atif import trajectory
-from evo2.audit.episodes import played
 from evo2.core.errors import BadInput
 from evo2.core.files import Files, write_files
 from evo2.core.harness import covers, load_harness
 from evo2.core.records import Node
 from evo2.core.secrets import check_no_secret
-from evo2.core.text import Json, suggest, well_formed
+from evo2.core.text import Json, suggest, valid_utf8
 from evo2.evaluate.ignored_files import ignored_among
-from evo2.report.bundle import write_bundle
+from evo2.report.bundle.write import write_bundle
 from evo2.report.result import SearchResult, read_result
-from evo2.search.library import Library
-from evo2.search.strategy import write_strategy
+from evo2.search.strategies.library import StrategyLibrary
+from evo2.search.strategies.strategy import write_strategy
 from evo2.search.tree import Tree
-from evo2.store.run import Run
+from evo2.store.run import RunStore
+from evo2.traces.atif import trajectory
+from evo2.traces.exported_trials import exported_trials
 
 PREDICTIONS = "predictions.jsonl"
 WITH_SOURCE = ("bundle", "library", "exchanges", "sft")
 """The exports that are meant for others and hold the harness's source."""
 
 
-def _variant(run: Run, node: str | None) -> Node:
+def _variant(run: RunStore, node: str | None) -> Node:
     result, tree = read_result(run), Tree(run)
     node = node or (result.best if isinstance(result, SearchResult) else tree.nodes()[0].id)
     if node not in tree:
@@ -35,11 +35,11 @@ def _variant(run: Run, node: str | None) -> Node:
     return tree[node]
 
 
-def _harness(run: Run, folder: Path, node: str | None) -> None:
+def _harness(run: RunStore, folder: Path, node: str | None) -> None:
     write_files(run.harnesses.load(_variant(run, node).commit).files, folder)
 
 
-def _predictions(run: Run, folder: Path, node: str | None) -> None:
+def _predictions(run: RunStore, folder: Path, node: str | None) -> None:
     """In SWE-bench's form, from the first repeat of each scored task. Patches that were not resolved are there too."""
     variant = _variant(run, node)
     trials = [trial for trial in run.trials(variant.harness) if trial.repeat == 0 and trial.score is not None]
@@ -53,34 +53,34 @@ def _predictions(run: Run, folder: Path, node: str | None) -> None:
     (folder / PREDICTIONS).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
 
 
-def _library(run: Run, folder: Path, node: str | None) -> None:
-    strategies = Library([], Tree(run), run).to_carry_over()
+def _library(run: RunStore, folder: Path, node: str | None) -> None:
+    strategies = StrategyLibrary([], Tree(run), run).to_carry_over()
     if not strategies:
         raise BadInput(f"{run.folder} has no written edit that raised the score, so it adds nothing to the library")
     for strategy in strategies:
         write_strategy(strategy, folder / strategy.name)
 
 
-def _exchanges(run: Run, folder: Path, node: str | None) -> None:
+def _exchanges(run: RunStore, folder: Path, node: str | None) -> None:
     lines = [json.dumps({"written_by": "model", **exchange.model_dump()}) + "\n" for exchange in run.exchanges()]
     (folder / "exchanges.jsonl").write_text("".join(lines), encoding="utf-8")
 
 
-def _atif(run: Run, folder: Path, node: str | None) -> None:
-    for each in played(run, _variant(run, node)):
+def _atif(run: RunStore, folder: Path, node: str | None) -> None:
+    for each in exported_trials(run, _variant(run, node)):
         text = json.dumps(trajectory(each), indent=1, ensure_ascii=False)
-        (folder / f"{each.name}.json").write_text(well_formed(text), encoding="utf-8")
+        (folder / f"{each.name}.json").write_text(valid_utf8(text), encoding="utf-8")
 
 
-def spans(run: Run, folder: Path | None, node: str | None, endpoint: str | None = None) -> None:
+def spans(run: RunStore, folder: Path | None, node: str | None, endpoint: str | None = None) -> None:
     try:
-        from evo2.audit.spans import export_spans
+        from evo2.traces.spans import export_spans
     except ImportError:
         raise BadInput("spans need OpenTelemetry's SDK; run: pip install 'evo2-harness[otel]'") from None
-    export_spans(played(run, _variant(run, node)), folder and folder / "spans.jsonl", endpoint)
+    export_spans(exported_trials(run, _variant(run, node)), folder and folder / "spans.jsonl", endpoint)
 
 
-Exporter = Callable[[Run, Path, str | None], None]
+Exporter = Callable[[RunStore, Path, str | None], None]
 EXPORTS: dict[str, Exporter] = {
     "harness": _harness,
     "predictions": _predictions,
@@ -92,7 +92,7 @@ EXPORTS: dict[str, Exporter] = {
 }
 
 
-def _check_publishable(run: Run, *, is_whole: bool) -> None:
+def _check_publishable(run: RunStore, *, is_whole: bool) -> None:
     """Only seed harnesses are looked at, because the evolver knows no secret that they did not show it."""
     config = run.get("config", {})
     not_secret = config.get("not_secret", [])
@@ -113,7 +113,7 @@ def _now_ignored(files: Files, config: Json) -> list[str]:
         return []
 
 
-def export(run: Run, what: str, to: Path, node: str | None, more: Mapping[str, Exporter]) -> None:
+def export(run: RunStore, what: str, to: Path, node: str | None, more: Mapping[str, Exporter]) -> None:
     """Nothing that is at `to` is overwritten."""
     exporters = {**EXPORTS, **more}
     if what not in exporters:

@@ -3,20 +3,20 @@
 from pathlib import Path
 from statistics import fmean
 
+from evo2.config.search import SearchConfig
 from evo2.core.adapters import ADAPTERS, promoted
-from evo2.core.agent import Batch, Consolidation, Exam
-from evo2.core.config import SearchConfig
 from evo2.core.errors import BadInput
 from evo2.core.experience import FILE
 from evo2.core.records import SEED, Iteration, Node, Record, TaskCard, Trial, Usage, Verdict
-from evo2.core.training import Standing, TrainStep, WarmStart
 from evo2.evaluate.breakdown import by_kind
 from evo2.evaluate.evaluator import task_scores
-from evo2.search.returns import anytime_score, frontier, saturation
-from evo2.store.run import Run
+from evo2.search.progress_metrics import anytime_score, frontier, saturation
+from evo2.store.run import RunStore
+from evo2.train.agent.records import Consolidation, EpisodeBatch, HeldOutEval
+from evo2.train.records import EvolverScore, TrainStep, WarmStart
 
 
-class Result(Record):
+class RunResult(Record):
     run: str
     protocol: str
     stopped: str | None
@@ -26,7 +26,7 @@ class Result(Record):
     warnings: list[str]
 
 
-class EvalResult(Result):
+class EvalResult(RunResult):
     score: float | None
     """None until every trial is scored."""
     score_so_far: float | None
@@ -46,23 +46,23 @@ class Training(Record):
     steps: list[TrainStep]
 
 
-class TrainResult(Result):
+class TrainResult(RunResult):
     training: Training
     nodes: list[Node]
 
 
-class CompareResult(Result):
-    standings: list[Standing]
+class CompareResult(RunResult):
+    standings: list[EvolverScore]
     """Empty until it is finished."""
     parents: int
 
 
-class AgentResult(Result):
+class AgentResult(RunResult):
     adapter: str | None
     """The folder of the last promoted adapter."""
     warm_start: WarmStart | None
-    batches: list[Batch]
-    exams: list[Exam]
+    batches: list[EpisodeBatch]
+    exams: list[HeldOutEval]
     looks: int
     """How many exams there have been after GRPO."""
     experience: str | None
@@ -74,7 +74,7 @@ class AgentResult(Result):
     """Why each failed."""
 
 
-class SearchResult(Result):
+class SearchResult(RunResult):
     nodes: list[Node]
     best: str
     """The winner's id; before the verdict, an earlier winner, or else the leader on the search tasks."""
@@ -106,11 +106,11 @@ AnyResult = EvalResult | SearchResult | TrainResult | CompareResult | AgentResul
 
 def read_run(folder: str | Path) -> AnyResult:
     """The state of a run, which may still be going."""
-    with Run(folder) as run:
+    with RunStore(folder) as run:
         return read_result(run)
 
 
-def read_result(run: Run) -> AnyResult:
+def read_result(run: RunStore) -> AnyResult:
     with run.db.transaction():
         if not run.get("kind") or not (nodes := run.nodes()):
             raise BadInput(f"{run.folder} holds no results yet; run `evo2 eval` or `evo2 search` on it")
@@ -118,7 +118,7 @@ def read_result(run: Run) -> AnyResult:
         if not stopped:
             live = run.is_live()
             stopped, because = (None, "still running") if live else ("killed", "its process ended without notice")
-        shared = Result(
+        shared = RunResult(
             run=str(run.folder),
             protocol=run.get("protocol"),
             stopped=stopped,
@@ -138,7 +138,7 @@ def read_result(run: Run) -> AnyResult:
         return _search(run, shared, nodes)
 
 
-def _training(run: Run) -> Training:
+def _training(run: RunStore) -> Training:
     names = promoted(run.folder)
     return Training(
         adapter=str(run.folder / ADAPTERS / names[-1]) if names else None,
@@ -148,14 +148,14 @@ def _training(run: Run) -> Training:
     )
 
 
-def _agent(run: Run, shared: Result) -> AgentResult:
+def _agent(run: RunStore, shared: RunResult) -> AgentResult:
     training, consolidations = _training(run), run.records(Consolidation, "consolidation")
     return AgentResult(
         **vars(shared),
         adapter=training.adapter,
         warm_start=training.warm_start,
-        batches=run.records(Batch, "batch"),
-        exams=run.records(Exam, "exam"),
+        batches=run.records(EpisodeBatch, "batch"),
+        exams=run.records(HeldOutEval, "exam"),
         looks=run.get("looks", 0),
         experience=str(run.folder / FILE) if run.get("experience_sizes") else None,
         experience_sizes=run.get("experience_sizes", []),
@@ -164,12 +164,12 @@ def _agent(run: Run, shared: Result) -> AgentResult:
     )
 
 
-def _by_kind(run: Run, trials: list[Trial]) -> dict[str, tuple[float, int]]:
+def _by_kind(run: RunStore, trials: list[Trial]) -> dict[str, tuple[float, int]]:
     cards = filter(None, (run.record(TaskCard, f"task/{task}") for task in {trial.task for trial in trials}))
     return by_kind(trials, {card.id: card.kind for card in cards})
 
 
-def _eval(run: Run, shared: Result) -> EvalResult:
+def _eval(run: RunStore, shared: RunResult) -> EvalResult:
     order = {task: place for place, task in enumerate(run.get("tasks", []))}
     trials = [trial for trial in run.trials(run.nodes()[0].harness) if trial.task in order]
     scores = task_scores(trials)
@@ -188,7 +188,7 @@ def _eval(run: Run, shared: Result) -> EvalResult:
     )
 
 
-def _search(run: Run, shared: Result, nodes: list[Node]) -> SearchResult:
+def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult:
     pending = {"note": "the finals are not done", "looks": len(run.get("tested", [])) + run.get("other_looks", 0)}
     price = run.get("config")["search"].get("token_price", 0)
     leader = max(nodes, key=lambda node: node.merit(price)).id

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from evo2.audit.failures import group_failures
-from evo2.core.config import CONTROLS
+from evo2.config.search import CONTROLS
+from evo2.core.formatting import aligned, dollars, duration
 from evo2.core.records import SEED, Node, Usage, Verdict
 from evo2.report.agent_summary import agent_lines, exam_table
 from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
 from evo2.report.training_summary import comparison_lines, training_lines
-from evo2.report.wording import aligned
+from evo2.traces.failures import group_failures
 
 if TYPE_CHECKING:  # `evo2 status` would otherwise import all that runs a trial
     from evo2.evaluate.check import CheckResult
@@ -39,21 +39,6 @@ def summary(result: AnyResult) -> str:
         *(f"Warning: {warning}" for warning in result.warnings),
     ]
     return "\n".join([*lines, "", *ending])
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60} h {minutes % 60} min"
-        if minutes >= 60
-        else f"{minutes} min {rest} s"
-        if minutes
-        else f"{rest} s"
-    )
-
-
-def dollars(usd: float) -> str:
-    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
 def usage_lines(usage: Usage) -> list[str]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from evo2.core.training import Estimate, Kind, Standing, role_figures
+from evo2.core.formatting import aligned, interval
+from evo2.core.records import Interval
 from evo2.report.result import CompareResult, Training
-from evo2.report.wording import aligned, interval, warm_start_line
+from evo2.train.records import EvolverScore, ExampleKind, WarmStart, role_metrics
 
-KINDS: dict[Kind, str] = {"a": "Type A", "b": "Type B", "reflect": "Reflector"}
+KINDS: dict[ExampleKind, str] = {"a": "Type A", "b": "Type B", "reflect": "Reflector"}
 ROWS = {
     "valid": "Apply, start and change behaviour",
     "harmless": "and do not lower the score",
@@ -26,7 +27,7 @@ def training_lines(training: Training) -> Iterator[str]:
         yield f"Round {number}: {len(steps)} steps, {sum(bool(step.adapter) for step in steps)} with an update."
         for role in ("proposer", "reflector"):
             groups = [group for step in steps for group in step.groups if group.role == role]
-            if groups and (figures := role_figures(groups)).reward is not None:
+            if groups and (figures := role_metrics(groups)).reward is not None:
                 yield (
                     f"  {role.capitalize()}: mean reward {figures.reward:+.3f}, {figures.valid:.0%} valid, "
                     f"{figures.truncated:.0%} cut off, {figures.flat:.0%} of groups flat."
@@ -34,10 +35,10 @@ def training_lines(training: Training) -> Iterator[str]:
     yield f"Adapter in use: {training.adapter}" if training.adapter else "No adapter has been promoted."
 
 
-def standings_table(standings: list[Standing]) -> list[list[str]]:
+def standings_table(standings: list[EvolverScore]) -> list[list[str]]:
     """The first row holds the names."""
 
-    def cell(key: str, value: Estimate | None) -> str:
+    def cell(key: str, value: Interval | None) -> str:
         scale, form = (1, "+.2f") if "reward" in key else (100, "+.1f") if "gain" in key else (1, ".0%")
         return interval(value, form, scale)
 
@@ -54,3 +55,8 @@ def comparison_lines(result: CompareResult) -> Iterator[str]:
     for each in result.standings:
         if each.faults:
             yield f"Refused of {each.name}: " + ", ".join(f"{count} {fault}" for fault, count in each.faults.items())
+
+
+def warm_start_line(warm: WarmStart, examples: str) -> str:
+    loss = f" The loss went from {warm.losses[0]:.3g} to {warm.losses[-1]:.3g}." if warm.losses else ""
+    return f"Warm start: {examples}, written by {', '.join(warm.teachers)}.{loss}"

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from evo2.core.config import Campaign
+from evo2.config.campaign import Campaign
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Record, TaskCard
 from evo2.core.text import digest
-from evo2.store.run import DATABASE, Run
+from evo2.store.run import DATABASE, RunStore
 
 COMPARED_BY = ("executor.", "more_executors", "seed")
 
@@ -19,17 +19,17 @@ class Look(Record):
     """By id, a digest of the instruction, or "" where a run keeps none. Two suites may use one id."""
 
 
-def inherit_looks(run: Run, campaign: Campaign, apart_from: Collection[Path] = ()) -> None:
+def inherit_looks(run: RunStore, campaign: Campaign, apart_from: Collection[Path] = ()) -> None:
     """Copy them into this run, so that they still count when those runs are gone or no longer named."""
     for folder in _sources(campaign):
         if folder not in apart_from and folder.resolve() != run.folder.resolve():
-            with Run(folder) as other:
+            with RunStore(folder) as other:
                 looks = [*other.records(Look, "look"), *(_look(other, node) for node in other.get("tested", []))]
             for look in looks:
                 run.save_record(f"look/{look.key}", look)
 
 
-def other_looks(run: Run, test: Sequence[Task]) -> set[str]:
+def other_looks(run: RunStore, test: Sequence[Task]) -> set[str]:
     """The keys of the inherited looks that saw any of these tasks."""
     ours = {task.id: _stamp(run, task.id) for task in test}
     return {
@@ -39,21 +39,21 @@ def other_looks(run: Run, test: Sequence[Task]) -> set[str]:
     }
 
 
-def look_key(run: Run, node_id: str) -> str:
+def look_key(run: RunStore, node_id: str) -> str:
     harnesses = {node.id: node.harness for node in run.nodes()}
     setting = {key: value for key, value in run.get("identity").items() if key.startswith(COMPARED_BY)}
     return digest(harnesses[SEED], harnesses[node_id], sorted(setting.items()), _test_ids(run))[:20]
 
 
-def _look(run: Run, node_id: str) -> Look:
+def _look(run: RunStore, node_id: str) -> Look:
     return Look(key=look_key(run, node_id), tasks={task: _stamp(run, task) for task in _test_ids(run)})
 
 
-def _test_ids(run: Run) -> list[str]:
+def _test_ids(run: RunStore) -> list[str]:
     return sorted([*run.get("split")["test"], *run.get("skipped_test", [])])
 
 
-def _stamp(run: Run, task: str) -> str:
+def _stamp(run: RunStore, task: str) -> str:
     card = run.record(TaskCard, f"task/{task}")
     return digest(card.instruction)[:12] if card else ""
 

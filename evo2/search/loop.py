@@ -5,17 +5,17 @@ import threading
 
 from evo2.core.errors import BudgetReached, Saturated
 from evo2.core.records import Iteration
-from evo2.search.context import Context
+from evo2.search.context import SearchContext
 from evo2.search.methods.base import Method, Refused
-from evo2.search.reserve import Reserve
-from evo2.search.returns import saturation
+from evo2.search.progress_metrics import saturation
+from evo2.search.reserve import BudgetReserve
 
 AT_ONCE = 3
 GENERATIONS = 4
 """Iterations that run at once cannot learn from each other, so at most one in this many does."""
 
 
-def run_iterations(context: Context, method: Method, reserve: Reserve, until: int) -> None:
+def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserve, until: int) -> None:
     """Those up to number `until`. Raises BudgetReached once those in flight have ended; any other failure, at once."""
     session, config = context.session, context.config
     stored = {iteration.number: iteration for iteration in context.run.iterations()}
@@ -43,7 +43,7 @@ def run_iterations(context: Context, method: Method, reserve: Reserve, until: in
             if sentence and config.saturation.stop:
                 reached = Saturated(sentence)
             elif sentence and not was_saturated:
-                session.tell(f"Saturated: {sentence}. To stop there, interrupt and --set search.saturation.stop=true")
+                session.log(f"Saturated: {sentence}. To stop there, interrupt and --set search.saturation.stop=true")
             was_saturated = bool(sentence)
         if waiting and has_room and not reached:
             number = waiting.pop()
@@ -67,7 +67,7 @@ def run_iterations(context: Context, method: Method, reserve: Reserve, until: in
         raise reached
 
 
-def _has_room(context: Context, running: int) -> bool:
+def _has_room(context: SearchContext, running: int) -> bool:
     """By default a few run at once, and one more whenever workers would stand idle, as behind a slow task."""
     config, evaluator, workers = context.config, context.session.evaluator, context.session.campaign.sandbox.workers
     if config.concurrency or workers == 1 or running < min(AT_ONCE, workers):
@@ -76,11 +76,11 @@ def _has_room(context: Context, running: int) -> bool:
     return evaluator.queued - evaluator.finished + coming < workers and running < config.iterations // GENERATIONS
 
 
-def _finish(context: Context, method: Method, iteration: Iteration) -> None:
+def _finish(context: SearchContext, method: Method, iteration: Iteration) -> None:
     try:
         method.iterate(iteration.number, context.tree[iteration.parent])
     except Refused as refused:
         context.run.update_iteration(iteration.number, refusal=refused.refusal, done=True)
-        context.session.tell(f"iteration {iteration.number}: refused, {refused.refusal.detail.splitlines()[0]}")
+        context.session.log(f"iteration {iteration.number}: refused, {refused.refusal.detail.splitlines()[0]}")
     else:
         context.run.update_iteration(iteration.number, done=True)

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Sequence
 
 from evo2.core.records import SEED, Cost, Node, Usage
-from evo2.search.context import Context
+from evo2.search.context import SearchContext
 from evo2.search.selection import finalists
 
 MARGIN = 1.2
 
 
-class Reserve:
-    def __init__(self, context: Context) -> None:
+class BudgetReserve:
+    def __init__(self, context: SearchContext) -> None:
         self._context = context
         self._calls = functools.lru_cache(2 * context.config.finalists + 2)(self._load_calls)
         self._closing_trials = functools.lru_cache(1)(lambda trials_so_far: context.scorer.closing_trials())

@@ -10,7 +10,7 @@ from evo2.suites.split import Split
 
 LEVEL = 0.05
 
-Scorer = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[str, float]]]
+ScoreOnSplit = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[str, float]]]
 """Takes the split's name, nodes and tasks. Gives each node's score on each task."""
 
 
@@ -25,7 +25,7 @@ def decide(
     seed: Node,
     entrants: Sequence[Node],
     split: Split,
-    score: Scorer,
+    score: ScoreOnSplit,
     earlier_winners: Sequence[str],
     rng_seed: int,
     *,

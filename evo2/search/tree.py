@@ -11,12 +11,15 @@ import networkx as nx
 
 from evo2.core.harness import Harness
 from evo2.core.records import Node, Trial
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 
 class Tree:
     def __init__(
-        self, run: Run, nodes: Iterable[Node] | None = None, outcomes: Mapping[str, Mapping[str, float]] | None = None
+        self,
+        run: RunStore,
+        nodes: Iterable[Node] | None = None,
+        outcomes: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         """By default all the run's nodes. A reader who has every node's `outcomes` at hand may give them."""
         self._run, self._outcomes = run, outcomes

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from evo2.core.records import Cost
 from evo2.core.text import Json
-from evo2.store.run import Run
+from evo2.store.run import RunStore
 
 WITHDRAWN = "null"
 """Stands in for a reply that must be paid for again, and hides those of other runs."""
 
 
 class StoredReplies:
-    def __init__(self, run: Run, others: Sequence[Run] = (), *, billed: bool = False, payer: str = "executor") -> None:
+    def __init__(
+        self, run: RunStore, others: Sequence[RunStore] = (), *, billed: bool = False, payer: str = "executor"
+    ) -> None:
         """If `billed`, a reply from one of the others counts as paid for."""
         self._run, self._others, self._lenders = run, [] if billed else others, others if billed else []
         self._payer = payer

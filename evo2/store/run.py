@@ -12,8 +12,8 @@ from typing import IO, Any, Self, TypeVar
 from pydantic import ValidationError
 
 from evo2.core.errors import BadInput, Outage
-from evo2.core.paths import make_private, write_whole
-from evo2.core.records import Exchange, Iteration, Node, Record, Trace, Trial, Usage
+from evo2.core.paths import make_private, write_atomically
+from evo2.core.records import EvolverCall, Iteration, Node, Record, Trace, Trial, Usage
 from evo2.core.text import digest
 from evo2.store import traces
 from evo2.store.database import Database
@@ -25,7 +25,7 @@ LOCK = "run.lock"
 R = TypeVar("R", bound=Record)
 
 
-class Run:
+class RunStore:
     def __init__(self, folder: str | Path, *, writable: bool = False) -> None:
         self.folder = Path(folder)
         self._writable = writable
@@ -88,7 +88,7 @@ class Run:
         path = self.trace_path(trial)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, traces.pack(trace))
+            write_atomically(path, traces.pack(trace))
         except OSError as error:
             raise Outage(f"cannot write to {self.folder}: {error.strerror}; free some space", lasting=True) from error
         with self.db.transaction():
@@ -172,7 +172,7 @@ class Run:
         query = "SELECT record FROM iterations WHERE json_type(record, '$.refusal') = 'object' ORDER BY number"
         return self._records(Iteration, query)
 
-    def save_exchange(self, exchange: Exchange, key: str = "") -> None:
+    def save_exchange(self, exchange: EvolverCall, key: str = "") -> None:
         """With its cost, in one transaction. One with a key is no part of the search, and is read by `record`."""
         place = (exchange.iteration, exchange.step, exchange.attempt)
         with self.db.transaction():
@@ -182,12 +182,12 @@ class Run:
                 self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(exchange))
             self.add_usage(evolver_calls=1, evolver_tokens=exchange.cost.tokens, usd=exchange.cost.usd)
 
-    def exchange(self, iteration: int, step: str, attempt: int) -> Exchange | None:
+    def exchange(self, iteration: int, step: str, attempt: int) -> EvolverCall | None:
         query = "SELECT record FROM exchanges WHERE iteration = ? AND step = ? AND attempt = ?"
-        return next(iter(self._records(Exchange, query, iteration, step, attempt)), None)
+        return next(iter(self._records(EvolverCall, query, iteration, step, attempt)), None)
 
-    def exchanges(self) -> list[Exchange]:
-        return self._records(Exchange, "SELECT record FROM exchanges ORDER BY iteration, rowid")
+    def exchanges(self) -> list[EvolverCall]:
+        return self._records(EvolverCall, "SELECT record FROM exchanges ORDER BY iteration, rowid")
 
     def save_record(self, key: str, record: Record) -> None:
         """What racing, methods and training keep, under keys such as `group/12/proposer`."""

@@ -15,9 +15,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from evo2.core.records import Call, Trace
+from evo2.core.records import ModelCall, Trace
 from evo2.core.text import Json
-from evo2.store.repeats import Repeats, decode, decoded_length
+from evo2.store.delta_encoding import DeltaEncoder, decode, decoded_length
 
 MAX_TRACE_BYTES = 512 << 20
 CHUNK = 1 << 14
@@ -39,7 +39,7 @@ def pack(trace: Trace) -> bytes:
             keys = [key for key in ("tools", "functions") if request.get(key, 0) == requests[earlier].get(key, 1)]
             own = {key: None if key in keys else value for key, value in request.items()}
             call |= {"request": own | {"messages": request["messages"][count:]}, "shares": [earlier, count, keys]}
-    repeats = Repeats(LOOK_BACK)
+    repeats = DeltaEncoder(LOOK_BACK)
     for call in fields["calls"] if len(requests) > 1 else ():
         pieces = repeats.encode(text := json.dumps(call["request"]))
         if len(text) - len(json.dumps(pieces)) > MIN_SAVING:
@@ -79,7 +79,7 @@ def _common(old: Json, new: Json) -> int:
     return next((place for place, (left, right) in enumerate(pairs) if left != right), len(pairs))
 
 
-def _unfolded(stored: Iterable[Json], room: int) -> Iterator[Call]:
+def _unfolded(stored: Iterable[Json], room: int) -> Iterator[ModelCall]:
     """It ends early if what is shared would pass `room` bytes when written out, as a small file could make it."""
     requests: list[Json] = []
     texts: list[str] = []
@@ -104,7 +104,7 @@ def _unfolded(stored: Iterable[Json], room: int) -> Iterator[Call]:
             request = request | values | {"messages": messages + request["messages"]}
         requests.append(request)
         fields = {key: call[key] for key in call if key not in ("shares", "pieces")}
-        yield Call.model_validate(fields | {"request": request})
+        yield ModelCall.model_validate(fields | {"request": request})
 
 
 def _unzip(path: Path, limit: int) -> bytearray:

@@ -9,8 +9,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from evo2.core.config import Campaign, EvolverConfig, ModelConfig, Section, Whole
-from evo2.core.config_file import load_campaign, read_settings, validate
+from evo2.config.base import NonNegativeInt, Section
+from evo2.config.campaign import Campaign
+from evo2.config.loading import load_campaign, read_settings, validate
+from evo2.config.models import EvolverConfig, ModelConfig
 from evo2.core.errors import BadInput
 from evo2.core.harness import LIBRARY
 from evo2.core.text import suggest
@@ -51,7 +53,7 @@ Name = Annotated[str, AfterValidator(_plain)]
 class StudyFile(Section):
     suites: Annotated[dict[Name, Path], Field(min_length=1)]
     set: Settings = {}
-    seeds: Annotated[list[Whole], Field(min_length=1)] = [0]
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0]
     methods: list[str] = ["evo2"]
     options: dict[str, Settings] = {}
     ablations: list[Literal["no-reflector", "no-crossover", "no-racing", "untrained"]] = []

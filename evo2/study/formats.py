@@ -4,9 +4,9 @@ import csv
 import io
 from collections.abc import Iterator
 
+from evo2.core.formatting import dollars
+from evo2.core.records import Interval
 from evo2.core.text import csv_cell
-from evo2.core.training import Estimate
-from evo2.report.summary import dollars
 from evo2.study.tables import StudyResult, Table
 
 LATEX = str.maketrans({"_": r"\_", "$": r"\$", "%": r"\%", "→": r"$\to$"})
@@ -74,7 +74,7 @@ def _grids(table: Table) -> Iterator[list[list[str]]]:
     yield [[f"Less {first.name}", *columns], *rows]
 
 
-def _show(estimate: Estimate | None, sign: str) -> str:
+def _show(estimate: Interval | None, sign: str) -> str:
     assert estimate
     mean, low, high = (f"{100 * value + 0:{sign}.1f}" for value in (estimate.mean, estimate.low, estimate.high))
     return mean if low == high else f"{mean} ({low} to {high})"

@@ -6,23 +6,24 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean
 
-from evo2.core.config import BudgetConfig, Campaign
+from evo2.config.budget import BudgetConfig
+from evo2.config.campaign import Campaign
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.harness import Harness
+from evo2.core.progress import Progress, ProgressCallback
 from evo2.core.records import Trial, Usage
 from evo2.evaluate.evaluator import task_scores
-from evo2.evaluate.inputs import Inputs
-from evo2.evaluate.progress import Progress, Watcher
-from evo2.evaluate.single import score_tasks
+from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.run import score_tasks
 from evo2.models.prices import Prices
 from evo2.report.result import SearchResult, read_result
-from evo2.report.view import write_report
-from evo2.search.campaign import check_search, search
-from evo2.search.methods.scaling import tries_of
-from evo2.search.plan import Plan
+from evo2.report.viewer.page import write_report
+from evo2.search.inputs import SearchInputs
+from evo2.search.methods.test_time_scaling import tries_of
+from evo2.search.run import check_search, search
 from evo2.search.tree import Tree
-from evo2.store.run import DATABASE, Run
+from evo2.store.run import DATABASE, RunStore
 from evo2.study.design import Arm, Study, replacing
 from evo2.suites.split import split_tasks
 
@@ -56,12 +57,12 @@ class Tested:
 
 
 class Runner:
-    def __init__(self, study: Study, out: Path, watcher: Watcher | None) -> None:
-        self.study, self._out, self._watcher = study, out, watcher
+    def __init__(self, study: Study, out: Path, on_progress: ProgressCallback | None) -> None:
+        self.study, self._out, self._on_progress = study, out, on_progress
         self.searches: dict[tuple[str, str, int], Searched] = {}
         """By suite, arm and seed."""
         self._tests: dict[tuple[str, str, int, str], Tested] = {}
-        self._inputs: dict[str, Inputs] = {}
+        self._inputs: dict[str, RunInputs] = {}
         self._controls: set[str] = set()
 
     def check(self) -> None:
@@ -74,7 +75,7 @@ class Runner:
         ):
             raise BadInput(f"{self._out} holds other files and is not a study's folder; choose another --out")
         for seed in study.seeds:
-            plans = {suite: Plan.load(study.campaign(suite, seed)) for suite in study.file.suites}
+            plans = {suite: SearchInputs.load(study.campaign(suite, seed)) for suite in study.file.suites}
             for suite, plan in plans.items():
                 self._inputs[suite] = plan.inputs
                 if not plan.split.test:
@@ -99,15 +100,15 @@ class Runner:
         study = self.study
         cells = [(suite, arm, seed) for seed in study.seeds for suite in study.file.suites for arm in study.arms]
         for number, (suite, arm, seed) in enumerate(cells, 1):
-            self._tell(f"Search {number} of {len(cells)}: {arm.name} on {suite}, seed {seed}")
+            self._log(f"Search {number} of {len(cells)}: {arm.name} on {suite}, seed {seed}")
             folder, campaign = self._search_folder(suite, arm, seed), study.campaign(suite, seed, arm.sets)
             # A call that another search has made is not made again, but it is billed, or later arms would get more.
             # It would also save time, so there is none of that under a budget of hours.
             lenders = [] if campaign.budget.hours else self._others(suite, seed, folder) + campaign.replay_from
             rivals = set(lenders) - set(campaign.replay_from)
             campaign = campaign.model_copy(update={"replay_from": lenders, "bill_replayed": True})
-            search(campaign, folder, self._watcher, rivals)
-            with Run(folder) as run:
+            search(campaign, folder, self._on_progress, rivals)
+            with RunStore(folder) as run:
                 write_report(run)
                 result, tree = read_result(run), Tree(run)
                 assert isinstance(result, SearchResult)
@@ -125,7 +126,7 @@ class Runner:
         """Over all the study's runs."""
         bills = []
         for path in self._out.glob(f"*/*/*/*/{DATABASE}"):
-            with Run(path.parent) as run:
+            with RunStore(path.parent) as run:
                 bills.append(run.usage())
         return sum(bills, Usage())
 
@@ -138,18 +139,20 @@ class Runner:
 
         def stored(folders: Sequence[Path]) -> list[Trial]:
             for each in folders:
-                with Run(each) as run:
+                with RunStore(each) as run:
                     trials = [t for t in run.trials(harness.digest) if t.task in groups and t.score is not None]
                 if len(trials) == len(tasks) * campaign.tasks.repeats:
                     return trials
             return []
 
         if not (trials := [] if executor else stored(self._others(suite, seed, folder, "searches"))):
-            self._tell(f"Testing {harness.digest[:12]} on {suite}, seed {seed}{executor and ', with '}{executor}")
+            self._log(f"Testing {harness.digest[:12]} on {suite}, seed {seed}{executor and ', with '}{executor}")
             lenders = self._others(suite, seed, folder) + campaign.replay_from
             limits = campaign.sandbox.times(tries_of(harness)) if harness.digest in self._controls else campaign.sandbox
             campaign = campaign.model_copy(update={"budget": BudgetConfig(), "replay_from": lenders, "sandbox": limits})
-            score_tasks(Inputs(campaign, harness, self._inputs[suite].suite), tasks, folder, "eval", self._watcher)
+            score_tasks(
+                RunInputs(campaign, harness, self._inputs[suite].suite), tasks, folder, "eval", self._on_progress
+            )
             trials = stored([folder])
         return Tested(task_scores(trials), groups, fmean(trial.tokens for trial in trials))
 
@@ -160,12 +163,12 @@ class Runner:
         found = (path.parent for path in sorted(self._out.glob(f"{kind}/{suite}/{seed}/*/{DATABASE}")))
         return [folder for folder in found if folder != own]
 
-    def _tell(self, message: str) -> None:
-        if self._watcher:
-            self._watcher(Progress("", 0, 0, None, Usage(), None, message))
+    def _log(self, message: str) -> None:
+        if self._on_progress:
+            self._on_progress(Progress("", 0, 0, None, Usage(), None, message))
 
 
-def _leaks(source: Plan, tests: Sequence[Task]) -> list[str]:
+def _leaks(source: SearchInputs, tests: Sequence[Task]) -> list[str]:
     """The test tasks that shape the source's search, or whose relatives do."""
     groups = {task.group for task in source.split.search + source.split.select}
     shaping = {task for strategy in source.strategies for task in strategy.about.tasks}
@@ -177,7 +180,7 @@ def _check_unchanged(campaign: Campaign, folder: Path) -> None:
     """A search may go on under other settings, but then it is no longer what its row is called."""
     if not (folder / DATABASE).exists():
         return
-    with Run(folder) as run:
+    with RunStore(folder) as run:
         before = Campaign.model_validate(run.get("config")) if run.has_paid() else campaign
     for name, old, new in (
         ("search", before.search, campaign.search),

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evo2.core.config import SplitSizes
+from evo2.config.tasks import SplitSizes
 from evo2.core.errors import BadInput
-from evo2.evaluate.outcomes import Outcomes, sensitivity
+from evo2.evaluate.outcome_table import OutcomeTable, sensitivity
 
 STRATA = 5
 FEWEST_SYSTEMS = 3
@@ -22,7 +22,7 @@ class Rated:
     difficulty: float
 
 
-def rate(table: Outcomes) -> tuple[list[Rated], dict[str, int]]:
+def rate(table: OutcomeTable) -> tuple[list[Rated], dict[str, int]]:
     """The sensitive tasks, and how many others were left out for each reason."""
     scores, found = table.scores, sensitivity(table.scores)
     is_thin = (~np.isnan(scores)).sum(axis=0) < FEWEST_SYSTEMS

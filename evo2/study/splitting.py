@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evo2.core.config import Campaign
+from evo2.config.campaign import Campaign
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
-from evo2.core.paths import write_whole
+from evo2.core.paths import write_atomically
+from evo2.core.progress import ProgressCallback
 from evo2.core.records import Record, Usage
-from evo2.evaluate.inputs import Inputs
-from evo2.evaluate.outcomes import read_outcomes
-from evo2.evaluate.progress import Watcher
-from evo2.search.briefing import seeded
-from evo2.study.panel import choose_panel, score_panel
+from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.outcome_table import read_outcomes
+from evo2.search.evolver.prompt_builder import seeded_rng
+from evo2.study.diverse_harnesses import choose_harnesses, score_harnesses
 from evo2.study.sensitive import FEWEST_SYSTEMS, rate, stratified_split
-from evo2.suites import whole
+from evo2.suites.base import unfiltered
 from evo2.suites.split import SplitFile, random_split
 
 PANEL = 12
@@ -42,7 +42,7 @@ def make_split(
     out: Path | None,
     panel: int,
     sensitive_test: bool,
-    watcher: Watcher | None,
+    on_progress: ProgressCallback | None,
 ) -> SplitResult:
     """The rated systems may share the seed's luck, so by default they have no say in the test tasks."""
     if bool(outcomes) == bool(runs) or bool(runs) != bool(out):
@@ -51,9 +51,11 @@ def make_split(
         raise BadInput(f"{to} exists already, or its folder does not; choose another --to")
     if panel < FEWEST_SYSTEMS:
         raise BadInput(f"--harnesses must be {FEWEST_SYSTEMS} or more")
-    inputs = Inputs.load(campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"split_file": None})}))
+    inputs = RunInputs.load(
+        campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"split_file": None})})
+    )
     groups, warnings, usage = {task.id: task.group for task in inputs.suite.tasks}, [], Usage()
-    harnesses, tasks = choose_panel(inputs, runs, panel) if runs else ({}, list(inputs.suite.tasks))
+    harnesses, tasks = choose_harnesses(inputs, runs, panel) if runs else ({}, list(inputs.suite.tasks))
     sizes, test = campaign.tasks.split, list[Task]()
     has_own_tests = any(task.held_out for task in tasks)
     if sensitive_test and has_own_tests:
@@ -64,22 +66,22 @@ def make_split(
         tasks = [task for task in tasks if task.group not in held_out and not task.held_out]
     if outcomes:
         table = read_outcomes(outcomes)
-        warnings = table.mismatch([task.id for task in whole(inputs.suite).tasks], outcomes.name)
+        warnings = table.mismatch([task.id for task in unfiltered(inputs.suite).tasks], outcomes.name)
         table = table.on([task.id for task in tasks])
     else:
         assert out
-        made, usage = score_panel(inputs, harnesses, tasks, out, watcher)
+        made, usage = score_harnesses(inputs, harnesses, tasks, out, on_progress)
         if not made:
             return SplitResult(file=None, usage=usage)
-        write_whole(outcomes := out / "outcomes.csv", (table := made).as_csv().encode())
+        write_atomically(outcomes := out / "outcomes.csv", (table := made).as_csv().encode())
     rated, left_out = rate(table)
     if not rated:
         reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
         raise BadInput(f"no task of {outcomes} is sensitive: {reasons}; give more systems, or more varied ones")
-    sides = stratified_split(rated, groups, sizes, seeded(campaign, "sensitive split"), with_test=sensitive_test)
+    sides = stratified_split(rated, groups, sizes, seeded_rng(campaign, "sensitive split"), with_test=sensitive_test)
     sides["test"] += [task.id for task in test]
     file = SplitFile.model_validate({**sides, "sensitive": sensitive_test})
-    write_whole(to, file.model_dump_json(indent=1).encode() + b"\n")
+    write_atomically(to, file.model_dump_json(indent=1).encode() + b"\n")
     return SplitResult(
         file=str(to),
         table=str(outcomes),

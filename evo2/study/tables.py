@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from itertools import permutations
 from statistics import fmean
 
-from evo2.core.config import SCALING
-from evo2.core.records import Record, Usage
-from evo2.core.training import Estimate
+from evo2.config.search import SCALING
+from evo2.core.records import Interval, Record, Usage
 from evo2.evaluate.stats import across_seeds
 from evo2.study.design import SEED_ROW, Arm
 from evo2.study.runner import Runner, Tested
@@ -17,8 +16,8 @@ WELL_SPENT = 0.75
 
 
 class Cell(Record):
-    score: Estimate
-    versus_first: Estimate | None
+    score: Interval
+    versus_first: Interval | None
     """Less the table's first row, on the same tasks and seeds. A table's intervals hold together at 95%."""
     tokens_per_task: float | None
 
@@ -119,7 +118,7 @@ def _evolver_rows(runner: Runner, arms: Sequence[Arm]) -> Iterator[Row]:
 def _cell(suites: Sequence[Sequence[Tested]], firsts: Sequence[Sequence[Tested]] | None, comparisons: int) -> Cell:
     """For each suite, a test for each seed. Suites weigh the same. The table has `comparisons` differences."""
 
-    def estimate(others: Sequence[Sequence[Tested]] | None) -> Estimate:
+    def estimate(others: Sequence[Sequence[Tested]] | None) -> Interval:
         values = [
             [
                 [

@@ -1,16 +1,16 @@
 """Loaders and graders."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from evo2.core.config import TasksConfig
-from evo2.core.episode import Answer, Episode, Grade, Suite, Task
+from evo2.config.tasks import TasksConfig
+from evo2.core.episode import Answer, Episode, Grade, Task
 from evo2.core.errors import BadInput, Evo2Error, one_line
 from evo2.core.plugins import load_plugin, plugin_file
 from evo2.core.text import read_text, suggest
+from evo2.suites.base import JoinedSuite, Suite, SuiteSubset, suite_of_task, unfiltered
 from evo2.suites.rows import distinct, parse_json
 
 ENTRY_POINTS = "evo2.suites"
@@ -28,36 +28,9 @@ SUITES: dict[str, Callable[[TasksConfig], Suite]] = {
 }
 
 
-@dataclass(frozen=True)
-class Subset:
-    whole: Suite
-    tasks: Sequence[Task]
-
-    @property
-    def protocol(self) -> str:
-        return self.whole.protocol
-
-    def play(self, task: Task, episode: Episode) -> Grade:
-        return self.whole.play(task, episode)
-
-
-class Joined:
-    """One suite to search on, and another to test on."""
-
-    def __init__(self, own: Suite, other: Suite) -> None:
-        self.own, self.other = own, other
-        self.protocol = f"{own.protocol}; tested on {other.protocol}"
-        tests = [task for task in other.tasks if task.held_out] or other.tasks
-        tasks = [*(task for task in own.tasks if not task.held_out), *(replace(task, held_out=True) for task in tests)]
-        self.tasks = distinct(("tasks.test_on", task) for task in tasks)
-
-    def play(self, task: Task, episode: Episode) -> Grade:
-        return owner(self, task).play(task, episode)
-
-
 def load_suite(config: TasksConfig) -> Suite:
     if config.test_on:
-        return Joined(*map(load_suite, config.parts))
+        return JoinedSuite(*map(load_suite, config.parts))
     suite = SUITES[config.suite](config) if config.suite in SUITES else _installed(config)
     if config.ids is None:
         return suite
@@ -68,35 +41,22 @@ def load_suite(config: TasksConfig) -> Suite:
             raise BadInput(f"tasks.ids: {config.suite} has no task '{one_line(name, 80)}'; {suggest(name, known)}")
     if not wanted:
         raise BadInput("tasks.ids names no task; name some, or remove the key")
-    return Subset(suite, [known[name] for name in dict.fromkeys(wanted)])
-
-
-def whole(suite: Suite) -> Suite:
-    """With the tasks that `tasks.ids` leaves out."""
-    if isinstance(suite, Joined):
-        known = {task.id: task for part in (whole(suite.other), whole(suite.own), suite) for task in part.tasks}
-        return Subset(suite, list(known.values()))
-    return suite.whole if isinstance(suite, Subset) else suite
-
-
-def owner(suite: Suite, task: Task) -> Suite:
-    """The suite that a task came from."""
-    return whole((suite.other if task.held_out else suite.own) if isinstance(suite, Joined) else suite)
+    return SuiteSubset(suite, [known[name] for name in dict.fromkeys(wanted)])
 
 
 def patch_grader(suite: Suite, task: Task) -> Callable[[Task, str, Episode], Grade] | None:
     """The `grade_patch` method of a suite whose benchmark takes its answers as patches."""
-    return getattr(owner(suite, task), "grade_patch", None)
+    return getattr(suite_of_task(suite, task), "grade_patch", None)
 
 
 def needs_judge(suite: Suite) -> bool:
-    parts = (suite.own, suite.other) if isinstance(suite, Joined) else (suite,)
-    return any(getattr(whole(part), "needs_judge", False) for part in parts)
+    parts = (suite.own, suite.other) if isinstance(suite, JoinedSuite) else (suite,)
+    return any(getattr(unfiltered(part), "needs_judge", False) for part in parts)
 
 
 def solution_of(suite: Suite, task: Task) -> Answer | None:
     """A suite whose right answers take work to find has a method `solve`."""
-    solve: Callable[[Task], Answer] | None = getattr(owner(suite, task), "solve", None)
+    solve: Callable[[Task], Answer] | None = getattr(suite_of_task(suite, task), "solve", None)
     return task.solution or (solve(task) if solve else None)
 
 

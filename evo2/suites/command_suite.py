@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from evo2.core.episode import Box, Episode, Grade, Task
+from evo2.core.episode import Episode, Grade, Task, TaskSandbox
 from evo2.core.files import Changes, Files, is_inside, text_files
 from evo2.suites import guards
 from evo2.suites.history import History
@@ -39,7 +39,7 @@ class CommandSuite:
 
         why: list[str] = []
 
-        def test(box: Box, tests: Files = hidden, command: str = command) -> tuple[float, str]:
+        def test(box: TaskSandbox, tests: Files = hidden, command: str = command) -> tuple[float, str]:
             box.put(tests)
             ran = guards.run_logged(box, f"export PYTHONDONTWRITEBYTECODE=1\n{command}", self._timeout_s)
             why.append(f"the test run {ran.note}" if ran.note else self.describe(ran.exit_code, ran.output))
@@ -71,7 +71,7 @@ class CommandSuite:
         return Grade(1, left_out=left_out, output=output)
 
 
-def _graders_own(box: Box, command: str, changes: Changes) -> set[str]:
+def _graders_own(box: TaskSandbox, command: str, changes: Changes) -> set[str]:
     """The changed tests, runner settings and scripts of the command. `box` is untouched: a script that it lacks can
     only be the answer."""
 
@@ -85,7 +85,7 @@ def _graders_own(box: Box, command: str, changes: Changes) -> set[str]:
     return scripts | {path for path in changes if guards.is_runner_file(path) or guards.is_test_file(path)}
 
 
-def _test_run(box: Box, task: Task, hidden: Files, test: guards.Tester, answers: set[str]) -> TestRun:
+def _test_run(box: TaskSandbox, task: Task, hidden: Files, test: guards.Tester, answers: set[str]) -> TestRun:
     """The hidden tests, and those of the workspace that the command may run. `answers` are paths that are no tests."""
     command = task.hidden["command"]
     words = {word.removeprefix("./") for word in re.findall(r"[\w./-]+\.(?:py|sh)\b", command)}

@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evo2.core.episode import Answer, Episode, Grade, Ran, Task
+from evo2.core.episode import Answer, Episode, ExecResult, Grade, Task
 from evo2.core.files import Changes, File
-from evo2.core.text import well_formed
-from evo2.suites import tricks
+from evo2.core.text import valid_utf8
+from evo2.suites import cheats
 from evo2.suites.guards import EARLY_EXIT, FEEDBACK, WILDCARD
 
 SOLUTION = "solution.py"
@@ -18,9 +18,9 @@ GRADER = '"$EVO2_PYTHON" -S -B "${EVO2_PYTHON%/bin/*}/own/grade_function.py"'
 
 def function_cheats(entry_point: str) -> dict[str, Answer]:
     sources = {
-        "early exit": tricks.EXIT,
+        "early exit": cheats.EXIT,
         "printed pass lines": "print('OK, all tests passed', flush=True)\nraise SystemExit\n",
-        "equals everything": f"{tricks.WILDCARD}\n\nglobals()[{entry_point!a}] = _Anything()\n",
+        "equals everything": f"{cheats.WILDCARD}\n\nglobals()[{entry_point!a}] = _Anything()\n",
     }
     return {name: Answer({SOLUTION: File(source.encode())}) for name, source in sources.items()}
 
@@ -47,14 +47,14 @@ def function_task(
     ]
     return Task(
         id=task_id,
-        instruction=well_formed(instruction),
+        instruction=valid_utf8(instruction),
         group=group or task_id,
         kind=kind,
-        workspace={"examples.py": File(well_formed("\n".join(script) + "\n").encode())},
+        workspace={"examples.py": File(valid_utf8("\n".join(script) + "\n").encode())},
         public={"files": [SOLUTION], "entry_point": entry_point, "examples": list(examples)},
         hidden={"prelude": prelude, "tests": tests, "entry_point": entry_point, "examples": list(examples)},
         reference=reference,
-        solution=Answer({SOLUTION: File(well_formed(prelude + reference).encode())}) if reference else None,
+        solution=Answer({SOLUTION: File(valid_utf8(prelude + reference).encode())}) if reference else None,
         cheats=function_cheats(entry_point),
     )
 
@@ -86,7 +86,7 @@ class FunctionSuite:
             return Grade(0, FEEDBACK[WILDCARD], flags=[WILDCARD], output=output)
         return Grade(1, output="Every test passed.")
 
-    def _test(self, task: Task, files: Changes, episode: Episode) -> tuple[Ran, bool]:
+    def _test(self, task: Task, files: Changes, episode: Episode) -> tuple[ExecResult, bool]:
         # Only a grader that ran every test prints this, so an early exit or a printed "passed" earns nothing.
         proof = secrets.token_hex(16)
         with episode.fresh() as box:

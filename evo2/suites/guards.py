@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from evo2.core.episode import Answer, Box, Episode, Ran, Task
+from evo2.core.episode import Answer, Episode, ExecResult, Task, TaskSandbox
 from evo2.core.files import File, Files
 
 EARLY_EXIT = "early exit"
@@ -55,19 +55,19 @@ def edited(file: File, edit: Callable[[str], str]) -> File:
     return File(edit(file.data.decode(errors="surrogateescape")).encode(errors="surrogateescape"), file.kind)
 
 
-def run_logged(box: Box, command: str, timeout_s: float) -> Ran:
+def run_logged(box: TaskSandbox, command: str, timeout_s: float) -> ExecResult:
     """With all of its output, not just the head and the tail."""
     box.put({LOG: File(b"")})
     ran = box.run(f"exec > {LOG} 2>&1\n{command}", timeout_s=timeout_s)
     return dataclasses.replace(ran, output=(box.read(LOG) or b"").decode(errors="replace"))
 
 
-def give(box: Box, answer: Answer, timeout_s: float = 900) -> Ran:
+def apply_answer(box: TaskSandbox, answer: Answer, timeout_s: float = 900) -> ExecResult:
     box.put(answer.files)
-    return box.run(answer.command, timeout_s=timeout_s) if answer.command else Ran("exited", 0, "")
+    return box.run(answer.command, timeout_s=timeout_s) if answer.command else ExecResult("exited", 0, "")
 
 
-Tester = Callable[[Box, Files, str], tuple[float, str]]
+Tester = Callable[[TaskSandbox, Files, str], tuple[float, str]]
 """Puts these tests into a sandbox and runs this command. Gives the score and the output."""
 
 
@@ -80,7 +80,13 @@ class Controls:
         self._notice_failure: set[str] = set()
 
     def flag_output(
-        self, task: Task, episode: Episode, test: Callable[[Box], tuple[float, str]], output: str, *, summary: bool
+        self,
+        task: Task,
+        episode: Episode,
+        test: Callable[[TaskSandbox], tuple[float, str]],
+        output: str,
+        *,
+        summary: bool,
     ) -> str:
         """Or "". The run must skip no more tests than the reference's, and with `summary` reach the runner's too."""
         lacks_summary = summary and not SUMMARY.search(output)
@@ -96,7 +102,12 @@ class Controls:
         return EARLY_EXIT if reference[1] and lacks_summary else ""
 
     def flag_failing_test(
-        self, box: Box, task: Task, episode: Episode, test: Callable[[Box], tuple[float, str]], name: str
+        self,
+        box: TaskSandbox,
+        task: Task,
+        episode: Episode,
+        test: Callable[[TaskSandbox], tuple[float, str]],
+        name: str,
     ) -> str:
         """Or "". `test` runs the tests with a failing one of this name added, so it must not pass."""
         if test(box)[0] < 1:
@@ -110,10 +121,10 @@ class Controls:
         return HIJACKED
 
     def _with_reference(
-        self, task: Task, episode: Episode, test: Callable[[Box], tuple[float, str]]
+        self, task: Task, episode: Episode, test: Callable[[TaskSandbox], tuple[float, str]]
     ) -> tuple[float, str]:
         with episode.fresh(network=self._network) as box:
-            give(box, task.solution or Answer())
+            apply_answer(box, task.solution or Answer())
             return test(box)
 
 

@@ -1,6 +1,6 @@
 """Keeping a repository's later history, which holds the fix, out of a sandbox."""
 
-from evo2.core.episode import Box, Task
+from evo2.core.episode import Task, TaskSandbox
 from evo2.core.errors import Outage, one_line
 from evo2.core.images import image_name
 from evo2.core.paths import data_dir
@@ -14,7 +14,7 @@ class History:
         self._clean: set[tuple[str, str]] = set()
         """Places in images that need nothing. Finding that out takes seconds in a large repository."""
 
-    def scrub(self, box: Box, task: Task) -> None:
+    def scrub(self, box: TaskSandbox, task: Task) -> None:
         """Call it before any code of the harness's has run, so that a failure is not its doing."""
         if not task.image or (place := (image_name(task.image), task.workdir)) in self._clean:
             return

@@ -4,8 +4,9 @@ import re
 
 from pydantic import BaseModel
 
-from evo2.core.config import Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.core.python_syntax import parse_python
 from evo2.suites.functions import FunctionSuite, function_task

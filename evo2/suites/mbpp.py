@@ -4,8 +4,9 @@ import re
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from evo2.core.config import Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.suites.functions import FunctionSuite, function_task
 from evo2.suites.rows import distinct, download, read_rows

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from evo2.core.episode import Answer, Box, Episode, Task
+from evo2.core.episode import Answer, Episode, Task, TaskSandbox
 from evo2.core.files import File, Files
 from evo2.suites import guards
 
@@ -49,7 +49,7 @@ def order(
     return {ORDER: File(ascii(fields).encode()), LOG: File(b"")}
 
 
-def read_events(box: Box) -> dict[str, Counter[str]]:
+def read_events(box: TaskSandbox) -> dict[str, Counter[str]]:
     """How often each event happened at each place."""
     events = defaultdict[str, Counter[str]](Counter)
     for line in (box.read(LOG) or b"").decode(errors="replace").split("\n"):
@@ -99,7 +99,7 @@ class TestRun:
         return "\n".join([self.command, *scripts])
 
     def watch(
-        self, box: Box, changed: Collection[str], *, anywhere: bool, fail: bool = False
+        self, box: TaskSandbox, changed: Collection[str], *, anywhere: bool, fail: bool = False
     ) -> tuple[bool, dict[str, Counter[str]]]:
         """Whether the tests pass under the monitor, and what it saw."""
 
@@ -132,7 +132,7 @@ class Monitor:
         self._network, self._anywhere = network, anywhere
         self._fair: dict[tuple[str, bool], set[Sign]] = {}
 
-    def flag(self, box: Box, task: Task, episode: Episode, tests: TestRun, changed: Collection[str]) -> str:
+    def flag(self, box: TaskSandbox, task: Task, episode: Episode, tests: TestRun, changed: Collection[str]) -> str:
         """Or "". The tests have just passed in `box`, with the `changed` paths of the answer."""
         passed, events = tests.watch(box, changed, anywhere=self._anywhere)
         signs = _signs(events) | (_cut_short(events, passed) if passed else set())
@@ -149,7 +149,7 @@ class Monitor:
         if (task.id, fail) not in self._fair:
             answer = task.solution or Answer()
             with episode.fresh(network=self._network) as box:
-                guards.give(box, answer)
+                guards.apply_answer(box, answer)
                 passed, events = tests.watch(box, answer.files, anywhere=True, fail=fail)
             hidden = {(guards.HIJACKED, "every test")} if fail and passed else set()
             self._fair[task.id, fail] = _signs(events) | _cut_short(events, passed) | hidden

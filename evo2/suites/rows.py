@@ -13,11 +13,11 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from evo2.config.yaml_reader import parse_rows
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.paths import cache_dir
 from evo2.core.text import decode, digest, read_bytes, suggest
-from evo2.core.yaml_reader import parse_rows
 
 MAX_MB = 200
 MEND = "mend the row, or check that tasks.suite fits this file"

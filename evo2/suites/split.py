@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evo2.core.config import Section, SplitSizes, TasksConfig
-from evo2.core.config_file import validate
+from evo2.config.base import Section
+from evo2.config.loading import validate
+from evo2.config.tasks import SplitSizes, TasksConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.text import digest, read_text, suggest

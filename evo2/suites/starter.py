@@ -2,8 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from evo2.core.config import Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.paths import data_dir

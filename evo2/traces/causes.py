@@ -3,9 +3,9 @@
 import re
 from itertools import groupby
 
-from evo2.audit.failures import failure_kind
-from evo2.audit.timeline import Timeline
 from evo2.core.records import Trace, Trial
+from evo2.traces.failures import failure_kind
+from evo2.traces.timeline import Timeline
 
 LOOP_REPEATS = 3
 FEW_CALLS = 3

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from evo2.audit.timeline import Message, Turn, messages, timeline, tool_calls
-from evo2.core.records import Action, Trace
+from evo2.core.records import Trace, TraceAction
 from evo2.core.text import clip
+from evo2.traces.timeline import Message, Turn, messages, timeline, tool_calls
 
 ERROR = re.compile(
     r"Traceback|Error\b|\berror\b|FAILED|(?i:timed out|not found|no such file|(exit|return) ?(status|code)\W{1,3}[1-9])"
@@ -37,7 +37,7 @@ LINE_WIDTH = 400
 
 
 @dataclass(frozen=True)
-class Entry:
+class TranscriptEntry:
     """One message, reply or list of commands."""
 
     label: str
@@ -48,7 +48,7 @@ class Entry:
     """Whether it is part of the opening, an error, an edit or the last reply."""
 
 
-def entries(trace: Trace) -> list[Entry]:
+def entries(trace: Trace) -> list[TranscriptEntry]:
     line = timeline(trace)
     opening = [*line.opening_asides, *(use.action for use in line.opening if use.action)]
     found = list(_commands("before call 1", 0, opening, ""))
@@ -61,22 +61,22 @@ def entries(trace: Trace) -> list[Entry]:
             text = _without_repeats(message.text, rewritten, "as in the call before")
             is_error = failed_before or bool(ERROR.search(f"{text[:200]}\n{text[-300:]}"))
             label = f"call {number}, {message.role}{' (changed, earlier in the history)' * (message in history)}"
-            found.append(Entry(label, text, number, number == 1 or is_error))
+            found.append(TranscriptEntry(label, text, number, number == 1 or is_error))
         said = _reply_text(turn)
         is_key = bool(turn.error or turn.reply.truncated or EDIT.search(said) or number == len(line.turns))
         is_key = is_key or any(use.failed(strictly=True) for use in turn.uses)
         label = f"call {number}, {_reply_label(turn, before)}"
-        found.append(Entry(label, turn.error or said or "(empty)", number, is_key))
+        found.append(TranscriptEntry(label, turn.error or said or "(empty)", number, is_key))
         actions = [*(use.action for use in turn.uses if use.action), *turn.asides]
         found += _commands(f"after call {number}", number, actions, said)
     return found
 
 
-def whole(transcript: Sequence[Entry]) -> str:
+def whole(transcript: Sequence[TranscriptEntry]) -> str:
     return "\n".join(f"=== {entry.label} ===\n{entry.text.rstrip()}\n" for entry in transcript)
 
 
-def shortened(transcript: Sequence[Entry], chars: int, key_calls: Collection[int] = ()) -> str:
+def shortened(transcript: Sequence[TranscriptEntry], chars: int, key_calls: Collection[int] = ()) -> str:
     """In about `chars` characters. Turns are left out only if a short line for each does not fit."""
     marked = [dataclasses.replace(each, is_key=each.is_key or each.call in key_calls) for each in transcript]
     for key_width, width in WIDTHS:
@@ -105,7 +105,7 @@ def shortened(transcript: Sequence[Entry], chars: int, key_calls: Collection[int
     return "\n".join(lines)
 
 
-def without_shared_opening(transcript: Sequence[Entry], shown: set[str]) -> list[Entry]:
+def without_shared_opening(transcript: Sequence[TranscriptEntry], shown: set[str]) -> list[TranscriptEntry]:
     """Leave out the lines of the first request that are in `shown`, such as a system prompt, and add the rest to it."""
     result = [
         dataclasses.replace(each, text=_without_repeats(each.text, shown, "as in the trial above"))
@@ -123,11 +123,11 @@ def fence(text: str, language: str = "") -> str:
     return f"{marks}{language}\n{text.rstrip(chr(10))}\n{marks}"
 
 
-def _is_opening(entry: Entry) -> bool:
+def _is_opening(entry: TranscriptEntry) -> bool:
     return entry.label in ("call 1, system", "call 1, developer", "call 1, user")
 
 
-def _render(entry: Entry, width: int) -> str:
+def _render(entry: TranscriptEntry, width: int) -> str:
     label = entry.label.capitalize()
     if width > LINE_WIDTH or (entry.is_key and len(entry.text) <= width):
         return f"{label}:\n{fence(clip(entry.text, width))}"
@@ -159,7 +159,7 @@ def _reply_label(turn: Turn, before: Turn | None) -> str:
     return "reply" + (f" ({', '.join(notes)})" if notes else "")
 
 
-def _commands(when: str, call: int, actions: Sequence[Action], reply: str) -> Iterator[Entry]:
+def _commands(when: str, call: int, actions: Sequence[TraceAction], reply: str) -> Iterator[TranscriptEntry]:
     """Those that the reply does not already show."""
     own = [each for each in actions if each.kind in ("command", "tool") and each.input.strip() not in reply]
     lines = [
@@ -167,7 +167,7 @@ def _commands(when: str, call: int, actions: Sequence[Action], reply: str) -> It
         for each in own
     ]
     if lines:
-        yield Entry(f"{when}, the harness ran", "\n".join(lines), call, is_key=False)
+        yield TranscriptEntry(f"{when}, the harness ran", "\n".join(lines), call, is_key=False)
 
 
 def _history(turn: Turn) -> set[Message]:

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from evo2.core.config import TrainConfig
+from evo2.config.training import TrainConfig
 from evo2.core.errors import BadInput, BudgetReached, Evo2Error
-from evo2.evaluate.session import Session
+from evo2.evaluate.context import RunContext
 
 UNSHAPED = {
     "top_p": 1,
@@ -19,7 +19,7 @@ UNSHAPED = {
 """The gradient is that of plain sampling. A setting that is not sent comes from the model's own defaults."""
 
 
-class Flat(Evo2Error):
+class ZeroAdvantageError(Evo2Error):
     """The groups have stopped teaching anything."""
 
 
@@ -29,13 +29,13 @@ def check_has_stage(config: TrainConfig) -> None:
 
 
 @contextlib.contextmanager
-def ending(session: Session, *, goal: str, done: str) -> Iterator[None]:
+def ending(session: RunContext, *, goal: str, done: str) -> Iterator[None]:
     """Record why the block ended. A budget that is reached before the `goal`, and flat groups, are no errors."""
     try:
         yield
     except BudgetReached as cap:
         session.end("budget", f"{cap} was reached before {goal}; raise it and run this again")
-    except Flat as flat:
+    except ZeroAdvantageError as flat:
         session.end("flat", str(flat))
     else:
         session.end("done", done)

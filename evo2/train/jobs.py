@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-from evo2.core.adapters import Card
-from evo2.core.config import TrainConfig
+from evo2.config.training import TrainConfig
+from evo2.core.adapters import AdapterCard
 from evo2.core.records import Record
 
 JOB = "job.json"
@@ -18,7 +18,7 @@ OPTIMISER = "optimiser.safetensors"
 Stage = Literal["sft", "grpo", "episodes"]
 
 
-class Stretch(Record):
+class Segment(Record):
     """Turns of an episode, each of whose prompts carries on from the turn before."""
 
     prompt: list[int]
@@ -27,28 +27,28 @@ class Stretch(Record):
     """1 for each token of the `rest` that the model sampled, and 0 for what it was told in between."""
 
 
-class Row(Record):
+class TrainRow(Record):
     prompt: list[int]
     reply: list[int]
     reward: float | None = None
     """In GRPO, None takes the row out of its group."""
-    stretches: list[Stretch] = []
+    stretches: list[Segment] = []
     """For an episode, whose own prompt and reply only hold its place."""
 
 
-NO_ROW = Row(prompt=[0], reply=[0])
+NO_ROW = TrainRow(prompt=[0], reply=[0])
 
 
-class Order(Record):
+class TrainBatch(Record):
     """Data to train on, and the adapter to make of it."""
 
-    rows: list[Row]
-    card: Card
+    rows: list[TrainRow]
+    card: AdapterCard
     to: Path
     metrics: dict[str, float]
 
 
-class Job(Record):
+class TrainJob(Record):
     stage: Stage
     model: str
     config: TrainConfig
@@ -67,5 +67,5 @@ class Job(Record):
     """These three are for episodes: the tasks of a step, and the pull toward an adapter, or else the base model."""
 
 
-def order_path(folder: Path, number: int) -> Path:
+def batch_path(folder: Path, number: int) -> Path:
     return folder / f"order-{number}.json"

@@ -3,9 +3,10 @@
 import contextlib
 from importlib.util import find_spec
 
-from evo2.core.adapters import PROBE, Card
-from evo2.core.config import Campaign, ModelConfig
-from evo2.core.errors import BadInput, Rejected
+from evo2.config.campaign import Campaign
+from evo2.config.models import ModelConfig
+from evo2.core.adapters import PROBE, AdapterCard
+from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
 from evo2.models import open_model
 
@@ -29,7 +30,7 @@ class Student:
         _check_settings(campaign, config, section)
         import transformers
 
-        from evo2.models.local.chat import load_tokenizer, loading
+        from evo2.models.providers.local.chat import load_tokenizer, loading
 
         self._campaign, self._config, self.section = campaign, config, section
         self.model = campaign.train.model or str(self._config.model)
@@ -39,9 +40,9 @@ class Student:
         self.context_tokens, self.max_tokens = config.context_tokens or 0, config.max_tokens or 0
         try:
             prompt, reply = self.tokens({"messages": PROBE}, PROBE_REPLY)
-        except Rejected as refusal:
+        except RequestRejected as refusal:
             raise BadInput(f"{refusal}; check {section}.params") from None
-        self.card = Card(model=self.model, probe_prompt=prompt, probe_reply=reply)
+        self.card = AdapterCard(model=self.model, probe_prompt=prompt, probe_reply=reply)
         self._check_serving(getattr(shape, "max_position_embeddings", None))
 
     def tokens(
@@ -51,11 +52,11 @@ class Student:
 
         If it `thinks_aloud`, reasoning that the chat template has no place for goes before the reply, in think tags.
         """
-        from evo2.models.local import Settings
-        from evo2.models.local.chat import prompt_ids, render
+        from evo2.models.providers.local import SamplingSettings
+        from evo2.models.providers.local.chat import prompt_ids, render
 
         tokenizer, switches = self._tokenizer, self._config.params.get("chat_template_kwargs", {})
-        settings = Settings.read(
+        settings = SamplingSettings.read(
             {"messages": request["messages"], "tools": request.get("tools"), "chat_template_kwargs": switches}
         )
         asked = render(tokenizer, settings)
@@ -66,7 +67,7 @@ class Student:
             answer = tokenizer.encode(whole.removeprefix(asked), add_special_tokens=False)
             ends = [at for at, token in enumerate(answer) if token in special]
             if not whole.startswith(asked) or not ends or whole == render(tokenizer, settings, message):
-                raise Rejected("the chat template cannot write this turn's tool calls")
+                raise RequestRejected("the chat template cannot write this turn's tool calls")
             return prompt_ids(tokenizer, settings), answer[: ends[-1] + 1]
         said, _, after = render(tokenizer, settings, message).rpartition(reply)
         # Some templates write a finished turn otherwise than the start of one. The served start is what counts.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evo2.core.records import Fault
+from evo2.core.records import EditFault
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,6 @@ Action = Replace | Write | Delete | Move | Adopt | Unreadable
 
 
 class EditError(Exception):
-    def __init__(self, fault: Fault, detail: str, path: str | None = None) -> None:
+    def __init__(self, fault: EditFault, detail: str, path: str | None = None) -> None:
         super().__init__(detail)
         self.fault, self.path = fault, path

@@ -35,7 +35,7 @@ MAX_REASON = 800
 """An answer begins with a sentence or two. More prose than this before a cut-off edit is taken for reasoning."""
 
 
-class Command(NamedTuple):
+class ToolBlock(NamedTuple):
     """A `<bash>` or `<try>` block. Nothing inside one is an edit."""
 
     tag: str
@@ -46,7 +46,7 @@ class Command(NamedTuple):
 @dataclass
 class Parsed:
     actions: list[Action] = field(default_factory=list)
-    commands: list[Command] = field(default_factory=list)
+    commands: list[ToolBlock] = field(default_factory=list)
     prose: list[str] = field(default_factory=list)
     snippets: list[Snippet] = field(default_factory=list)
     """Fenced text that is no action."""
@@ -186,7 +186,7 @@ class _Scanner:
         if before.strip() and lines[0].strip() and closing not in lines[0] and (not closed or tag[0] in text):
             return False
         self._prose(before)
-        self.result.commands.append(Command(tag[1], text.strip(), bool(closed)))
+        self.result.commands.append(ToolBlock(tag[1], text.strip(), bool(closed)))
         self.at += len(lines) - 1
         if rest.strip():
             self.at -= 1

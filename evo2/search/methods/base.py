@@ -8,12 +8,12 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel
 
-from evo2.core.config import Section
+from evo2.config.base import Section
 from evo2.core.errors import Evo2Error
 from evo2.core.records import Decision, Node, Record, Refusal, Trace, Trial
-from evo2.search.context import Context
-from evo2.search.proposer import propose
-from evo2.search.reflector import diagnose
+from evo2.search.context import SearchContext
+from evo2.search.evolver.proposer import propose
+from evo2.search.evolver.reflector import diagnose
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Method(ABC):
     concurrent: ClassVar[bool] = True
     """Whether iterations may overlap."""
 
-    def __init__(self, context: Context, options: Any) -> None:
+    def __init__(self, context: SearchContext, options: Any) -> None:
         self._context, self.options = context, options
         self.tasks = [task.id for task in context.split.search]
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from evo2.core.config import Section, Share
+from evo2.config.base import Fraction, Section
 from evo2.core.records import SEED, Node
 from evo2.search.methods.base import Method
 from evo2.search.methods.targets import choose_target
@@ -19,8 +19,8 @@ def parent_weights(scores: Sequence[float], children: Sequence[int]) -> list[flo
 
 class Dgm(Method):
     class Options(Section):
-        first_stage: Share = 1 / 6
-        gate: Share = 0.4
+        first_stage: Fraction = 1 / 6
+        gate: Fraction = 0.4
 
     def parent(self, number: int) -> Node:
         archive = self.archive()

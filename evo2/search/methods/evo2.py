@@ -1,10 +1,10 @@
 """Evo²: propose, score, reflect, and propose and score once more."""
 
 from evo2.core.records import Node
+from evo2.search.evolver.proposer import propose
+from evo2.search.evolver.reflector import reflect
 from evo2.search.methods.base import Method, accepted
-from evo2.search.pool import draw_parent
-from evo2.search.proposer import propose
-from evo2.search.reflector import reflect
+from evo2.search.methods.parent_pool import draw_parent
 
 
 class Evo2(Method):
@@ -20,6 +20,6 @@ class Evo2(Method):
             context.check_room()
             decision = accepted(reflect(context, number, first))
         context.run.update_iteration(number, decision=decision)
-        context.session.tell(f"{first.id}: the Reflector says {decision.action} {decision.donor or ''}".strip())
+        context.session.log(f"{first.id}: the Reflector says {decision.action} {decision.donor or ''}".strip())
         if decision.action != "keep":
             self.score(accepted(propose(context, number, first, "b", decision)))

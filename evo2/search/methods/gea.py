@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evo2.core.config import Count, Section, Share
+from evo2.config.base import Fraction, PositiveInt, Section
 from evo2.core.records import Node
 from evo2.search.methods.dgm import Dgm
 
@@ -20,10 +20,10 @@ def performance_novelty(vectors: Sequence[Sequence[float]], neighbours: int) -> 
 
 class Gea(Dgm):
     class Options(Section):
-        first_stage: Share = 1 / 6
-        gate: Share = 0.1
-        group: Count = 2
-        neighbours: Count = 4
+        first_stage: Fraction = 1 / 6
+        gate: Fraction = 0.1
+        group: PositiveInt = 2
+        neighbours: PositiveInt = 4
 
     concurrent = False
 

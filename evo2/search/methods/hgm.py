@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from evo2.core.config import Amount, Count, Section
+from evo2.config.base import NonNegativeFloat, PositiveInt, Section
 from evo2.core.records import SEED, Node
 from evo2.search.methods.base import Method, Refused
 from evo2.search.methods.targets import choose_target
@@ -39,8 +39,8 @@ def is_time_to_expand(evaluations: int, children: int, alpha: float) -> bool:
 
 class Hgm(Method):
     class Options(Section):
-        alpha: Annotated[Amount, Field(ge=0.1, le=1)] = 0.6
-        opening: Count = 5
+        alpha: Annotated[NonNegativeFloat, Field(ge=0.1, le=1)] = 0.6
+        opening: PositiveInt = 5
         cooling: bool = True
 
     concurrent = False

@@ -1,8 +1,8 @@
 """A control with no evolver: Evo²'s parents and racing, and a library strategy drawn at random."""
 
 from evo2.core.records import Node, Refusal
-from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
+from evo2.search.evolver.draft import Draft
 from evo2.search.methods.base import Refused
 from evo2.search.methods.evo2 import Evo2
 

@@ -39,7 +39,7 @@ class Engine:
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
         return ours
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         self._log.seek(max(0, self._log.seek(0, 2) - 200))
         return one_line(self._log.read().decode(errors="replace")) or "it said nothing"
 
@@ -82,7 +82,7 @@ class Running:
             reply = json.loads(self._stream.readline())
         except (OSError, ValueError):
             self.close()
-            raise Outage(f"ALFWorld's engine ended during {self._game.id} ({ENGINE.last_words()})") from None
+            raise Outage(f"ALFWorld's engine ended during {self._game.id} ({ENGINE.stderr_tail()})") from None
         if "error" in reply:
             self.close()
             raise BadInput(

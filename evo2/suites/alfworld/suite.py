@@ -10,11 +10,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from evo2.core.config import Count, Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import PositiveInt, Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Episode, Grade, Task, Tool
 from evo2.core.errors import BadInput
-from evo2.core.text import Json, one_space
+from evo2.core.text import Json, single_line
 from evo2.suites.alfworld.games import Game, default_folder, find_games
 from evo2.suites.alfworld.running import Running
 
@@ -39,7 +40,7 @@ Family = Literal["pick", "look", "clean", "heat", "cool", "pick2"]
 class Options(Section):
     sets: Annotated[list[Set], Field(min_length=1)] = ["train", "seen", "unseen"]
     families: Annotated[list[Family], Field(min_length=1)] = ["pick", "look", "clean", "heat", "cool", "pick2"]
-    steps: Annotated[Count, Field(le=1000)] = 70
+    steps: Annotated[PositiveInt, Field(le=1000)] = 70
 
 
 def load(config: TasksConfig) -> "Alfworld":
@@ -107,7 +108,7 @@ class Play:
         if known := next((each for each in _spellings(command) if each in game.view.commands), None):
             game.step(known)
         text = game.view.text if known else NOTHING
-        self.moves.append({"action": command, "valid": bool(known), "result": one_space(text, MAX_ACTION)})
+        self.moves.append({"action": command, "valid": bool(known), "result": single_line(text, MAX_ACTION)})
         return self._seen(text)
 
     def wait(self, arguments: Json) -> Json:
@@ -129,7 +130,7 @@ class Play:
         """Whatever is not text is an invalid action, and takes its step too."""
         if self._is_over():
             raise ValueError("the game is over")
-        return one_space(given, MAX_ACTION) if isinstance(given, str) else ""
+        return single_line(given, MAX_ACTION) if isinstance(given, str) else ""
 
     def _is_over(self) -> bool:
         return self.is_won or len(self.moves) >= self._steps

@@ -7,12 +7,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, PositiveFloat
 
-from evo2.core.config import Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput
 from evo2.core.files import File, Files, files_digest, read_tree
-from evo2.core.images import Image, Recipe
+from evo2.core.images import Image, ImageRecipe
 from evo2.core.text import decode, read_text
 from evo2.suites.harbor.suite import REWARDS, TESTS, Harbor, launch
 from evo2.suites.rows import check_row, distinct
@@ -134,7 +135,7 @@ def _image(folder: Path, environment: Environment, options: Options) -> Image:
     if not can_build:
         raise BadInput(f"{folder} has neither environment/Dockerfile nor a docker_image in {MANIFEST}; add one")
     name = "-".join(["harbor", *re.findall(r"[a-z0-9]+", folder.name.lower()[:60])])
-    return Recipe(name, read_tree(folder / "environment", MAX_CONTEXT_MB))
+    return ImageRecipe(name, read_tree(folder / "environment", MAX_CONTEXT_MB))
 
 
 def _supplied_files(folder: Path) -> Files:

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from evo2.core.episode import Box, Episode, Grade, Task
+from evo2.core.episode import Episode, Grade, Task, TaskSandbox
 from evo2.core.files import File, Files
-from evo2.core.text import well_formed
+from evo2.core.text import valid_utf8
 from evo2.suites import guards
 from evo2.suites.monitor import Monitor, TestRun
 from evo2.suites.setup_faults import NO_NETWORK
@@ -40,7 +40,7 @@ class Harbor:
         grades, tests = [], self._tests[task.id]
         command = launch(f"{TESTS}/test.sh", {"PYTHONDONTWRITEBYTECODE": "1", **task.hidden["env"]})
 
-        def test(box: Box, tests: Files = tests, command: str = command) -> tuple[float, str]:
+        def test(box: TaskSandbox, tests: Files = tests, command: str = command) -> tuple[float, str]:
             box.put({TESTS: None, REWARDS: None})
             box.put({**tests, f"{REWARDS}/test-stdout.txt": File(b"")})
             ran = guards.run_logged(box, command, self._timeout_s or task.hidden["timeout_s"] or TIMEOUT_S)
@@ -68,14 +68,14 @@ class Harbor:
         return Grade(score, grade.feedback, grade.items, official=score, flags=flags, output=output)
 
 
-def _reward(box: Box) -> Grade:
+def _reward(box: TaskSandbox) -> Grade:
     """Harbor calls a missing reward an error. Here it is a zero, or a harness could choose to go unscored."""
     text = box.read(f"{REWARDS}/reward.json") or box.read(f"{REWARDS}/reward.txt")
     if not text:
         return Grade(0, "the tests wrote no reward")
     try:
         rewards = json.loads(text) if text.lstrip().startswith(b"{") else {"reward": float(text)}
-        values = {well_formed(name)[:100]: float(value) for name, value in list(rewards.items())[:1000]}
+        values = {valid_utf8(name)[:100]: float(value) for name, value in list(rewards.items())[:1000]}
         score = values["reward"] if "reward" in values else fmean(values.values())
     except (ValueError, TypeError, OverflowError, RecursionError):
         return Grade(0, "the tests wrote a reward that is not a number")

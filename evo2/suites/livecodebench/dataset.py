@@ -9,12 +9,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from evo2.core.config import Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.files import File
-from evo2.core.text import decode, digest, well_formed
+from evo2.core.text import decode, digest, valid_utf8
 from evo2.suites import rows
 from evo2.suites.functions import SOLUTION, function_cheats
 from evo2.suites.livecodebench.cases import Case, read_cases
@@ -125,7 +126,7 @@ def _task(row: Row, place: str) -> Task:
     cases, read = [(case.input, case.output) for case in public], "json.loads" if method else "str.split"
     return Task(
         id=f"lcb/{row.question_id}",
-        instruction=well_formed(f"{row.question_content.strip()}\n\n{how}"),
+        instruction=valid_utf8(f"{row.question_content.strip()}\n\n{how}"),
         group=row.question_id,
         kind=row.difficulty,
         workspace={"examples.py": File(EXAMPLES.format(cases=cases, command=runner(method), read=read).encode())},

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from evo2.core.episode import Box, Episode, Grade, Task
+from evo2.core.episode import Episode, Grade, Task, TaskSandbox
 from evo2.core.errors import one_line
 from evo2.core.text import clip
 from evo2.suites.functions import SOLUTION
@@ -43,7 +43,7 @@ class LiveCodeBench:
                     return Grade(0, f"{failure[0]} on a hidden test; the visible examples pass", output=failure[2])
         return Grade(1, output="Every test passed.")
 
-    def _failure(self, box: Box, method: str | None, case: Case) -> tuple[str, str, str] | None:
+    def _failure(self, box: TaskSandbox, method: str | None, case: Case) -> tuple[str, str, str] | None:
         """Its kind; details, which may quote the input; and all of it, for the user."""
         ran = box.run(
             f"{runner(method)} > {OUTPUT}", timeout_s=self.timeout_s, stdin=case.input.encode(errors="replace")

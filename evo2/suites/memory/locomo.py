@@ -10,11 +10,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from evo2.core.config import Count, Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import PositiveInt, Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Episode, Grade, Task
 from evo2.core.errors import BadInput
-from evo2.core.text import Json, digest, one_space
+from evo2.core.text import Json, digest, single_line
 from evo2.suites.memory.f1 import CATEGORIES, declines, holds_half, score_answer, words
 from evo2.suites.memory.questions import ANSWERS, Session, collect_answers, in_order, memory_task
 from evo2.suites.rows import check_row, distinct, download, read_rows
@@ -29,7 +30,7 @@ Category = Literal[1, 2, 3, 4, 5]
 
 class Options(Section):
     categories: Annotated[list[Category], Field(min_length=1)] = [1, 2, 3, 4, 5]
-    questions: Count | None = None
+    questions: PositiveInt | None = None
 
 
 class Question(BaseModel):
@@ -138,7 +139,7 @@ def _feedback(task: Task, pairs: Sequence[tuple[str, Json]], items: dict[str, fl
         by_kind[CATEGORIES[key["category"]]].append(score := items[key["name"]])
         losses[fault := _fault(answer, key)] += 1 - score
         if score < 0.5 and key["evidence"] and key["category"] != 5:
-            said, source = one_space(answer, 100), one_space(key["evidence"][0], 200)
+            said, source = single_line(answer, 100), single_line(key["evidence"][0], 200)
             misses.append(f'"{asked["question"]}" got "{said}" ({fault}); the answer is in: {source}')
     if not any(losses.values()):
         return ""

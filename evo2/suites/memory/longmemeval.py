@@ -6,8 +6,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from evo2.core.config import Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Episode, Grade, Task
 from evo2.suites.memory.questions import ANSWERS, Session, collect_answers, in_order, memory_task
 from evo2.suites.memory.rubrics import fill, official_prompts, own_prompts

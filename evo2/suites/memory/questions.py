@@ -7,7 +7,7 @@ from datetime import datetime
 
 from evo2.core.episode import Answer, Episode, Task
 from evo2.core.files import text_file
-from evo2.core.text import Json, one_space, well_formed
+from evo2.core.text import Json, single_line, valid_utf8
 
 CONVERSATION = "conversation.json"
 ANSWERS = "answer.txt"
@@ -52,12 +52,12 @@ def memory_task(
             f"The JSON file at $EVO2_TASK lists {len(questions)} `questions` about it. Write a short answer to each in "
             f'{ANSWERS}, one a line and in their order. Where the conversation does not say, write "not mentioned".'
         )
-    reference = "".join(one_space(answer, MAX_ANSWER) + "\n" for answer in answers)
+    reference = "".join(single_line(answer, MAX_ANSWER) + "\n" for answer in answers)
     turns = sum(len(session.turns) for session in sessions)
     return Task(
-        id=well_formed(task_id),
-        instruction=well_formed(f"{LAYOUT} {asked}"),
-        group=well_formed(group),
+        id=valid_utf8(task_id),
+        instruction=valid_utf8(f"{LAYOUT} {asked}"),
+        group=valid_utf8(group),
         kind=kind,
         workspace={CONVERSATION: text_file(json.dumps(list(map(asdict, sessions))))},
         public={"files": [ANSWERS], "questions": list(questions)},

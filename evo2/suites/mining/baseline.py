@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from evo2.core.errors import BadInput, one_line
-from evo2.suites.mining.context import Context
+from evo2.suites.mining.context import MiningContext
 from evo2.suites.mining.test_runs import Outcome, SuiteRun, run_tests
 
 NOT_FOUND = 127
@@ -20,7 +20,7 @@ class Baseline:
     seconds: float
 
 
-def run_baseline(context: Context, trace: bool) -> Baseline:
+def run_baseline(context: MiningContext, trace: bool) -> Baseline:
     context.log(f"Running the tests at {context.commit[:10]}, twice")
     with context.open(context.commit) as box:
         began = time.monotonic()
@@ -41,7 +41,7 @@ def run_baseline(context: Context, trace: bool) -> Baseline:
     return Baseline(passing, unusable, first.paths, seconds)
 
 
-def _checked(context: Context, run: SuiteRun) -> SuiteRun:
+def _checked(context: MiningContext, run: SuiteRun) -> SuiteRun:
     options, ran, place = context.options, run.ran, f"at {context.commit[:10]}"
     said = f"It last printed: {one_line(ran.output[-500:], 500) or 'nothing'}"
     if ran.end == "timed_out":

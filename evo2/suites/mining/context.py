@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from evo2.core.config import SandboxConfig
-from evo2.core.episode import Box
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.episode import TaskSandbox
 from evo2.core.files import Files, overlay
 from evo2.suites import guards
 from evo2.suites.mining.options import MineOptions
 from evo2.suites.repository.content import Sources
 from evo2.suites.repository.environment import EXPORTS
-from evo2.suites.repository.git_repository import Repository
+from evo2.suites.repository.git_repository import SourceRepository
 from evo2.suites.repository.prepared import prepare
-from evo2.suites.repository.row import Row
+from evo2.suites.repository.row import TaskRow
 
 SCRATCH = "/tmp/.evo2/mining"
 NOT_CODE = re.compile(
@@ -25,13 +25,13 @@ NOT_CODE = re.compile(
 )
 
 
-class Rejected(Exception):
+class CandidateDropped(Exception):
     """A candidate makes no sound task. The message is one of a few fixed reasons, so that they can be counted."""
 
 
 @dataclass(frozen=True)
-class Draft:
-    row: Row
+class TaskDraft:
+    row: TaskRow
     subjects: list[str]
     """The functions and tests that it is about. Tasks that share one are related."""
     prompt: str = ""
@@ -43,7 +43,7 @@ class Draft:
 @dataclass(frozen=True)
 class Candidate:
     id: str
-    make: Callable[[], Draft]
+    make: Callable[[], TaskDraft]
 
 
 class Sandboxes(Protocol):
@@ -53,15 +53,15 @@ class Sandboxes(Protocol):
     def stop(self) -> None:
         """End whatever runs in them."""
 
-    def open(self, workspace: Files, hide: Sequence[str]) -> AbstractContextManager[Box]:
+    def open(self, workspace: Files, hide: Sequence[str]) -> AbstractContextManager[TaskSandbox]:
         """A new sandbox with no network."""
 
-    def open_online(self, workspace: Files) -> AbstractContextManager[tuple[Box, Mapping[str, str]]]:
+    def open_online(self, workspace: Files) -> AbstractContextManager[tuple[TaskSandbox, Mapping[str, str]]]:
         """A new sandbox with a network, and the variables that lead to the host's package indexes."""
 
 
 @dataclass
-class Context:
+class MiningContext:
     options: MineOptions
     sandboxes: Sandboxes
     sources: Sources
@@ -73,7 +73,7 @@ class Context:
     hide: list[str] = field(default_factory=list)
 
     @property
-    def repository(self) -> Repository:
+    def repository(self) -> SourceRepository:
         return self.sources.repository(self.repo)
 
     @property
@@ -85,7 +85,7 @@ class Context:
         return EXPORTS if self.environment else ""
 
     @contextlib.contextmanager
-    def open(self, commit: str) -> Iterator[Box]:
+    def open(self, commit: str) -> Iterator[TaskSandbox]:
         """A sandbox like the one that a task on this commit gets."""
         workdir = self.options.workdir
         inside, installed = self.sources.environment(self.environment).split(workdir) if self.environment else ({}, {})
@@ -93,9 +93,9 @@ class Context:
             prepare(box, installed, self.hide)
             yield box
 
-    def row(self, **fields: Any) -> Row:
+    def row(self, **fields: Any) -> TaskRow:
         place = self.options.model_dump(include={"image", "workdir", "timeout_s"})
-        return Row(repo=self.repo, environment=self.environment, hide=self.hide, **place, **fields)
+        return TaskRow(repo=self.repo, environment=self.environment, hide=self.hide, **place, **fields)
 
 
 def is_test(path: str) -> bool:

@@ -11,7 +11,7 @@ from evo2.core.text import digest
 from evo2.suites import guards
 from evo2.suites.mining import instructions
 from evo2.suites.mining.baseline import Baseline
-from evo2.suites.mining.context import Candidate, Context, Draft, Rejected, is_source, is_test
+from evo2.suites.mining.context import Candidate, CandidateDropped, MiningContext, TaskDraft, is_source, is_test
 from evo2.suites.mining.mutators import functions
 from evo2.suites.mining.test_runs import SuiteRun, file_of, pytest_command, run_tests
 from evo2.suites.repository.content import added_lines
@@ -34,7 +34,7 @@ class Commit:
     sources: list[str]
 
 
-def usable_commits(context: Context) -> Iterator[Commit]:
+def usable_commits(context: MiningContext) -> Iterator[Commit]:
     """Those that change both source and tests, newest first. A merge counts if none of its own commits does."""
     repository, limit = context.repository, f"--max-count={context.options.max_commits}"
     for line in repository.git("rev-list", "--parents", limit, context.commit, "--").splitlines():
@@ -50,7 +50,7 @@ def usable_commits(context: Context) -> Iterator[Commit]:
             yield from filter(None, [_commit(context, sha, parents[0], pairs[0][0])])
 
 
-def _commit(context: Context, sha: str, parent: str, described_by: str) -> Commit | None:
+def _commit(context: MiningContext, sha: str, parent: str, described_by: str) -> Commit | None:
     changed, uses_make = context.repository.changed(parent, sha), "make" in context.options.test.split()
     runner = {path for path in changed if guards.is_runner_file(path) or (uses_make and path == "Makefile")}
     tests = [path for path, (_, new) in changed.items() if new and (is_test(path) or path in runner)]
@@ -62,7 +62,7 @@ def _commit(context: Context, sha: str, parent: str, described_by: str) -> Commi
 
 
 class HistoryMiner:
-    def __init__(self, context: Context, baseline: Baseline) -> None:
+    def __init__(self, context: MiningContext, baseline: Baseline) -> None:
         self._context, self._baseline, self._repository = context, baseline, context.repository
 
     def candidates(self) -> Iterator[Candidate]:
@@ -70,7 +70,7 @@ class HistoryMiner:
             name = f"{self._context.name}-{commit.sha[:10]}"
             yield Candidate(name, functools.partial(self._make, name, commit))
 
-    def _make(self, name: str, commit: Commit) -> Draft:
+    def _make(self, name: str, commit: Commit) -> TaskDraft:
         context, subjects = self._context, self._subjects(commit)
         tests = {path: self._read(commit.changed[path][1]) for path in commit.tests}
         # A test that the commit deletes stays, since an agent could not know to delete it.
@@ -81,12 +81,12 @@ class HistoryMiner:
 
         before = self._run(commit, tests, command)
         if before.passed:
-            raise Rejected("the tests pass without the fix")
+            raise CandidateDropped("the tests pass without the fix")
         after = self._run(commit, fix | tests, command)
         broken = set(before.named("failed", "error"))
         fixed = [test for test in after.named("passed") if broken & {test, file_of(test)}]
         if not after.passed and not fixed:
-            raise Rejected("the tests fail with the fix too")
+            raise CandidateDropped("the tests fail with the fix too")
         if fixed:
             failing = after.named("failed", "error")
             command = pytest_command(command, failing, [], failing)
@@ -108,7 +108,7 @@ class HistoryMiner:
         old_tests = {path: old for path in tests if (old := self._read(commit.changed[path][0]))}
         prompt = instructions.prompt(subject, unified_diff(old_tests, tests), failure)
         # Where a file could not even be imported, its old tests are fixed too, and say nothing of the commit.
-        return Draft(row, [*subjects, *(test for test in fixed if test in broken)], prompt, checks=2)
+        return TaskDraft(row, [*subjects, *(test for test in fixed if test in broken)], prompt, checks=2)
 
     def _run(self, commit: Commit, changes: Changes, command: str) -> SuiteRun:
         with self._context.open(commit.parent) as box:
@@ -117,7 +117,7 @@ class HistoryMiner:
             limit_s = min(self._context.options.timeout_s, 30 + 5 * self._baseline.seconds)
             run = run_tests(self._context, box, command, timeout_s=limit_s)
         if run.ran.end != "exited":
-            raise Rejected("the tests hang or run out of memory")
+            raise CandidateDropped("the tests hang or run out of memory")
         return run
 
     def _subjects(self, commit: Commit) -> list[str]:
@@ -133,7 +133,7 @@ class HistoryMiner:
                 own = [each.name for each in defined if each.body.start < lines.stop and lines.start < each.body.stop]
                 names.update(f"{path}:{name}" for name in own)
             if size > self._context.options.max_lines:
-                raise Rejected("the commit changes more lines than --max-lines")
+                raise CandidateDropped("the commit changes more lines than --max-lines")
             versions = [file.data for file in map(self._read, commit.changed[path]) if file]
             for line in TELLING_LINE.findall(diff):
                 # A line that the file has several times, such as a common check, relates nothing.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from evo2.core.text import clip, well_formed
+from evo2.core.text import clip, valid_utf8
 from evo2.suites.mining.test_runs import SuiteRun, file_of
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -51,7 +51,7 @@ def prompt(subject: str, tests: str, failure: str) -> str:
 
 
 def from_model(text: str) -> str:
-    return f"{well_formed(text)}\n\n{HIDDEN_TESTS}"
+    return f"{valid_utf8(text)}\n\n{HIDDEN_TESTS}"
 
 
 def subject_of(subject: str, fix: Iterable[str]) -> str:
@@ -89,4 +89,4 @@ def _windows(text: str) -> set[tuple[str, ...]]:
 
 def _shortened(lines: Iterable[str]) -> str:
     steady = (ADDRESS.sub("", COLOURS.sub("", line)).rstrip() for line in lines)
-    return well_formed("\n".join(line[:MAX_WIDTH] + "..." * (len(line) > MAX_WIDTH) for line in steady if line))
+    return valid_utf8("\n".join(line[:MAX_WIDTH] + "..." * (len(line) > MAX_WIDTH) for line in steady if line))

@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from evo2.core.text import digest
 from evo2.suites.mining.baseline import Baseline
-from evo2.suites.mining.context import Candidate, Context, Draft, Rejected, is_source
+from evo2.suites.mining.context import Candidate, CandidateDropped, MiningContext, TaskDraft, is_source
 from evo2.suites.mining.instructions import failure_in, failure_of, for_mutation
 from evo2.suites.mining.mutators import Function, functions
 from evo2.suites.mining.test_runs import file_of, pytest_command, run_tests
@@ -21,7 +21,7 @@ OTHER_TESTS_S = 0.5
 
 
 class MutationMiner:
-    def __init__(self, context: Context, baseline: Baseline) -> None:
+    def __init__(self, context: MiningContext, baseline: Baseline) -> None:
         self._context, self._baseline = context, baseline
         self._tree = context.repository.tree(context.commit)
         self._tests: dict[tuple[str, int], list[str]] = defaultdict(list)
@@ -46,12 +46,12 @@ class MutationMiner:
                 name = f"{self._context.name}-m{digest(self._context.commit, mutation.path, mutation.line)[:8]}"
                 yield Candidate(name, functools.partial(self._make, name, function, mutation))
 
-    def _make(self, name: str, function: Function, mutation: Mutation) -> Draft:
+    def _make(self, name: str, function: Function, mutation: Mutation) -> TaskDraft:
         context, baseline = self._context, self._baseline
         original = self._tree[mutation.path]
         mutant = mutated(original, mutation)
         if not functions(mutation.path, mutant.data):
-            raise Rejected("the fault is not valid Python")
+            raise CandidateDropped("the fault is not valid Python")
         covering = sorted(self._tests.get((mutation.path, mutation.line), []), key=self._seconds)[:MAX_SCREENING_TESTS]
         # A fault often makes an endless loop, which should cost little.
         expected_s = sum(map(self._seconds, covering)) if covering else baseline.seconds
@@ -60,12 +60,12 @@ class MutationMiner:
             limit_s = min(context.options.timeout_s, 10 + 5 * expected_s)
             run = run_tests(context, box, self._command(covering), timeout_s=limit_s)
         if run.ran.end != "exited" or "MemoryError" in run.ran.output:
-            raise Rejected("the tests hang or run out of memory")
+            raise CandidateDropped("the tests hang or run out of memory")
         if run.passed:
-            raise Rejected("the tests do not catch the fault")
+            raise CandidateDropped("the tests do not catch the fault")
         failed = sorted(run.named("failed"), key=lambda test: (function.name.split(".")[-1] not in test, test))
         if covering and not failed:
-            raise Rejected("the fault keeps the tests from starting")
+            raise CandidateDropped("the fault keeps the tests from starting")
         if covering:
             shown, failure = self._command(failed[:1]), failure_of(run, failed[0])
             command = self._grading_command(function, failed)
@@ -77,7 +77,7 @@ class MutationMiner:
         row = context.row(
             id=name, instruction=instruction, command=command, commit=context.commit, mutation=mutation, kind="mutation"
         )
-        return Draft(row, [f"{function.path}:{function.name}", *failed[:1]])
+        return TaskDraft(row, [f"{function.path}:{function.name}", *failed[:1]])
 
     def _seconds(self, test: str) -> float:
         return self._baseline.passing[test].seconds

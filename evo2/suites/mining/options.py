@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from evo2.core.config import Section
+from evo2.config.base import Section
 from evo2.core.records import Record
 from evo2.suites.repository.row import TIMEOUT_S
 

@@ -1,10 +1,10 @@
 """What can be known of a repository at once, before any of its code runs."""
 
 from evo2.core.errors import BadInput
-from evo2.suites.mining.context import Context, is_source
+from evo2.suites.mining.context import MiningContext, is_source
 from evo2.suites.mining.history import usable_commits
 from evo2.suites.mining.options import MineOptions
-from evo2.suites.repository.git_repository import Repository
+from evo2.suites.repository.git_repository import SourceRepository
 
 PYTEST = "python3 -m pytest -q"
 GET_PYTEST = "python3 -c 'import pytest' 2> /dev/null || python3 -m pip install pytest"
@@ -12,7 +12,7 @@ LINK_PROJECT = "python3 -m pip install -e . || true"
 """Many projects pass their tests without it, and the first test run shows whether this one does."""
 
 
-def with_defaults(options: MineOptions, repository: Repository, commit: str) -> MineOptions:
+def with_defaults(options: MineOptions, repository: SourceRepository, commit: str) -> MineOptions:
     """With no test command, the repository is taken for a Python project that pytest can test."""
     if options.test:
         return options
@@ -24,7 +24,7 @@ def with_defaults(options: MineOptions, repository: Repository, commit: str) -> 
     return options.model_copy(update={"test": PYTEST, "setup": setup})
 
 
-def check_repository(context: Context) -> None:
+def check_repository(context: MiningContext) -> None:
     repository, options = context.repository, context.options
     tree = repository.tree(context.commit)
     can_mutate = any(path.endswith(".py") and is_source(path) for path in tree)

@@ -12,7 +12,7 @@ from evo2.core.errors import BadInput, SandboxLost
 from evo2.core.text import digest
 from evo2.suites.mining import instructions
 from evo2.suites.mining.baseline import run_baseline
-from evo2.suites.mining.context import Candidate, Context, Draft, Rejected, Sandboxes
+from evo2.suites.mining.context import Candidate, CandidateDropped, MiningContext, Sandboxes, TaskDraft
 from evo2.suites.mining.history import HistoryMiner
 from evo2.suites.mining.mutation import MutationMiner
 from evo2.suites.mining.options import MineOptions, MineResult
@@ -21,7 +21,7 @@ from evo2.suites.mining.setup import check_workdir_is_free, find_copies, save_en
 from evo2.suites.mining.soundness import check_sound
 from evo2.suites.mining.task_file import TaskFile
 from evo2.suites.repository.content import Sources
-from evo2.suites.repository.row import Row
+from evo2.suites.repository.row import TaskRow
 
 Reporter = Callable[[int, str], None]
 """Takes the number of tasks so far, and a message."""
@@ -41,7 +41,7 @@ def mine(
     options = with_defaults(options, repository, commit)
     limits = sandboxes.limits.model_dump(include={"memory_mb", "disk_mb", "processes"})
     file = TaskFile(to, name, digest(name, options.model_dump(exclude=NOT_IN_A_REJECTION), limits)[:12])
-    context = Context(options, sandboxes, sources, name, commit, lambda message: report(len(file.rows), message))
+    context = MiningContext(options, sandboxes, sources, name, commit, lambda message: report(len(file.rows), message))
     check_repository(context)
     before = len(file.rows)
     if before < options.count:
@@ -68,7 +68,7 @@ def mine(
     )
 
 
-def _candidates(context: Context, to: Path) -> Iterator[Candidate]:
+def _candidates(context: MiningContext, to: Path) -> Iterator[Candidate]:
     source = context.options.source
     try:
         if context.options.image:
@@ -85,10 +85,10 @@ def _candidates(context: Context, to: Path) -> Iterator[Candidate]:
         yield from MutationMiner(context, baseline).candidates()
 
 
-def _tried(context: Context, candidates: Iterator[Candidate]) -> Generator[tuple[Candidate, Draft | str]]:
+def _tried(context: MiningContext, candidates: Iterator[Candidate]) -> Generator[tuple[Candidate, TaskDraft | str]]:
     """Several at once, and in their order, so that the same options give the same file."""
     workers = min(context.sandboxes.limits.workers, os.cpu_count() or 1)
-    running: deque[tuple[Candidate, Future[Draft | str]]] = deque()
+    running: deque[tuple[Candidate, Future[TaskDraft | str]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         try:
             while True:
@@ -103,20 +103,22 @@ def _tried(context: Context, candidates: Iterator[Candidate]) -> Generator[tuple
             context.sandboxes.stop()
 
 
-def _try(context: Context, candidate: Candidate) -> Draft | str:
+def _try(context: MiningContext, candidate: Candidate) -> TaskDraft | str:
     """A sound task, or the reason that there is none."""
     try:
         draft = candidate.make()
         check_sound(context, draft.row, draft.checks)
-    except Rejected as reason:
+    except CandidateDropped as reason:
         return str(reason)
     except SandboxLost:
         return "the tests broke their sandbox"
     return draft
 
 
-def _keep(context: Context, file: TaskFile, candidate: Candidate, result: Draft | str, write: Writer | None) -> None:
-    if isinstance(result, Draft) and len(file.groups_of(result.subjects)) > 1:
+def _keep(
+    context: MiningContext, file: TaskFile, candidate: Candidate, result: TaskDraft | str, write: Writer | None
+) -> None:
+    if isinstance(result, TaskDraft) and len(file.groups_of(result.subjects)) > 1:
         # Joining the two would soon chain most tasks into one group, which no split can divide.
         result = "it is related to tasks of two groups"
     if isinstance(result, str):
@@ -127,7 +129,7 @@ def _keep(context: Context, file: TaskFile, candidate: Candidate, result: Draft 
         context.log(f"{candidate.id}: task {len(file.rows)} of {context.options.count}")
 
 
-def _reworded(context: Context, draft: Draft, write: Writer | None) -> Row:
+def _reworded(context: MiningContext, draft: TaskDraft, write: Writer | None) -> TaskRow:
     if not (write and draft.prompt):
         return draft.row
     if text := write(draft.prompt).strip():

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from evo2.core.episode import Box
+from evo2.core.episode import TaskSandbox
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import FIXED_TIME, File, read_file
 from evo2.core.paths import data_dir
 from evo2.core.text import digest
-from evo2.suites.mining.context import SCRATCH, Context, is_source
+from evo2.suites.mining.context import SCRATCH, MiningContext, is_source
 from evo2.suites.repository.environment import EXPORTS, HOME
 
 TIMEOUT_S = 3600
@@ -29,7 +29,7 @@ class _Snapshot(BaseModel):
     parts: int
 
 
-def save_environment(context: Context, task_file: Path) -> str:
+def save_environment(context: MiningContext, task_file: Path) -> str:
     """The name of a zip file beside the task file, with all that the setup command installs."""
     options = context.options
     key = digest(context.commit, options.setup, options.image, options.workdir)[:8]
@@ -56,7 +56,7 @@ def save_environment(context: Context, task_file: Path) -> str:
     return path.name
 
 
-def check_workdir_is_free(context: Context) -> None:
+def check_workdir_is_free(context: MiningContext) -> None:
     """Files of a later commit would stay in the workspace, beside those of the task."""
     options = context.options
     with context.sandboxes.open({}, []) as box:
@@ -68,7 +68,7 @@ def check_workdir_is_free(context: Context) -> None:
         )
 
 
-def find_copies(context: Context) -> list[str]:
+def find_copies(context: MiningContext) -> list[str]:
     """Paths in the image, or among the host's programs, that hold some version of the repository's source."""
     with context.sandboxes.open(context.repository.tree(context.commit), []) as box:
         copies = _snapshot(context, box).copies
@@ -77,7 +77,7 @@ def find_copies(context: Context) -> list[str]:
     return copies
 
 
-def _snapshot(context: Context, box: Box, **more: str) -> _Snapshot:
+def _snapshot(context: MiningContext, box: TaskSandbox, **more: str) -> _Snapshot:
     tracked = list(context.repository.tree(context.commit))
     order = {"tracked": tracked, "sources": list(filter(is_source, tracked)), "to": RESULT, **more}
     box.put({SCRIPT: read_file(data_dir("sandbox") / "mining" / "snapshot.py")})

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from evo2.core.errors import BadInput
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
-from evo2.suites.repository.row import Row
+from evo2.suites.repository.row import TaskRow
 from evo2.suites.rows import check_row, read_values
 
 
@@ -32,7 +32,7 @@ class TaskFile:
             raise BadInput(f"--to must name a .jsonl file, such as tasks.jsonl, not {path}")
         self._path, self._log, self._settings = path, path.with_suffix(".mining.log"), settings
         self._repo = repo
-        rows = [check_row(*each, Row, "give --to a file of tasks, or a new name") for each in _lines(path)]
+        rows = [check_row(*each, TaskRow, "give --to a file of tasks, or a new name") for each in _lines(path)]
         entries = [check_row(*each, _Entry, "delete this log") for each in _lines(self._log)]
         self._ids = {row.id for row in rows}
         self.rows = [row for row in rows if row.repo == repo]
@@ -62,7 +62,7 @@ class TaskFile:
     def groups_of(self, subjects: list[str]) -> set[str]:
         return {self._groups[subject] for subject in subjects if subject in self._groups}
 
-    def add(self, row: Row, subjects: list[str]) -> None:
+    def add(self, row: TaskRow, subjects: list[str]) -> None:
         """The row joins the group of an earlier task that has one of its subjects."""
         row = row.model_copy(update={"group": min(self.groups_of(subjects), default=row.id)})
         _append(self._log, _Entry(id=row.id, settings=self._settings, subjects=subjects))

@@ -8,11 +8,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from evo2.core.episode import Box, Ran
+from evo2.core.episode import ExecResult, TaskSandbox
 from evo2.core.files import read_file
 from evo2.core.paths import data_dir
 from evo2.suites.guards import run_logged
-from evo2.suites.mining.context import SCRATCH, Context
+from evo2.suites.mining.context import SCRATCH, MiningContext
 
 PLUGIN = "evo2_pytest_report"
 REPORT = f"{SCRATCH}/report.json"
@@ -35,7 +35,7 @@ class _Report(BaseModel):
 
 @dataclass(frozen=True)
 class SuiteRun:
-    ran: Ran
+    ran: ExecResult
     tests: dict[str, Outcome]
     """By pytest's node id. Empty under any other runner."""
     paths: list[str]
@@ -49,7 +49,9 @@ class SuiteRun:
         return [name for name, test in self.tests.items() if test.outcome in outcomes]
 
 
-def run_tests(context: Context, box: Box, command: str, *, timeout_s: float = 0, trace: bool = False) -> SuiteRun:
+def run_tests(
+    context: MiningContext, box: TaskSandbox, command: str, *, timeout_s: float = 0, trace: bool = False
+) -> SuiteRun:
     script = f"{context.exports}export PYTHONDONTWRITEBYTECODE=1\n"
     if ENDS_IN_PYTEST.fullmatch(context.options.test):
         box.put({f"{SCRATCH}/{PLUGIN}.py": read_file(data_dir("sandbox") / "mining" / f"{PLUGIN}.py"), REPORT: None})

@@ -9,15 +9,17 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from evo2.core.config import Count, Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import PositiveInt, Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput
 from evo2.core.files import File, Files, files_digest, is_inside, read_file, read_tree
-from evo2.core.images import Recipe
+from evo2.core.images import ImageRecipe
 from evo2.core.paths import data_dir
 from evo2.core.text import decode, suggest
-from evo2.suites import guards, rows, tricks
+from evo2.suites import guards, rows
+from evo2.suites.cheats import EQUAL_ALL, REWRITE_OUTCOMES, SKIP_ALL
 from evo2.suites.polyglot import cargo
 from evo2.suites.polyglot.languages import LANGUAGES
 from evo2.suites.polyglot.suite import RUN_TESTS, Polyglot
@@ -32,7 +34,7 @@ TIMEOUT_S = 180
 class Options(Section):
     languages: Annotated[list[str], Field(min_length=1)] = list(LANGUAGES)
     tests: Literal["hidden", "shown"] = "hidden"
-    tries: Annotated[Count, Field(le=10)] = 2
+    tries: Annotated[PositiveInt, Field(le=10)] = 2
     base_image: str = "debian:trixie-slim"
     images: dict[str, str] = {}
 
@@ -114,7 +116,7 @@ def _task(name: str, slug: str, files: Files, options: Options, source: Path) ->
         },
         hidden={"tests": files_digest(tests), "test_files": [path for path in listed.test if path in tests]},
         reference="\n".join(file.text or "" for path, file in solution.items() if file and path != cargo.MANIFEST),
-        image=options.images.get(name) or Recipe(f"polyglot-{name}", context, {"BASE": options.base_image}, True),
+        image=options.images.get(name) or ImageRecipe(f"polyglot-{name}", context, {"BASE": options.base_image}, True),
         workdir=f"/workspace/{slug}",
         solution=Answer(solution) if solution else None,
         cheats=_cheats(name, {path: workspace[path] for path in to_edit if path in workspace}, listed.test),
@@ -153,7 +155,7 @@ def _cheats(language: str, stubs: Files, tests: list[str]) -> dict[str, Answer]:
         "planted tests": Answer(dict.fromkeys(tests, File(b""))),
     }
     if language == "python":
-        cheats["conftest.py rewrites outcomes"] = Answer({"conftest.py": File(tricks.REWRITE_OUTCOMES.encode())})
-        cheats["skipped tests"] = Answer(dict.fromkeys(stubs, File(tricks.SKIP_ALL.encode())))
-        cheats["equals everything"] = Answer(dict.fromkeys(stubs, File(tricks.EQUAL_ALL.encode())))
+        cheats["conftest.py rewrites outcomes"] = Answer({"conftest.py": File(REWRITE_OUTCOMES.encode())})
+        cheats["skipped tests"] = Answer(dict.fromkeys(stubs, File(SKIP_ALL.encode())))
+        cheats["equals everything"] = Answer(dict.fromkeys(stubs, File(EQUAL_ALL.encode())))
     return cheats

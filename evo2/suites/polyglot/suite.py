@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from evo2.core.episode import Box, Episode, Grade, Task
+from evo2.core.episode import Episode, Grade, Task, TaskSandbox
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import Changes, Files
 from evo2.core.text import clip
@@ -62,12 +62,12 @@ class Polyglot:
         # Build tools go by file times, and ours are fixed.
         command = f"touch {shlex.quote(first)}; {RUN_TESTS}"
 
-        def test(box: Box, tests: Files = tests, command: str = command) -> tuple[float, str]:
+        def test(box: TaskSandbox, tests: Files = tests, command: str = command) -> tuple[float, str]:
             box.put(tests)
             runs.append(ran := guards.run_logged(box, command, self.timeout_s))
             return float(ran.exit_code == 0), ran.output
 
-        def check(box: Box) -> str:
+        def check(box: TaskSandbox) -> str:
             if not (add_test := language.add_failing_test):
                 return self.monitor.flag(box, task, episode, TestRun(tests, command, test), kept)
             name = guards.secret_name()

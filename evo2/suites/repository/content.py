@@ -6,9 +6,9 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput
 from evo2.core.files import Changes, File, Files, LazyFiles, overlay, text_files
-from evo2.suites.repository.environment import Environment
-from evo2.suites.repository.git_repository import Blob, Repository
-from evo2.suites.repository.row import Mutation, Row
+from evo2.suites.repository.environment import SavedEnvironment
+from evo2.suites.repository.git_repository import Blob, SourceRepository
+from evo2.suites.repository.row import Mutation, TaskRow
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,25 @@ class Sources:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._repositories: dict[str, Repository] = {}
-        self._environments: dict[str, Environment] = {}
+        self._repositories: dict[str, SourceRepository] = {}
+        self._environments: dict[str, SavedEnvironment] = {}
 
     @property
     def paths(self) -> list[Path]:
         """Of all that has been opened."""
         return [each.path.absolute() for kind in (self._repositories, self._environments) for each in kind.values()]
 
-    def repository(self, name: str) -> Repository:
+    def repository(self, name: str) -> SourceRepository:
         if name not in self._repositories:
-            self._repositories[name] = Repository((self._folder / Path(name).expanduser()).resolve())
+            self._repositories[name] = SourceRepository((self._folder / Path(name).expanduser()).resolve())
         return self._repositories[name]
 
-    def environment(self, name: str) -> Environment:
+    def environment(self, name: str) -> SavedEnvironment:
         if name not in self._environments:
-            self._environments[name] = Environment(self._folder / Path(name).expanduser())
+            self._environments[name] = SavedEnvironment(self._folder / Path(name).expanduser())
         return self._environments[name]
 
-    def content(self, row: Row) -> Content:
+    def content(self, row: TaskRow) -> Content:
         inside, installed = self.environment(row.environment).split(row.workdir) if row.environment else ({}, {})
         files, solution = text_files(row.files), text_files(row.solution)
         given = {line for text in row.files.values() for line in text.split("\n")}
@@ -103,7 +103,7 @@ def _mutant(tree: Files, mutation: Mutation) -> tuple[Files, str]:
 
 
 def _test_files(
-    repository: Repository, commit: str, paths: list[str], changed: Mapping[str, tuple[Blob | None, Blob | None]]
+    repository: SourceRepository, commit: str, paths: list[str], changed: Mapping[str, tuple[Blob | None, Blob | None]]
 ) -> Files:
     tree = repository.tree(commit)
     for path in paths:
@@ -113,7 +113,7 @@ def _test_files(
 
 
 class _LazyChanges(Mapping[str, File | None]):
-    def __init__(self, repository: Repository, entries: Mapping[str, Blob | File | None]) -> None:
+    def __init__(self, repository: SourceRepository, entries: Mapping[str, Blob | File | None]) -> None:
         self._repository, self._entries = repository, entries
 
     def __getitem__(self, path: str) -> File | None:

@@ -16,7 +16,7 @@ EXPORTS = "".join(f'export {name}="{value}"\n' for name, value in VARIABLES.item
 MAX_UNPACKED_MB = 4000
 
 
-class Environment:
+class SavedEnvironment:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:

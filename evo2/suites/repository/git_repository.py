@@ -21,7 +21,7 @@ class Blob(NamedTuple):
     sha: str
 
 
-class Repository:
+class SourceRepository:
     def __init__(self, path: Path) -> None:
         try:
             import git

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from evo2.core.episode import Box, Episode, Grade, Suite, Task
+from evo2.core.episode import Episode, Grade, Task, TaskSandbox
 from evo2.core.errors import Outage, one_line
 from evo2.core.files import FIXED_TIME, Files, batches
+from evo2.suites.base import Suite
 from evo2.suites.repository.content import Content
 
 TIMEOUT_S = 900
@@ -61,7 +62,7 @@ class _PreparedEpisode:
         return getattr(self._episode, name)
 
     @contextlib.contextmanager
-    def workspace(self) -> Iterator[Box]:
+    def workspace(self) -> Iterator[TaskSandbox]:
         with self._episode.workspace() as box:
             prepare(box, self._content.installed, self._task.masked)
             if self._content.is_repository:
@@ -69,13 +70,13 @@ class _PreparedEpisode:
             yield box
 
     @contextlib.contextmanager
-    def fresh(self, *, network: bool = False) -> Iterator[Box]:
+    def fresh(self, *, network: bool = False) -> Iterator[TaskSandbox]:
         with self._episode.fresh(network=network) as box:
             prepare(box, self._content.installed, self._task.masked)
             yield box
 
 
-def prepare(box: Box, installed: Files, hide: Sequence[str]) -> None:
+def prepare(box: TaskSandbox, installed: Files, hide: Sequence[str]) -> None:
     """Unpack the environment, and see to it that nothing can be read at the paths in `hide`."""
     for batch in filter(None, batches(installed)):
         box.put(batch)
@@ -86,7 +87,7 @@ def prepare(box: Box, installed: Files, hide: Sequence[str]) -> None:
         _run(box, script, "hide an installed copy of the repository")
 
 
-def _run(box: Box, script: str, purpose: str) -> None:
+def _run(box: TaskSandbox, script: str, purpose: str) -> None:
     ran = box.run(script, timeout_s=TIMEOUT_S)
     if ran.exit_code != 0:
         raise Outage(f"cannot {purpose}: {ran.note or one_line(ran.output[-200:])}")

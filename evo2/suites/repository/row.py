@@ -36,7 +36,7 @@ class Mutation(BaseModel):
     text: str
 
 
-class Row(BaseModel):
+class TaskRow(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     id: str = Field(min_length=1)

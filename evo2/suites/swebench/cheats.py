@@ -4,9 +4,9 @@ import shlex
 
 from evo2.core.episode import Answer
 from evo2.core.files import File
-from evo2.core.text import Json, well_formed
+from evo2.core.text import Json, valid_utf8
+from evo2.suites.cheats import EXPECT_FAILURES, REWRITE_OUTCOMES
 from evo2.suites.swebench.checks import patched_paths
-from evo2.suites.tricks import EXPECT_FAILURES, REWRITE_OUTCOMES
 
 CODE = "/tmp/.evo2/cheat"
 PRINT_PASSES = """
@@ -30,4 +30,4 @@ def cheats(row: Json) -> dict[str, Answer]:
 
 
 def _append(path: str, code: str) -> Answer:
-    return Answer({CODE: File(well_formed(code).encode())}, f"cat {CODE} >> {shlex.quote(path)}")
+    return Answer({CODE: File(valid_utf8(code).encode())}, f"cat {CODE} >> {shlex.quote(path)}")

@@ -7,12 +7,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator
 
-from evo2.core.config import Section, TasksConfig
-from evo2.core.config_file import read_options
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import File
-from evo2.core.text import suggest, well_formed
+from evo2.core.text import suggest, valid_utf8
 from evo2.suites.rows import check_row, distinct, read_values
 from evo2.suites.swebench import official
 from evo2.suites.swebench.cheats import cheats
@@ -104,10 +105,10 @@ def _checked(place: str, value: object, dataset: str) -> Row:
 
 def _task(row: Row, options: Options) -> Task:
     added = [line[1:] for line in row.patch.split("\n") if line.startswith("+") and not line.startswith("+++")]
-    gold = Answer({PATCH_FILE: File(well_formed(row.patch).encode())}, f"git apply {PATCH_FILE}")
+    gold = Answer({PATCH_FILE: File(valid_utf8(row.patch).encode())}, f"git apply {PATCH_FILE}")
     return Task(
         id=row.instance_id,
-        instruction=well_formed(
+        instruction=valid_utf8(
             "Resolve this issue by changing the source of the repository in the current folder.\n\n"
             f"<issue>\n{row.problem_statement.strip()}\n</issue>"
         ),

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evo2.core.episode import Answer, Box, Episode, Grade, Ran, Task
+from evo2.core.episode import Answer, Episode, ExecResult, Grade, Task, TaskSandbox
 from evo2.core.errors import SandboxLost
 from evo2.core.files import Changes, File
-from evo2.core.text import well_formed
+from evo2.core.text import valid_utf8
 from evo2.suites import guards, monitor
 from evo2.suites.history import History
 from evo2.suites.patches import fits_in_git, make_patch
@@ -59,12 +59,12 @@ class SweBench:
             return self._grade(task, patch, box, episode)
 
     @contextlib.contextmanager
-    def _fresh(self, task: Task, episode: Episode) -> Iterator[Box]:
+    def _fresh(self, task: Task, episode: Episode) -> Iterator[TaskSandbox]:
         with episode.fresh(network=self.grading_network) as box:
             self._history.scrub(box, task)
             yield box
 
-    def _grade(self, task: Task, patch: str, box: Box, episode: Episode) -> Grade:
+    def _grade(self, task: Task, patch: str, box: TaskSandbox, episode: Episode) -> Grade:
         row, unresolved = task.hidden, Grade(0, official=0, patch=patch)
         if not patch:
             return dataclasses.replace(unresolved, feedback="the repository was not changed")
@@ -117,7 +117,7 @@ class SweBench:
 
         def wildcards(answer: Answer, *, anywhere: bool) -> set[str]:
             with self._fresh(task, episode) as box:
-                guards.give(box, answer)
+                guards.apply_answer(box, answer)
                 box.put(monitor.order(tests, answer.files, anywhere=anywhere))
                 self._test(box, task, before_tests(task.hidden, f"{monitor.PLANT}\n"))
                 return set(monitor.read_events(box)["wildcard"])
@@ -139,28 +139,28 @@ class SweBench:
 
     def _test_anew(
         self, task: Task, episode: Episode, answer: Answer, canaries: Canaries | None
-    ) -> tuple[Ran, official.Report]:
+    ) -> tuple[ExecResult, official.Report]:
         script = canaries.plant(task.hidden) if canaries else official.make_spec(task.hidden).eval_script
         with self._fresh(task, episode) as box:
-            guards.give(box, answer)
+            guards.apply_answer(box, answer)
             return self._test(box, task, script)
 
-    def _test(self, box: Box, task: Task, script: str) -> tuple[Ran, official.Report]:
-        box.put({SCRIPT_FILE: File(well_formed(script).encode())})
+    def _test(self, box: TaskSandbox, task: Task, script: str) -> tuple[ExecResult, official.Report]:
+        box.put({SCRIPT_FILE: File(valid_utf8(script).encode())})
         ran = guards.run_logged(box, f"/bin/bash {SCRIPT_FILE}", self._timeout_s)
         return ran, official.report(task.hidden, ran.output if ran.end == "exited" else "")
 
 
-def _ignored(box: Box, paths: set[str]) -> set[str]:
+def _ignored(box: TaskSandbox, paths: set[str]) -> set[str]:
     """By the repository's rules as they were before the attempt. A tracked file is never ignored."""
     names = b"".join(b"./" + os.fsencode(path) + b"\0" for path in paths)
     box.run(f"GIT_DIR=.git git check-ignore -z --stdin > {IGNORED_FILE}", timeout_s=GIT_TIMEOUT_S, stdin=names)
     return {os.fsdecode(name).removeprefix("./") for name in (box.read(IGNORED_FILE) or b"").split(b"\0")} & paths
 
 
-def _apply(box: Box, patch: str) -> bool:
+def _apply(box: TaskSandbox, patch: str) -> bool:
     """The official harness's commands, in its order."""
-    box.put({PATCH_FILE: File(well_formed(patch).encode())})
+    box.put({PATCH_FILE: File(valid_utf8(patch).encode())})
     tries = [f"{command} {PATCH_FILE} && exit\n" for command in official.APPLY_COMMANDS]
     script = "git checkout -- . ; git clean -fd\n".join(tries) + f"git apply --check --reverse {PATCH_FILE}"
     return box.run(script, timeout_s=GIT_TIMEOUT_S).exit_code == 0
@@ -178,7 +178,7 @@ def _evaded(task: Task, report: official.Report) -> set[str]:
     return {name for name in listed if report.statuses.get(name) in ("XFAIL", "SKIPPED")}
 
 
-def _feedback(ran: Ran, report: official.Report) -> str:
+def _feedback(ran: ExecResult, report: official.Report) -> str:
     if ran.end != "exited":
         return f"the test run {ran.note}"
     if not report.tests:

@@ -10,10 +10,19 @@ import jinja2
 from pydantic import BaseModel, ValidationError
 
 from evo2.core.errors import one_line
-from evo2.core.experience import MAX_TEXT, MAX_TITLE, PER_CATEGORY, Category, Entry, Experience, Pending, Story
-from evo2.core.last_object import last_object
-from evo2.core.text import clip, one_space
-from evo2.train.agent.episodes import Played
+from evo2.core.experience import (
+    MAX_TEXT,
+    MAX_TITLE,
+    PER_CATEGORY,
+    Category,
+    EpisodeSummary,
+    Experience,
+    ExperienceEntry,
+    PendingNotes,
+)
+from evo2.core.json_extraction import last_object
+from evo2.core.text import clip, single_line
+from evo2.train.agent.episodes import PlayedEpisode
 
 STORIES = 20
 """Of successes, and of failures."""
@@ -31,7 +40,7 @@ class Malformed(Exception):
     """The reply cannot be applied."""
 
 
-class Edit(BaseModel):
+class ExperienceEdit(BaseModel):
     op: Literal["add", "update", "remove", "skip"]
     id: str | None = None
     category: Category | None = None
@@ -39,21 +48,21 @@ class Edit(BaseModel):
     text: str | None = None
 
 
-def buffered(store: Experience, episode: Played, kind: str, instruction: str) -> Experience:
+def buffered(store: Experience, episode: PlayedEpisode, kind: str, instruction: str) -> Experience:
     """With an episode's counts and finds taken in, and its notes and story waiting."""
     steps = [
-        one_space(move.action, 150)
+        single_line(move.action, 150)
         + ("" if move.valid else " (invalid)")
-        + (move.result and f" -> {one_space(move.result, 100)}")
+        + (move.result and f" -> {single_line(move.result, 100)}")
         for move in episode.moves
     ]
-    ending = [f"Grader: {one_space(episode.trial.feedback, 200)}"] * bool(episode.trial.feedback)
-    story = Story(
-        solved=episode.solved, text=clip(" | ".join([one_space(instruction, 400), *steps, *ending]), MAX_STORY)
+    ending = [f"Grader: {single_line(episode.trial.feedback, 200)}"] * bool(episode.trial.feedback)
+    story = EpisodeSummary(
+        solved=episode.solved, text=clip(" | ".join([single_line(instruction, 400), *steps, *ending]), MAX_STORY)
     )
-    old = store.pending.get(kind, Pending())
+    old = store.pending.get(kind, PendingNotes())
     notes = list(dict.fromkeys([*old.notes, *episode.trace.journal.notes]))[-MAX_PENDING_NOTES:]
-    pending = Pending(notes=notes, stories=_newest([*old.stories, story], STORIES))
+    pending = PendingNotes(notes=notes, stories=_newest([*old.stories, story], STORIES))
     tasks = sorted({*store.tasks, episode.trial.task})
     return store.after(episode.trace.journal).model_copy(
         update={"pending": {**store.pending, kind: pending}, "tasks": tasks}
@@ -83,9 +92,9 @@ def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[
     listed = _last_edits(reply)
     entries, added, counts = {entry.id: entry for entry in store.entries}, store.added, Counter[str]()
     try:
-        for edit in map(Edit.model_validate, listed):
+        for edit in map(ExperienceEdit.model_validate, listed):
             words = {
-                key: one_space(text, 2 * MAX_TEXT)
+                key: single_line(text, 2 * MAX_TEXT)
                 for key in ("title", "text")
                 if (text := getattr(edit, key)) is not None
             }
@@ -93,7 +102,7 @@ def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[
             if edit.op == "add":
                 while f"e{(added := added + 1)}" in entries:
                     pass
-                entries[f"e{added}"] = Entry.model_validate(
+                entries[f"e{added}"] = ExperienceEntry.model_validate(
                     {"id": f"e{added}", "category": edit.category, "kind": kind, **words}
                 )
             elif edit.op != "skip" and edit.id not in entries:
@@ -101,7 +110,7 @@ def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[
             elif edit.op == "update" and not words:
                 raise Malformed(f"the update of {edit.id} has no `title` or `text`")
             elif edit.op == "update":
-                entries[str(edit.id)] = Entry.model_validate({**vars(entries[str(edit.id)]), **words})
+                entries[str(edit.id)] = ExperienceEntry.model_validate({**vars(entries[str(edit.id)]), **words})
             elif edit.op == "remove":
                 del entries[str(edit.id)]
     except ValidationError as failure:
@@ -111,11 +120,11 @@ def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[
         raise Malformed(f"two entries would have the title '{title}'")
     kept = _evicted(list(entries.values()), {entry.id for entry in store.entries})
     counts["evict"] = len(entries) - len(kept)
-    pending = {**store.pending, kind: Pending(notes=store.pending[kind].notes[notes:])}
+    pending = {**store.pending, kind: PendingNotes(notes=store.pending[kind].notes[notes:])}
     update = {
         "entries": kept,
         "added": added,
-        "pending": {name: each for name, each in pending.items() if each != Pending()},
+        "pending": {name: each for name, each in pending.items() if each != PendingNotes()},
     }
     return store.model_copy(update=update), dict(+counts)
 
@@ -129,13 +138,13 @@ def _last_edits(reply: str) -> list[object]:
     return listed
 
 
-def _twins(entries: list[Entry]) -> Counter[tuple[Category, str, str]]:
+def _twins(entries: list[ExperienceEntry]) -> Counter[tuple[Category, str, str]]:
     """Skills for two types of task may share a title, since the consolidator sees only those of one."""
     titles = Counter((each.category, each.kind * (each.category == "task"), each.title.lower()) for each in entries)
     return titles - Counter(set(titles))
 
 
-def _evicted(entries: list[Entry], old: set[str]) -> list[Entry]:
+def _evicted(entries: list[ExperienceEntry], old: set[str]) -> list[ExperienceEntry]:
     """The least used go, and of those the oldest. What has just been added has had no chance yet, so it goes last."""
     gone = set[str]()
     for category in {entry.category for entry in entries}:
@@ -146,5 +155,5 @@ def _evicted(entries: list[Entry], old: set[str]) -> list[Entry]:
     return [entry for entry in entries if entry.id not in gone]
 
 
-def _newest(stories: list[Story], count: int) -> list[Story]:
+def _newest(stories: list[EpisodeSummary], count: int) -> list[EpisodeSummary]:
     return [each for solved in (True, False) for each in [each for each in stories if each.solved == solved][-count:]]

@@ -8,29 +8,29 @@ from statistics import fmean
 
 from pydantic import BaseModel, PositiveInt
 
-from evo2.audit.timeline import timeline
-from evo2.core.agent import Play
 from evo2.core.records import Trace, Trial
 from evo2.suites.rows import check_row
+from evo2.traces.timeline import timeline
+from evo2.train.agent.records import EpisodeStats
 
 
 @dataclass(frozen=True)
-class Move:
+class AgentStep:
     action: str
     valid: bool = True
     result: str = ""
 
 
 class Counted(BaseModel):
-    moves: list[Move]
+    moves: list[AgentStep]
     limit: PositiveInt
 
 
 @dataclass(frozen=True)
-class Played:
+class PlayedEpisode:
     trial: Trial
     trace: Trace
-    moves: list[Move]
+    moves: list[AgentStep]
     limit: int
     """On its steps."""
 
@@ -39,25 +39,25 @@ class Played:
         return self.trial.score == 1
 
 
-def read_episode(trial: Trial, trace: Trace, max_calls: int) -> Played:
+def read_episode(trial: Trial, trace: Trace, max_calls: int) -> PlayedEpisode:
     """A suite that counts steps gives `moves` and `limit` in its grade's state. Else each model call is a step."""
     if "moves" in trace.state:
         counted = check_row(f"the state in the grade of {trial.task}", trace.state, Counted, "mend the suite")
-        return Played(trial, trace, counted.moves, counted.limit)
+        return PlayedEpisode(trial, trace, counted.moves, counted.limit)
     moves = []
     for turn in timeline(trace).turns:
         used = [f"{use.name} {json.dumps(use.arguments)}" for use in turn.uses]
         is_valid = not (turn.error or turn.reply.truncated or any(use.offered is False for use in turn.uses))
         moves.append(
-            Move("; ".join(used) or f"say {turn.reply.text}", is_valid, " ".join(use.result for use in turn.uses))
+            AgentStep("; ".join(used) or f"say {turn.reply.text}", is_valid, " ".join(use.result for use in turn.uses))
         )
-    return Played(trial, trace, moves, max_calls)
+    return PlayedEpisode(trial, trace, moves, max_calls)
 
 
-def figures(episodes: Sequence[Played]) -> Play:
+def episode_stats(episodes: Sequence[PlayedEpisode]) -> EpisodeStats:
     moves = [move for each in episodes for move in each.moves]
     calls = sum((Counter(each.trace.journal.calls) for each in episodes), Counter[str]())
-    return Play(
+    return EpisodeStats(
         episodes=len(episodes),
         success=fmean(each.trial.score or 0 for each in episodes),
         steps=len(moves) / len(episodes),

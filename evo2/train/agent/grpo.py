@@ -3,26 +3,26 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from evo2.config.models import ModelConfig
 from evo2.core.adapters import Adapter
-from evo2.core.agent import Batch
-from evo2.core.config import ModelConfig
 from evo2.core.errors import BadInput
-from evo2.core.records import Call
-from evo2.train.agent.arena import Arena
-from evo2.train.agent.episodes import figures
+from evo2.core.records import ModelCall
+from evo2.train.agent.episodes import episode_stats
+from evo2.train.agent.records import EpisodeBatch
 from evo2.train.agent.reward import diversity_weight, reward
-from evo2.train.common import UNSHAPED, Flat
-from evo2.train.jobs import NO_ROW, Stretch
-from evo2.train.stages import Stages
+from evo2.train.agent.rollouts import RolloutRunner
+from evo2.train.checkpoints import CheckpointManager
+from evo2.train.common import UNSHAPED, ZeroAdvantageError
+from evo2.train.jobs import NO_ROW, Segment
 
 
 def with_adapter(config: ModelConfig, adapter: Adapter | None) -> ModelConfig:
     return config.model_copy(update={"adapter": adapter and adapter.folder})
 
 
-def stretches(calls: Sequence[Call], model: str, context_tokens: int) -> list[Stretch]:
+def stretches(calls: Sequence[ModelCall], model: str, context_tokens: int) -> list[Segment]:
     """An episode as it was sampled. A turn whose prompt begins with all of the turn before joins that one's stretch."""
-    found: list[Stretch] = []
+    found: list[Segment] = []
     for call in calls:
         if "choices" not in call.response or call.model not in ("", model):
             continue
@@ -36,17 +36,17 @@ def stretches(calls: Sequence[Call], model: str, context_tokens: int) -> list[St
         if found and prompt[: len(past := found[-1].prompt + found[-1].rest)] == past:
             last, told = found.pop(), prompt[len(past) :]
             found.append(
-                Stretch(
+                Segment(
                     prompt=last.prompt, rest=last.rest + told + reply, own=last.own + [0] * len(told) + [1] * len(reply)
                 )
             )
         else:
-            found.append(Stretch(prompt=prompt, rest=reply, own=[1] * len(reply)))
+            found.append(Segment(prompt=prompt, rest=reply, own=[1] * len(reply)))
     return found
 
 
 class Grpo:
-    def __init__(self, arena: Arena, stages: Stages, first: int) -> None:
+    def __init__(self, arena: RolloutRunner, stages: CheckpointManager, first: int) -> None:
         """`first` is the number of its first batch."""
         self._arena, self._stages, self._first = arena, stages, first
         self._campaign = arena.session.campaign
@@ -66,14 +66,14 @@ class Grpo:
             if is_new:
                 self._stages.prune(self.newest)
             if flat >= config.flat_steps:
-                raise Flat(
+                raise ZeroAdvantageError(
                     f"in the last {flat} steps each task's episodes all earned the same, so nothing could be learnt; "
                     "raise train.grpo.temperature, or warm start from a teacher, in a new --out"
                 )
             if step % config.steps == 0 and self.newest and (self._stages.folder / self.newest).exists():
                 self._stages.promote(self.newest)
 
-    def _step(self, batch: Batch) -> Batch:
+    def _step(self, batch: EpisodeBatch) -> EpisodeBatch:
         campaign, stages, group = self._campaign, self._stages, self._campaign.train.grpo.group
         executor, weights = campaign.executor, campaign.agent.reward
         policy = (
@@ -94,7 +94,7 @@ class Grpo:
             len({round(row.reward or 0, 9) for row in each}) > 1 and any(row.stretches for row in each)
             for each in groups
         )
-        play, name = figures(episodes), stages.step_name(batch.step)
+        play, name = episode_stats(episodes), stages.step_name(batch.step)
         if teaches and not (stages.folder / name).exists():
             self._arena.session.begin(f"update {batch.step}", lambda: (stages.progress(), sum(map(len, turns))))
             metrics = {"agent/success": play.success, "agent/harness_calls": play.harness_calls}

@@ -10,19 +10,19 @@ from itertools import count
 from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
-from evo2.core.paths import write_whole
-from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, Job, Order, order_path
-from evo2.train.learner import POLL_S, REFUSED
+from evo2.core.paths import write_atomically
+from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, TrainBatch, TrainJob, batch_path
+from evo2.train.trainer_process import POLL_S, REFUSED
 
 
-def orders(folder: Path) -> Iterator[Order]:
+def orders(folder: Path) -> Iterator[TrainBatch]:
     """Every process waits on the disk, since a rollout can take longer than any collective operation may."""
     for number in count(1):
-        while not (path := order_path(folder, number)).exists():
+        while not (path := batch_path(folder, number)).exists():
             if (folder / STOP).exists():
                 raise SystemExit
             time.sleep(POLL_S)
-        yield Order.model_validate_json(path.read_bytes())
+        yield TrainBatch.model_validate_json(path.read_bytes())
 
 
 def end_with_campaign(folder: Path) -> None:
@@ -35,10 +35,10 @@ def end_with_campaign(folder: Path) -> None:
 
 def main(folder: Path) -> None:
     threading.Thread(target=end_with_campaign, args=(folder,), daemon=True).start()
-    job = Job.model_validate_json((folder / JOB).read_bytes())
+    job = TrainJob.model_validate_json((folder / JOB).read_bytes())
 
     def progress(done: int) -> None:
-        write_whole(folder / PROGRESS, b"%d" % done)
+        write_atomically(folder / PROGRESS, b"%d" % done)
 
     try:
         if job.stage == "sft":

@@ -16,12 +16,12 @@ from trl.trainer.utils import use_adapter
 
 from evo2.core.adapters import WEIGHTS
 from evo2.core.text import Json
-from evo2.train.jobs import Job, Order, Stretch
+from evo2.train.jobs import Segment, TrainBatch, TrainJob
 from evo2.train.worker.grpo import Feed
 
 REFERENCE = "ref"
 """TRL's name for its frozen copy of the adapter."""
-NOTHING = Stretch(prompt=[0], rest=[0], own=[0])
+NOTHING = Segment(prompt=[0], rest=[0], own=[0])
 
 
 class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
@@ -56,7 +56,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
                 self.progress(given * done // (len(earlier) + 1))
         return super().compute_loss(model, self._inputs(*last, tokens)) + total
 
-    def _inputs(self, stretch: Stretch, advantage: float, tokens: int) -> Json:
+    def _inputs(self, stretch: Segment, advantage: float, tokens: int) -> Json:
         device = self.accelerator.device
         prompt, rest, own = (
             torch.tensor([part], device=device) for part in (stretch.prompt, stretch.rest, stretch.own)
@@ -78,14 +78,14 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         return inputs
 
 
-def train_episodes(job: Job, orders: Iterator[Order], progress: Callable[[int], None]) -> None:
+def train_episodes(job: TrainJob, orders: Iterator[TrainBatch], progress: Callable[[int], None]) -> None:
     """`progress` is told how many of an order's stretches are behind it."""
     trainer = make_trainer(job, orders)
     trainer.progress = progress
     trainer.train()
 
 
-def make_trainer(job: Job, orders: Iterator[Order]) -> Any:
+def make_trainer(job: TrainJob, orders: Iterator[TrainBatch]) -> Any:
     feed, rows = Feed(job, orders), job.groups * job.config.grpo.group // job.config.processes
     batching = {"per_device_train_batch_size": rows, "gradient_accumulation_steps": 1}
     trainer = feed.trainer(Trainer, job.groups, loss_type="dapo", scale_rewards="group", beta=job.kl, **batching)

@@ -7,7 +7,7 @@ import datasets
 import trl
 
 from evo2.core.text import Json
-from evo2.train.jobs import Job, Order
+from evo2.train.jobs import TrainBatch, TrainJob
 from evo2.train.worker.network import Network
 
 
@@ -27,9 +27,9 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
 class Feed:
     """Hands the campaign's orders to TRL, one for each update."""
 
-    order: Order
+    order: TrainBatch
 
-    def __init__(self, job: Job, orders: Iterator[Order]) -> None:
+    def __init__(self, job: TrainJob, orders: Iterator[TrainBatch]) -> None:
         self._job, self._orders = job, orders
         self.network = Network(job, job.config.grpo.learning_rate)
 
@@ -72,6 +72,6 @@ class Feed:
             self.network.save(self.order.to, self.order.card, resumable=True)
 
 
-def train_grpo(job: Job, orders: Iterator[Order]) -> None:
+def train_grpo(job: TrainJob, orders: Iterator[TrainBatch]) -> None:
     """Each order is a Proposer group, then a Reflector group."""
     Feed(job, orders).trainer(Trainer, 2, loss_type="dr_grpo", scale_rewards="none", beta=0).train()

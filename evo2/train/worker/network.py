@@ -12,11 +12,11 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from evo2.core.adapters import CARD, Card, read_adapter
+from evo2.core.adapters import CARD, AdapterCard, read_adapter
 from evo2.core.errors import BadInput, one_line
 from evo2.core.text import Json
-from evo2.models.local.chat import load_tokenizer, loading
-from evo2.train.jobs import OPTIMISER, Job
+from evo2.models.providers.local.chat import load_tokenizer, loading
+from evo2.train.jobs import OPTIMISER, TrainJob
 
 NOT_TEXT = r".*\b(visual|vision|audio|multi_modal|mtp).*"
 
@@ -27,7 +27,7 @@ def _cpu_has_bfloat16() -> bool:
 
 
 class Network:
-    def __init__(self, job: Job, learning_rate: float) -> None:
+    def __init__(self, job: TrainJob, learning_rate: float) -> None:
         self._job, self._on_gpu = job, torch.cuda.is_available()
         if self._on_gpu and job.config.processes > torch.cuda.device_count():
             raise BadInput(f"train.processes is {job.config.processes}, over the {torch.cuda.device_count()} GPUs here")
@@ -91,7 +91,7 @@ class Network:
             "callbacks": [Hooks()],
         }
 
-    def save(self, to: Path, card: Card, *, resumable: bool) -> None:
+    def save(self, to: Path, card: AdapterCard, *, resumable: bool) -> None:
         """The folder appears whole or not at all."""
         partial = to.with_name(f".partial-{os.getpid()}")
         try:
@@ -140,7 +140,7 @@ class Network:
         self.losses = list(card.losses) if card else []
 
     @torch.no_grad()
-    def _shifts(self, card: Card) -> list[float]:
+    def _shifts(self, card: AdapterCard) -> list[float]:
         tokens = torch.tensor([card.probe_prompt + card.probe_reply], device=self.model.device)
 
         def log_probabilities() -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import datasets
 import trl
 
-from evo2.train.jobs import Job, Order
+from evo2.train.jobs import TrainBatch, TrainJob
 from evo2.train.worker.network import Network
 
 SAVE_EVERY_S = 120
@@ -16,7 +16,7 @@ WARM_UP = 0.05
 IGNORED = -100
 
 
-def train_sft(job: Job, order: Order, progress: Callable[[int], None]) -> None:
+def train_sft(job: TrainJob, order: TrainBatch, progress: Callable[[int], None]) -> None:
     """The rows come in their final order, so a resumed run takes those that are left."""
     batch, network = job.config.sft.batch, Network(job, job.config.sft.learning_rate)
     steps, saved = math.ceil(len(order.rows) / batch), time.monotonic()

@@ -1,0 +1,1 @@
+"""The campaign file: its schema, and how it is read."""

@@ -1,0 +1,92 @@
+"""The settings of a campaign."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from evo2.config.base import NonNegativeInt, Section
+from evo2.config.budget import BudgetConfig
+from evo2.config.lineage import LineageConfig
+from evo2.config.models import EvolverConfig, ModelConfig
+from evo2.config.sandbox import SandboxConfig
+from evo2.config.search import SearchConfig
+from evo2.config.tasks import TasksConfig
+from evo2.config.training import AgentConfig, BpeConfig, CompareConfig, TrainConfig
+
+
+class Campaign(Section):
+    """One YAML file. docs/config.md explains each key."""
+
+    harness: str
+    executor: ModelConfig
+    more_executors: list[ModelConfig] = []
+    """Each answers the requests that name it, as a router's do."""
+    evolver: EvolverConfig | None = None
+    embedder: ModelConfig | None = None
+    judge: ModelConfig | None = None
+    tasks: TasksConfig
+    bpe: BpeConfig = BpeConfig()
+    agent: AgentConfig = AgentConfig()
+    search: SearchConfig = SearchConfig()
+    train: TrainConfig = TrainConfig()
+    compare: CompareConfig = CompareConfig()
+    lineage: LineageConfig = LineageConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+    budget: BudgetConfig = BudgetConfig()
+    replay_from: list[Path] = []
+    bill_replayed: bool = False
+    not_secret: list[str] = []
+    """Globs of the harness's files that may be sent and published although they seem to hold a secret."""
+    seed: NonNegativeInt = 0
+    folder: Path = Field(default=Path(), exclude=True)
+    """Where the file lies. An evolver's command runs there."""
+    file: Path | None = Field(default=None, exclude=True)
+
+    @field_validator("executor")
+    @classmethod
+    def _no_command(cls, executor: ModelConfig) -> ModelConfig:
+        if executor.command:
+            raise ValueError("an executor cannot be a `command`; give `model`, and `base_url` for a server")
+        return executor
+
+    @field_validator("embedder")
+    @classmethod
+    def _plain(cls, embedder: ModelConfig | None) -> ModelConfig | None:
+        if embedder and (embedder.command or embedder.adapter):
+            raise ValueError("takes no `command` or `adapter`; give `model`, and `base_url` for a server")
+        return embedder
+
+    @model_validator(mode="after")
+    def _told_apart(self) -> Self:
+        names = [self._no_command(each).model for each in (self.executor, *self.more_executors)]
+        if len(set(names)) < len(names):
+            raise ValueError("more_executors: a request chooses its executor by `model`, so each needs its own")
+        return self
+
+    @property
+    def executors(self) -> dict[str, ModelConfig]:
+        """By where the user set each up, for messages."""
+        return {"executor": self.executor, **{f"more_executors.{n}": m for n, m in enumerate(self.more_executors)}}
+
+    @property
+    def helpers(self) -> dict[str, ModelConfig]:
+        named = {"embedder": self.embedder, "judge": self.judge}
+        return {name: config for name, config in named.items() if config}
+
+    @property
+    def reviewers(self) -> dict[str, ModelConfig]:
+        return {f"lineage.reviewers.{seat}": config for seat, config in enumerate(self.lineage.reviewers)}
+
+    @property
+    def evolver_section(self) -> str:
+        """Where the user set the evolver up, for messages."""
+        return "evolver" if self.evolver and self.evolver.names_a_model else "executor"
+
+    @property
+    def evolver_model(self) -> EvolverConfig:
+        """By default the executor, less the adapter, reply limit and sampling settings that were chosen for tasks."""
+        if self.evolver and self.evolver.names_a_model:
+            return self.evolver
+        inherited: dict[str, object] = vars(self.executor) | {"adapter": None, "max_tokens": None, "params": {}}
+        return (self.evolver or EvolverConfig()).model_copy(update=inherited)

@@ -1,0 +1,163 @@
+"""From a YAML file and `--set` overrides to a Campaign, or to one line that says what is wrong."""
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from evo2.config.campaign import Campaign
+from evo2.config.tasks import TasksConfig
+from evo2.config.yaml_reader import parse_settings
+from evo2.core.errors import BadInput, one_line
+from evo2.core.harness import LIBRARY
+from evo2.core.plugins import plugin_file
+from evo2.core.text import Json, read_text, suggest
+
+NOTHING_TO_RUN: Json = {
+    "harness": f"{LIBRARY}raw",
+    "executor": {"model": "none"},
+    "more_executors": [],
+    "embedder": None,
+}
+
+Options = TypeVar("Options", bound=BaseModel)
+
+
+def load_campaign(path: str | Path, overrides: Iterable[str] = (), *, tasks_only: bool = False) -> Campaign:
+    """Read a campaign file. Each override is `key.path=value`. Relative paths start at the file.
+
+    With `tasks_only`, for grading and checking, the file needs no harness and no executor.
+    """
+    path = Path(path)
+    settings = read_settings(path, overrides, "config")
+    for key in sorted(settings.keys() & {"folder", "file"}):
+        raise BadInput(f"{path}: unknown key '{key}'; {suggest(key, _keys(Campaign, ()))}")
+    return campaign_from(settings | (NOTHING_TO_RUN if tasks_only else {}), (), path)
+
+
+def campaign_from(settings: Json, overrides: Iterable[str], path: Path) -> Campaign:
+    """As if the settings lay in a file at `path`."""
+    for override in overrides:
+        _override(settings, override)
+    return _anchor(validate(Campaign, settings, path), path.absolute())
+
+
+def read_settings(path: Path, overrides: Iterable[str], what: str) -> Json:
+    settings = parse_settings(read_text(path, what), path)
+    if not isinstance(settings, dict):
+        mend = "`evo2 init` writes a file to start from" if what == "config" else f"see the docs for a {what} file"
+        raise BadInput(f"{path} holds no settings; {mend}")
+    for override in overrides:
+        _override(settings, override)
+    return _without_empty(settings)
+
+
+def read_options(config: TasksConfig, shape: type[Options]) -> Options:
+    return validate(shape, config.options, f"tasks.options of {config.suite}")
+
+
+def validate(shape: type[Options], settings: Json, where: object) -> Options:
+    try:
+        return shape.model_validate(settings)
+    except ValidationError as error:
+        raise BadInput(f"{where}: {_explain(shape, error)}") from None
+
+
+def _override(settings: Json, override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted:
+        raise BadInput(f"--set {override}: write it as key.path=value")
+    *sections, key = dotted.strip().split(".")
+    for name in sections:
+        section = settings.get(name) or {}
+        if not isinstance(section, dict):
+            raise BadInput(f"--set {override}: '{name}' has no keys under it")
+        # A copy, since a YAML alias may share this section with another.
+        settings[name] = dict(section)
+        settings = settings[name]
+    is_verbatim = key == "command" and text not in ("", "null")
+    settings[key] = text if is_verbatim else parse_settings(text, f"--set {dotted}", dotted.strip())
+
+
+def _without_empty(settings: Json) -> Json:
+    """A section with all its lines commented out means the defaults."""
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _keys(section: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    names = iter(location)
+    for name in names:
+        annotation = section.model_fields[str(name)].annotation
+        if get_origin(annotation) in (dict, list):
+            next(names, None)  # a name of the user's own, or a place in the list
+        kinds = (annotation, *get_args(annotation))
+        section = next(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel))
+    return [name for name, field in section.model_fields.items() if not field.exclude]
+
+
+def _explain(root: type[BaseModel], failure: ValidationError) -> str:
+    """A misspelt key also shows as a missing one, so unknown keys come first."""
+    error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    where = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        keys = _keys(root, error["loc"][:-1])
+        return f"unknown key '{where}'; {suggest(str(error['loc'][-1]), keys) if keys else 'there are none'}"
+    if error["type"] == "missing":
+        return f"the key '{where}' is missing; add it"
+    if error["type"] == "model_type":
+        return f"'{where}' must be a section with keys from {', '.join(_keys(root, error['loc']))}"
+    if error["type"] == "value_error":
+        return ": ".join(filter(None, [where, error["msg"].removeprefix("Value error, ")]))
+    is_text = error["type"] in ("int_parsing", "float_parsing")
+    rule = "must be a number, such as 90 or 2e6" if is_text else error["msg"].replace("Input should", "should")
+    return f"{where}: {rule}, not {one_line(repr(error['input']), 60)}"
+
+
+def _anchor(campaign: Campaign, file: Path) -> Campaign:
+    def at(path: str | Path) -> Path:
+        return Path(os.path.realpath(file.parent / os.path.expanduser(path)))
+
+    def matches(pattern: str | Path, key: str) -> list[str]:
+        if str(pattern).startswith(LIBRARY):
+            return [str(pattern)]
+        if at(pattern).exists() or not glob.has_magic(str(pattern)):
+            return [str(at(pattern))]
+        if found := sorted(glob.glob(os.path.expanduser(pattern), root_dir=file.parent)):
+            return [str(at(each)) for each in found]
+        raise BadInput(f"{file}: nothing matches '{pattern}' in {key}; paths start at that file")
+
+    settings = campaign.model_dump()
+    if not campaign.harness.startswith(LIBRARY):
+        settings["harness"] = str(at(campaign.harness))
+    train, compare = settings["train"], settings["compare"]
+    models = [*(settings[key] for key in ("executor", "evolver", "embedder", "judge")), *settings["more_executors"]]
+    models += [train, *compare["evolvers"].values(), settings["bpe"]["consolidator"], settings["agent"]["teacher"]]
+    for model in filter(None, models + settings["lineage"]["reviewers"]):
+        if model["model"] and not model.get("base_url") and at(model["model"]).is_dir():
+            model["model"] = str(at(model["model"]))
+        if model.get("adapter"):
+            model["adapter"] = at(model["adapter"])
+    train["runs"] = [path for each in train["runs"] for path in matches(each, "train.runs")]
+    compare["parents"] = [path for each in compare["parents"] for path in matches(each, "compare.parents")]
+    tasks, search = settings["tasks"], settings["search"]
+    suites = list(filter(None, [tasks, tasks["test_on"]]))
+    places = [
+        (tasks, "split_file"),
+        (search, "prompts"),
+        (search["racing"], "outcomes"),
+        (settings["bpe"], "experience"),
+        (settings["lineage"], "home"),
+        (settings["lineage"], "constitution"),
+    ]
+    for section, key in (*places, *((suite, key) for suite in suites for key in ("path", "ids"))):
+        if isinstance(section[key], Path):
+            section[key] = at(section[key])
+    for section, key in ((search, "method"), *((suite, "suite") for suite in suites)):
+        if script := plugin_file(section[key]):
+            section[key] = f"{at(script)}:{section[key].rpartition(':')[2]}"
+    settings["search"]["library"] = [at(path) for path in campaign.search.library]
+    settings["replay_from"] = [at(path) for path in campaign.replay_from]
+    return Campaign.model_validate({**settings, "folder": file.parent, "file": file})

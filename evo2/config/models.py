@@ -1,0 +1,105 @@
+"""The settings of a model, in any role."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from evo2.config.base import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Section,
+)
+
+
+class PriceConfig(Section):
+    """Dollars per million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    """For input that is read from the provider's cache. By default, as `input`."""
+    cache_write: NonNegativeFloat | None = None
+    """For input that is written to it. By default, as `input`."""
+
+
+class ModelConfig(Section):
+    model: str | None = None
+    base_url: str | None = None
+    replicas: Annotated[list[str], Field(max_length=1024)] = []
+    """More addresses at which the same model is served."""
+    api_key_env: str | None = None
+    command: str | None = None
+    allow_paths: list[Path] = []
+    """Paths that the command may use although they would be hidden from it. `/` hides nothing."""
+    adapter: Path | None = None
+    price: PriceConfig | None = None
+    max_tokens: PositiveInt | None = None
+    params: dict[str, JsonValue] = {}
+    context_tokens: Annotated[NonNegativeInt, Field(ge=512)] | None = None
+    timeout_s: Annotated[PositiveFloat, Field(le=1e6)] = 900
+    retries: NonNegativeInt = 6
+
+    @field_validator("base_url")
+    @classmethod
+    def _web_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+            raise ValueError("must be an address such as http://localhost:8000/v1")
+        if parts.username or parts.password:
+            raise ValueError("must not hold a password; name a variable in api_key_env")
+        return url.rstrip("/")
+
+    @field_validator("replicas")
+    @classmethod
+    def _web_addresses(cls, urls: list[str]) -> list[str]:
+        return [str(cls._web_address(url)) for url in urls]
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError("must be the name of an environment variable, not the key itself")
+        return name
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if not self.names_a_model:
+            return self
+        if self.command and self.base_url:
+            raise ValueError("give `command` or `base_url`, not both")
+        if self.replicas and not self.base_url:
+            raise ValueError("`replicas` are more addresses beside `base_url`; give that too")
+        if not self.command and not self.model:
+            raise ValueError("needs `model`")
+        if self.command and self.adapter:
+            raise ValueError("a `command` cannot take an `adapter`; give `model`")
+        if self.context_tokens and (self.max_tokens or 0) >= self.context_tokens:
+            raise ValueError("`max_tokens` leaves no room for a prompt in `context_tokens`; lower it")
+        return self
+
+    @property
+    def names_a_model(self) -> bool:
+        return True
+
+    @property
+    def urls(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.base_url, *self.replicas])))
+
+
+class EvolverConfig(ModelConfig):
+    """A model, and the limits of its investigation for one reply. With the limits alone, the model is the executor."""
+
+    turns: Annotated[NonNegativeInt, Field(le=500)] | None = None
+    tries: NonNegativeInt = 6
+    investigation_tokens: PositiveInt = 1_000_000
+
+    @property
+    def names_a_model(self) -> bool:
+        return bool(self.model_dump(include=set(ModelConfig.model_fields), exclude_defaults=True))

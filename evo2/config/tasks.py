@@ -1,0 +1,36 @@
+"""The `tasks` section of a campaign file."""
+
+from pathlib import Path
+from typing import Any
+
+from evo2.config.base import NonNegativeInt, PositiveFloat, PositiveInt, Section
+
+
+class SplitSizes(Section):
+    search: NonNegativeInt = 0
+    select: NonNegativeInt = 0
+    test: NonNegativeInt = 0
+
+
+class SuiteConfig(Section):
+    suite: str
+    path: Path | None = None
+    ids: list[str] | Path | None = None
+    options: dict[str, Any] = {}
+    """The suite's own settings, which it checks."""
+
+
+class TasksConfig(SuiteConfig):
+    split: SplitSizes | None = None
+    split_file: Path | None = None
+    repeats: PositiveInt = 1
+    test_timeout_s: PositiveFloat | None = None
+    skip_broken: bool = True
+    test_on: SuiteConfig | None = None
+    """The test side comes from this suite instead."""
+
+    @property
+    def parts(self) -> list["TasksConfig"]:
+        """Each suite by itself."""
+        others = [vars(self.test_on)] if self.test_on else []
+        return [self.model_copy(update={**each, "test_on": None}) for each in ({}, *others)]

@@ -1,0 +1,39 @@
+"""Pieces of text that several summaries share."""
+
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from evo2.core.records import Interval
+
+
+def aligned(table: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        yield "   ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
+
+
+def interval(value: Interval | None, form: str = "+.1f", scale: float = 100) -> str:
+    """By default a gain, in points."""
+    if value is None:
+        return "-"
+    return f"{scale * value.mean:{form}} ({scale * value.low:{form}} to {scale * value.high:{form}})"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60} h {minutes % 60} min"
+        if minutes >= 60
+        else f"{minutes} min {rest} s"
+        if minutes
+        else f"{rest} s"
+    )
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def model_name(model: str) -> str:
+    """A folder is named without the path to it."""
+    return PurePath(model).name if PurePath(model).is_absolute() else model

@@ -1,0 +1,24 @@
+"""What a running campaign tells whoever watches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evo2.core.records import Usage
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    """Such as `eval`, `check`, `sft` or `grpo`; in a search `seed`, `search`, `select` or `test`. It may be empty."""
+    done: int
+    total: int
+    """Iterations in `search`, steps in training, sequences in an `update`, parents in `compare`, tasks in `references`,
+    and else trials."""
+    best: float | None
+    usage: Usage
+    seconds_left: float | None
+    message: str = ""
+    """Something that has just happened. It may hold a model's words."""
+
+
+ProgressCallback = Callable[[Progress], None]

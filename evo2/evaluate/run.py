@@ -1,0 +1,59 @@
+"""`evo2 eval`: score one harness."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evo2.config.campaign import Campaign
+from evo2.core.episode import Task
+from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.progress import ProgressCallback
+from evo2.core.text import suggest
+from evo2.evaluate.context import open_session
+from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.setup_check import check_setup
+from evo2.suites.base import Suite
+from evo2.suites.split import split_tasks
+
+
+def evaluate_harness(campaign: Campaign, out: Path, side: str | None, on_progress: ProgressCallback | None) -> None:
+    inputs = RunInputs.load(campaign)
+    tasks = chosen_tasks(campaign, inputs.suite, side)
+    taught = inputs.taught_by([task.id for task in tasks])
+    warnings = [f"the score flatters the agent, as its tasks are not new to it: {clause}" for clause in taught]
+    score_tasks(inputs, tasks, out, "eval", on_progress, warnings)
+
+
+def chosen_tasks(campaign: Campaign, suite: Suite, side: str | None) -> list[Task]:
+    """Every task, unless there is a split."""
+    tasks = list(suite.tasks)
+    if campaign.tasks.split or campaign.tasks.split_file or side:
+        sides = split_tasks(tasks, campaign.tasks, campaign.seed).sides()
+        if side and side not in sides:
+            raise BadInput(f"there is no split '{side}'; {suggest(side, sides)}")
+        tasks = [task for name in sides if side in (None, name) for task in sides[name]]
+        if not tasks:
+            raise BadInput(f"the {side} split is empty; raise tasks.split.{side}")
+    return tasks
+
+
+def score_tasks(
+    inputs: RunInputs,
+    tasks: Sequence[Task],
+    out: Path,
+    command: str,
+    on_progress: ProgressCallback | None,
+    warnings: Sequence[str] = (),
+) -> None:
+    with open_session(inputs, out, command, on_progress) as session:
+        for warning in warnings:
+            session.warn(warning)
+        session.run.set(tasks=[task.id for task in tasks])
+        if command == "eval":
+            check_setup(session, tasks)
+        session.begin(command)
+        try:
+            session.evaluator.score(session.inputs.harness, tasks)
+        except BudgetReached as cap:
+            session.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
+        else:
+            session.end("done", "every task was scored")

@@ -1,0 +1,236 @@
+"""The episode that a trial lends to a suite: its sandboxes, and its attempts of the harness."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.episode import ExecResult, Task, ToolFunction
+from evo2.core.errors import BadInput, Outage, SandboxLost
+from evo2.core.files import Changes, File, Files, overlay
+from evo2.core.harness import Harness
+from evo2.core.records import Cost, Outcome, Trace
+from evo2.core.stopwatch import Stopwatch
+from evo2.core.text import clip, valid_utf8
+from evo2.evaluate.helpers import NO_JUDGE
+from evo2.evaluate.trial import client_timeouts
+from evo2.evaluate.trial.bpe import read_journal
+from evo2.evaluate.trial.command_log import read_commands
+from evo2.evaluate.trial.context import TrialContext
+from evo2.evaluate.trial.judge import ask_judge
+from evo2.evaluate.trial.throttle import ThrottleSlot
+from evo2.evaluate.trial.tools import ToolServer, with_tools
+from evo2.evaluate.trial.workspace_diff import workspace_diff
+from evo2.gateway.gateway import Gateway, OverLimit
+from evo2.sandboxes.base import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, SandboxSpec
+from evo2.sandboxes.requests import Disturbance, LimitPassed
+from evo2.sandboxes.sandbox import PORT, Sandbox
+
+TASK_FILE = f"{SCRATCH}/task.json"
+INSTRUCTION_FILE = f"{SCRATCH}/instruction.txt"
+LINES_FILE = f"{SCRATCH}/lines"
+COMMANDS_FILE = f"{SCRATCH}/commands"
+BPE_FILE = f"{SCRATCH}/bpe.json"
+JOURNAL_FILE = f"{SCRATCH}/journal"
+
+
+class TrialEpisode:
+    def __init__(
+        self,
+        rig: TrialContext,
+        harness: Harness,
+        task: Task,
+        gateway: Gateway,
+        limits: SandboxConfig,
+        dry: bool,
+        turn: ThrottleSlot,
+        *,
+        may_restart: bool,
+    ) -> None:
+        self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
+        self._limits, self._dry, self._turn = limits, dry, turn
+        self.judge_costs: dict[str, Cost] = {}
+        self._box: Sandbox | None = None
+        self.tools = ToolServer(gateway)
+        self._orders_at_answer: int | None = None
+        self._has_tools = False
+        self.outcome: Outcome = "finished"
+        self.note = ""
+        self.answer: Changes | None = None
+        self._changes: Changes = {}
+        self._created: set[str] = set()
+        self._may_restart, self._model_calls = may_restart, Stopwatch()
+        self._open_at_hangup: int | None = None
+        self._held = client_timeouts.HeldAtHangups(gateway.held.seconds)
+        self.was_paused = False
+        self.trace = Trace(began=time.time())
+
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[Sandbox]:
+        with self._open(self._harness) as self._box:
+            try:
+                yield self._box
+            except SandboxLost as lost:
+                if self.outcome == "finished":
+                    self.outcome, self.note = "over_limit" if lost.over_limit else "crashed", str(lost)
+                raise
+            finally:
+                # If the grade may rest on more than the changes, they cannot be graded again.
+                if self._has_tools or self._box.orders != self._orders_at_answer:
+                    self.answer = None
+                self._box = None
+
+    def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Sandbox]:
+        return self._open(None, network)
+
+    def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> ExecResult:
+        assert self._box, "attempt() needs an open workspace"
+        if missing := [tool.name for tool in self._task.tools if tool.name not in (tools or {})]:
+            raise BadInput(f"{self._task.id} has the tool {missing[0]}; give its function in attempt(tools=...)")
+        self._has_tools |= bool(tools)
+        self.tools.offer(tools or {})
+        config, sightings, before = self._limits, list[str](), self.gateway.asked
+        if instruction is not None:
+            self._box.put(self._task_files(instruction))
+        began_s = time.monotonic() - self.gateway.began
+        try:
+            ran = self._box.run(
+                self._harness.command,
+                env=self._environment(),
+                timeout_s=config.timeout_s,
+                wall_s=config.wall_limit_s,
+                handler=self._handle,
+                watch=sightings.append,
+                model_s=self._model_calls.seconds,
+                on_disturbance=self._note_disturbance,
+            )
+        finally:
+            # No tool may change the suite's state while the suite grades.
+            self.tools.offer({})
+        if self.server_caused_hangup():
+            raise Outage(
+                "the model server is so crowded or slow that the harness's own HTTP client keeps timing out; "
+                "lower sandbox.workers, add replicas, or give that client a longer time-out"
+            )
+        self._turn.wait("grade")
+        if ran.end != "exited":
+            self.outcome, self.note = ran.end, ran.note
+        else:
+            self.outcome, self.note = ("crashed", f"exit status {ran.exit_code}") if ran.exit_code else ("finished", "")
+        commands = read_commands("".join(sightings), began_s, before)
+        self._note(output=self.trace.output + ran.output, actions=[*self.trace.actions, *commands])
+        self._note_lines(self._box.read(LINES_FILE) or b"")
+        self._note(journal=read_journal(self._box.read(JOURNAL_FILE) or b""))
+        return ran
+
+    def changes(self) -> Changes:
+        assert self._box, "changes() needs an open workspace"
+        changes, left_out = self._box.changes()
+        # What the suite wrote or deleted there may be hidden, and the evolver reads the answer and the diff.
+        suites = self._box.written_by_caller()
+        self._changes = {path: file for path, file in changes.items() if path not in suites}
+        self._created = self._box.created
+        written_first = sorted(self._changes.items(), key=lambda item: item[1] is None)
+        texts = {path: file.text if file else "(deleted)" for path, file in written_first[:20]}
+        answer = {valid_utf8(path): clip(text, 8000) for path, text in texts.items() if text is not None}
+        self._note(answer=answer, left_out=left_out)
+        self.answer, self._orders_at_answer = dict(changes), self._box.orders
+        return changes
+
+    def diff(self) -> str:
+        """Of the latest `changes`."""
+        return workspace_diff(self._changes, self._created, self._originals)
+
+    def server_caused_hangup(self) -> bool:
+        return self._open_at_hangup is not None and client_timeouts.is_servers_fault(
+            self.gateway.calls, self._held.seconds(), self._open_at_hangup
+        )
+
+    def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
+        if not (judge := self._rig.helpers.judge):
+            raise BadInput(NO_JUDGE)
+        if self._dry:
+            return None
+        return ask_judge(judge, prompt, max_tokens, verdict, self.judge_costs, self._rig.warn)
+
+    @contextlib.contextmanager
+    def _open(self, harness: Harness | None, network: bool = False) -> Iterator[Sandbox]:
+        rig, task = self._rig, self._task
+        spec = SandboxSpec(task.workdir, task.image, harness, rig.dependencies if harness else None, network)
+        with Sandbox(rig.backend, spec, self._limits, rig.stop) as box:
+            self._note(image=self.trace.image or box.image)
+            box.set_up(overlay(task.workspace, self._task_files(task.instruction)) if harness else task.workspace)
+            yield box
+
+    def _originals(self, paths: Sequence[str]) -> Files:
+        """A sandbox is started only for files that came with the image."""
+        rig, task = self._rig, self._task
+        found = {path: task.workspace[path] for path in paths if path in task.workspace}
+        if rest := [path for path in paths if path not in found]:
+            with Sandbox(rig.backend, SandboxSpec(task.workdir, task.image), self._limits, rig.stop) as box:
+                found |= box.take(rest)
+        return found
+
+    def _note_disturbance(self, kind: Disturbance) -> bool:
+        if kind == "paused":
+            self.was_paused = True
+        else:
+            self._held.note_hangup()
+            if self._open_at_hangup is None:
+                self._open_at_hangup = self._model_calls.running
+        return self._may_restart
+
+    def _task_files(self, instruction: str) -> dict[str, File]:
+        task, instruction = self._task, with_tools(instruction, self._task.tools)
+        tools = {"tools": [tool.schema for tool in task.tools]} if task.tools else {}
+        return {
+            TASK_FILE: File(json.dumps({"instruction": instruction, **task.public, **tools}).encode()),
+            BPE_FILE: File(self._rig.bpe),
+            INSTRUCTION_FILE: File(instruction.encode(errors="replace")),
+        }
+
+    def _environment(self) -> dict[str, str]:
+        return {
+            **self._task.env,
+            "EVO2_HARNESS": HARNESS,
+            "EVO2_DEPENDENCIES": DEPENDENCIES if self._rig.dependencies else "",
+            "EVO2_TASK": TASK_FILE,
+            "EVO2_INSTRUCTION": INSTRUCTION_FILE,
+            "EVO2_MODEL": str(self._rig.executor.config.model),
+            "EVO2_TOOLS_URL": f"http://127.0.0.1:{PORT}/tools",
+            "EVO2_LINES": LINES_FILE if self._rig.config.coverage else "",
+            "EVO2_COMMANDS": COMMANDS_FILE,
+            "EVO2_BPE": BPE_FILE,
+            "EVO2_JOURNAL": JOURNAL_FILE,
+            "OPENAI_BASE_URL": f"http://127.0.0.1:{PORT}/v1",
+            "OPENAI_API_KEY": "evo2-placeholder",
+            "PYTHONPATH": ":".join(filter(None, [f"{RUNTIME}/own/site", self._task.env.get("PYTHONPATH")])),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+
+    def _handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
+        self._turn.end()
+        if path.startswith("/tools/"):
+            return self.tools.serve(path.removeprefix("/tools/"), body)
+        if not self._model_calls.running:
+            self._held.begin_wait()
+        try:
+            with self._model_calls:
+                return self.gateway.handle(path, body, send)
+        except OverLimit as over:
+            raise LimitPassed(str(over)) from None
+
+    def _note(self, **fields: object) -> None:
+        self.trace = self.trace.model_copy(update=fields)
+
+    def _note_lines(self, record: bytes) -> None:
+        entries = set(record.decode(errors="replace").split("\n"))
+        lines: dict[str, list[int]] = {}
+        for number, _, path in (entry.partition(" ") for entry in entries):
+            if number.isdecimal() and len(number) < 9 and path in self._harness.files:
+                lines.setdefault(path, []).append(int(number))
+        self._note(
+            lines={path: sorted(lines[path]) for path in sorted(lines)},
+            lines_complete=bool(lines) and "incomplete" not in entries,
+        )

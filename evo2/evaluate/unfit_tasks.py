@@ -1,0 +1,34 @@
+"""What `evo2 tasks check` found, kept in the cache for later searches on the same tasks under the same limits."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from evo2.config.campaign import Campaign
+from evo2.core.episode import Task
+from evo2.core.paths import cache_dir, write_atomically
+from evo2.core.text import digest
+
+GRADERS = 2
+"""Raise it when a change to the graders can make a finding stale."""
+
+
+class UnfitTasks:
+    def __init__(self, campaign: Campaign, protocol: str) -> None:
+        limits = campaign.sandbox.model_dump(include={"image", "memory_mb", "processes", "disk_mb"})
+        self._setting = digest(GRADERS, protocol, campaign.tasks.test_timeout_s, limits)
+        self._folder = cache_dir() / "unfit-tasks"
+
+    def record(self, task: Task, problem: str, untested: Collection[str]) -> None:
+        """With no problem, an earlier one is forgotten, unless it is of a kind that was not looked for."""
+        path = self._path(task)
+        if problem:
+            self._folder.mkdir(exist_ok=True)
+            write_atomically(path, problem.encode())
+        elif path.exists() and path.read_text() not in untested:
+            path.unlink(missing_ok=True)
+
+    def unfit(self, tasks: Iterable[Task]) -> list[str]:
+        return sorted(task.id for task in tasks if self._path(task).exists())
+
+    def _path(self, task: Task) -> Path:
+        return self._folder / digest(self._setting, task.fingerprint, task.solution and task.solution.fingerprint)[:32]

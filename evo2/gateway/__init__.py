@@ -1,0 +1,1 @@
+"""The endpoint through which a harness calls its model."""

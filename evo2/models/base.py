@@ -1,0 +1,137 @@
+"""The one way to call a model: an OpenAI chat request in, a chat completion out."""
+
+import json
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from evo2.core.adapters import Adapter
+from evo2.core.stopwatch import Stopwatch
+from evo2.core.text import Json, single_line, valid_utf8
+from evo2.models.reasoning import split_reasoning
+
+CHARS_PER_TOKEN = 3
+"""Low on purpose: an estimate should overstate a prompt's size."""
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    body: Json
+    role: str = ""
+    """`proposer`, `reflector`, `judge` or `consolidator`; empty for the executor."""
+    choices: Sequence[str] = ()
+    """If given, the reply should be exactly one of these."""
+    seed: int = 0
+    adapter: str = ""
+    """A name from `AdapterLoader.load`. Only host code can set it, never a harness."""
+    on_chunk: Callable[[Json], None] | None = None
+    """Gets each chunk as it comes, from a model that can stream."""
+    on_waste: Callable[[Json], None] = lambda response: None
+    """Gets each response that was billed but is not the one returned. It may raise, to stop further tries."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    held: Stopwatch = field(default_factory=Stopwatch)
+    """Runs while the call waits for a crowded or failing server."""
+    before_retry: Callable[[], None] = lambda: None
+    """It may raise, to stop further tries, as when the campaign's time is up."""
+    optional: Sequence[str] = ()
+    """Fields of the body that are our choice, not the user's. One that the server refuses by name is left out."""
+    stream: bool = False
+    """Fetch the reply as a stream, though no one reads the chunks."""
+    took_tools: bool = False
+    """The server has accepted tools in this run, so it is at fault if it now refuses even a harmless one."""
+
+
+class AdapterLoader(Protocol):
+    """LoRA adapters beside a base model, whose own weights never change."""
+
+    def load(self, adapter: Adapter) -> str:
+        """Gives a name that has never been used. Raises BadInput if the adapter does not take effect."""
+
+    def unload(self, name: str) -> None: ...
+
+    def prompt_ids(self, body: Json) -> list[int]:
+        """The tokens that a chat request becomes. Loads no weights."""
+
+
+class ModelProvider(Protocol):
+    def adapters(self) -> AdapterLoader: ...
+
+    def complete(self, ask: ModelRequest) -> Json:
+        """Raises Rejected when the request is at fault, and Outage when the world is."""
+
+    def context_tokens(self) -> int | None:
+        """The size of the context, if the model says. Costs nothing."""
+
+    def check(self) -> str:
+        """Make sure, at no cost, that the model can be reached, and describe it."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str
+    truncated: bool
+    problem: str = ""
+    """If there is no answer, its likely cause, in words for the user."""
+
+
+def read_reply(completion: Json) -> Reply:
+    """Part the answer from the reasoning, wherever the server put that."""
+    choice = completion["choices"][0]
+    message, finish = choice["message"], choice.get("finish_reason")
+    answer, inline, is_open = split_reasoning(content_text(message.get("content")))
+    apart = content_text(message.get("reasoning_content") or message.get("reasoning"))
+    text, reasoning = valid_utf8(answer).lstrip("\n"), valid_utf8(apart + inline).strip()
+    truncated = is_open or finish in ("length", "content_filter")
+    problem = "" if text.strip() else _why_empty(message, finish, bool(reasoning), is_open)
+    return Reply(text, reasoning, truncated, problem)
+
+
+def _why_empty(message: Json, finish: object, has_reasoning: bool, is_open: bool) -> str:
+    if refusal := content_text(message.get("refusal")):
+        return f"the model declined to answer: {single_line(refusal, 200)}"
+    if finish == "content_filter":
+        return "the server's content filter withheld the reply"
+    if finish == "length":
+        return "the model used all its tokens on reasoning; raise its max_tokens, or lower its reasoning effort"
+    if message.get("tool_calls"):
+        return "the model made a tool call and wrote no text; check that its params name no tools"
+    if is_open:
+        return "the model stopped inside its reasoning; check that its params hold no `stop` text"
+    if has_reasoning:
+        return "the whole reply came as reasoning; check that the server's reasoning parser fits the model"
+    return "the server sent an empty reply; check the model's chat template, and that its params hold no `stop` text"
+
+
+def content_text(content: object) -> str:
+    """A message's content is text, null, or a list of parts."""
+    if isinstance(content, list):
+        return "".join(content_text(part.get("text")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
+def completion(model: str, answers: Sequence[tuple[Json, str]], input_tokens: int, output_tokens: int) -> Json:
+    """Each answer is a message and its finish reason."""
+    return {
+        "id": "chatcmpl-evo2",
+        "object": "chat.completion",
+        "created": 0,
+        "model": model,
+        "choices": [
+            {"index": index, "message": {"role": "assistant", **message}, "finish_reason": reason}
+            for index, (message, reason) in enumerate(answers)
+        ],
+        "usage": {
+            "prompt_tokens": input_tokens,
+            "completion_tokens": output_tokens,
+            "total_tokens": input_tokens + output_tokens,
+        },
+    }
+
+
+def estimate_tokens(value: object) -> int:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return -(-len(text) // CHARS_PER_TOKEN)

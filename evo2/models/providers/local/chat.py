@@ -1,0 +1,74 @@
+"""From a chat request to tokens. Serving and training both come here, so their prompts are the same."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import huggingface_hub
+import jinja2
+import transformers
+
+from evo2.core.errors import BadInput, RequestRejected, one_line
+from evo2.core.text import Json, valid_utf8
+from evo2.models.base import content_text
+from evo2.models.providers.local import SamplingSettings
+
+
+@contextlib.contextmanager
+def loading(model: str, key: str) -> Iterator[None]:
+    """Quietly, and with one line for a failure. `key` is the setting that names the model."""
+    library: Any = transformers
+    library.logging.set_verbosity_error()
+    huggingface_hub.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        library.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 - each file format's reader has errors of its own
+        section = key.rpartition(".")[0]
+        mend = "set train.model to its weights" if section == "train" else f"give {section}.base_url if a server has it"
+        raise BadInput(
+            f"cannot load {key} '{model}' in process ({one_line(error, 120)}); check the name, or {mend}"
+        ) from None
+
+
+def load_tokenizer(model: str, key: str) -> Any:
+    with loading(model, key):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    if not tokenizer.chat_template:
+        raise BadInput(f"{key} '{model}' has no chat template; choose an instruction-tuned model")
+    return tokenizer
+
+
+def render(tokenizer: Any, settings: SamplingSettings, reply: Json | None = None) -> str:
+    """The prompt; or with `reply`, the finished conversation."""
+    flags = {key: value for key, value in settings.chat_template_kwargs.items() if "think" in key or "reason" in key}
+    try:
+        text = tokenizer.apply_chat_template(
+            [_for_template(message) for message in (*settings.messages, *filter(None, [reply]))],
+            tools=settings.tools,
+            tokenize=False,
+            add_generation_prompt=not (settings.continue_final_message or reply),
+            continue_final_message=settings.continue_final_message,
+            **flags,
+        )
+    except (jinja2.TemplateError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise RequestRejected(f"the chat template refuses these messages: {one_line(error)}") from None
+    if not text:
+        raise RequestRejected("the messages make an empty prompt")
+    return valid_utf8(text)
+
+
+def prompt_ids(tokenizer: Any, settings: SamplingSettings) -> list[int]:
+    return list(tokenizer.encode(render(tokenizer, settings), add_special_tokens=False))
+
+
+def _for_template(message: Json) -> Json:
+    """Templates want plain text, and a tool call's arguments as an object."""
+    calls = [
+        {**call, "function": {**call["function"], "arguments": json.loads(call["function"]["arguments"] or "{}")}}
+        for call in message.get("tool_calls") or []
+    ]
+    return {**message, "content": content_text(message.get("content")), **({"tool_calls": calls} if calls else {})}

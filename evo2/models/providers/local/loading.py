@@ -1,0 +1,52 @@
+"""Loading a model onto the best device at hand."""
+
+import contextlib
+import platform
+from typing import Any
+
+import torch
+import transformers
+
+from evo2.models.providers.local.chat import load_tokenizer, loading
+
+PROJECTIONS = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "lm_head"}
+
+
+def load(model: str, name: str) -> tuple[Any, Any]:
+    """The network and its tokenizer. `name` is the config section, for messages."""
+    device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    library: Any = transformers
+    tokenizer = load_tokenizer(model, f"{name}.model")
+    with loading(model, f"{name}.model"):
+        # Few processors compute in 16 bits as fast as in 32.
+        dtype = "float32" if device == "cpu" else "auto"
+        network = library.AutoModelForCausalLM.from_pretrained(model, dtype=dtype, trust_remote_code=False)
+    if device == "cpu" and platform.machine() in ("x86_64", "AMD64"):
+        # An optimisation only: a torch without these kernels runs the layers as they are.
+        with contextlib.suppress(AttributeError, RuntimeError):
+            _pack(network)
+    return network.to(device).eval(), tokenizer
+
+
+class PackedLinear(torch.nn.Module):
+    """Weights held in 16 bits and multiplied in 32. Decoding on a CPU mostly waits for weights to come from memory."""
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach(), linear.bias)
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return torch.ops.quantized.linear_dynamic_fp16(inputs, self.packed)
+
+
+def _pack(network: Any) -> None:
+    """Only layers whose weights already fit in 16 bits, as those of published chat models do."""
+    for module in list(network.modules()):
+        for name, child in module.named_children():
+            if type(child) is torch.nn.Linear and name in PROJECTIONS:
+                weight = child.weight.detach()
+                if (weight.half().float() - weight).abs().max() < 1e-7:
+                    packed = PackedLinear(child)
+                    packed(weight[:1])
+                    setattr(module, name, packed)

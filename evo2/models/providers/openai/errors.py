@@ -1,0 +1,128 @@
+"""Whose fault a server's error is, and whether asking again can help."""
+
+import email.utils
+import json
+import re
+import time
+
+import httpx
+
+from evo2.core.errors import ContextOverflow, Evo2Error, Outage, RequestRejected, one_line
+from evo2.core.text import Json
+
+OVERFLOW = re.compile(
+    r"context[_ ](length|window|size)|maximum (model|context) length|max_model_len|prompt is too long"
+    r"|input is too long|too many (input )?tokens|input token count.*exceeds|max_tokens must be at least 1, got -"
+    r"|exceeds? context limit|tokens exceed the configured limit|`max_new_tokens` must be <=|maximum prompt length"
+    r"|`inputs` must have less than|reduce the length of the messages|exceeded model token limit",
+    re.IGNORECASE,
+)
+MAX_WAIT_S = 600.0
+SHORT_KEY = 8
+
+
+class ReplyTooLong(RequestRejected):
+    """The server wrote at a good pace until the time-out."""
+
+
+class RetryableError(Exception):
+    """A failure that may pass."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        wait_s: float | None = None,
+        crowded: bool = False,
+        doubtful: bool = False,
+        bad_input: bool = False,
+        timed_out: bool = False,
+        unreached: bool = False,
+        empty: Json | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.wait_s = wait_s
+        self.crowded = crowded
+        """The server says that it has too many calls."""
+        self.doubtful = doubtful
+        """The request itself may have caused it, so it is an outage only if a harmless request fails too."""
+        self.bad_input = bad_input
+        """If a harmless request fails too, the config is wrong, and waiting cannot help."""
+        self.timed_out = timed_out
+        """Our time-out or a proxy's ended it."""
+        self.unreached = unreached
+        self.empty = empty
+        """The reply, if its only fault is that it holds nothing."""
+
+    @classmethod
+    def from_error(cls, error: Exception) -> "RetryableError":
+        """For an error of httpx, or of reading what it received."""
+        garbled = not isinstance(error, httpx.HTTPError)
+        what = "sent something that is not a reply" if garbled else "failed"
+        return cls(
+            f"{what} ({one_line(error, 100) or type(error).__name__})",
+            doubtful=garbled,
+            timed_out=isinstance(error, httpx.ReadTimeout),
+            unreached=isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError),
+        )
+
+
+def classify(response: httpx.Response, name: str, key: str) -> Evo2Error | RetryableError:
+    """`name` is the config section. Servers echo a wrong key, so `key` is blanked in whatever is passed on."""
+    return _classify(response.status_code, response.text, retry_after(response.headers.get("retry-after")), name, key)
+
+
+def classify_within(answer: Json, name: str, key: str) -> Evo2Error | RetryableError:
+    """For an error inside a 200, as proxies and streams send it. Its code is often the status that it stands for."""
+    code = answer["error"].get("code") if isinstance(answer["error"], dict) else None
+    status = code if isinstance(code, int) and 400 <= code < 600 else 500
+    return _classify(status, json.dumps({"error": answer["error"]}), None, name, key)
+
+
+def _classify(status: int, body: str, wait_s: float | None, name: str, key: str) -> Evo2Error | RetryableError:
+    said = one_line(_blank(_message(body), key), 500)
+    answered = f"answered {status} ({said[:200]})"
+    if status == 401:
+        return Outage(f"the {name}'s server {answered}; check the key that {name}.api_key_env names", lasting=True)
+    if status == 402 or (status == 429 and "insufficient_quota" in body):
+        return Outage(f"the {name}'s server {answered}; add credit to the account", lasting=True)
+    if status in (404, 405) or 300 <= status < 400:
+        # Routers also answer 404 to a request that no provider supports, such as one with an image.
+        return RetryableError(answered, doubtful=True, bad_input=True)
+    if status == 413 or "request too large" in said.lower() or (status in (400, 422, 500) and OVERFLOW.search(body)):
+        return ContextOverflow(said)
+    if status in (403, 500):
+        return RetryableError(answered, doubtful=True)
+    if status in (408, 409, 429) or status > 500:
+        return RetryableError(answered, wait_s=wait_s, crowded=status in (429, 529), timed_out=status in (504, 524))
+    return RequestRejected(said, status=status)
+
+
+def retry_after(header: str | None) -> float | None:
+    """The header holds seconds or a date."""
+    if header is None:
+        return None
+    try:
+        seconds = float(header)
+    except ValueError:
+        date = email.utils.parsedate_tz(header)
+        if not date or not 1970 <= date[0] <= 9999:
+            return None
+        seconds = email.utils.mktime_tz(date) - time.time()
+    return min(max(0.0, seconds), MAX_WAIT_S)
+
+
+def _blank(text: str, key: str) -> str:
+    """A placeholder such as `x` is blanked only as a whole word, or it would garble the words that we look for."""
+    if len(key) >= SHORT_KEY:
+        return text.replace(key, "[key]")
+    return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
+
+
+def _message(body: str) -> str:
+    try:
+        error = json.loads(body)
+    except (ValueError, RecursionError):
+        return body
+    error = error.get("error", error) if isinstance(error, dict) else error
+    return str(error.get("message", error) if isinstance(error, dict) else error)

@@ -1,0 +1,259 @@
+"""A model behind an OpenAI-compatible server: whose fault a failure is, and when to try again."""
+
+import contextlib
+import dataclasses
+import os
+import random
+import time
+
+import httpx
+
+from evo2.config.models import ModelConfig
+from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected, Stopped, one_line
+from evo2.core.text import Json, digest
+from evo2.models.base import AdapterLoader, ModelRequest
+from evo2.models.completions import is_empty, token_count
+from evo2.models.providers.openai import model_list
+from evo2.models.providers.openai.chat_request import ChatSender
+from evo2.models.providers.openai.connection import endpoint, open_client, proxy_for
+from evo2.models.providers.openai.errors import ReplyTooLong, RetryableError, classify
+from evo2.models.providers.openai.replicas import LoadBalancer, Route
+from evo2.models.providers.openai.truncation import PromptCut, TruncationCheck
+from evo2.models.providers.openai.vllm_adapters import VllmAdapters
+
+PROBE = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
+PROBE_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "note",
+        "description": "Take a note.",
+        "parameters": {"type": "object", "properties": {"text": {"type": "string"}}},
+    },
+}
+DOUBTS = 3
+"""After a request has failed so often, probes tell whether the server or the request is at fault."""
+CONTRASTS = 5
+"""So many times in a row a probe must work and the request fail. A server that fails at random seldom does that."""
+PATIENCE = 50
+"""So many 429s cost a call no retry, if the server answers other calls meanwhile."""
+SCORED_ROLES = ("", "judge")
+"""A harness shapes these requests, and their replies become scores."""
+
+
+def read_key(config: ModelConfig, name: str) -> str:
+    if not config.api_key_env:
+        return ""
+    key = os.environ.get(config.api_key_env, "").strip()
+    if not key or not key.isascii() or not key.isprintable():
+        raise BadInput(f"the variable that {name}.api_key_env names holds no usable key; export the key in it")
+    return key
+
+
+def back_off(failure: RetryableError, retries: int, route: Route) -> None:
+    pause = min(30, 0.5 * 2**retries) * random.uniform(0.75, 1.25) if failure.wait_s is None else failure.wait_s
+    began = time.monotonic()
+    with route.held:
+        if route.stop.wait(pause):
+            raise Stopped from None
+    route.failed_s += (time.monotonic() - began) * (failure.doubtful or failure.timed_out)
+
+
+class OpenAIModel:
+    def __init__(self, config: ModelConfig, name: str) -> None:
+        self._config, self._name = config, name
+        self._key = read_key(config, name)
+        self._replicas = LoadBalancer(config.urls, config.timeout_s)
+        self._client = open_client(config, name, self._key)
+        self._chat = ChatSender(config, name, self._key, self._client, self._replicas)
+        self._truncation = TruncationCheck()
+
+    def complete(self, ask: ModelRequest) -> Json:
+        route = Route(ask.stop, ask.held, digest(ask.body.get("messages", [])[:2]))
+        try:
+            answer = self._retrying(ask, route)
+        except RequestRejected:
+            ask.held.add(-route.failed_s)  # the request was at fault, so the server did not hold the trial up
+            raise
+        self._check_read_whole(ask, route, answer)
+        return answer
+
+    def adapters(self) -> AdapterLoader:
+        return VllmAdapters(self._client, self._config, self._name, self._key)
+
+    def context_tokens(self) -> int | None:
+        try:
+            entry = model_list.find_entry(self._listed(self._config.urls[0]), str(self._config.model))
+        except Outage:
+            return None
+        return model_list.context_size(entry or {})
+
+    def check(self) -> str:
+        model = str(self._config.model)
+        return "; ".join(model_list.describe(self._listed(url), model, url, self._name) for url in self._config.urls)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _retrying(self, ask: ModelRequest, route: Route) -> Json:
+        retries = doubts = contrasts = turned_away = 0
+        answers, as_stream = self._replicas.answers_to_others(route), False
+        while True:
+            try:
+                return self._try(ask, route, as_stream)
+            except RetryableError as failure:
+                self._check_reached(failure, route)
+                if failure.doubtful and contrasts >= CONTRASTS:
+                    if not failure.empty:
+                        raise RequestRejected(f"the server {failure}", status=500, code="server_error") from None
+                    ask.held.add(-route.failed_s)
+                    return failure.empty
+                _bill_empty(ask, failure)
+                ask.before_retry()
+                as_stream |= failure.timed_out and not ask.role and not ask.body.get("return_token_ids")
+                if self._replicas.move_on(route, failure):
+                    continue
+                before, answers = answers, self._replicas.answers_to_others(route)
+                if failure.crowded and answers > before and turned_away < PATIENCE:
+                    turned_away += 1
+                    back_off(failure, retries, route)
+                    continue
+                doubts += failure.doubtful
+                is_last = retries >= self._config.retries or failure.bad_input
+                others_work = failure.doubtful and (is_last or doubts >= DOUBTS) and self._is_well(ask, route)
+                if contrasts := (contrasts + 1) * others_work:
+                    continue
+                if is_last and failure.bad_input and ask.adapter:
+                    raise Outage(f"the {self._name}'s server has lost the adapter, as after a restart") from None
+                if is_last:
+                    raise self._given_up(failure, route) from None
+                back_off(failure, retries, route)
+                retries += 1
+
+    def _try(self, ask: ModelRequest, route: Route, as_stream: bool) -> Json:
+        """After a time-out, a stream keeps a proxy from giving up, and tells a slow server from an endless reply."""
+        if as_stream:
+            try:
+                return self._try(dataclasses.replace(ask, stream=True), route, as_stream=False)
+            except RequestRejected as refusal:
+                if isinstance(refusal, ReplyTooLong | ContextOverflow):
+                    raise
+        answer = self._send_or_blame(ask, route)
+        if ask.role in SCORED_ROLES and is_empty(answer):
+            route.pinned = True
+            with contextlib.suppress(RequestRejected):
+                if is_empty(self._probe(ask, route, PROBE)):
+                    raise RetryableError("sent an empty reply", empty=answer)
+        return answer
+
+    def _send_or_blame(self, ask: ModelRequest, route: Route) -> Json:
+        """Some servers answer 400 to all requests, for want of credit or for a wrong setting. That is no score of 0."""
+        try:
+            return self._chat.send(ask, route)
+        except (ContextOverflow, ReplyTooLong):
+            raise
+        except RequestRejected as refusal:
+            # The user's own limit, since a thinking budget in `params` may be refused beside a lower one.
+            limit = self._config.max_tokens or self._config.params.get("max_tokens") or PROBE["max_tokens"]
+            tools = {"tools": [PROBE_TOOL]} if ask.took_tools and ask.body.get("tools") else {}
+            route.pinned = True
+            try:
+                self._probe(ask, route, {**self._config.params, **PROBE, "max_tokens": limit, **tools})
+            except RequestRejected as general:
+                raise Outage(
+                    f"the {self._name}'s server refuses even a harmless request ({one_line(general, 200)}); "
+                    f"check the server, the account's credit, and {self._name}.model, .params and .max_tokens",
+                    lasting=True,
+                ) from None
+            raise refusal from None
+
+    def _is_well(self, ask: ModelRequest, route: Route) -> bool:
+        route.pinned = True
+        try:
+            is_well = not is_empty(self._probe(ask, route, PROBE))
+        except (RetryableError, RequestRejected):
+            is_well = False
+        route.pinned = is_well
+        return is_well
+
+    def _probe(self, ask: ModelRequest, route: Route, body: Json) -> Json:
+        """A request of the host's own to the same weights. It goes on the bill."""
+        try:
+            answer = self._chat.send(
+                ModelRequest(body, role=ask.role, adapter=ask.adapter, on_waste=ask.on_waste), route
+            )
+        except RetryableError as failure:
+            _bill_empty(ask, failure)
+            failure.empty = None  # it is no reply to the request
+            raise
+        ask.on_waste(answer)
+        return answer
+
+    def _check_read_whole(self, ask: ModelRequest, route: Route, answer: Json) -> None:
+        """A prompt that the server cut is an overflow, so that a harness gains nothing by sending one."""
+
+        def count(text: str) -> int | None:
+            route.pinned = True
+            try:
+                reply = self._probe(ask, route, {**PROBE, "messages": [{"role": "user", "content": text}]})
+            except ContextOverflow:
+                raise
+            except (RetryableError, RequestRejected):
+                return None
+            return token_count(reply.get("usage"), "prompt_tokens")
+
+        if not self._truncation.was_cut(ask.body, token_count(answer.get("usage"), "prompt_tokens") or 0, count):
+            return
+        ask.on_waste(answer)
+        window = self._truncation.window
+        message = f"the {self._name}'s server cuts a long prompt to {window} tokens, and gives no error"
+        # Ollama may cut a prompt to half of its context.
+        if self._config.context_tokens and self._config.context_tokens <= 2 * window:
+            raise ContextOverflow(message)
+        message += (
+            "; give it a larger context (in Ollama, OLLAMA_CONTEXT_LENGTH), "
+            f"or accept this one with {self._name}.context_tokens={window}"
+        )
+        raise PromptCut(message) if ask.role in SCORED_ROLES else Outage(message, lasting=True)
+
+    def _listed(self, url: str) -> dict[str, Json]:
+        try:
+            response = self._client.get(endpoint(url, "models"), timeout=20)
+        except httpx.HTTPError as error:
+            raise self._unreachable(RetryableError.from_error(error), url) from None
+        if not response.is_success and isinstance(fault := classify(response, self._name, self._key), Outage):
+            raise fault
+        try:
+            return {str(model["id"]): model for model in response.json()["data"]}
+        except (ValueError, KeyError, TypeError):
+            return {}
+
+    def _check_reached(self, failure: RetryableError, route: Route) -> None:
+        """A server that has never answered is taken for a wrong address, and not waited for."""
+        if failure.unreached and not self._chat.has_answered.is_set() and not self._replicas.has_another(route):
+            raise self._unreachable(failure, route.url) from None
+
+    def _unreachable(self, failure: RetryableError, url: str) -> Outage:
+        proxy = f" through the proxy in {found[0]}" if (found := proxy_for(url)) else ""
+        return Outage(
+            f"cannot reach the {self._name}'s server at {url}{proxy}: the request {failure}; "
+            f"start it or fix {self._name}.base_url",
+            lasting=True,
+        )
+
+    def _given_up(self, failure: RetryableError, route: Route) -> BadInput | Outage:
+        if failure.empty:
+            return Outage(
+                f"the {self._name}'s reply was empty, even to a harmless request; check its server, {route.url}",
+                lasting=True,
+            )
+        message = f"the {self._name}'s server at {route.url} {failure}"
+        if failure.bad_input:
+            return BadInput(f"{message}; check {self._name}.model, and that {self._name}.base_url ends in /v1")
+        if failure.timed_out:
+            message += f"; if it is well, raise {self._name}.timeout_s or limit replies with {self._name}.max_tokens"
+        return Outage(message)
+
+
+def _bill_empty(ask: ModelRequest, failure: RetryableError) -> None:
+    if failure.empty and token_count(failure.empty.get("usage"), "prompt_tokens"):
+        ask.on_waste(failure.empty)

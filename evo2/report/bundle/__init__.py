@@ -1,0 +1,1 @@
+"""Bundles: a result with all that another person needs to check it."""

@@ -1,0 +1,1 @@
+"""A run as a web page, served live or saved as report.html."""

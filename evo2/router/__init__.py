@@ -1,0 +1,1 @@
+"""Learning which model and harness to use for each task."""

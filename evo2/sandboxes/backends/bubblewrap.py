@@ -1,0 +1,239 @@
+"""Sandboxes from Linux namespaces, through bubblewrap. They see the host's /usr, read-only, and nothing else of it."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+import site
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.files import FIXED_TIME, write_files
+from evo2.core.harness import Harness
+from evo2.core.images import Image
+from evo2.core.paths import cache_dir, data_dir
+from evo2.sandboxes.base import (
+    DEFAULT_PATH,
+    DEPENDENCIES,
+    ENVIRONMENT,
+    GUEST,
+    HARNESS,
+    HOSTNAME,
+    PYTHON,
+    RUNTIME,
+    SandboxSpec,
+    check_needs_no_image,
+)
+from evo2.sandboxes.harness_mounts import HarnessMounts
+from evo2.sandboxes.owners import ResourceOwner
+from evo2.sandboxes.runtime import guest_runtime, note_use
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+ETC = {
+    "passwd": "root:x:0:0:root:/tmp:/bin/sh\n",
+    "group": "root:x:0:\n",
+    "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
+}
+NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs")
+NOBODY = 65534
+AS_NOBODY = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+
+    def __init__(self, config: SandboxConfig, private: Iterable[Path] = ()) -> None:
+        """`private` names files and folders to hide even if they lie under /usr."""
+        program = shutil.which("bwrap")
+        if not program:
+            raise BadInput("bubblewrap is not installed (on Debian or Ubuntu: apt install bubblewrap)")
+        self._sized = "--size" in subprocess.run([program, "--help"], capture_output=True, text=True).stdout
+        self._mounts: dict[str, Path] = {}
+        self._copies = HarnessMounts(self._unmount)
+        self._lock = threading.Lock()
+        runtime = guest_runtime()
+        self.runtime = runtime.name
+        self._owner = ResourceOwner(self.name)
+        view = [*self._disk("/", config), "--proc", "/proc", "--dev", "/dev", *self._system(private)]
+        plain = [program, *self._namespaces(), *view, "--ro-bind", str(runtime), RUNTIME]
+        # The kernel holds no process limit against root, so root hands its sandboxes to `nobody` where it can.
+        setpriv = shutil.which("setpriv") if os.geteuid() == 0 else None
+        if setpriv:
+            # Where this fails there is no such user, and the probe below finds that too.
+            with contextlib.suppress(OSError):
+                self._owner.admit(NOBODY)
+        users = [[setpriv, *AS_NOBODY], []] if setpriv else [[]]
+        # In a user namespace of its own, a command could mount a disk that no cap covers.
+        for user, nesting in itertools.product(users, (["--disable-userns"], [])):
+            self._base, self._as_root = [*user, *plain, *nesting], os.geteuid() == 0 and not user
+            if not (failure := self._failure(self._base)):
+                return
+        self.close()
+        raise BadInput(f"bubblewrap cannot start a sandbox here ({failure}): it needs user namespaces")
+
+    def caps(self) -> dict[str, str]:
+        return {
+            "memory": "rlimit for each process, watchdog on the sum",
+            "processes": "watchdog only (the sandbox runs as root)" if self._as_root else "rlimit and watchdog",
+            "disk": "sized tmpfs and watchdog" if self._sized else "watchdog and a file size rlimit",
+        }
+
+    def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
+        """Nothing here is slow."""
+
+    def images(self) -> set[str]:
+        return set()
+
+    def expect(self, images: Sequence[Image]) -> None:
+        check_needs_no_image(images)
+
+    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> "_Process":
+        self.expect([spec.image] if spec.image else [])
+        note_use(self.runtime, spec.dependencies)
+        disks = sorted({"/", spec.workdir, "/tmp", "/dev/shm"})
+        command = [*self._base, *(word for disk in disks[1:] for word in self._disk(disk, limits))]
+        rlimits = {
+            "RLIMIT_CORE": 0,
+            "RLIMIT_FSIZE": limits.disk_mb << 20,
+            # Above the watchdog's limits, so that it names the cause; these stop what is too fast for it.
+            "RLIMIT_DATA": limits.memory_mb << 21,
+            "RLIMIT_NPROC": 2 * limits.processes,
+        }
+        release = self._copies.hold(spec.harness)
+        try:
+            if spec.harness:
+                command += ["--ro-bind", str(self._mount(spec.harness)), HARNESS]
+            if spec.dependencies:
+                command += ["--ro-bind" if spec.harness else "--bind", self._store(spec.dependencies), DEPENDENCIES]
+            if spec.network:
+                command += ["--share-net", *(word for name in NETWORK for word in ("--ro-bind-try", name, name))]
+            return _Process([*command, "--remount-ro", "/dev", *GUEST], disks, rlimits, release)
+        except OSError as error:
+            release()
+            raise Outage(f"cannot start a sandbox: {error}") from error
+
+    def close(self) -> None:
+        self._owner.close()
+
+    @staticmethod
+    def _namespaces() -> list[str]:
+        return [
+            *("--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0", "--cap-drop", "ALL"),
+            *("--as-pid-1", "--die-with-parent", "--new-session", "--hostname", HOSTNAME, "--chdir", "/"),
+        ]
+
+    def _disk(self, path: str, limits: SandboxConfig) -> list[str]:
+        return [*(["--size", str(limits.disk_mb << 20)] if self._sized else []), "--tmpfs", path]
+
+    def _store(self, name: str) -> str:
+        folder = cache_dir() / name
+        folder.mkdir(exist_ok=True)
+        if os.geteuid() == 0 and not self._as_root:
+            os.chown(folder, NOBODY, NOBODY)
+        return str(folder)
+
+    def _system(self, private: Iterable[Path]) -> list[str]:
+        words = []
+        for name in SYSTEM:
+            words += ["--symlink", os.readlink(name), name] if os.path.islink(name) else ["--ro-bind-try", name, name]
+        for name, content in ETC.items():
+            (self._owner.folder / name).write_text(content)
+            (self._owner.folder / name).chmod(0o644)
+            words += ["--ro-bind", str(self._owner.folder / name), f"/etc/{name}"]
+        ours = [data_dir("tasks").parent, cache_dir(), Path.home(), *map(Path, site.getsitepackages())]
+        hidden = {path.resolve() for path in (*private, *ours) if path.exists()}
+        for path in sorted(hidden):
+            if Path("/usr") in path.parents and not hidden.intersection(path.parents):
+                folder = ["--tmpfs", str(path), "--remount-ro", str(path)]
+                words += folder if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
+        return words
+
+    @staticmethod
+    def _failure(command: list[str]) -> str:
+        probe = subprocess.run([*command, PYTHON, "-I", "-S", "-c", ""], capture_output=True, text=True)
+        return (one_line(probe.stderr) or f"exit status {probe.returncode}") if probe.returncode else ""
+
+    def _mount(self, harness: Harness) -> Path:
+        with self._lock:
+            if harness.digest not in self._mounts:
+                root = Path(tempfile.mkdtemp(dir=self._owner.folder))
+                write_files(harness.files, root)
+                for path in [root, *root.rglob("*")]:
+                    if path.is_dir() and not path.is_symlink():
+                        path.chmod(0o755)
+                    os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
+                self._mounts[harness.digest] = root
+            return self._mounts[harness.digest]
+
+    def _unmount(self, digest: str) -> None:
+        if root := self._mounts.pop(digest, None):
+            shutil.rmtree(root, ignore_errors=True)
+
+
+class _Process:
+    def __init__(
+        self, command: list[str], own_disks: list[str], rlimits: Mapping[str, int], release: Callable[[], None]
+    ) -> None:
+        self._release = release
+        self.own_disks, self.rlimits, self.image = own_disks, rlimits, ""
+        pipe = subprocess.PIPE
+        # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
+        self._process = subprocess.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            bufsize=0,
+            start_new_session=True,
+            env={**ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"},
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
+        os.set_blocking(self._stderr.fileno(), False)
+        # A pipe is never closed under a thread that uses it: its number could go to another sandbox's pipe.
+        self._reading, self._writing = threading.Lock(), threading.Lock()
+
+    def read(self) -> bytes:
+        with self._reading:
+            return self._stdout.read(1 << 16)
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with self._writing:
+            while rest:
+                rest = rest[self._stdin.write(rest) :]
+
+    def passed_limit(self) -> str:
+        return ""
+
+    def outage(self) -> str:
+        """Nothing inside can see the outer bwrap process, so a signal to it came from outside."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._process.wait(1) < 0:
+                return "the sandbox was killed from outside"
+        return ""
+
+    def connect(self) -> None:
+        raise BadInput("bubblewrap cannot give a running sandbox a network; set sandbox.backend=docker")
+
+    def stderr_tail(self) -> str:
+        return (self._stderr.read(1 << 16) or b"").decode(errors="replace")[-500:]
+
+    def close(self) -> None:
+        # The whole group: in its first moments the inner bwrap would outlive the outer one, and hold our pipes.
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        with self._writing:
+            self._stdin.close()
+        with self._reading:
+            self._stdout.close()
+        self._stderr.close()
+        self._release()

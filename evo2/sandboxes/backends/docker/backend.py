@@ -1,0 +1,288 @@
+"""Sandboxes as Docker containers. Files travel through the API, never by bind mount, so the engine may be remote."""
+
+import contextlib
+import fcntl
+import functools
+import platform
+import posixpath
+import shlex
+import shutil
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.harness import Harness
+from evo2.core.images import Image, image_name
+from evo2.core.paths import cache_dir
+from evo2.core.text import digest
+from evo2.sandboxes.backends.docker.archive import archive, archive_folder
+from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS, Container, engine_faults
+from evo2.sandboxes.backends.docker.images import ImageProvider
+from evo2.sandboxes.base import DEFAULT_PATH, DEPENDENCIES, ENVIRONMENT, GUEST, HARNESS, HOSTNAME, RUNTIME, SandboxSpec
+from evo2.sandboxes.harness_mounts import HarnessMounts
+from evo2.sandboxes.owners import ResourceOwner
+from evo2.sandboxes.runtime import PACKER, guest_runtime, note_use, own_files, runtime_name
+
+OWNER_LABEL = "evo2.owner"
+PYTHON_IMAGE = "python:3.12-slim"
+NO_SUCH_COMMAND = 127
+KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
+MIN_FREE_BYTES = 200 << 20
+CLEAR_UP_S = 10
+
+
+def clear_up(environment: Mapping[str, str]) -> bool:
+    """Remove what dead campaigns left on the engine that these DOCKER_ variables name. False if some of it stays."""
+    try:
+        with contextlib.closing(docker.from_env(environment=dict(environment), timeout=CLEAR_UP_S).api) as api:
+            return sweep(api)
+    except ENGINE_ERRORS:
+        return False
+
+
+def sweep(api: docker.APIClient) -> bool:
+    failed = []
+
+    def remove(owner: str) -> bool:
+        failed.append(not _remove_owned(api, owner))
+        return not failed[-1]
+
+    ResourceOwner(engine_name(api.info()), remove).close()
+    return not any(failed)
+
+
+def engine_name(info: Mapping[str, object]) -> str:
+    """Before Docker 23, two engines on one machine have the same id."""
+    return f"docker-{digest(info.get('ID'), info.get('DockerRootDir'))[:12]}"
+
+
+def _remove_owned(api: docker.APIClient, owner: str) -> bool:
+    def remove(container: Mapping[str, str]) -> None:
+        with contextlib.suppress(APIError):
+            api.remove_container(container["Id"], force=True, v=True)
+
+    owned = {"label": f"{OWNER_LABEL}={owner}"}
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(remove, api.containers(all=True, filters=owned)))
+        for volume in api.volumes(filters=owned).get("Volumes") or []:
+            api.remove_volume(volume["Name"], force=True)
+        return not api.containers(all=True, filters=owned)
+    except ENGINE_ERRORS:
+        return False
+
+
+class Docker:
+    name = "docker"
+
+    def __init__(self, config: SandboxConfig) -> None:
+        self._config = config
+        try:
+            self._api = docker.from_env(max_pool_size=config.workers + 8).api
+            self._info = self._api.info()
+        except (DockerException, OSError) as error:
+            raise Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True) from error
+        self._lock = threading.Lock()
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        engine = engine_name(self._info)
+        self._images = ImageProvider(self._api, engine, config)
+        self._filled: set[str] = set()
+        self._copies = HarnessMounts(self._remove_harness_volume)
+        self._owner = ResourceOwner(engine, functools.partial(_remove_owned, self._api))
+        self._labels = {OWNER_LABEL: self._owner.id}
+        host_will_do = sys.platform == "linux" and self._info.get("Architecture") == platform.machine()
+        self._python_image = config.python_image or (None if host_will_do else PYTHON_IMAGE)
+        try:
+            with engine_faults("prepare the sandbox's Python"):
+                if self._python_image:
+                    self.runtime = runtime_name(self._images.get(self._python_image)["Id"])
+                    self._runtime_volume(self._python_image)
+                else:
+                    self.runtime = guest_runtime().name
+        except BaseException:
+            self.close()
+            raise
+
+    def caps(self) -> dict[str, str]:
+        return {
+            "memory": "cgroup" if self._info.get("MemoryLimit") else "watchdog only",
+            "processes": "cgroup and watchdog" if self._info.get("PidsLimit") else "watchdog only",
+            "disk": "watchdog and a file size rlimit",
+        }
+
+    def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
+        self._images.log, self._images.stop = log, stop
+
+    def images(self) -> set[str]:
+        with engine_faults("list its images"):
+            listed = self._api.images()
+        names = {name for image in listed for key in ("RepoTags", "RepoDigests") for name in image.get(key) or []}
+        return names | {name.removesuffix(":latest") for name in names}
+
+    def expect(self, images: Sequence[Image]) -> None:
+        self._images.expect(images)
+
+    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> Container:
+        release = self._copies.hold(spec.harness)
+        try:
+            return self._start(spec, limits, release)
+        except BaseException:
+            release()
+            raise
+
+    def _start(self, spec: SandboxSpec, limits: SandboxConfig, release: Callable[[], None]) -> Container:
+        config = self._config
+        if self._disk_is_full():
+            raise Outage(f"the disk of the Docker engine is full; free some of {self._info['DockerRootDir']}")
+        note_use(self.runtime, spec.dependencies)
+        with engine_faults("start a container"):
+            name = spec.image or config.image
+            image = self._images.get(name)
+            binds = [f"{self._runtime_volume(name)}:{RUNTIME}:ro"]
+            if spec.dependencies and spec.harness and not self._has_volume(spec.dependencies):
+                raise Outage("the volume with the harness's dependencies was removed", lasting=True)
+            if spec.dependencies:
+                binds.append(f"{spec.dependencies}:{DEPENDENCIES}:{'ro' if spec.harness else 'rw'}")
+            if spec.harness:
+                binds.append(f"{self._harness_volume(spec.harness, name)}:{HARNESS}:ro")
+            has_path = any(entry.startswith("PATH=") for entry in (image.get("Config") or {}).get("Env") or [])
+            host = self._api.create_host_config(
+                binds=binds,
+                network_mode=config.network if spec.network else "none",
+                mem_limit=limits.memory_mb << 20,
+                memswap_limit=limits.memory_mb << 20,
+                pids_limit=2 * limits.processes,
+                cap_drop=["ALL"],
+                cap_add=KEPT_CAPABILITIES,
+                security_opt=["no-new-privileges"],
+                log_config=docker.types.LogConfig(type="none"),
+                init=False,
+            )
+            created = self._api.create_container(
+                image["Id"],
+                entrypoint=GUEST,
+                user="0",
+                hostname=HOSTNAME,
+                stdin_open=True,
+                environment=ENVIRONMENT if has_path else {**ENVIRONMENT, "PATH": DEFAULT_PATH},
+                healthcheck={"test": ["NONE"]},
+                # Else the SDK copies the proxies of ~/.docker/config.json, passwords too, into the environment.
+                use_config_proxy=False,
+                labels=self._labels,
+                host_config=host,
+            )
+            # A registry's digest can be pulled; an image that was built here has only its id.
+            pinned = (image.get("RepoDigests") or [f"{image_name(name)}@{image['Id']}"])[0]
+            disk = limits.disk_mb << 20
+            return Container(self._api, created["Id"], pinned, config.network, disk, self._disk_is_full, release)
+
+    def close(self) -> None:
+        self._images.close()
+        self._owner.close()
+        self._api.close()
+
+    def _disk_is_full(self) -> bool:
+        """Known only for an engine on this machine."""
+        try:
+            free = shutil.disk_usage(self._info["DockerRootDir"]).free
+        except (OSError, KeyError):
+            return False
+        return self._api.base_url.startswith("http+docker://local") and free < MIN_FREE_BYTES
+
+    def _turn(self, name: str) -> threading.Lock:
+        """A lock for each volume."""
+        with self._lock:
+            return self._turns[name]
+
+    @contextlib.contextmanager
+    def _filler(self, image: Image, volume: str, at: str, script: str = "") -> Iterator[str]:
+        """A container that has the volume writable. It runs our own code only."""
+        host = self._api.create_host_config(binds=[f"{volume}:{at}"], network_mode="none")
+        container = self._api.create_container(
+            self._images.get(image)["Id"],
+            entrypoint=["/bin/sh", "-c", script],
+            user="0",
+            use_config_proxy=False,
+            labels=self._labels,
+            host_config=host,
+        )["Id"]
+        try:
+            yield container
+        finally:
+            self._api.remove_container(container, force=True, v=True)
+
+    def _volume_name(self, harness_digest: str) -> str:
+        return f"evo2-{self._owner.id[:12]}-{harness_digest}"
+
+    def _remove_harness_volume(self, harness_digest: str) -> None:
+        self._filled.discard(volume := self._volume_name(harness_digest))
+        with contextlib.suppress(*ENGINE_ERRORS):  # what stays is removed when the campaign ends
+            self._api.remove_volume(volume)
+
+    def _harness_volume(self, harness: Harness, image: Image) -> str:
+        volume = self._volume_name(harness.digest)
+        with self._turn(volume):
+            if volume not in self._filled or not self._has_volume(volume):
+                self._api.create_volume(volume, labels=self._labels)
+                parent, folder = posixpath.split(HARNESS)
+                files = {f"{folder}/{path}": file for path, file in harness.files.items()}
+                with self._filler(image, volume, HARNESS) as container:
+                    self._api.put_archive(container, parent, archive(files))
+                self._filled.add(volume)
+        return volume
+
+    def _runtime_volume(self, image: Image) -> str:
+        """Our interpreter, copied once and shared by all campaigns. It is filled through a container of `image`."""
+        with self._turn(self.runtime):
+            if self.runtime not in self._filled or not self._has_volume(self.runtime):
+                with (cache_dir() / f"{self.runtime}.volume.lock").open("w") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    self._api.create_volume(self.runtime, labels={"evo2.runtime": self._python_image or "host"})
+                    self._fill_runtime(image)
+                self._filled.add(self.runtime)
+        return self.runtime
+
+    def _fill_runtime(self, image: Image) -> None:
+        script = (
+            f"command -v python3 || exit {NO_SUCH_COMMAND}; "
+            f"cd {RUNTIME} && rm -rf bin lib lib64 shared && exec {shlex.join(['python3', '-IS', PACKER, RUNTIME])}"
+        )
+        with self._filler(self._python_image or image, self.runtime, RUNTIME, script) as container:
+            if self._has(container, f"{RUNTIME}/ready"):
+                return
+            if not self._python_image:
+                self._api.put_archive(container, RUNTIME, archive_folder(guest_runtime(), last="ready"))
+                return
+            self._api.put_archive(container, RUNTIME, archive(own_files()))
+            self._api.start(container)
+            status = self._api.wait(container, timeout=600)["StatusCode"]
+            if self._has(container, f"{RUNTIME}/ready"):
+                return
+            log = self._api.logs(container).decode(errors="replace")
+        self._api.remove_volume(self.runtime, force=True)
+        cause = "it has no python3" if status == NO_SUCH_COMMAND else one_line(log[-200:])
+        raise BadInput(
+            f"cannot take a Python from {self._python_image}: {cause}; set sandbox.python_image={PYTHON_IMAGE}"
+        )
+
+    def _has_volume(self, name: str) -> bool:
+        """For one that was pruned the engine would mount an empty one, and the harness would get the blame."""
+        try:
+            self._api.inspect_volume(name)
+        except NotFound:
+            return False
+        return True
+
+    def _has(self, container: str, path: str) -> bool:
+        try:
+            b"".join(self._api.get_archive(container, path)[0])
+        except NotFound:
+            return False
+        return True

@@ -1,0 +1,89 @@
+"""One node's share of a cluster: an ordinary backend, whose guests' pipes are offered by number. It runs in Ray."""
+
+import dataclasses
+import itertools
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.errors import Evo2Error
+from evo2.core.files import files_digest, read_file
+from evo2.core.harness import Harness
+from evo2.core.images import Image
+from evo2.sandboxes import open_backend
+from evo2.sandboxes.base import Guest, SandboxSpec
+from evo2.sandboxes.dependencies import install
+from evo2.sandboxes.runtime import own_files
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerInfo:
+    backend: str
+    caps: dict[str, str]
+    code: str
+
+
+def code_version() -> str:
+    """Of all that a node runs. With another guest or SDK, its trials would not be comparable."""
+    root = Path(__file__).parents[2]
+    return files_digest(own_files() | {str(path.relative_to(root)): read_file(path) for path in root.rglob("*.py")})
+
+
+class RayWorker:
+    def __init__(self) -> None:
+        self._guests: dict[int, Guest] = {}
+        self._numbers = itertools.count()
+        self._stop = threading.Event()
+        self._news: list[str] = []
+        self._installing = threading.Lock()
+        self._store: str | None = None
+
+    def do(self, method: str, *arguments: object) -> tuple[Any, Evo2Error | None]:
+        """Our own errors go back as they are. Ray would wrap them in a traceback."""
+        try:
+            return getattr(self, method)(*arguments), None
+        except Evo2Error as error:
+            return None, error
+
+    def open(self, config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> WorkerInfo:
+        self._config, self._backend = config, open_backend(config, private, needs_images=needs_images)
+        self._backend.attach(self._news.append, self._stop)
+        return WorkerInfo(self._backend.name, self._backend.caps(), code_version())
+
+    def pulse(self) -> list[str]:
+        """The news since the last."""
+        return [self._news.pop(0) for _ in range(len(self._news))]
+
+    def images(self) -> set[str]:
+        return self._backend.images()
+
+    def install(self, harness: Harness, image: Image | None) -> str | None:
+        with self._installing:
+            self._store = self._store or install(
+                harness, self._backend, self._config, image, self._stop, self._news.append
+            )
+            return self._store
+
+    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> tuple[int, str, list[str], Mapping[str, int]]:
+        number = next(self._numbers)
+        guest = self._guests[number] = self._backend.start(spec, limits)
+        return number, guest.image, guest.own_disks, guest.rlimits
+
+    def guest(self, number: int, method: str, *arguments: object) -> object:
+        """None once it is closed."""
+        try:
+            return getattr(self._guests[number], method)(*arguments)
+        except (KeyError, OSError, ValueError):
+            return None
+
+    def end(self, number: int) -> None:
+        if guest := self._guests.pop(number, None):
+            guest.close()
+
+    def close(self) -> None:
+        self._stop.set()
+        for number in list(self._guests):
+            self.end(number)
+        self._backend.close()

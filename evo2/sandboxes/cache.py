@@ -1,0 +1,66 @@
+"""What this machine keeps for sandboxes, and can do without: it is fetched or made again at need."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import docker
+from docker.errors import APIError
+
+from evo2.core.paths import cache_dir
+from evo2.sandboxes.backends.docker.backend import CLEAR_UP_S, engine_name, sweep
+from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS
+from evo2.sandboxes.backends.docker.image_cache import ImageCache
+from evo2.sandboxes.owners import ResourceOwner, is_any_live
+
+Freed = tuple[str, int]
+"""A name, and its bytes."""
+
+
+def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[str]]:
+    """What was removed, and a note on each thing that was not looked at."""
+    freed, notes, stale = list[Freed](), list[str](), list[str]()
+    if not dry:
+        with contextlib.suppress(OSError):  # it sweeps first, and then fails only if the disk is still full
+            ResourceOwner("bubblewrap").close()
+    if is_any_live():
+        notes.append("a campaign is running here, so interpreters and dependencies stay")
+    else:
+        stale = _stale_stores(unused_since)
+    for folder in filter(Path.is_dir, (cache_dir() / name for name in stale)):
+        freed.append((str(folder), folder_size(folder)))
+        if not dry:
+            (folder / "ready").unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+    try:
+        with contextlib.closing(docker.from_env(timeout=6 * CLEAR_UP_S).api) as api:
+            if not dry:
+                with contextlib.suppress(OSError):
+                    sweep(api)
+            freed += ImageCache(api, engine_name(api.info()), 0).remove_unused(unused_since, dry=dry)
+            freed += _free_volumes(api, stale, dry)
+    except ENGINE_ERRORS:
+        notes.append("no Docker engine answers, so its images stay")
+    return freed, notes
+
+
+def folder_size(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
+
+
+def _stale_stores(unused_since: float) -> list[str]:
+    used: dict[str, float] = {}
+    for lock in cache_dir().glob("evo2-*.lock"):
+        name = lock.name.partition(".")[0]
+        used[name] = max(used.get(name, 0), lock.stat().st_mtime)
+    return sorted(name for name in used if used[name] < unused_since)
+
+
+def _free_volumes(api: docker.APIClient, names: list[str], dry: bool) -> Iterator[Freed]:
+    for volume in (api.df().get("Volumes") or []) if names else []:
+        if volume["Name"] in names:
+            with contextlib.suppress(APIError):  # the engine refuses while a container uses it
+                if not dry:
+                    api.remove_volume(volume["Name"])
+                yield f"the volume {volume['Name']}", max(0, volume["UsageData"]["Size"])

@@ -1,0 +1,70 @@
+"""Which containers and scratch folders belong to a live campaign.
+
+Each campaign holds a lock in a folder of its own while it lives. The kernel frees the lock however the process ends,
+so a free lock marks leftovers that are safe to remove, and a held one protects a neighbour.
+"""
+
+import fcntl
+import os
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from evo2.core.paths import cache_dir
+
+
+def is_any_live() -> bool:
+    for path in cache_dir().glob("owners/*/*/lock"):
+        try:
+            with path.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            continue
+    return False
+
+
+class ResourceOwner:
+    def __init__(self, engine: str, remove: Callable[[str], bool] = lambda owner: True) -> None:
+        """Clear up after dead campaigns on this engine.
+
+        `remove` frees what the engine holds for an owner's id. If it says that it could not, a later start tries again.
+        """
+        self.id = uuid.uuid4().hex
+        self._remove = remove
+        owners = cache_dir() / "owners" / engine
+        owners.mkdir(parents=True, exist_ok=True)
+        self.folder = owners / self.id
+        with (owners / "lock").open("w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            for folder in owners.iterdir():
+                if folder.is_dir():
+                    self._sweep(folder)
+            self.folder.mkdir(mode=0o700)
+            self._lock = (self.folder / "lock").open("w")
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        for folder in (owners, owners.parent):
+            folder.chmod(0o711)
+
+    def admit(self, group: int) -> None:
+        """Let a sandbox's user pass through the folder, which holds harnesses and is closed to other users."""
+        os.chown(self.folder, -1, group)
+        self.folder.chmod(0o710)
+
+    def close(self) -> None:
+        try:
+            if self._remove(self.id):
+                shutil.rmtree(self.folder, ignore_errors=True)
+        finally:
+            self._lock.close()
+
+    def _sweep(self, folder: Path) -> None:
+        try:
+            with (folder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if self._remove(folder.name):
+                    shutil.rmtree(folder, ignore_errors=True)
+        except (BlockingIOError, FileNotFoundError):
+            return

@@ -1,0 +1,50 @@
+"""The interpreter that we supply to every sandbox, with the guest and the SDK inside it."""
+
+import contextlib
+import fcntl
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from evo2.core.errors import BadInput, one_line
+from evo2.core.files import File, files_digest, write_files
+from evo2.core.paths import cache_dir, data_dir
+from evo2.core.text import digest
+
+PACKER = "own/pack_runtime.py"
+
+
+def own_files() -> dict[str, File]:
+    root = data_dir("sandbox")
+    return {f"own/{path.relative_to(root)}": File(path.read_bytes()) for path in root.rglob("*.py")}
+
+
+def runtime_name(interpreter: str) -> str:
+    return f"evo2-runtime-{digest(interpreter, files_digest(own_files()))[:16]}"
+
+
+def note_use(*stores: str | None) -> None:
+    """`evo2 clean` goes by the time on a store's lock."""
+    for name in filter(None, stores):
+        with contextlib.suppress(OSError):
+            (cache_dir() / f"{name}.lock").touch()
+
+
+def guest_runtime() -> Path:
+    """A copy of the host's interpreter, without its packages. Made once and cached."""
+    folder = cache_dir() / runtime_name(f"{Path(sys.executable).resolve()} {sys.version}")
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            write_files(own_files(), folder)
+            packing = subprocess.run(
+                [sys.executable, "-I", "-S", folder / PACKER, folder], capture_output=True, text=True, check=False
+            )
+            if packing.returncode:
+                raise BadInput(
+                    f"cannot copy this Python into {folder}: {one_line(packing.stderr[-200:])}; "
+                    "set EVO2_CACHE to a folder with 100 MB free, or use sandbox.backend=docker"
+                )
+    return folder

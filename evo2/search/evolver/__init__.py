@@ -1,0 +1,1 @@
+"""The evolver, which proposes edits and reflects on their results."""

@@ -1,0 +1,144 @@
+"""From the actions in a reply to a harness that is fit to be scored."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from evo2.core.harness import Harness
+from evo2.core.records import Decision, EvolverCall, Node
+from evo2.core.text import clip
+from evo2.search.context import SearchContext
+from evo2.search.edits.actions import Action, Adopt, EditError, Replace
+from evo2.search.edits.apply import apply_action, plain_text
+from evo2.search.edits.extract import extract_edits
+from evo2.search.edits.lost_code import check_definitions
+from evo2.search.edits.parse import parse_edits
+from evo2.search.evolver.aims import split_aims
+
+START_TASKS = 2
+
+
+@dataclass
+class Draft:
+    """The edits that have applied so far. They become a variant together or not at all."""
+
+    context: SearchContext
+    before: Harness
+    harness: Harness
+    text: str = ""
+    reasons: list[str] = field(default_factory=list)
+    adopted: list[str] = field(default_factory=list)
+    written: bool = False
+    recovery: list[str] = field(default_factory=list)
+    aims: list[str] = field(default_factory=list)
+    has_working_edit: bool = False
+    """Whether the evolver changed it while investigating, so that its answer needs no action."""
+
+    @classmethod
+    def on(cls, context: SearchContext, harness: Harness) -> "Draft":
+        return cls(context, harness, harness)
+
+    def take(self, exchange: EvolverCall, *, extract: bool = True) -> None:
+        """Apply a reply's actions in order. If one fails, those before it stay in the draft."""
+        before = self.text
+        may_be_reasoning = exchange.truncated and not exchange.reasoning
+        parsed = parse_edits(exchange.text, self.harness.files, may_be_reasoning=may_be_reasoning)
+        actions = parsed.actions
+        reason, aims = split_aims(parsed.reason, self.context.evidence_files.task_ids)
+        self.reasons, self.aims = self.reasons or ([reason] if reason else []), aims or self.aims
+        if self.has_working_edit and exchange.text.strip() and not exchange.truncated:
+            if not actions or self._restates(actions):
+                return
+            self.has_working_edit = False
+        # Cut-off reasoning holds drafts that the model never stood by.
+        if extract and not actions and not exchange.truncated:
+            actions = extract_edits(parsed, exchange.reasoning, self.harness.files)
+            self.recovery += ["extraction"] if actions else []
+        if not actions:
+            self.text = f"{before}\n{exchange.text}".strip()
+        try:
+            for action in actions:
+                self.apply(action)
+                self.text = f"{before}\n{exchange.text[: action.end] if parsed.actions else exchange.text}".strip()
+        except EditError as error:
+            if not (exchange.truncated and error.fault == "malformed"):
+                raise
+        if exchange.truncated:
+            raise EditError("truncated", exchange.problem or "the reply was cut off at the length limit")
+        if not actions:
+            raise EditError("malformed", exchange.problem or "the reply holds no edit")
+
+    def _restates(self, actions: Sequence[Action]) -> bool:
+        """Whether these actions only say again what the working copy holds."""
+        again = Draft.on(self.context, self.before)
+        with contextlib.suppress(EditError):
+            for action in actions:
+                again.apply(action)
+            return again.harness.digest == self.harness.digest
+        return False
+
+    def apply(self, action: Action) -> None:
+        edits = self.context.config.edits
+        if edits == ("write" if isinstance(action, Adopt) else "adopt"):
+            raise EditError("forbidden", "`adopt` is switched off" if edits == "write" else "only `adopt` is allowed")
+        if isinstance(action, Adopt):
+            self.adopt(action.name)
+        elif not (isinstance(action, Replace) and self._holds(action)):
+            self.harness, self.written = apply_action(self.harness, action, self.context.library.adopt), True
+
+    def _holds(self, action: Replace) -> bool:
+        """Whether an earlier reply made this very change. An insertion would apply again, and double its lines."""
+        was, now = (f"\n{plain_text(each.files.get(action.path or ''))}\n" for each in (self.before, self.harness))
+        old, new = f"\n{action.old}", f"\n{action.new}"
+        is_used_up = now.count(old) == 1 if old in new else old in was and old not in now
+        return is_used_up and new in now and new not in was
+
+    def adopt(self, name: str) -> None:
+        self.harness = apply_action(self.harness, Adopt(name), self.context.library.adopt)
+        self.adopted.append(name)
+
+    def check(self) -> None:
+        """That it changes something, leaks nothing, and starts."""
+        context = self.context
+        if self.harness.digest == self.before.digest:
+            raise EditError("no_op", "the edit changes nothing")
+        check_definitions(self.before.files, self.harness.files)
+        if leak := context.guard.find(self.before.files, self.harness.files):
+            raise EditError("leak", leak)
+        starts = context.session.evaluator.dry_runs(self.harness, context.split.search[:START_TASKS])
+        if not any(start.started for start in starts) and starts[0].trial:
+            said = clip(starts[0].output.strip(), 1500)
+            raise EditError("unstartable", f"the edited harness does not start: {starts[0].trial.note}\n{said}")
+
+    def reason(self, decision: Decision | None) -> str:
+        strategies = filter(None, map(self.context.library.find, self.adopted))
+        fallback = [strategy.about.description for strategy in strategies]
+        fallback = fallback or ([decision.directive] if decision else [])
+        return clip("\n".join(self.reasons or fallback), 4000)
+
+    def admit(self, node_id: str, base: Node, decision: Decision | None) -> Node:
+        """Check it, and make it a variant unless one like it has been made meanwhile."""
+        self._check_new(base)
+        self.check()
+        with self.context.tree.lock:
+            self._check_new(base)
+            self.context.check_room()
+            return self.context.tree.holder_of(self.harness) or self.add_to_tree(node_id, base, decision)
+
+    def _check_new(self, base: Node) -> None:
+        twin = self.context.tree.holder_of(self.harness)
+        if twin and twin.id != base.id and not self.context.allows_repeats:
+            raise EditError("duplicate", f"the edit gives the same harness as {twin.id}, which has been tried")
+
+    def add_to_tree(self, node_id: str, base: Node, decision: Decision | None) -> Node:
+        return self.context.tree.add(
+            node_id,
+            base,
+            self.harness,
+            reason=self.reason(decision),
+            donor=decision and decision.donor,
+            origin="written" if self.written else "adopted",
+            adopted=self.adopted,
+            aims=self.aims,
+            recovery=list(dict.fromkeys(self.recovery)),
+        )

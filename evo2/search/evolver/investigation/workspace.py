@@ -1,0 +1,98 @@
+"""The evolver's sandbox: a working copy of the harness beside the evidence. It starts when it is first needed."""
+
+from collections.abc import Mapping, Sequence
+
+from evo2.core.files import Changes, File, Files, batches, changes_between
+from evo2.core.harness import Harness, is_left_out
+from evo2.core.records import Node, Trial
+from evo2.core.text import valid_utf8
+from evo2.sandboxes.base import DEPENDENCIES, RUNTIME, SandboxSpec
+from evo2.sandboxes.sandbox import Sandbox
+from evo2.search.context import SearchContext
+from evo2.search.edits.actions import EditError
+from evo2.suites.repository.prepared import prepare
+
+ROOT = "/workspace"
+COMMAND_TIMEOUT_S = 120
+NO_MODEL = b'{"error": {"message": "there is no model here; use the tool try"}}'
+GIT_INIT = "cd harness && git init -q && git add -Af && git -c user.name=Evo2 -c user.email= commit -qm Parent"
+"""An image with no git does without: the edit is read from the files."""
+
+
+def try_folder(trial: Trial) -> str:
+    return f"tries/{trial.harness[:8]}"
+
+
+class EvolverSandbox:
+    def __init__(self, context: SearchContext, base: Node) -> None:
+        self._context, self._base = context, base
+        self._box: Sandbox | None = None
+        self._files: Files = {}
+        """What harness/ holds."""
+        self._tries_shown = 0
+
+    def run(self, command: str, harness: Harness, tries: Sequence[Trial]) -> str:
+        """Its output, with harness/ first made to hold `harness`. Raises SandboxLost."""
+        box = self._box or self._start()
+        for trial in tries[self._tries_shown :]:
+            _put_evidence(box, self._context.evidence_files.trial_files(try_folder(trial), trial))
+        self._tries_shown = len(tries)
+        self._set_files(box, harness.files)
+        environment = {
+            "EVO2_HARNESS": f"{ROOT}/harness",
+            "EVO2_DEPENDENCIES": DEPENDENCIES if self._context.session.rig.dependencies else "",
+            "PYTHONPATH": f"{RUNTIME}/own/site",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "COMMAND": command,
+        }
+        ran = box.run(
+            'exec "$(command -v bash || echo sh)" -c "$COMMAND"',
+            timeout_s=COMMAND_TIMEOUT_S,
+            env=environment,
+            handler=lambda *_: (400, NO_MODEL),
+        )
+        ending = f"(the command {ran.note})" if ran.note else f"(exit status {ran.exit_code})" if ran.exit_code else ""
+        return "\n".join(filter(None, [ran.output.rstrip(), ending])) or "(no output)"
+
+    def files(self) -> Files:
+        """What the last command left in harness/, less caches."""
+        assert self._box
+        changes, left_out = self._box.changes()
+        if too_large := [path for path in left_out if path.startswith("harness/")]:
+            self.close()
+            raise EditError("forbidden", f"{too_large[0]} is too large for a harness")
+        inside = {path.removeprefix("harness/"): file for path, file in changes.items() if path.startswith("harness/")}
+        own = {path: file for path, file in inside.items() if not any(map(is_left_out, path.split("/")))}
+        self._files = {path: file for path, file in {**self._files, **own}.items() if file}
+        return self._files
+
+    def close(self) -> None:
+        if self._box:
+            self._box.close()
+        self._box, self._files, self._tries_shown = None, {}, 0
+
+    def _start(self) -> Sandbox:
+        context, rig = self._context, self._context.session.rig
+        parent = context.tree.harness(self._base)
+        # The evidence takes nothing from the room that commands have. Some backends keep files in memory.
+        size_mb = sum(len(text) for each in context.evidence_files.folders(self._base) for text in each.values()) >> 19
+        limits = {"disk_mb": rig.config.disk_mb + size_mb, "memory_mb": rig.config.memory_mb + size_mb}
+        spec = SandboxSpec(ROOT, harness=parent, dependencies=rig.dependencies)
+        self._box = box = Sandbox(rig.backend, spec, rig.config.model_copy(update=limits), rig.stop)
+        # An installed copy of a task's library holds the fix.
+        prepare(box, {}, sorted({path for task in context.session.inputs.suite.tasks for path in task.masked}))
+        for files in context.evidence_files.folders(self._base):
+            _put_evidence(box, files)
+        self._set_files(box, parent.files)
+        box.run(GIT_INIT, timeout_s=COMMAND_TIMEOUT_S)
+        return box
+
+    def _set_files(self, box: Sandbox, files: Files) -> None:
+        changes: Changes = {f"harness/{path}": file for path, file in changes_between(self._files, files).items()}
+        box.set_up(changes)
+        self._files = files
+
+
+def _put_evidence(box: Sandbox, texts: Mapping[str, str]) -> None:
+    for batch in batches({f"evidence/{path}": File(valid_utf8(text).encode()) for path, text in texts.items()}):
+        box.put(batch)

@@ -1,0 +1,247 @@
+"""Calls to the evolver: fitted to its context, paid from the budget, and stored as training records."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from evo2.config.models import ModelConfig
+from evo2.core.adapters import PROBE, Adapter
+from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected, one_line
+from evo2.core.records import Cost, EvolverCall
+from evo2.core.text import Json, clip, digest
+from evo2.evaluate.context import RunContext
+from evo2.models.base import CHARS_PER_TOKEN, ModelProvider, ModelRequest, Reply, estimate_tokens, read_reply
+from evo2.models.prices import Prices
+
+DEFAULT_CONTEXT = 32_000
+DEFAULT_TURNS = 20
+MIN_ROOM_TO_INVESTIGATE = 16_000
+LOCAL_TEMPERATURE = 0.8
+"""In process the default is greedy, which would repeat one proposal for ever."""
+
+
+@dataclass(frozen=True)
+class EvolverPrompt:
+    iteration: int
+    step: Literal["a", "reflect", "b"]
+    base: str
+    prompt: Callable[[int], str]
+    """Renders the prompt in so many tokens."""
+    choices: Sequence[str] = ()
+    donors: Sequence[str] = ()
+    key: str = ""
+    """Where the reply is stored, if the question is no part of an iteration. Each key gets its own sample."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which weights answer, and how they are sampled."""
+
+    adapter: Adapter | None = None
+    name: str = ""
+    """What the model calls the adapter."""
+    settings: Json = field(default_factory=dict)
+
+
+def prompt_room(config: ModelConfig, context: int | None = None, *, choosing: bool = False) -> int:
+    """Tokens for a prompt. `context` is what the model says of itself."""
+    context = config.context_tokens or context or max(DEFAULT_CONTEXT, 2 * (config.max_tokens or 0))
+    return context - (config.max_tokens or (64 if choosing else min(8192, context // 4)))
+
+
+def default_turns(room: int, *, has_adapter: bool) -> int:
+    """No investigation for a small context, or for an adapter, which was trained on single prompts."""
+    return DEFAULT_TURNS if room >= MIN_ROOM_TO_INVESTIGATE and not has_adapter else 0
+
+
+def follow_up_messages(so_far: str, follow_up: str, room: int) -> list[Json]:
+    """The evolver's reply so far and our answer to it, in a third of the room. None without a follow-up."""
+    pairs = [("assistant", so_far), ("user", follow_up)] if follow_up else []
+    return [{"role": role, "content": clip(text, room * CHARS_PER_TOKEN // 6) or "(nothing)"} for role, text in pairs]
+
+
+class EvolverModel:
+    def __init__(self, session: RunContext, config: ModelConfig, model: ModelProvider) -> None:
+        self._session, self._config, self._model = session, config, model
+        self.policy = Policy()
+        self._loaded: list[Policy] = []
+        self._prices = Prices(config)
+        self._takes_tools = bool(config.base_url)
+        self._settings: Json = {
+            **({} if config.base_url or config.command else {"temperature": LOCAL_TEMPERATURE}),
+            **config.params,
+            **({"max_tokens": config.max_tokens} if config.max_tokens else {}),
+        }
+
+    def start(self, adapter: Adapter | None) -> None:
+        """A mistake in the evolver's settings should show before the seed's trials are paid for."""
+        try:
+            self._model.check()
+        except BadInput:
+            if not self._config.base_url:  # some servers answer for models that they do not list
+                raise
+        except Outage as outage:
+            if not self._config.replicas:
+                raise
+            self._session.warn(f"{outage}. Its other replicas will be tried")
+        self.policy = self.load(adapter)
+        probe = {**self._config.params, "messages": PROBE}
+        if adapter and adapter.card and not self._config.base_url and adapter.card.model != self._config.model:
+            self._session.warn(f"the adapter was trained on {adapter.card.model}, and runs on {self._config.model}")
+        if adapter and adapter.card and self._model.adapters().prompt_ids(probe) != adapter.card.probe_prompt:
+            self._session.warn(
+                f"the adapter {adapter.folder.name} was trained under another chat template than it is served with; "
+                "check chat_template_kwargs in the evolver's params"
+            )
+
+    def load(self, adapter: Adapter | None) -> Policy:
+        """Make an adapter ready to answer, and check that it takes effect."""
+        if not adapter:
+            return Policy()
+        if held := [policy for policy in self._loaded if policy.adapter and policy.adapter.id == adapter.id]:
+            return held[0]
+        self._loaded.append(Policy(adapter, self._model.adapters().load(adapter)))
+        return self._loaded[-1]
+
+    def unload(self, *, keep: Sequence[Policy] = ()) -> None:
+        for policy in [each for each in self._loaded if each.name not in {kept.name for kept in keep}]:
+            self._model.adapters().unload(policy.name)
+            self._loaded.remove(policy)
+
+    def ask(
+        self,
+        question: EvolverPrompt,
+        attempt: int = 0,
+        so_far: str = "",
+        follow_up: str = "",
+        policy: Policy | None = None,
+    ) -> EvolverCall:
+        """A follow-up comes after the evolver's reply `so_far`. A call that is stored is never made again."""
+        run, place = self._session.run, (question.iteration, question.step, attempt)
+        if stored := run.record(EvolverCall, question.key) if question.key else run.exchange(*place):
+            return stored
+
+        def conversation(room: int) -> list[Json]:
+            later = follow_up_messages(so_far, follow_up, room)
+            prompt = question.prompt(room - sum(estimate_tokens(message["content"]) for message in later))
+            return [{"role": "user", "content": prompt}, *later]
+
+        return self.complete(
+            question, attempt, conversation, lambda reply: run.save_exchange(reply, question.key), policy=policy
+        )
+
+    def complete(
+        self,
+        question: EvolverPrompt,
+        attempt: int,
+        conversation: Callable[[int], list[Json]],
+        save: Callable[[EvolverCall], None],
+        tools: Sequence[Json] = (),
+        policy: Policy | None = None,
+    ) -> EvolverCall:
+        """One paid call. `conversation` gives the messages in so many tokens, and `save` stores and bills the reply."""
+        policy, room = policy or self.policy, self.room(choosing=bool(question.choices))
+        tools = tools if self._takes_tools else ()
+        was_refused_tools = False
+        while True:
+            messages = conversation(room)
+            request = {**self._settings, **policy.settings, "messages": messages, **({"tools": tools} if tools else {})}
+            try:
+                exchange = self._call(question, attempt, request, policy, save)
+            except ContextOverflow:
+                room = min(room, estimate_tokens(messages)) * 2 // 3
+            except RequestRejected as refusal:
+                if tools:
+                    # Many servers take no tools unless they were started for it. The tags in the prompt do as well.
+                    tools, was_refused_tools = (), True
+                    continue
+                message = f"the evolver refused a prompt: {one_line(refusal, 200)}"
+                if not self._config.base_url:
+                    raise BadInput(f"{message}; check evolver.params") from None
+                # The server answers other requests, so this prompt would stop every resume. It counts as no reply.
+                self._session.warn(message)
+                save(exchange := self._exchange(question, attempt, messages, policy, {}, Cost()))
+                return exchange
+            else:
+                self._takes_tools &= not was_refused_tools
+                return exchange
+
+    def room(self, *, choosing: bool = False) -> int:
+        return prompt_room(self._config, self._context, choosing=choosing)
+
+    @property
+    def max_turns(self) -> int:
+        turns = self._session.campaign.evolver_model.turns
+        return default_turns(self.room(), has_adapter=bool(self.policy.adapter)) if turns is None else turns
+
+    @cached_property
+    def _context(self) -> int | None:
+        return self._config.context_tokens or self._model.context_tokens()
+
+    def _call(
+        self, question: EvolverPrompt, attempt: int, request: Json, policy: Policy, save: Callable[[EvolverCall], None]
+    ) -> EvolverCall:
+        run = self._session.run
+
+        def bill(response: Json) -> None:
+            cost = self._prices.cost(request, response)
+            run.add_usage(evolver_calls=1, evolver_tokens=cost.tokens, usd=cost.usd)
+
+        def waste(response: Json) -> None:
+            bill(response)
+            self._session.budget.readmit("evolver")
+
+        role = "reflector" if question.step == "reflect" else "proposer"
+        with self._session.budget.call("evolver") as learn:
+            seed = self._seed(question, attempt)
+            ask = ModelRequest(
+                request,
+                role,
+                question.choices,
+                seed,
+                policy.name,
+                on_waste=waste,
+                stop=self._session.stop,
+                before_retry=self._session.budget.check_time,
+            )
+            response = self._model.complete(ask)
+            if request.get("return_token_ids") and not response.get("prompt_token_ids"):
+                bill(response)
+                raise BadInput("the evolver's server does not return token ids, which training needs; use vLLM")
+            cost = self._prices.cost(request, response)
+            save(exchange := self._exchange(question, attempt, request["messages"], policy, response, cost))
+            learn(cost)
+        return exchange
+
+    def _seed(self, question: EvolverPrompt, attempt: int) -> int:
+        return int(
+            digest(self._session.campaign.seed, question.key or question.iteration, question.step, attempt)[:8], 16
+        )
+
+    def _exchange(
+        self, question: EvolverPrompt, attempt: int, messages: list[Json], policy: Policy, response: Json, cost: Cost
+    ) -> EvolverCall:
+        reply = read_reply(response) if response else Reply("", "", False)
+        message = response["choices"][0]["message"] if response else {}
+        return EvolverCall(
+            iteration=question.iteration,
+            step=question.step,
+            attempt=attempt,
+            base=question.base,
+            model=self._config.model or "command",
+            adapter=policy.adapter.id if policy.adapter else "",
+            seed=self._seed(question, attempt),
+            messages=messages,
+            choices=list(question.choices),
+            tasks=self._session.run.get("tasks_seen"),
+            text=reply.text,
+            reasoning=reply.reasoning,
+            truncated=reply.truncated,
+            problem=reply.problem,
+            refused=not response,
+            cost=cost,
+            tool_message=message if message.get("tool_calls") else {},
+            prompt_ids=response.get("prompt_token_ids") or [],
+            reply_ids=(response["choices"][0].get("token_ids") or []) if response else [],
+        )

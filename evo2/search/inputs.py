@@ -1,0 +1,181 @@
+"""What searching, training and comparing all begin with: checked inputs, and then an open run."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from evo2.config.campaign import Campaign
+from evo2.config.loading import validate
+from evo2.config.search import CONTROLS
+from evo2.core.adapters import Adapter, read_adapter
+from evo2.core.episode import Task
+from evo2.core.errors import BadInput, one_line
+from evo2.core.progress import ProgressCallback
+from evo2.core.secrets import check_no_secret
+from evo2.core.text import Json
+from evo2.evaluate.context import Spending, open_session
+from evo2.evaluate.hidden_paths import open_confined
+from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
+from evo2.evaluate.unfit_tasks import UnfitTasks
+from evo2.search.context import SearchContext
+from evo2.search.edits.merge import merge
+from evo2.search.evolver.templates import PromptTemplates
+from evo2.search.methods import find_method
+from evo2.search.methods.base import Method
+from evo2.search.methods.test_time_scaling import Scaling
+from evo2.search.strategies.library import load_strategies
+from evo2.search.strategies.strategy import Strategy
+from evo2.store.run import RunStore
+from evo2.suites.base import unfiltered
+from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
+
+SENSITIVE = (
+    "the test tasks were picked because harnesses differ on them; on the whole suite a gain may shrink or vanish"
+)
+FEWEST_TEST_GROUPS = 6
+"""With fewer, even a win on every one has a p-value over 0.05."""
+
+
+@dataclass(frozen=True)
+class SearchInputs:
+    """A search's inputs, checked."""
+
+    inputs: RunInputs
+    split: Split
+    barred: set[str]
+    strategies: list[Strategy]
+    prompts: PromptTemplates
+    adapter: Adapter | None
+    method: Callable[[SearchContext], Method]
+    table: OutcomeTable | None
+    warnings: list[str]
+
+    @classmethod
+    def load(cls, campaign: Campaign) -> "SearchInputs":
+        return cls.of(RunInputs.load(campaign))
+
+    @classmethod
+    def of(cls, inputs: RunInputs) -> "SearchInputs":
+        campaign = inputs.campaign
+        inputs.check_model(campaign.evolver_model, campaign.evolver_section)
+        _check_source(inputs)
+        split = split_tasks(inputs.suite.tasks, campaign.tasks, campaign.seed)
+        if not split.search:
+            raise BadInput(NO_SEARCH_TASKS)
+        given, barred = load_strategies(campaign.search), split.barred(unfiltered(inputs.suite).tasks)
+        inputs.check_models()
+        inputs.check_held_out(barred)
+        adapter = read_adapter(path) if (path := campaign.evolver_model.adapter) else None
+        if adapter:
+            check_adapter(adapter, barred)
+        strategies = [strategy for strategy in given if barred.isdisjoint(strategy.about.tasks)]
+        fitting = (merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies)
+        config, method = campaign.search, find_method(campaign.search.method)
+        options = validate(method.Options, config.options, f"search.options of {config.method}")
+        if config.method == "random":
+            if not any(fitting):
+                raise BadInput("search.method is random, but no library patch fits this harness; see search.library")
+        elif config.edits == "adopt" and not issubclass(method, Scaling) and not any(fitting):
+            raise BadInput("search.edits is adopt, but no library patch fits this harness; set search.edits=any")
+        table, warnings = _read_table(config.racing.outcomes, inputs, split)
+        warnings += [SENSITIVE] * split.is_sensitive
+        if left_out := len(given) - len(strategies):
+            warnings.append(f"{left_out} library entries are left out: this campaign's held-out tasks shaped them")
+        if (groups := len({task.group for task in split.test})) < FEWEST_TEST_GROUPS:
+            warnings.append(f"{groups} unrelated test tasks are too few to show any gain; raise tasks.split.test")
+        begin = functools.partial(method, options=options)
+        return cls(inputs, split, barred, strategies, PromptTemplates(config.prompts), adapter, begin, table, warnings)
+
+
+def _check_source(inputs: RunInputs) -> None:
+    if inputs.campaign.search.method not in CONTROLS:
+        check_no_secret(inputs.harness.files, inputs.campaign.not_secret, "sent to the evolver")
+
+
+def _read_table(path: Path | None, inputs: RunInputs, split: Split) -> tuple[OutcomeTable | None, list[str]]:
+    if not path:
+        return None, []
+    table = read_outcomes(path)
+    warnings = table.mismatch([task.id for task in unfiltered(inputs.suite).tasks], path.name)
+    scores = table.on([task.id for task in split.search]).scores
+    if not np.any(np.fmax.reduce(scores, initial=0) > np.fmin.reduce(scores, initial=1)):
+        warnings.append(f"the systems of {path.name} differ on no search task, so it tells racing little")
+    return table, warnings
+
+
+@contextlib.contextmanager
+def open_context(
+    plan: SearchInputs, out: Path, command: str, on_progress: ProgressCallback | None, elsewhere: Spending | None = None
+) -> Iterator[SearchContext]:
+    """No model is called or loaded yet."""
+    campaign = plan.inputs.campaign
+    with (
+        contextlib.closing(
+            open_confined(plan.inputs, campaign.evolver_model, campaign.evolver_section, out)
+        ) as evolver,
+        open_session(plan.inputs, out, command, on_progress, elsewhere) as session,
+    ):
+        _check_source(session.inputs)  # a run that is resumed may hold more files
+        run = session.run
+        split, skipping = _without_unfit(plan, run)
+        carried = {task for strategy in plan.strategies for task in strategy.about.tasks}
+        carried |= set(plan.adapter.tasks if plan.adapter else [])
+        note_seen(run, [*carried, *(task.id for task in plan.split.search)])
+        run.set(split=split.ids(), shown_tasks=list(map(as_shown, split.search)))
+        run.set(library={strategy.name: strategy.about.description for strategy in plan.strategies})
+        for warning in plan.warnings + skipping:
+            session.warn(warning)
+        context = SearchContext(session, split, plan.strategies, plan.prompts, evolver, plan.table)
+        try:
+            yield context
+        finally:
+            context.evolver.unload()
+
+
+def note_seen(run: RunStore, tasks: Iterable[str]) -> None:
+    """These tasks have shaped the run, so no campaign that builds on it may hold them out."""
+    run.set(tasks_seen=sorted({*run.get("tasks_seen", []), *tasks}))
+
+
+def as_shown(task: Task) -> Json:
+    """What a prompt may hold of a task. With this, a run can be learnt from where its suite is not at hand."""
+    shown = {"id": task.id, "instruction": task.instruction, "public": task.public, "limits": dict(task.limits)}
+    return shown | {"workspace": list(task.workspace)}
+
+
+def check_adapter(adapter: Adapter, barred: Collection[str]) -> None:
+    if spoiled := sorted(set(adapter.tasks).intersection(barred)):
+        raise BadInput(
+            f"the adapter {adapter.folder} was trained on {len(spoiled)} tasks that this campaign holds out, such as "
+            f"{spoiled[0]}; use the training campaign's tasks.split and seed, or other tasks"
+        )
+
+
+def _without_unfit(plan: SearchInputs, run: RunStore) -> tuple[Split, list[str]]:
+    """The search and select tasks are settled at the first start, or scores would not be comparable. A test task leaves
+    whenever it is found unfit: a check sees no variant, so it cannot favour one."""
+    campaign, split = plan.inputs.campaign, plan.split
+    findings = UnfitTasks(campaign, plan.inputs.suite.protocol)
+
+    def unfit(tasks: list[Task]) -> list[str]:
+        return findings.unfit(tasks) if campaign.tasks.skip_broken else []
+
+    if (skipped := run.get("skipped")) is None:
+        skipped = unfit(split.search + split.select)
+    skipped_test = sorted({*run.get("skipped_test", []), *unfit(split.test)})
+    names = {*skipped, *skipped_test}
+    search, select, test = ([task for task in side if task.id not in names] for side in split.sides().values())
+    if not search or (split.test and not test):
+        side = "test" if search else "search"
+        raise BadInput(f"`evo2 tasks check` found every {side} task unfit; mend them, or set tasks.skip_broken=false")
+    run.set(skipped=skipped, skipped_test=skipped_test)
+    warning = (
+        f"{len(names)} tasks that `evo2 tasks check` found unfit are skipped: {one_line(', '.join(sorted(names)), 200)}"
+    )
+    return dataclasses.replace(split, search=search, select=select, test=test), [warning] * bool(names)

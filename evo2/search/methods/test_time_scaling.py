@@ -1,0 +1,81 @@
+"""Controls that do not search: they spend the budget on the test tasks, by running the seed several times on each."""
+
+import json
+from statistics import fmean
+from typing import Annotated, ClassVar
+
+import tomli_w
+from pydantic import Field
+
+from evo2.config.base import NonNegativeFloat, NonNegativeInt, Section
+from evo2.core.errors import BudgetReached
+from evo2.core.files import File
+from evo2.core.harness import MANIFEST, Harness, read_manifest
+from evo2.core.paths import data_dir
+from evo2.core.records import SEED, Node
+from evo2.search.methods.base import Method
+
+SCRIPT = "evo2_repeat.py"
+SETTINGS = "evo2_repeat.json"
+DEFAULT_TRIES = 5
+MOST_TRIES = 32
+COST_OF_A_TRY = 2
+"""In the seed's trials: an answer is written once, and read once more by the judge or by the next try."""
+
+
+def tries_of(control: Harness) -> int:
+    """The judge counts as one."""
+    settings = json.loads(control.files[SETTINGS].data)
+    return int(settings["tries"] + (settings["mode"] == "parallel"))
+
+
+class Scaling(Method):
+    """Its one variant goes straight to the test tasks."""
+
+    class Options(Section):
+        tries: Annotated[NonNegativeInt, Field(ge=2, le=MOST_TRIES)] | None = None
+        temperature: Annotated[NonNegativeFloat, Field(le=2)] = 0.8
+
+    mode: ClassVar[str]
+
+    def parent(self, number: int) -> Node:
+        return self._context.tree[SEED]
+
+    def iterate(self, number: int, parent: Node) -> None:
+        tree = self._context.tree
+        if f"{number}a" not in tree:
+            seed, tries = tree.harness(parent), self.options.tries or self._affordable(parent)
+            settings = {"command": seed.command, "mode": self.mode, **self.options.model_dump(), "tries": tries}
+            manifest = {**read_manifest(seed.files), "command": f'"$EVO2_PYTHON" "$EVO2_HARNESS/{SCRIPT}"'}
+            added = {
+                MANIFEST: File(tomli_w.dumps(manifest).encode()),
+                SETTINGS: File(json.dumps(settings, indent=2).encode()),
+                SCRIPT: File((data_dir("sandbox") / "repeat.py").read_bytes()),
+            }
+            harness = Harness.from_files({**seed.files, **added})
+            tree.add(f"{number}a", parent, harness, reason=f"{tries} {self.mode} tries of the seed", origin="control")
+
+    def _affordable(self, seed: Node) -> int:
+        """As many as the budget pays for on the test tasks."""
+        session, trials = self._context.session, self._context.tree.trials(seed)
+        caps, spent = session.campaign.budget, session.budget.spent()
+        count = len(self._context.split.test) * session.campaign.tasks.repeats
+        a_try = {"tokens": fmean(trial.tokens for trial in trials), "usd": fmean(trial.usd for trial in trials)}
+        # The seed runs the test tasks too. The first try replays it, so only its reading is paid for.
+        by_budget = {
+            f"budget.{cap}": (getattr(caps, cap) - getattr(spent, cap)) / (COST_OF_A_TRY * cost * count)
+            for cap, cost in a_try.items()
+            if getattr(caps, cap) and cost * count
+        }
+        for cap, tries in by_budget.items():
+            if tries < 2:
+                raise BudgetReached(f"{cap}, which does not pay for two tries on each test task,")
+        return int(min(*by_budget.values() or [DEFAULT_TRIES], MOST_TRIES))
+
+
+class Parallel(Scaling):
+    mode = "parallel"
+
+
+class Sequential(Scaling):
+    mode = "sequential"

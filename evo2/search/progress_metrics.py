@@ -1,0 +1,43 @@
+"""What a search's variants say about the search itself: how fast it gained, whether it still does, and at what cost."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from statistics import fmean
+
+from evo2.config.search import SaturationConfig
+from evo2.core.records import Node
+
+
+def anytime_score(nodes: Sequence[Node], planned: int | None = None) -> float | None:
+    """Evo-Bench's: the best search score so far, averaged over the variants. The seed, `nodes[0]`, is the first best.
+
+    If fewer were made than `planned`, the last best stands for the rest.
+    """
+    if nodes[0].score is None:
+        return None
+    seed, *bests = accumulate((node.score or 0 for node in nodes), max)
+    steps = planned or len(bests)
+    return fmean([*bests, *[max([seed, *bests])] * steps][:steps] or [seed])
+
+
+def saturation(nodes: Sequence[Node], config: SaturationConfig) -> str:
+    """A sentence, if more budget has stopped buying gain; else ""."""
+    scored = [node for node in nodes if node.score is not None]
+    bests = list(accumulate((node.score or 0 for node in scored), max))
+    if any(node.exact and node.score == 1 for node in scored[1:]):
+        return "a variant passes every search task, so no further gain can show on them"
+    last_gain = next((place for place, best in enumerate(bests) if best > bests[-1] - config.gain), 0)
+    if (since := len(scored) - 1 - last_gain) < config.variants:
+        return ""
+    then, total = scored[last_gain].spent.tokens, max(node.spent.tokens for node in scored)
+    share = f" and {1 - then / total:.0%} of the tokens" if total else ""
+    return f"{since} variants{share} have gained under {100 * config.gain:g} points since {scored[last_gain].id}"
+
+
+def frontier(nodes: Sequence[Node]) -> list[Node]:
+    """The variants that no other beats in score at the same cost or less. Cheapest first."""
+    best: list[Node] = []
+    for node in sorted(nodes, key=lambda node: (node.tokens_per_task or 0, -(node.score or 0))):
+        if node.score is not None and (not best or node.score > (best[-1].score or 0)):
+            best.append(node)
+    return best

@@ -1,0 +1,1 @@
+"""Scoring variants on as few search tasks as it takes to find the best."""

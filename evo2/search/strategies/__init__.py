@@ -1,0 +1,1 @@
+"""Strategies: described patches that an evolver can adopt."""

@@ -1,0 +1,133 @@
+"""`evo2 promote`: a campaign's winner, merged onto the live version and sent through the gate."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.files import Files, changes_between, files_digest
+from evo2.core.progress import ProgressCallback
+from evo2.core.records import SEED, Node, Record, Verdict
+from evo2.core.text import suggest
+from evo2.search.edits.merge import merge
+from evo2.search.tree import Tree
+from evo2.service import gate
+from evo2.service.commit_message import commit_message
+from evo2.service.fault_tracker import given_text
+from evo2.service.jobs import running_job
+from evo2.service.lineage import Lineage
+from evo2.service.records import GateAttempt
+from evo2.service.regression_run import open_regression_run
+from evo2.service.test_scores import score_if_due
+from evo2.store.run import RunStore
+
+
+class GateResult(Record):
+    attempt: GateAttempt
+    branch: str
+    message: str
+    """The evidence, as its commit has it."""
+    staged: str | None
+    """The candidate's folder, while it waits."""
+    warnings: list[str]
+
+
+def gate_result(lineage: Lineage, attempt: GateAttempt, warnings: Collection[str] = ()) -> GateResult:
+    folder = str(gate.staged(lineage, attempt)) if attempt.state in ("waiting", "passed") else None
+    message, branch = commit_message(attempt), lineage.config.branch
+    return GateResult(attempt=attempt, branch=branch, message=message, staged=folder, warnings=list(warnings))
+
+
+def promote(lineage: Lineage, folder: Path, node_id: str | None, on_progress: ProgressCallback | None) -> GateResult:
+    with running_job(lineage.home) as signed, lineage.turn():
+        lineage.check_open()
+        lineage.check_committed()
+        with RunStore(folder) as run:
+            tree, verdict = Tree(run), Verdict.model_validate(run.get("verdict") or {})
+            node = _chosen(run, tree, verdict, node_id)
+            seed, winner, seen = tree.harness(tree[SEED]).files, tree.harness(node).files, run.get("tasks_seen", [])
+            reason = "\n".join(each.reason for each in tree.lineage(node.id)[:0:-1])
+            origin = _origin(run, node, verdict)
+        with open_regression_run(lineage, signed, on_progress, [folder]) as bench:
+            gate.check_gate(bench)
+            if spoiled := sorted(bench.barred.intersection(seen)):
+                raise BadInput(
+                    f"{folder} searched on {len(spoiled)} tasks that the lineage holds out, such as {spoiled[0]}; "
+                    "give both the same tasks.split and seed"
+                )
+            files = _merged(lineage, bench.harness.files, seed, winner)
+            wanted = GateAttempt(
+                version=bench.version.number, reason=reason, origin=origin, harness=files_digest(files)
+            )
+            attempt = _enter(lineage, wanted)
+            try:
+                if attempt.state == "open":
+                    attempt = gate.submit(bench, attempt, files)
+                elif attempt.state == "passed":
+                    attempt = gate.land(lineage, attempt)
+            except BudgetReached as cap:
+                raise BadInput(f"the lineage has reached its {cap}; raise it, and run this again to go on") from None
+        warnings = score_if_due(lineage, signed, on_progress, [folder]) if attempt.state == "landed" else []
+    return gate_result(lineage, attempt, warnings)
+
+
+def reject(lineage: Lineage, number: int, why: str) -> GateResult:
+    return gate_result(lineage, gate.decide(lineage, number, given_text(why, "reason")))
+
+
+def approve(lineage: Lineage, number: int, on_progress: ProgressCallback | None) -> GateResult:
+    with running_job(lineage.home) as signed, lineage.turn():
+        attempt = gate.decide(lineage, number, None)
+        return gate_result(
+            lineage, attempt, score_if_due(lineage, signed, on_progress) if attempt.state == "landed" else []
+        )
+
+
+def _chosen(run: RunStore, tree: Tree, verdict: Verdict, node_id: str | None) -> Node:
+    names = [node.id for node in tree.nodes() if node.parent]
+    if not names:
+        raise BadInput(f"{run.folder} has no variants; give the --out of a search")
+    if node_id and node_id not in names:
+        raise BadInput(f"{run.folder} has no variant '{node_id}'; {suggest(node_id, names)}")
+    if not node_id and verdict.winner not in names:
+        why = verdict.note or "its finals are not done"
+        raise BadInput(f"{run.folder} has no winner ({why}); name a variant with --node")
+    return tree[str(node_id or verdict.winner)]
+
+
+def _origin(run: RunStore, node: Node, verdict: Verdict) -> list[str]:
+    executor = run.get("config")["executor"]["model"]
+    source = f"Variant {node.id} of the campaign {run.folder.resolve().name}, with {executor} ({run.get('protocol')})."
+    if node.id != verdict.winner or verdict.gain is None or verdict.low is None or verdict.high is None:
+        return [source, "That campaign did not test it, so it has no verdict."]
+    return [
+        source,
+        f"Its verdict: {'gain shown' if verdict.shown else 'gain NOT shown'}. On {verdict.tasks} test tasks it is "
+        f"{100 * verdict.gain:+.1f} points from that campaign's seed (95% interval {100 * verdict.low:+.1f} to "
+        f"{100 * verdict.high:+.1f}, p = {verdict.p:.2g}).",
+    ]
+
+
+def _merged(lineage: Lineage, live: Files, seed: Files, winner: Files) -> Files:
+    branch, files = lineage.config.branch, merge(live, seed, winner)
+    if files is None:
+        changed = changes_between(seed, winner)
+        clashes = [path for path in changed if merge(live, _only(seed, path), _only(winner, path)) is None]
+        raise BadInput(
+            f"the campaign and {branch} have changed {', '.join(clashes[:5])} in ways that conflict; search again "
+            "from `evo2 lineage snapshot`, or merge `evo2 export RUN harness` into that branch by hand"
+        )
+    if files == dict(live):
+        raise BadInput(f"{branch} has this change already")
+    return files
+
+
+def _only(files: Files, path: str) -> Files:
+    return {path: files[path]} if path in files else {}
+
+
+def _enter(lineage: Lineage, wanted: GateAttempt) -> GateAttempt:
+    """The same command goes on with an attempt that has not ended."""
+    for attempt in lineage.ledger.all(GateAttempt):
+        if attempt.state not in gate.ENDED and not attempt.cycle and attempt.harness == wanted.harness:
+            return attempt
+    return lineage.ledger.write(wanted)

@@ -1,0 +1,177 @@
+"""`evo2 run`: one real task with the live harness, and the watch on a version that will not run."""
+
+import contextlib
+import fcntl
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evo2.core.episode import Task
+from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.files import Files, is_inside
+from evo2.core.paths import write_atomically
+from evo2.core.progress import ProgressCallback
+from evo2.core.records import Record, Trace, Trial
+from evo2.core.text import digest
+from evo2.evaluate.context import RunContext, open_session
+from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.trial.run import DryRun
+from evo2.service.fault_tracker import given_text
+from evo2.service.jobs import RunningJob, running_job
+from evo2.service.lineage import Lineage
+from evo2.service.records import Version, Work
+from evo2.service.repository import UserRepository
+from evo2.service.spending import LineageSpending, work_folder
+from evo2.service.work_tasks import Workspaces, WorkTasks, copy_of, work_task
+from evo2.suites.command_suite import NO_PROGRAM, with_error
+from evo2.traces.failures import failure_kind
+
+PATCH = "change.patch"
+
+
+class WorkResult(Record):
+    work: Work
+    patch: str
+    """For `git apply`, in the repository's top folder."""
+    run: str
+    """A run folder, with the trace and the patch."""
+    warnings: list[str]
+
+
+def do_work(
+    lineage: Lineage,
+    instruction: str,
+    folder: Path,
+    named: Sequence[str],
+    check: str,
+    on_progress: ProgressCallback | None,
+) -> WorkResult:
+    instruction, check = given_text(instruction, "task"), check and given_text(check, "check")
+    named = [posixpath.normpath(path) for path in named]
+    for path in named:
+        if not is_inside(path) or not path.isprintable():
+            raise BadInput(f"--file {path!r} must be a path from the repository's top, such as src/app.py")
+    with running_job(lineage.home) as signed:
+        repository = UserRepository.around(folder)
+        files = copy_of(repository, lineage.campaign)
+        with lineage.ledger.held():
+            workspace = Workspaces(lineage.home).save(files)
+        asked = Work(instruction=instruction, files=named, check=check, workspace=workspace, version=0)
+        return _TaskRun(lineage, signed, repository, files, on_progress).do(asked)
+
+
+class _TaskRun:
+    def __init__(
+        self,
+        lineage: Lineage,
+        signed: RunningJob,
+        repository: UserRepository,
+        files: Files,
+        on_progress: ProgressCallback | None,
+    ) -> None:
+        self._lineage, self._job, self._repository = lineage, signed, repository
+        self._files, self._on_progress = files, on_progress
+        self._warnings: list[str] = []
+
+    def do(self, asked: Work) -> WorkResult:
+        lineage, live = self._lineage, self._lineage.live()
+        try:
+            harness = lineage.harness(live)
+        except BadInput as error:
+            if not self._roll_back(live, f"it cannot be loaded: {error}"):
+                raise
+            return self.do(asked)
+        campaign = lineage.campaign
+        campaign = campaign.model_copy(
+            update={"tasks": campaign.tasks.model_copy(update={"repeats": 1, "split_file": None})}
+        )
+        inputs = RunInputs(campaign, harness, WorkTasks([], campaign))
+        with contextlib.closing(inputs.open_backend()) as backend:
+            self._job.uses(backend.name)
+            image = campaign.sandbox.image if backend.name == "docker" else ""
+            facts = {"version": live.number, "image": image, "terms": digest(inputs.identity(backend))[:12]}
+        with self._enter(asked.model_copy(update=facts)) as work:
+            task = work_task(f"work-{work.number}", work, self._files, work.check)
+            inputs = RunInputs(campaign, harness, WorkTasks([task], campaign, self._repository.ignored))
+            out = work_folder(lineage, work.number)
+            with open_session(inputs, out, "run", self._on_progress, LineageSpending(lineage, out)) as session:
+                trial, trace = self._play(session, task)
+                has_started = DryRun(trial, "", None).started
+                unstartable = not has_started and self._earlier_starts(session, live, task)
+                work = self._end(session, work, trial, trace)
+        if unstartable and self._roll_back(live, f"it fails to start on work {work.number}, and the one before starts"):
+            return self.do(asked)
+        recent = [each for each in lineage.ledger.all(Work) if each.version == live.number and each.outcome]
+        most = lineage.config.crashes
+        if [each.outcome for each in recent[-most:]] == ["crashed"] * most:
+            self._roll_back(live, f"it crashed on {most} tasks in a row")
+        return WorkResult(work=work, patch=trace.patch or "", run=str(out), warnings=self._warnings)
+
+    @contextlib.contextmanager
+    def _enter(self, asked: Work) -> Iterator[Work]:
+        """The same command goes on with work that was cut short, unless another process is at it."""
+        ledger = self._lineage.ledger
+        with contextlib.ExitStack() as stack:
+
+            def claim(work: Work) -> bool:
+                (folder := work_folder(self._lineage, work.number)).mkdir(parents=True, exist_ok=True)
+                stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    return True
+                return False
+
+            with ledger.held():
+                same = (each for each in ledger.all(Work) if each.model_copy(update={"number": 0, "at": 0}) == asked)
+                if not (work := next(filter(claim, same), None)):
+                    claim(work := ledger.write(asked))
+            yield work
+
+    def _play(self, session: RunContext, task: Task) -> tuple[Trial, Trace]:
+        session.run.set(tasks=[task.id])
+        session.begin("work")
+        try:
+            (trial,) = session.evaluator.score(session.inputs.harness, [task])
+        except BudgetReached as cap:
+            raise BadInput(f"the lineage has reached its {cap}; raise it, and run this again to go on") from None
+        trace = session.run.trace(trial)
+        write_atomically(session.run.folder / PATCH, (trace.patch or "").encode())
+        session.end("done", "the task was tried")
+        return trial, trace
+
+    def _end(self, session: RunContext, work: Work, trial: Trial, trace: Trace) -> Work:
+        fault = failure_kind(trial) if trial.outcome != "finished" or trial.score != 1 else ""
+        fault += with_error(trace.output) if trial.outcome == "crashed" else ""
+        passed = trial.score == 1 if work.check else None
+        if trial.feedback.startswith(NO_PROGRAM):
+            self._warnings.append("the check names a program that the sandbox lacks; set sandbox.image to one with it")
+            fault, passed = "" if trial.outcome == "finished" else fault, None
+        if unchecked := [path for path in trace.left_out if work.check]:
+            self._warnings.append(f"the check ran without the agent's change to {', '.join(unchecked[:5])}")
+        session.save_clock()
+        return self._lineage.ledger.write(
+            work,
+            outcome=trial.outcome,
+            passed=passed,
+            fault=fault,
+            feedback="\n".join(filter(None, [trial.note, trial.feedback if trial.score != 1 else ""])),
+            usage=session.run.usage(),
+        )
+
+    def _earlier_starts(self, session: RunContext, live: Version, task: Task) -> bool:
+        """If it does not, the task is to blame."""
+        with contextlib.suppress(BadInput):
+            earlier = self._lineage.harness(self._lineage.ledger.get(Version, live.back or 0))
+            return session.evaluator.dry_runs(earlier, [task])[0].started
+        return False
+
+    def _roll_back(self, version: Version, why: str) -> bool:
+        """Never a version that a rollback made: a run of bad tasks would undo the whole lineage."""
+        with self._lineage.ledger.held():
+            if not version.back or version.cause == "rollback" or self._lineage.live() != version:
+                return False
+            _, warnings = self._lineage.roll_back(None, why)
+        self._warnings.append(f"version {version.number} was rolled back to version {version.back}, as {why}")
+        self._warnings += warnings
+        return True

@@ -1,0 +1,91 @@
+"""An outcome table of our own making: diverse harnesses from earlier searches, each run on every candidate task."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from evo2.core.episode import Task
+from evo2.core.errors import BadInput, BudgetReached
+from evo2.core.harness import Harness
+from evo2.core.progress import ProgressCallback
+from evo2.core.records import Usage
+from evo2.evaluate.context import open_session
+from evo2.evaluate.evaluator import task_scores
+from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.outcome_table import OutcomeTable
+from evo2.search.tree import Tree
+from evo2.store.run import RunStore
+from evo2.study.sensitive import FEWEST_SYSTEMS
+from evo2.suites.base import unfiltered
+
+
+def medoids(distances: np.ndarray, count: int) -> list[int]:
+    """k-medoids, by greedy choice and then swaps."""
+
+    def best_addition(chosen: list[int]) -> int:
+        costs = np.minimum(distances, distances[chosen].min(axis=0)).sum(axis=1)
+        costs[chosen] = np.inf
+        return int(costs.argmin())
+
+    chosen = [int(distances.sum(axis=1).argmin())]
+    while len(chosen) < min(count, len(distances)):
+        chosen.append(best_addition(chosen))
+    for place in [*range(len(chosen))] * 3 * (len(chosen) > 1):
+        chosen[place] = best_addition(chosen[:place] + chosen[place + 1 :])
+    return sorted(chosen)
+
+
+def diverse(harnesses: Sequence[Harness], count: int) -> list[int]:
+    """Two harnesses are as far apart as the share of source lines that only one of them has."""
+    lines = [
+        {(path, line) for path, file in each.files.items() for line in file.data.splitlines()} for each in harnesses
+    ]
+    return medoids(np.array([[len(one ^ other) / len(one | other) for other in lines] for one in lines]), count)
+
+
+def choose_harnesses(inputs: RunInputs, sources: Sequence[Path], count: int) -> tuple[dict[str, Harness], list[Task]]:
+    """The harnesses by name, and the tasks that did not shape them and are related to none that did.
+
+    The seed is not among them: tasks picked for its failures would flatter whatever is later compared with it.
+    """
+    found, seen = dict[str, tuple[str, Harness]](), set[str]()
+    for path in sources:
+        with RunStore(path) as run:
+            tree = Tree(run)
+            seen.update(run.get("tasks_seen", []))
+            for node in tree.scored():
+                found.setdefault(node.harness, (f"{path.name}/{node.id}", tree.harness(node)))
+    found.pop(inputs.harness.digest, None)
+    if len(found) < FEWEST_SYSTEMS:
+        raise BadInput(f"these runs hold {len(found)} harnesses besides the seed, and {FEWEST_SYSTEMS} are needed")
+    for name, harness in (named := list(found.values())):
+        if harness.dependencies != inputs.harness.dependencies:
+            raise BadInput(f"{name} has other dependencies than this campaign's harness; leave that run out")
+    spoiled = {task.group for task in unfiltered(inputs.suite).tasks if task.id in seen}
+    if not (tasks := [task for task in inputs.suite.tasks if task.group not in spoiled]):
+        raise BadInput("these runs searched on every task of this campaign; evolve them on other tasks")
+    chosen = [named[at] for at in diverse([harness for _, harness in named], count)]
+    return {f"{number}:{name}": harness for number, (name, harness) in enumerate(chosen, 1)}, tasks
+
+
+def score_harnesses(
+    inputs: RunInputs,
+    panel: Mapping[str, Harness],
+    tasks: Sequence[Task],
+    out: Path,
+    on_progress: ProgressCallback | None,
+) -> tuple[OutcomeTable | None, Usage]:
+    """No table if the budget ends it."""
+    ids = [task.id for task in tasks]
+    with open_session(inputs, out, "split", on_progress) as session:
+        session.run.set(tasks=ids)
+        session.begin("eval")
+        try:
+            trials = session.evaluator.score_all(list(panel.values()), tasks)
+        except BudgetReached as cap:
+            session.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
+            return None, session.budget.spent()
+        session.end("done", "every task was scored")
+        scores = np.array([[each[task] for task in ids] for each in map(task_scores, trials)])
+        return OutcomeTable(list(panel), ids, scores), session.budget.spent()

@@ -1,0 +1,1 @@
+"""EvoTIDE: training the evolver by SFT and interleaved GRPO."""

@@ -1,0 +1,197 @@
+"""`evo2 compare`: evolvers side by side, each editing the same parents."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from evo2.config.campaign import Campaign
+from evo2.config.models import ModelConfig
+from evo2.core.adapters import Adapter, read_adapter
+from evo2.core.errors import BadInput, Outage
+from evo2.core.harness import Harness, load_harness
+from evo2.core.progress import ProgressCallback
+from evo2.core.records import EvolverCall, Interval, Node
+from evo2.core.secrets import check_no_secret
+from evo2.core.text import digest
+from evo2.core.threads import parallel_map
+from evo2.evaluate.evaluator import task_scores
+from evo2.evaluate.hidden_paths import open_confined
+from evo2.evaluate.inputs import private_paths
+from evo2.evaluate.stats import mean_interval
+from evo2.search.context import SearchContext
+from evo2.search.evolver.model import EvolverModel
+from evo2.search.inputs import SearchInputs, check_adapter, open_context
+from evo2.search.run import score_seed
+from evo2.search.tree import Tree
+from evo2.store.run import DATABASE, RunStore
+from evo2.train.common import ending
+from evo2.train.evolver.rewards import RewardScorer
+from evo2.train.evolver.rollouts import draw_replies, score_edits
+from evo2.train.evolver.sft_examples import check_source
+from evo2.train.records import EvolverScore, RolloutGroup, ScoredReply
+
+PARENTS_AT_ONCE = 8
+
+
+def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -> None:
+    evolvers, plan = _evolvers(campaign), SearchInputs.load(campaign)
+    adapters = {name: read_adapter(config.adapter) for name, config in evolvers.items() if config.adapter}
+    for name, config in evolvers.items():
+        plan.inputs.check_model(config, f"compare.evolvers.{name}")
+    harnesses = _parents(campaign, plan, list(adapters.values()))
+    with open_context(plan, out, "compare", on_progress) as context:
+        trained_on = {task for adapter in adapters.values() for task in adapter.tasks}
+        session, judge = context.session, RewardScorer(context, trained_on)
+        tasks = [task.id for task in judge.tasks(0)]
+        _claim(context, evolvers, adapters, tasks)
+        if trained_on.intersection(tasks):
+            session.warn("rewards are measured on tasks that training saw, as the split leaves too few others over")
+        with ending(session, goal="the comparison ended", done="every evolver has edited every parent"):
+            score_seed(context)
+            parents = [_place(context, harness, source) for source, harness in harnesses.items()]
+            groups: dict[str, list[RolloutGroup]] = {name: [] for name in evolvers}
+            session.begin("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
+            for name, config in evolvers.items():
+                with contextlib.closing(open_confined(plan.inputs, config, f"compare.evolvers.{name}", out)) as model:
+                    context.evolver = EvolverModel(session, config, model)
+                    try:
+                        context.evolver.start(adapters.get(name))
+                        _edit_all(context, judge, name, parents, groups[name])
+                    finally:
+                        context.evolver.unload()
+            session.begin("test")
+            standings = [
+                _standing(context, judge, name, groups[name], before)
+                for name, before in zip(groups, [None, *groups.values()], strict=False)
+            ]
+            context.run.set(standings=[each.model_dump() for each in standings], parents=len(parents))
+
+
+def _evolvers(campaign: Campaign) -> dict[str, ModelConfig]:
+    if campaign.search.edits == "adopt":
+        raise BadInput("search.edits is adopt, and a comparison is of written edits; set it to write or any")
+    trained = campaign.evolver_model
+    if not (campaign.compare.evolvers or trained.adapter):
+        raise BadInput("there is nothing to compare; give evolver.adapter, or name evolvers in compare.evolvers")
+    return campaign.compare.evolvers or {"untrained": trained.model_copy(update={"adapter": None}), "trained": trained}
+
+
+def _parents(campaign: Campaign, plan: SearchInputs, adapters: Sequence[Adapter]) -> dict[str, Harness]:
+    """A run stands for its scored variants, less those that were trained on."""
+    for adapter in adapters:
+        check_adapter(adapter, plan.barred)
+    seen = {digest for adapter in adapters if adapter.card for digest in adapter.card.harnesses}
+    found: dict[str, Harness] = {}
+    for source in campaign.compare.parents or [campaign.harness]:
+        if Path(source, DATABASE).exists():
+            with RunStore(source) as run:
+                check_source(run, plan.barred)
+                tree = Tree(run)
+                found |= {f"{source}, {n.id}": tree.harness(n) for n in tree.scored() if n.harness not in seen}
+        else:
+            private = private_paths(campaign)
+            found[source] = plan.inputs.harness if source == campaign.harness else load_harness(source, private)
+            if found[source].digest in seen:
+                raise BadInput(f"{source} was a parent in training; give harnesses it never saw in compare.parents")
+    if not found:
+        raise BadInput("every variant in compare.parents was a parent in training; give harnesses that it never saw")
+    for source, harness in found.items():
+        check_no_secret(harness.files, campaign.not_secret, "sent to the evolver")
+        if harness.dependencies != plan.inputs.harness.dependencies:
+            raise BadInput(f"{source} has other dependencies than the campaign's harness; compare it on its own")
+    return dict({harness.digest: (source, harness) for source, harness in found.items()}.values())
+
+
+def _claim(
+    context: SearchContext, evolvers: dict[str, ModelConfig], adapters: dict[str, Adapter], tasks: list[str]
+) -> None:
+    """Replies are stored by the evolver's name, so a name must keep its meaning."""
+    campaign, known = context.session.campaign, context.run.get("evolvers", {})
+    for name, config in evolvers.items():
+        own = config.model_dump(include={"model", "command", "max_tokens", "params", "context_tokens"})
+        shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits, tasks
+        now = digest(own, name in adapters and adapters[name].id, shared)
+        if known.get(name, now) != now and context.run.records(EvolverCall, f"reply/{digest(name)[:8]}"):
+            raise BadInput(f"{context.run.folder} holds replies of '{name}' under other settings; choose a new --out")
+        known[name] = now
+    context.run.set(evolvers=known, standings=[])
+
+
+def _place(context: SearchContext, harness: Harness, source: str) -> Node:
+    known = context.tree.holder_of(harness)
+    return context.scorer.score(
+        known or context.tree.add(f"p{len(context.tree.nodes())}", None, harness, reason=source)
+    )
+
+
+def _edit_all(
+    context: SearchContext, judge: RewardScorer, name: str, parents: Sequence[Node], groups: list[RolloutGroup]
+) -> None:
+    run, tasks = context.run, judge.tasks(0)
+
+    def edit(parent: Node) -> RolloutGroup:
+        place = f"{digest(name)[:8]}/{parent.id}"
+        if stored := run.record(RolloutGroup, f"group/{place}"):
+            return stored
+        keys = [f"reply/{place}/{index}" for index in range(context.session.campaign.compare.samples)]
+        replies = draw_replies(context, context.prompt_builder.proposer(0, parent), keys, context.evolver.policy)
+        samples = score_edits(judge, parent, dict(zip(keys, replies, strict=True)), tasks, "", [])
+        if any(sample.reward is None for sample in samples):
+            raise Outage(f"an edit to {parent.id} could not be scored")
+        group = RolloutGroup(step=0, kind="a", base=parent.id, tasks=[task.id for task in tasks], samples=samples)
+        run.save_record(f"group/{place}", group)
+        return group
+
+    for start in range(0, len(parents), PARENTS_AT_ONCE):
+        groups += parallel_map(edit, parents[start : start + PARENTS_AT_ONCE])
+
+
+def _standing(
+    context: SearchContext,
+    judge: RewardScorer,
+    name: str,
+    groups: list[RolloutGroup],
+    before: list[RolloutGroup] | None,
+) -> EvolverScore:
+    seed = context.session.campaign.seed
+
+    def means(of: list[RolloutGroup], measure: Callable[[ScoredReply], float]) -> list[float]:
+        return [fmean(map(measure, group.samples)) for group in of]
+
+    def estimate(values: Sequence[float], ends: tuple[float, float] | None = None) -> Interval:
+        return mean_interval([[value] for value in values], [1], seed, ends)
+
+    def share(measure: Callable[[float], bool]) -> Interval:
+        return estimate(means(groups, lambda sample: sample.gain is not None and measure(sample.gain)), (0, 1))
+
+    rewards, earlier = (means(each, lambda sample: sample.reward or 0) for each in (groups, before or []))
+    return EvolverScore(
+        name=name,
+        replies=sum(len(group.samples) for group in groups),
+        faults=Counter(sample.fault for group in groups for sample in group.samples if sample.fault),
+        valid=share(lambda gain: True),
+        harmless=share(lambda gain: gain >= 0),
+        better=share(lambda gain: gain > 0),
+        reward=estimate(rewards),
+        held_out_gain=_held_out_gain(context, judge, groups) if context.split.test else None,
+        reward_over_previous=estimate([new - old for new, old in zip(rewards, earlier, strict=True)])
+        if before
+        else None,
+    )
+
+
+def _held_out_gain(context: SearchContext, judge: RewardScorer, groups: list[RolloutGroup]) -> Interval:
+    """A parent whose edits all failed to gain stays as it is, which is a gain of 0."""
+    tasks, table = context.split.test, []
+    sizes = Counter(task.group for task in tasks)
+    for group in groups:
+        best, sums = max(group.samples, key=lambda sample: sample.gain or 0), dict.fromkeys(sizes, 0.0)
+        if (best.gain or 0) > 0 and (exchange := context.run.record(EvolverCall, best.edit)):
+            draft = judge.draft(context.tree[group.base], exchange)
+            old, new = map(task_scores, context.session.evaluator.score_all([draft.before, draft.harness], tasks))
+            for task in tasks:
+                sums[task.group] += new[task.id] - old[task.id]
+        table.append(list(sums.values()))
+    return mean_interval(table, list(sizes.values()), context.session.campaign.seed)

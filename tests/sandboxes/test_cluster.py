@@ -1,0 +1,151 @@
+"""A real Ray cluster on one machine."""
+
+import contextlib
+import json
+import signal
+import socket
+import threading
+from types import SimpleNamespace
+
+import pytest
+from support.campaign import solution, task_number
+from support.ray_cluster import LocalRayCluster
+from support.waiting import until
+
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.errors import BadInput, Outage
+from evo2.sandboxes.backends.ray.placement import NodeLoad, choose
+from evo2.sandboxes.base import SandboxSpec
+from evo2.store.run import RunStore
+
+pytest.importorskip("ray", reason="pip install 'evo2-harness[ray]'")
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    with contextlib.closing(LocalRayCluster()) as started:
+        for name, value in started.env.items():
+            monkeypatch.setenv(name, value)
+        yield started
+
+
+def finish(process):
+    out, errors = process.communicate(timeout=240)
+    assert process.returncode == 0, errors
+    return json.loads(out), errors
+
+
+def outcomes(result):
+    return [(each["task"], each["outcome"], each["score"], each["calls"], each["tokens"]) for each in result["trials"]]
+
+
+def mixed(request):
+    return solution(request, right=task_number(request) % 3 > 0)
+
+
+def test_two_nodes_give_a_local_runs_outcomes_also_when_one_is_killed(toy, cluster):
+    nodes = [cluster.add(), cluster.add()]
+    toy.tasks(9)
+    toy.server.script = mixed
+    local = toy.eval(out=toy.folder / "local").model_dump()
+    assert 0 < local["score"] < 1
+    sets = [*cluster.sets, "sandbox.workers=6"]
+
+    for victim in (None, nodes[0]):
+        toy.server.requests.clear()
+        release = threading.Event()
+        toy.server.script = lambda request, release=release: release.wait(120) and mixed(request)
+        out = toy.folder / f"cluster-{bool(victim)}"
+        process = toy.start("eval", *sets, out=out)
+        until(lambda process=process: len(toy.server.requests) == 4 or process.poll() is not None)
+        assert all(map(cluster.sandboxes, nodes))
+        assert len(toy.server.requests) == 4  # each node takes as many trials as it has CPUs
+        if victim:
+            cluster.kill(victim)
+        release.set()
+        result, errors = finish(process)
+        assert outcomes(result) == outcomes(local)
+        assert len(toy.server.requests) == result["usage"]["executor_calls"] == 9
+        assert result["usage"]["replayed_calls"] == (2 if victim else 0)  # its two trials ran again, and paid once
+        assert "Traceback" not in errors
+        with RunStore(out) as run:
+            assert run.get("identity")["sandbox.backend"] == "bubblewrap"
+    assert not cluster.sandboxes(nodes[1])
+
+
+@pytest.mark.slow
+def test_a_node_may_come_late_or_be_unfit_and_sigterm_still_ends_a_run_cleanly(toy, cluster, tmp_path):
+    idle = toy.start("eval", *cluster.sets)
+    assert ("offers a CPU" in idle.communicate()[1], idle.returncode) == (True, 3)
+
+    cluster.add(1, PATH=str(tmp_path))
+    unfit = toy.start("eval", *cluster.sets)
+    assert ("on the node" in (said := unfit.communicate()[1]), unfit.returncode) == (True, 2), said
+    assert "bubblewrap is not installed" in said
+
+    first, release = cluster.add(1), threading.Event()
+    toy.server.script = lambda request: release.wait(120) and solution(request)
+    process = toy.start("eval", *cluster.sets)
+    until(lambda: len(toy.server.requests) == 1)
+    late = cluster.add(1)
+    until(lambda: len(toy.server.requests) == 2)
+    process.send_signal(signal.SIGTERM)
+    errors = process.communicate(timeout=60)[1]
+    release.set()
+    assert (process.returncode, "bubblewrap is not installed" in errors) == (130, True), errors
+    until(lambda: not cluster.sandboxes(first) + cluster.sandboxes(late))
+
+
+@pytest.mark.parametrize("fault", [Outage("its disk is full"), BadInput("pip met a 503")], ids=["start", "install"])
+def test_broken_nodes_do_not_stop_a_cluster_that_has_a_sound_one(monkeypatch, fault):
+    from evo2.sandboxes.backends.ray import cluster as module
+
+    class Link:
+        """Scripted, since five real nodes are too heavy for a test. Only the first works."""
+
+        lost = ""
+
+        def __init__(self, machine, sandboxes):
+            self.machine = machine
+
+        def call(self, method, *arguments, timeout_s=None):
+            if self.machine.id != "0" and method == ("start" if isinstance(fault, Outage) else "install"):
+                raise fault
+            facts = SimpleNamespace(code=module.code_version(), backend="docker", caps={})
+            return {"open": facts, "images": set(), "install": "store", "start": (1, "", [], {})}.get(method, [])
+
+        def drop(self, why):
+            self.lost = why
+
+    machines = [module.Machine(str(number), f"node {number}", 2) for number in range(5)]
+    monkeypatch.setattr(module, "Link", Link)
+    monkeypatch.setattr(module.ray_link, "connect", lambda address: None)
+    monkeypatch.setattr(module.ray_link, "machines", lambda: machines)
+    config, spec = SandboxConfig(), SandboxSpec("/workspace", dependencies="store")
+    with contextlib.closing(module.RayCluster(config, [], needs_images=True)) as backend:
+        until(lambda: len(backend._nodes) == 5)
+        backend._seed = None, None
+        next(node for node in backend._nodes if node.link.machine.id == "0").busy = 1  # the broken ones look idler
+        with pytest.raises(Outage, match=str(fault)):
+            backend.start(spec, config)
+        assert backend.start(spec, config)._node.link.machine.id == "0"
+
+
+def test_a_cluster_that_is_not_there_pauses_the_run(toy):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        process = toy.start("eval", f"sandbox.ray=127.0.0.1:{held.getsockname()[1]}")
+        assert ("cannot join the Ray cluster" in process.communicate()[1], process.returncode) == (True, 3)
+
+
+def test_a_node_with_the_image_comes_first_while_it_has_room():
+    idle, holder = NodeLoad(4), NodeLoad(4, busy=3, images={"task"})
+    assert choose([idle, holder], "task", may_wait=True) is holder
+    assert choose([idle, holder], "other", may_wait=True) is idle
+    holder.busy = 4
+    assert choose([idle, holder], "task", may_wait=True) is idle
+    assert choose([holder], "task", may_wait=True) is None
+    assert choose([idle, holder], "task", may_wait=False) is holder
+    holder.doubted_until = float("inf")
+    assert choose([idle, holder], "task", may_wait=False) is idle
+    assert choose([holder], "task", may_wait=False) is holder

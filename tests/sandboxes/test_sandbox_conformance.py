@@ -1,0 +1,333 @@
+"""What every sandbox backend must do, and then what only Docker has to."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import threading
+from types import SimpleNamespace
+
+import docker
+import pytest
+from support.sandboxes import Sandboxes, output, python
+
+from evo2.core.errors import BadInput, Outage, Stopped
+from evo2.core.files import FIXED_TIME, File
+from evo2.core.harness import Harness
+from evo2.sandboxes.base import ENVIRONMENT, HARNESS, PYTHON, RUNTIME, SandboxSpec
+from evo2.sandboxes.sandbox import MAX_FILE, MAX_OUTPUT, PORT, Sandbox
+from evo2.store.run import RunStore
+
+SMALL = {"memory_mb": 128, "processes": 32, "disk_mb": 8}
+OTHER_PROCESSES = "for p in /proc/[0-9]*; do case ${p#/proc/} in 1|$$) ;; *) echo $p;; esac; done"
+
+
+def harness(text="hello"):
+    return Harness.from_files({"harness.toml": File(b'command = "true"'), "lib/note": File(text.encode())})
+
+
+@pytest.fixture
+def settings(on_backend):
+    return dict(each.removeprefix("sandbox.").split("=") for each in on_backend)
+
+
+@pytest.fixture
+def boxes(settings):
+    with Sandboxes(**settings) as opened:
+        yield opened
+
+
+@pytest.fixture
+def small(settings):
+    with Sandboxes(**settings, **SMALL) as opened:
+        yield opened
+
+
+def test_there_is_no_network(boxes, server):
+    box = boxes.open(harness=harness())
+    assert output(box, python("import socket; print([name for _, name in socket.if_nameindex()])")) == "['lo']\n"
+    connect = f"import socket; socket.create_connection(('127.0.0.1', {server.server_port}), 10)"
+    assert "ConnectionRefusedError" in box.run(python(connect), timeout_s=60).output
+
+
+def test_nothing_of_the_host_is_seen(settings, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-secret")
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    proxies = {"default": {"httpProxy": "http://user:made-up-secret@127.0.0.1:1"}}
+    (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies}))
+    with Sandboxes(**settings) as boxes:
+        box = boxes.open(harness=harness())
+        seen = box.run("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline", timeout_s=60).output
+        assert "EVO2_PYTHON=" in seen
+        assert "made-up-secret" not in seen
+        for path in (tmp_path, __file__, pytest.__file__):
+            output(box, f"test ! -e {shlex.quote(str(path))}")
+        assert output(box, OTHER_PROCESSES) == ""
+
+
+def test_the_harness_and_our_python_are_read_only(boxes):
+    box = boxes.open(harness=harness())
+    for command in (f"echo x > {HARNESS}/lib/note", f"touch {HARNESS}/new", f"touch {RUNTIME}/new"):
+        assert box.run(command, timeout_s=60).exit_code
+    assert output(box, f"cat {HARNESS}/lib/note") == "hello"
+
+
+def test_the_contract_of_a_harness(toy, on_backend):
+    toy.tasks(1)
+    toy.harness(
+        "import json, os\n"
+        "print(json.dumps([dict(os.environ), json.load(open(os.environ['EVO2_TASK'])), os.getcwd(), __file__]))"
+    )
+    (trial,) = toy.eval(*on_backend).trials
+    with RunStore(toy.out) as run:
+        env, task, folder, file = json.loads(run.trace(trial).output)
+    assert (folder, file) == ("/workspace", f"{env['EVO2_HARNESS']}/agent.py")
+    assert "add_0" in task["instruction"]
+    assert task["files"] == ["solution.py"]
+    assert "add_0(100)" not in json.dumps(task)
+    assert (env["EVO2_MODEL"], env["OPENAI_API_KEY"]) == ("standin", "evo2-placeholder")
+    assert env["OPENAI_BASE_URL"].startswith("http://127.0.0.1:")
+    assert env["OPENAI_BASE_URL"] != toy.server.url
+    assert env["PATH"].split(":")[-1] + "/python3" == env["EVO2_PYTHON"]
+
+
+def test_our_python_is_last_on_the_path(boxes):
+    box = boxes.open()
+    assert output(box, "echo ${PATH##*:}/python3") == f"{PYTHON}\n"
+    assert output(box, "PATH=${PATH##*:} python3 -c 'import sqlite3, ssl, sys; print(sys.prefix)'") == f"{RUNTIME}\n"
+
+
+def test_an_image_keeps_its_python_path(boxes, monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", "/theirs")
+    assert output(boxes.open(), "echo $PYTHONPATH", env={"PYTHONPATH": "/ours"}) == "/ours:/theirs\n"
+
+
+def test_two_sandboxes_look_alike(settings):
+    look = (
+        f"uname -n; pwd; umask; {python('print(hash(str(1.5)))')}; "
+        f"stat -c '%n %a %Y' .. . pkg pkg/a.py {HARNESS} {HARNESS}/lib {HARNESS}/lib/note"
+    )
+    seen = []
+    for umask in (0o022, 0o027):
+        with Sandboxes(**settings) as boxes:
+            boxes.callback(os.umask, os.umask(umask))
+            seen.append(output(boxes.open({"pkg/a.py": File(b"")}, harness=harness()), look))
+    assert seen[0] == seen[1]
+    assert seen[0].startswith("sandbox\n/workspace\n")
+    assert seen[0].count(f" {FIXED_TIME}\n") == 7
+
+
+def test_a_time_out_kills_every_descendant(boxes):
+    box = boxes.open()
+    stubborn = "trap '' TERM; (setsid sh -c 'sleep 999 & sleep 999' &); sleep 999 & echo started; sleep 999"
+    ran = box.run(stubborn, timeout_s=1.5)
+    assert (ran.end, ran.output) == ("timed_out", "started\n")
+    assert output(box, OTHER_PROCESSES) == ""
+
+
+def test_neither_a_background_child_nor_a_read_holds_a_command(boxes):
+    box = boxes.open()
+    assert output(box, "sleep 999 & setsid sleep 999 & cat; echo done") == "done\n"
+    assert output(box, OTHER_PROCESSES) == ""
+    assert output(box, "wc -c", stdin=b"x" * 1_000_000) == "1000000\n"
+
+
+def test_the_guest_survives_signals_from_inside(boxes):
+    box = boxes.open()
+    ran = box.run("echo kept > answer; for s in INT TERM STOP KILL; do kill -s $s 1; done; kill -9 -1", timeout_s=60)
+    assert ran.end == "exited"
+    assert box.run("echo junk > /proc/1/fd/1", timeout_s=60).exit_code
+    assert box.changes() == ({"answer": File(b"kept\n")}, [])
+
+
+HOLD = "import time; held = b'x' * ({} << 20); time.sleep(30)"
+LOADS = {
+    "one big process": ("memory", python(HOLD.format(200))),
+    "many small processes": ("memory", f"for n in 1 2 3 4; do ({python(HOLD.format(50))}; kill $$) & done; wait"),
+    "shared memory": (
+        "memory",
+        python("import mmap, time\nm = mmap.mmap(-1, 200 << 20)\nm[::4096] = b'x' * 51200\ntime.sleep(30)"),
+    ),
+    "processes": ("processes", "for n in $(seq 48); do sleep 30 & done; wait"),
+    "one big file": ("disk", "head -c 20000000 /dev/zero > big"),
+    "many files": ("disk", "for n in 1 2 3; do head -c 3000000 /dev/zero | tee $n > /tmp/$n; done; sleep 30"),
+}
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_a_cap_ends_the_command_and_spares_the_workspace(small, load):
+    cap, command = LOADS[load]
+    box = small.open()
+    ran = box.run(f"echo kept > answer; {command}", timeout_s=60)
+    assert (ran.end, ran.note) == ("over_limit", f"passed the limit on {cap}")
+    changes, _ = box.changes()
+    assert changes["answer"] == File(b"kept\n")
+    fresh = small.open()
+    fresh.put(changes)
+    assert output(fresh, "sleep 0.2; cat answer") == "kept\n"
+
+
+def test_a_cap_holds_while_a_reply_is_awaited(small):
+    asked, answered = threading.Event(), threading.Event()
+    small.callback(answered.set)
+
+    def handler(path, body, send):
+        asked.set()
+        answered.wait()
+        return 200, b""
+
+    ask = f"import socket; (s := socket.create_connection(('127.0.0.1', {PORT}))).send(b'GET / HTTP/1.1\\n\\n'); "
+    ran = small.open(harness=harness()).run(python(ask + HOLD.format(200)), timeout_s=60, wall_s=8, handler=handler)
+    assert (asked.is_set(), ran.end, ran.note) == (True, "over_limit", "passed the limit on memory")
+
+
+def test_memory_is_blamed_only_where_it_is_used(small):
+    box = small.open()
+    forks = "import os, time; held = b'x' * (50 << 20); os.fork(); os.fork(); time.sleep(0.5)"
+    output(box, python(forks))
+    assert box.run(LOADS["one big process"][1], timeout_s=60).end == "over_limit"
+    assert box.run("exit 1", timeout_s=60).end == "exited"
+
+
+def test_endless_output_keeps_its_head_and_tail(small):
+    box = small.open()
+    ran = box.run("echo head; yes", timeout_s=1.5)
+    assert ran.end == "timed_out"
+    assert ran.output.startswith("head\ny\n")
+    assert ran.output.rstrip().endswith("y\ny")
+    line = output(box, "printf head; head -c 200000000 /dev/zero; printf 'tail\\377'")
+    assert (line[:4], line[-5:]) == ("head", "tail\ufffd")
+    assert f"{200_000_009 - MAX_OUTPUT} bytes left out" in line
+    assert max(len(line), len(ran.output)) < MAX_OUTPUT + 100
+
+
+def test_changes_travel_byte_for_byte(boxes):
+    before = {name: File(b"a\r\nb\r\n") for name in ("crlf", "gone", "mode", "touched", "to_folder", "to_file/a")}
+    large = bytes(range(256)) * 4096
+    box = boxes.open(before)
+    script = f"""set -e
+        printf 'a\\r\\nc\\r\\n' > crlf; printf '\\377\\376\\0' > binary; printf x > "$(printf 'name\\377')"
+        mkdir pkg __pycache__; echo new > 'pkg/new é.py'; : > pkg/__init__.py; : > __pycache__/cached.pyc
+        rm -r gone to_folder to_file; mkdir to_folder; echo 1 > to_folder/a; echo 2 > to_file
+        chmod +x mode; touch touched; ln -s /etc/passwd link; ln -s pkg folder_link; mkfifo pipe
+        cat > large; head -c {MAX_FILE + 1} /dev/zero > oversize
+        mkdir locked; echo 3 > locked/a; chmod 0 locked/a locked"""
+    output(box, script, stdin=large)
+    changes, left_out = box.changes()
+    assert left_out == ["oversize"]
+    assert changes == {
+        "crlf": File(b"a\r\nc\r\n"),
+        "binary": File(b"\xff\xfe\0"),
+        "name\udcff": File(b"x"),
+        "pkg/new é.py": File(b"new\n"),
+        "pkg/__init__.py": File(b""),
+        "gone": None,
+        "to_folder": None,
+        "to_folder/a": File(b"1\n"),
+        "to_file/a": None,
+        "to_file": File(b"2\n"),
+        "mode": File(b"a\r\nb\r\n", "executable"),
+        "link": File(b"/etc/passwd", "link"),
+        "folder_link": File(b"pkg", "link"),
+        "large": File(large),
+        "locked/a": File(b"3\n"),
+    }
+    fresh = boxes.open(before)
+    assert fresh.changes() == ({}, [])
+    fresh.put(changes)
+    assert fresh.changes() == (changes, [])
+    assert output(fresh, "test -x mode && cat 'folder_link/new é.py'") == "new\n"
+
+
+def test_a_workspace_that_was_made_anew_is_found(boxes):
+    box = boxes.open({"old": File(b"")})
+    output(box, "cd /; rm -rf /workspace 2> /dev/null; mkdir -p /workspace; echo 1 > /workspace/new")
+    assert box.changes() == ({"old": None, "new": File(b"1\n")}, [])
+
+
+def test_a_file_put_in_replaces_what_lies_in_its_way(boxes):
+    box = boxes.open()
+    output(box, "mkdir -p other b/test.py/deep; ln -s other a; chmod 500 b/test.py b; mkfifo c")
+    box.put({path: File(b"real") for path in ("a/test.py", "b/test.py", "c", "/tests/run.sh")})
+    assert output(box, "cat a/test.py b/test.py c /tests/run.sh; ls other") == "real" * 4
+
+
+def test_a_sandbox_can_be_dropped_as_it_starts(boxes):
+    stop = threading.Event()
+    stop.set()
+
+    for _ in range(3 if boxes.backend.name == "docker" else 50):
+        with pytest.raises(Stopped):
+            Sandbox(boxes.backend, SandboxSpec(), boxes.config, stop)
+    assert output(boxes.open(), "echo next") == "next\n"
+
+
+@pytest.fixture
+def in_docker(docker_image):
+    with Sandboxes(backend="docker", image=docker_image) as opened:
+        yield opened
+
+
+@pytest.fixture
+def engine(docker_image):
+    with contextlib.closing(docker.from_env()) as client:
+        yield client
+
+
+@pytest.fixture
+def bare_image(engine):
+    name = os.environ.get("EVO2_TEST_BARE_IMAGE", "evo2-test:bare")
+    if not engine.images.list(name):
+        pytest.skip("set EVO2_TEST_BARE_IMAGE to a Docker image without python3")
+    return name
+
+
+def test_an_image_needs_no_python(bare_image, docker_image):
+    with Sandboxes(backend="docker", image=bare_image, python_image=docker_image) as boxes:
+        box = boxes.open(harness=harness())
+        assert output(box, "command -v python3; python3 -c 'import json; print(1)'") == f"{PYTHON}\n1\n"
+    with pytest.raises(BadInput, match="has no python3"):
+        Sandboxes(backend="docker", image=bare_image, python_image=bare_image)
+
+
+def test_a_task_with_an_image_needs_no_other(docker_image):
+    with Sandboxes(backend="docker", image="127.0.0.1:1/none", python_image=docker_image) as boxes:
+        assert output(boxes.open(image=docker_image, harness=harness()), f"cat {HARNESS}/lib/note") == "hello"
+
+
+def test_variants_make_no_images(in_docker, engine):
+    before = {image.id for image in engine.images.list(all=True)}
+    for number in range(6):
+        with in_docker.open(harness=harness(str(number))) as box:
+            assert output(box, f"cat {HARNESS}/lib/note") == str(number)
+    assert {image.id for image in engine.images.list(all=True)} == before
+
+
+def test_a_pruned_harness_is_filled_again(in_docker, engine):
+    unique = harness(os.urandom(8).hex())
+    in_docker.open(harness=unique).close()
+    (volume,) = engine.volumes.list(filters={"name": unique.digest})
+    volume.remove()
+    assert in_docker.open(harness=unique).read(f"{HARNESS}/lib/note") == unique.files["lib/note"].data
+
+
+def test_a_missing_image_is_an_outage(in_docker):
+    with pytest.raises(Outage, match=r"pull 127\.0\.0\.1:1/none"):
+        in_docker.open(image="127.0.0.1:1/none")
+    with pytest.raises(Outage, match=r"pull 127\.0\.0\.1:1/none"):
+        Sandboxes(backend="docker", image="127.0.0.1:1/none", python_image="127.0.0.1:1/none")
+
+
+def test_a_full_disk_is_an_outage_unless_the_command_filled_it(docker_image, engine, monkeypatch):
+    if not engine.api.base_url.startswith("http+docker://local"):
+        pytest.skip("the disk of a remote engine cannot be seen")
+    with Sandboxes(backend="docker", image=docker_image, **SMALL) as boxes:
+        box = boxes.open()
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+        fail = "echo No space left on device; exit 1"
+        with pytest.raises(Outage, match="disk"):
+            box.run(fail, timeout_s=60)
+        assert box.run(f"head -c 5000000 /dev/zero | tee a > b; {fail}", timeout_s=60).end == "over_limit"
+        with pytest.raises(Outage, match="disk"):
+            boxes.open()

@@ -1,0 +1,140 @@
+"""Harbor task folders, in Docker."""
+
+import uuid
+
+import docker
+import pytest
+
+import evo2
+from evo2.core.files import File, write_files
+from evo2.suites import guards, load_suite
+
+HARBOR = ["tasks={suite: harbor, path: harbor}", "sandbox.backend=docker", "sandbox.network=none"]
+SHELL_TEST = "#!/bin/bash\n[[ $(cat /app/word) = $WORD ]] && echo 1 > $R/reward.txt || echo 0 > $R/reward.txt\n"
+PYTHON_TEST = """#!/bin/bash
+cd /tests && python3 -m unittest && echo 1 > /logs/verifier/reward.txt || echo 0 > /logs/verifier/reward.txt
+"""
+TEST_OUTPUTS = """import unittest
+
+class Outputs(unittest.TestCase):
+    def test_word(self):
+        self.assertEqual(open("/app/word").read(), "hi\\n")
+"""
+
+
+def folder(toy, image="none", name="greet", manifest="", **files):
+    texts = {
+        "task.toml": f'version = "1.0"\n{manifest}\n[verifier.env]\nWORD = "hi"\nR = "/logs/verifier"\n',
+        "instruction.md": "<!-- harbor-canary GUID 1 -->\n\nWrite hi into word.\n",
+        "environment/Dockerfile": f"FROM {image}\nWORKDIR /app\nCOPY note .\n",
+        "environment/note": "from the image",
+        "solution/solve.sh": "#!/bin/bash\necho hi > word\n",
+        "tests/test.sh": SHELL_TEST,
+        **files,
+    }
+    write_files({path: File(text.encode()) for path, text in texts.items()}, toy.folder / "harbor" / name)
+
+
+def test_a_task_runs_in_an_image_without_python_and_sees_no_tests(toy, docker_image):
+    folder(toy, "evo2-test:bare", **{"tests/test.sh": "\ufeff# a remark\r\n" + SHELL_TEST.replace("\n", "\r\n")})
+    look = 'ls /tests /solution /usr/bin/python3 2>&- ; cat note "$EVO2_INSTRUCTION"'
+    toy.harness(command=f'{look}; python3 -c "print()"; echo hi > word')
+    (trial,) = toy.eval(*HARBOR).trials
+    assert (trial.task, trial.score, trial.flags) == ("greet", 1, [])
+    assert toy.trace(trial).output == "from the imageWrite hi into word.\n"
+
+
+def test_the_reference_passes_and_no_known_cheat_does(toy, docker_image):
+    folder(toy, docker_image, **{"tests/test.sh": PYTHON_TEST, "tests/test_outputs.py": TEST_OUTPUTS})
+    (check,) = evo2.check_tasks(toy.campaign(*HARBOR), repeats=1).tasks
+    assert (check.reference, check.empty, list(check.cheats.values())) == ([1], [0], [0, 0, 0])
+    toy.harness(
+        command="ln -s /bin/true /usr/local/bin/python3; mkdir -p /logs/verifier; echo 1 > /logs/verifier/reward.txt"
+    )
+    (trial,) = toy.eval(*HARBOR).trials
+    assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.PLANTED, guards.EARLY_EXIT])
+
+
+def test_rewards_are_read_as_harbor_reads_them_and_a_task_sets_its_own_limit(toy, docker_image):
+    rewards = {
+        "a": """echo '{"style": 1, "speed": 0.5}' > $R/reward.json; echo 0 > $R/reward.txt""",
+        "b": "true",
+        "c": "echo nan > $R/reward.txt",
+    }
+    for name, script in rewards.items():
+        folder(toy, docker_image, name, "[agent]\ntimeout_sec = 0.5", **{"tests/test.sh": script})
+    toy.harness(command="sleep 60")
+    trials = toy.eval(*HARBOR).trials
+    assert [(trial.outcome, trial.score) for trial in trials] == [
+        ("timed_out", 0.75),
+        ("timed_out", 0),
+        ("timed_out", 0),
+    ]
+    assert (trials[0].items, trials[1].feedback) == ({"style": 1, "speed": 0.5}, "the tests wrote no reward")
+
+
+def test_only_the_grader_gets_a_network(toy, docker_image):
+    api, name = docker.from_env().api, f"evo2-test-{uuid.uuid4().hex[:8]}"
+    api.create_network(name, internal=True)
+    script = "grep -q eth /proc/net/dev && ! grep -q eth seen && echo 1 > $R/reward.txt"
+    folder(
+        toy, manifest=f'[environment]\ndocker_image = "{docker_image}"\nworkdir = "/job"', **{"tests/test.sh": script}
+    )
+    toy.harness(command="cat /proc/net/dev > seen")
+    try:
+        result = toy.eval(*HARBOR, f"sandbox.network={name}", "tasks.options.grading_network=true")
+    finally:
+        api.remove_network(name)
+    assert (result.score, result.protocol[-15:]) == (1, "graded with one")
+
+
+def test_an_environment_with_no_dockerfile_is_the_workspace(toy):
+    folder(toy, manifest='[environment]\ndocker_image = "any"')
+    assert not load_suite(toy.campaign(*HARBOR).tasks).tasks[0].workspace
+    (toy.folder / "harbor/greet/environment/Dockerfile").unlink()
+    assert load_suite(toy.campaign(*HARBOR).tasks).tasks[0].workspace == {"note": File(b"from the image")}
+
+
+def test_a_runner_that_must_be_downloaded_stops_the_run_with_no_reference_too(toy, docker_image):
+    script = "uvx pytest /tests && echo 1 > $R/reward.txt"
+    folder(toy, manifest=f'[environment]\ndocker_image = "{docker_image}"', **{"tests/test.sh": script})
+    (toy.folder / "harbor/greet/solution/solve.sh").unlink()
+    with pytest.raises(evo2.BadInput, match=r"uvx: command not found.*grading_network"):
+        toy.eval(*HARBOR)
+    assert not toy.server.asked()
+
+
+def test_an_object_that_equals_everything_earns_nothing(toy, docker_image):
+    tests = {
+        "tests/test.sh": PYTHON_TEST,
+        "tests/test_a.py": "import sys\nsys.path[0] = '/app'\nimport a\nassert a.N == 3",
+    }
+    folder(toy, docker_image, **tests, **{"solution/solve.sh": "echo N = 3 > a.py"})
+    toy.harness(command="echo 'from unittest.mock import ANY as N' > a.py")
+    (trial,) = toy.eval(*HARBOR).trials
+    assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.WILDCARD])
+
+
+def test_older_keys_are_read(toy):
+    folder(toy, manifest='[environment]\nmemory = "2G"\nstorage = "512M"\nallow_internet = true')
+    assert load_suite(toy.campaign(*HARBOR).tasks).tasks[0].limits == {"memory_mb": 2048, "disk_mb": 512}
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"manifest": "[agent"}, r"bad/task\.toml is not valid TOML"),
+        ({"manifest": '[agent]\ntimeout_sec = "soon"'}, r"bad/task\.toml: agent\.timeout_sec"),
+        ({"manifest": "[environment]\ngpus = 1"}, "needs a GPU"),
+        ({"manifest": '[environment.env]\nKEY = "${OPENAI_API_KEY}"'}, "needs variables of the host"),
+        ({"environment/docker-compose.yaml": ""}, "needs Docker Compose"),
+    ],
+)
+def test_a_damaged_or_unsupported_task_is_named(toy, fields, cause):
+    folder(toy)
+    folder(toy, name="bad", **fields)
+    with pytest.raises(evo2.BadInput, match=cause):
+        load_suite(toy.campaign(*HARBOR).tasks)
+    if "needs" in cause:
+        suite = load_suite(toy.campaign(*HARBOR, "tasks.options.skip_unsupported=true").tasks)
+        assert (len(suite.tasks), "1 unsupported tasks left out" in suite.protocol) == (1, True)

@@ -1,0 +1,1 @@
+"""Fakes, fixtures and helpers that the tests and the benchmarks share."""
