@@ -16,7 +16,7 @@ A task's own interpreter imports this file, so it keeps to Python 3.5.
 """
 # ruff: noqa: UP032, E402
 
-import _ast
+import _ast  # evo2_wildcards.py says why this is not `ast`
 import atexit
 import os
 import sys

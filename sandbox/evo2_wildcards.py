@@ -4,6 +4,8 @@ A task's own interpreter imports this file, so it keeps to Python 3.5. It import
 """
 # ruff: noqa: UP032
 
+# `_ast` is built in. The public `ast` is a file on the search path, so it would clash with a task's own ast.py, and
+# an answer could replace it.
 import _ast
 import os
 import sys

@@ -6,11 +6,11 @@ If not: why, for the evolver, and a traceback, for the user.
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
 from evo2_wildcards import NAME, Detector, is_library, parse, watch_comparisons
-from guest import light_json
 
 WRONG = "wrong result in a hidden test"
 
@@ -57,7 +57,7 @@ def locate(error: BaseException, sources: dict[str, str]) -> str:
 
 
 def main() -> None:
-    order = light_json.loads(sys.stdin.buffer.read())
+    order = json.loads(sys.stdin.buffer.read())
     report = os.dup(1)
     quiet = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import resource
+import signal
+import threading
 import time
 
 from guest import bell, endpoint, meter, workspace
@@ -15,7 +16,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SIGKILL = 9
 WATCH_EVERY_S = 0.1
 LOOK_EVERY_S = 0.015
 NAP_S = 0.02
@@ -35,7 +35,7 @@ def kill_all() -> None:
     if os.getpid() != 1:
         raise SystemExit("the guest must be process 1 of its own namespace")
     try:
-        os.kill(-1, SIGKILL)
+        os.kill(-1, signal.SIGKILL)
     except ProcessLookupError:
         return
 
@@ -61,13 +61,11 @@ class Command:
 
     def _become(self, order: dict[str, Any], source: int, writer: int) -> None:
         try:
-            import _signal  # type: ignore[import-not-found]
-
             for target, descriptor in enumerate((source, writer, writer)):
                 os.dup2(descriptor, target)
             os.setsid()
-            for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
-                _signal.signal(ignored_by_python, _signal.SIG_DFL)
+            for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+                signal.signal(ignored_by_python, signal.SIG_DFL)
             for name, value in order["limits"]["rlimits"].items():
                 hard = resource.getrlimit(getattr(resource, name))[1]
                 resource.setrlimit(getattr(resource, name), (value if hard < 0 else min(value, hard),) * 2)
@@ -80,8 +78,8 @@ class Command:
     def wait(self) -> tuple[dict[str, Any], bytes]:
         """The command's own end is the end: a child left in the background does not keep it open."""
         try:
-            _thread.start_new_thread(self.meter.keep_sampling, ())
-            _thread.start_new_thread(self._ring_at_end, ())
+            threading.Thread(target=self.meter.keep_sampling, daemon=True).start()
+            threading.Thread(target=self._ring_at_end, daemon=True).start()
         except RuntimeError:
             pass  # the command has taken every process that there is; we learn of its end a nap later
         status, over, is_open = None, "", True

@@ -5,19 +5,19 @@ http.server would add 30 ms of imports to every trial.
 
 from __future__ import annotations
 
-import _socket
-import _thread
 import itertools
 import os
 import select
+import threading
 import time
-from _queue import SimpleQueue
+from queue import SimpleQueue
 
 from guest import bell, frames, sightings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from socket import socket
     from typing import Any, BinaryIO
 
 MAX_BODY = 16 << 20
@@ -30,22 +30,22 @@ _commands_ended = 0
 _waiting: dict[int, SimpleQueue[tuple[dict[str, Any], bytes]]] = {}
 _model_calls: dict[int, tuple[int, float]] = {}
 """Of each open one: the client's socket, and when the client last heard from us."""
-_checking, _timing = _thread.allocate_lock(), _thread.allocate_lock()
+_checking, _timing = threading.Lock(), threading.Lock()
 _unanswered: set[int] = set()
 _waited_s = _since = 0.0
 take_pause: Callable[[], bool] = bool
 """The running command's meter puts its own here."""
-_slots: SimpleQueue[None] = SimpleQueue()
+_slots = threading.Semaphore(MAX_OPEN)
 
 
 def listen(port: int) -> None:
-    server = _socket.socket()
-    server.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+    import socket  # only a harness's sandbox listens, so a grading sandbox is spared this import
+
+    server = socket.socket()
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server.bind((b"127.0.0.1", port))
     server.listen(256)
-    for _ in range(MAX_OPEN):
-        _slots.put(None)
-    _thread.start_new_thread(_accept, (server,))
+    threading.Thread(target=_accept, args=(server,), daemon=True).start()
 
 
 def deliver(header: dict[str, Any], body: bytes) -> None:
@@ -108,11 +108,11 @@ def _next_part(number: int) -> tuple[dict[str, Any], bytes]:
     return part
 
 
-def _accept(server: Any) -> None:
+def _accept(server: socket) -> None:
     while True:
-        descriptor, _ = server._accept()
+        descriptor = server.accept()[0].detach()
         try:
-            _thread.start_new_thread(_serve, (descriptor, _commands_ended))
+            threading.Thread(target=_serve, args=(descriptor, _commands_ended), daemon=True).start()
         except RuntimeError:
             os.close(descriptor)
 
@@ -141,7 +141,7 @@ def _exchange(reader: BinaryIO, command: int) -> bool:
     if headers.get("expect") == "100-continue":
         _write(reader.fileno(), b"HTTP/1.1 100 Continue\r\n\r\n")
     body = _read_body(reader, headers)
-    _slots.get()
+    _slots.acquire()
     number = next(_numbers)
     _waiting[number] = SimpleQueue()
     try:
@@ -158,7 +158,7 @@ def _exchange(reader: BinaryIO, command: int) -> bool:
     finally:
         _note_wait(number, is_open=False)
         del _waiting[number]
-        _slots.put(None)
+        _slots.release()
         bell.ring()
     return version == "HTTP/1.1" and headers.get("connection") != "close"
 

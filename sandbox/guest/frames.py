@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import _thread
+import json
 import sys
-
-from guest import light_json
+import threading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_sending = _thread.allocate_lock()
+_sending = threading.Lock()
 
 
 def send(header: dict[str, Any], body: bytes = b"") -> None:
-    head = light_json.dumps(header)
+    head = json.dumps(header).encode()
     with _sending:
         sys.stdout.buffer.write(len(head).to_bytes(4, "big") + len(body).to_bytes(4, "big") + head + body)
         sys.stdout.buffer.flush()
@@ -27,4 +26,4 @@ def receive() -> tuple[dict[str, Any], bytes] | None:
     if len(lengths) < 8:
         return None
     head = sys.stdin.buffer.read(int.from_bytes(lengths[:4], "big"))
-    return light_json.loads(head), sys.stdin.buffer.read(int.from_bytes(lengths[4:], "big"))
+    return json.loads(head), sys.stdin.buffer.read(int.from_bytes(lengths[4:], "big"))

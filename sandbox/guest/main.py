@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import _thread
 import os
+import signal
 import sys
+import threading
 
 from guest import command, endpoint, frames, workspace
 
@@ -20,7 +21,7 @@ _latest: command.Command | None = None
 def main() -> None:
     _shield()
     os.umask(0o022)
-    _thread.stack_size(512 << 10)
+    threading.stack_size(512 << 10)
     frames.send({"op": "done"})
     while frame := frames.receive():
         header, body = frame
@@ -41,9 +42,7 @@ def main() -> None:
 
 def _shield() -> None:
     """Process 1 gets only the signals that it handles, and one that is not dumpable hides its pipes in /proc."""
-    import _signal  # type: ignore[import-not-found]
-
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         import ctypes
     except ImportError:
@@ -58,7 +57,7 @@ def _carry_out(order: dict[str, Any], body: bytes) -> None:
     workspace.enter(order.get("workdir"))
     if order["op"] == "run":
         _latest = command.Command(order, body)
-        _thread.start_new_thread(_finish, (_latest,))
+        threading.Thread(target=_finish, args=(_latest,), daemon=True).start()
         return
     if order["op"] == "enter":
         if order["port"]:

@@ -6,8 +6,8 @@ but never more than those threads may use, and only what it is owed and does not
 
 from __future__ import annotations
 
-import _thread
 import os
+import threading
 import time
 
 from guest import endpoint
@@ -26,7 +26,7 @@ _usual_nice = os.nice(0)
 
 class Meter:
     def __init__(self) -> None:
-        self._lock = _thread.allocate_lock()
+        self._lock = threading.Lock()
         self._last, self._used = time.monotonic(), _reaped_s()
         self._began, self._nap_s, self._has_new_pause = self._last, SAMPLE_EVERY_S, False
         self._waited_before = endpoint.waited_s()

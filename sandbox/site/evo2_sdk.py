@@ -6,10 +6,10 @@ so its replies can be replayed.
 
 from __future__ import annotations
 
-import _socket
 import json
 import os
 import re
+import socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ def _post(url: str, payload: dict[str, Any]) -> dict[str, Any]:
     address, _, path = url[len("http://") :].partition("/")
     host, _, port = address.partition(":")
     body = json.dumps(payload).encode()
-    connection = _socket.socket()
+    connection = socket.socket()
     try:
         connection.connect((host.encode(), int(port)))
         head = f"POST /{path} HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
