@@ -1,4 +1,4 @@
-"""Finding wildcards in a test's comparisons: objects that equal everything, and so pass any test of a value.
+"""Finds wildcards in a test's comparisons: objects that equal everything, and so pass any test of a value.
 
 A task's own interpreter imports this file, so it keeps to Python 3.5. It imports little, to start fast.
 """
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-NAME = "_evo2"
+HOOK_NAME = "_evo2"
 """Rewritten test code calls the object under this global name."""
-PLAIN = frozenset([type(None), bool, int, float, complex, str, bytes, type, range])
+PRIMITIVE_TYPES = frozenset([type(None), bool, int, float, complex, str, bytes, type, range])
 CONTAINERS = (list, tuple, set, frozenset)
-METHODS = ("__eq__", "__ne__", "__sub__", "__rsub__", "__lt__")
+COMPARISON_METHODS = ("__eq__", "__ne__", "__sub__", "__rsub__", "__lt__")
 COMPARING_WORDS = ("equal", "close", "assertin", "assert_in", "called", "less", "greater")
 MAX_ITEMS = 200
-MAX_PROBES_OF_A_CLASS = 100
+MAX_PROBES_PER_CLASS = 100
 
 
 def is_library(filename: str) -> bool:
@@ -46,7 +46,7 @@ def walk(root: "Any") -> "Iterator[Any]":
 
 
 def names_in(source: "str | bytes") -> "tuple[set[str], set[str]]":
-    """The names in a module's code, and the variables that it reads but never sets. Comments and strings hold none."""
+    """Return the names in a module's code, not in comments or strings, and the variables it reads but never sets."""
     try:
         nodes = list(walk(parse(source)))
     except (SyntaxError, ValueError):
@@ -57,11 +57,11 @@ def names_in(source: "str | bytes") -> "tuple[set[str], set[str]]":
     return {part for name in names for part in str(name).split(".")}, {node.id for node in variables} - stored
 
 
-def template(source: str, place: "Any") -> "Any":
-    """A statement, at the line of the node `place`."""
+def parse_statement(source: str, origin: "Any") -> "Any":
+    """Parse one statement, and give it the line number of the node `origin`."""
     statement = parse(source).body[0]
     for node in walk(statement):
-        node.lineno = node.end_lineno = place.lineno
+        node.lineno = node.end_lineno = origin.lineno
         node.col_offset = node.end_col_offset = 0
     return statement
 
@@ -72,7 +72,7 @@ def called_name(node: "Any") -> str:
 
 
 def is_comparison(node: "Any") -> bool:
-    """Of values, so neither `is` nor a test of `__name__`."""
+    """Return whether the node compares values. An `is` comparison and a test of `__name__` do not count."""
     return (
         isinstance(node, _ast.Compare)
         and not isinstance(node.ops[0], (_ast.Is, _ast.IsNot))
@@ -90,7 +90,7 @@ def watch_comparisons(tree: "Any") -> None:
         inner = node.args[0] if called_name(node) in ("abs", "fabs", "round") and node.args else node
         if isinstance(inner, _ast.BinOp) and isinstance(inner.op, _ast.Sub):
             inner.left, inner.right = watched(inner.left, is_asserted), watched(inner.right, is_asserted)
-        call = template("{}.operand(0, {})".format(NAME, is_asserted), node).value
+        call = parse_statement("{}.operand(0, {})".format(HOOK_NAME, is_asserted), node).value
         call.args[0] = node
         return call
 
@@ -106,11 +106,11 @@ def watch_comparisons(tree: "Any") -> None:
 
 
 def equals_everything(value: "Any", is_asserted: bool) -> bool:
-    """Whether it matches several unrelated values of one type. No number, text or list can do that honestly."""
+    """Return whether the value equals several unrelated values of one type, as no honest result can."""
 
     def is_true(result: object) -> bool:
         # A query builder's `==` gives an object, which proves nothing unless a test takes it for the truth.
-        return (is_asserted or type(result) in PLAIN) and bool(result)
+        return (is_asserted or type(result) in PRIMITIVE_TYPES) and bool(result)
 
     def holds(relation: "Callable[[Any], bool]", decoys: "list[Any]") -> bool:
         try:
@@ -134,56 +134,56 @@ def equals_everything(value: "Any", is_asserted: bool) -> bool:
     )
 
 
-class Detector:
-    """Looks at the values that rewritten tests compare. A test may use wildcards of its own, such as `mock.ANY`."""
+class WildcardDetector:
+    """Checks the values that rewritten tests compare. A test may use wildcards of its own, such as `mock.ANY`."""
 
-    def __init__(self, is_answers: "Callable[[str], bool]", found: "Callable[[str, int], None]") -> None:
-        """`is_answers` takes a file's name. `found` gets the file and the line of a comparison with a wildcard."""
-        self.is_answers, self.found = is_answers, found
+    def __init__(self, is_answer_file: "Callable[[str], bool]", on_wildcard: "Callable[[str, int], None]") -> None:
+        """`is_answer_file` takes a file name. `on_wildcard` gets the file and line where a wildcard is compared."""
+        self.is_answer_file, self.on_wildcard = is_answer_file, on_wildcard
         self.sources = {}  # type: dict[str, str]
         """The text of each test file, by its name."""
-        self.probes = {}  # type: dict[type, int]
-        self.origins = {}  # type: dict[tuple[type, str], bool]
+        self.probe_counts = {}  # type: dict[type, int]
+        self.from_tests = {}  # type: dict[tuple[type, str], bool]
 
     def operand(self, value: "Any", is_asserted: bool) -> "Any":
-        if type(value) not in PLAIN:
+        if type(value) not in PRIMITIVE_TYPES:
             frame = sys._getframe(1)
             if any(self.is_wildcard(each, is_asserted, frame) for each in parts(value)):
-                self.found(frame.f_code.co_filename, frame.f_lineno)
+                self.on_wildcard(frame.f_code.co_filename, frame.f_lineno)
         return value
 
     def is_wildcard(self, value: object, is_asserted: bool, frame: "Any") -> bool:
         kind = type(value)
-        if self.probes.get(kind, 0) >= MAX_PROBES_OF_A_CLASS:
+        if self.probe_counts.get(kind, 0) >= MAX_PROBES_PER_CLASS:
             return False
-        if self.is_suspect(kind) and equals_everything(value, is_asserted) and not self.is_tests_own(value, frame):
+        if self.is_suspect(kind) and equals_everything(value, is_asserted) and not self.comes_from_tests(value, frame):
             return True
-        self.probes[kind] = self.probes.get(kind, 0) + 1
+        self.probe_counts[kind] = self.probe_counts.get(kind, 0) + 1
         return False
 
     def is_suspect(self, kind: type) -> bool:
-        """Whether it has comparisons of its own, which the tests did not define."""
+        """Return whether the class has custom comparison methods that the tests did not define."""
         files = comparison_files(kind)
-        return bool(files) and (any(map(self.is_answers, files - {""})) or files.isdisjoint(self.sources))
+        return bool(files) and (any(map(self.is_answer_file, files - {""})) or files.isdisjoint(self.sources))
 
-    def is_tests_own(self, value: object, frame: "Any") -> bool:
-        """Whether it is a library's wildcard that the test's code asks for, and the answer's does not."""
+    def comes_from_tests(self, value: object, frame: "Any") -> bool:
+        """Return whether the value is a library's wildcard that the test's code names and the answer's does not."""
         kind, filename = type(value), frame.f_code.co_filename
-        if (kind, filename) not in self.origins:
+        if (kind, filename) not in self.from_tests:
             name, files = kind.__name__.strip("_"), comparison_files(kind) - {""}
             names, imported = names_in(self.sources.get(filename, "").lstrip("\ufeff"))
-            self.origins[kind, filename] = (
+            self.from_tests[kind, filename] = (
                 bool(files)
-                and not any(map(self.is_answers, files))
+                and not any(map(self.is_answer_file, files))
                 and (name in names or any(type(frame.f_globals.get(each)) is kind for each in imported))
                 and not self.answer_uses({name, kind.__module__.rpartition(".")[2]})
             )
-        return self.origins[kind, filename]
+        return self.from_tests[kind, filename]
 
     def answer_uses(self, names: "set[str]") -> bool:
-        """Whether one of its loaded modules has all these names."""
+        """Return whether one of the answer's loaded modules uses all these names."""
         files = [vars(each).get("__file__") or "" for each in list(sys.modules.values()) if type(each) is type(sys)]
-        for path in filter(os.path.isfile, filter(self.is_answers, files)):
+        for path in filter(os.path.isfile, filter(self.is_answer_file, files)):
             with FileIO(path) as file:  # tests may have replaced `open`
                 source = file.readall()
             if all(name.encode() in source for name in names) and names <= names_in(source)[0]:
@@ -192,18 +192,18 @@ class Detector:
 
 
 def comparison_files(kind: type) -> "set[str]":
-    """The files that define a class's own comparisons, with "" for one that is no Python function."""
-    methods = [(name, getattr(kind, name)) for name in METHODS if hasattr(kind, name)]
+    """Return the files that define a class's custom comparisons, with "" for one that is not a Python function."""
+    methods = [(name, getattr(kind, name)) for name in COMPARISON_METHODS if hasattr(kind, name)]
     own = [each for name, each in methods if getattr(each, "__name__", "") != name or hasattr(each, "__code__")]
     return {method.__code__.co_filename if hasattr(method, "__code__") else "" for method in own}
 
 
 def parts(root: object) -> "Iterator[object]":
-    """A value and what it holds, as far as `==` would look, less what is plain. Nothing is consumed."""
+    """Yield the objects of custom types that `==` would reach in a value. No iterator is consumed."""
     values = [root]  # type: list[Any]
     for value in values:
         kind = type(value)
-        if kind in PLAIN:
+        if kind in PRIMITIVE_TYPES:
             continue
         if kind not in CONTAINERS and kind is not dict:
             yield value

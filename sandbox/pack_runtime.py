@@ -17,11 +17,11 @@ UNUSED = shutil.ignore_patterns(
     *("site-packages", "dist-packages", "test", "idlelib", "tkinter", "turtledemo", "ensurepip", "lib2to3"),
     *("config-*", "_tkinter*", "_test*", "*.opt-?.pyc", "sitecustomize*"),
 )
-UNLISTED = (
+EXTRA_LIBRARIES = (
     *("libgcc_s.so.1", "libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"),
     *("libstdc++.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"),
 )
-"""Libraries that glibc opens by name, and those that a manylinux wheel may count on."""
+"""ldd does not list these: glibc loads some at run time, and a manylinux wheel may rely on the others."""
 
 
 def libraries(binaries: list[Path]) -> set[Path]:
@@ -30,7 +30,7 @@ def libraries(binaries: list[Path]) -> set[Path]:
 
 
 def pack(target: Path) -> None:
-    if sys.version_info[:2] < (3, 9):  # noqa: UP036 - this runs on whatever an image holds
+    if sys.version_info[:2] < (3, 9):  # noqa: UP036 - this runs on an image's own Python
         sys.exit("Python 3.9 or newer is needed")
     executable = Path(sys.executable).resolve()
     source = Path(sysconfig.get_path("stdlib"))
@@ -39,7 +39,7 @@ def pack(target: Path) -> None:
     shared = target / "shared"
     shared.mkdir()
     found = libraries([executable, *source.glob("lib-dynload/*.so")])
-    found |= {path.with_name(name) for path in found for name in UNLISTED if path.with_name(name).exists()}
+    found |= {path.with_name(name) for path in found for name in EXTRA_LIBRARIES if path.with_name(name).exists()}
     for library in found:
         shutil.copy(library, shared / library.name)
     loader = next(library.name for library in found if library.name.startswith("ld-"))

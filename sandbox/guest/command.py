@@ -1,4 +1,4 @@
-"""Running one command under limits, and leaving nothing of it alive."""
+"""Runs one command under limits, and kills every process that it leaves behind."""
 
 from __future__ import annotations
 
@@ -8,25 +8,25 @@ import signal
 import threading
 import time
 
-from guest import bell, endpoint, meter, workspace
-from guest.sightings import Sightings
+from guest import endpoint, meter, wakeup, workspace
+from guest.process_trace import ProcessTrace
 from guest.watchdog import Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-WATCH_EVERY_S = 0.1
-LOOK_EVERY_S = 0.015
-NAP_S = 0.02
-WAITING_NAP_S = 0.5
-MAX_TOLD = 2 << 20
-ESCAPED = bytes([*range(10), *range(11, 32), *range(127, 256), *b'"\\'])
-"""Bytes that JSON would swell, past the size of a frame."""
-DIE_FIRST = '{ echo 1000 > /proc/self/oom_score_adj; } 2> /dev/null; exec /bin/sh -c "$1"'
-"""When memory runs out the kernel must take the command, not the guest, or the workspace would be lost.
+LIMIT_CHECK_INTERVAL_S = 0.1
+TRACE_INTERVAL_S = 0.015
+SLEEP_S = 0.02
+SLEEP_WHILE_WAITING_S = 0.5
+MAX_COMMAND_LOG_BYTES = 2 << 20
+JSON_ESCAPED_BYTES = bytes([*range(10), *range(11, 32), *range(127, 256), *b'"\\'])
+"""JSON escapes these bytes, which could make the command log too large for a frame, so they are dropped."""
+OOM_KILL_FIRST = '{ echo 1000 > /proc/self/oom_score_adj; } 2> /dev/null; exec /bin/sh -c "$1"'
+"""When memory runs out, the kernel must kill the command, not the guest, or the workspace would be lost.
 
-A shell writes it, because a fork of the guest, which is not dumpable, may not.
+A shell sets the score, because the guest is not dumpable and so its forks may not write to that file.
 """
 
 
@@ -41,97 +41,97 @@ def kill_all() -> None:
 
 
 class Command:
-    def __init__(self, order: dict[str, Any], stdin: bytes) -> None:
-        self.limits = order["limits"]
+    def __init__(self, message: dict[str, Any], stdin: bytes) -> None:
+        self.limits = message["limits"]
         self.watchdog = Watchdog(self.limits)
         self.head, self.tail, self.dropped = b"", b"", 0
         self.pipe, writer = os.pipe()
-        source = os.memfd_create("stdin")
-        os.write(source, stdin)
-        os.lseek(source, 0, os.SEEK_SET)
-        self.sightings = Sightings() if order["watch"] else None
-        self.told = order["env"].get("EVO2_COMMANDS", "")
-        self.meter = meter.Meter()
-        endpoint.take_pause = self.meter.take_pause
+        stdin_file = os.memfd_create("stdin")
+        os.write(stdin_file, stdin)
+        os.lseek(stdin_file, 0, os.SEEK_SET)
+        self.trace = ProcessTrace() if message["watch"] else None
+        self.command_log_path = message["env"].get("EVO2_COMMANDS", "")
+        self.meter = meter.DelayMeter()
+        endpoint.consume_pause = self.meter.consume_pause
         self.pid = os.fork()
         if self.pid == 0:
-            self._become(order, source, writer)
-        os.close(source)
+            self._exec_in_child(message, stdin_file, writer)
+        os.close(stdin_file)
         os.close(writer)
 
-    def _become(self, order: dict[str, Any], source: int, writer: int) -> None:
+    def _exec_in_child(self, message: dict[str, Any], stdin_file: int, writer: int) -> None:
         try:
-            for target, descriptor in enumerate((source, writer, writer)):
+            for target, descriptor in enumerate((stdin_file, writer, writer)):
                 os.dup2(descriptor, target)
             os.setsid()
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
-            for name, value in order["limits"]["rlimits"].items():
+            for name, value in message["limits"]["rlimits"].items():
                 hard = resource.getrlimit(getattr(resource, name))[1]
                 resource.setrlimit(getattr(resource, name), (value if hard < 0 else min(value, hard),) * 2)
-            os.execve("/bin/sh", ["sh", "-c", DIE_FIRST, "sh", order["command"]], _environment(order))
+            os.execve("/bin/sh", ["sh", "-c", OOM_KILL_FIRST, "sh", message["command"]], _environment(message))
         except OSError as error:
             os.write(2, f"cannot start the command: {error}".encode())
         finally:
             os._exit(127)
 
     def wait(self) -> tuple[dict[str, Any], bytes]:
-        """The command's own end is the end: a child left in the background does not keep it open."""
+        """Return the result and the output once the command exits, even if it left a child in the background."""
         try:
             threading.Thread(target=self.meter.keep_sampling, daemon=True).start()
-            threading.Thread(target=self._ring_at_end, daemon=True).start()
+            threading.Thread(target=self._notify_on_exit, daemon=True).start()
         except RuntimeError:
-            pass  # the command has taken every process that there is; we learn of its end a nap later
-        status, over, is_open = None, "", True
-        next_watch, next_look = time.monotonic() + WATCH_EVERY_S, time.monotonic() + LOOK_EVERY_S
+            pass  # The command has used up the process limit. The loop below still sees it exit, one sleep later.
+        status, exceeded, is_open = None, "", True
+        next_check, next_poll = time.monotonic() + LIMIT_CHECK_INTERVAL_S, time.monotonic() + TRACE_INTERVAL_S
         while status is None:
             # Many guests that wake often would take the processor from the other trials, and from a local model.
-            if bell.wait([self.pipe] * is_open, WAITING_NAP_S if endpoint.is_kept_waiting() else NAP_S):
-                is_open = self._collect()
+            if wakeup.wait([self.pipe] * is_open, SLEEP_WHILE_WAITING_S if endpoint.has_open_requests() else SLEEP_S):
+                is_open = self._read_output()
             status = self._reap()
-            if self.sightings and time.monotonic() > next_look:
-                self.sightings.look(self.pid)
-                next_look = time.monotonic() + LOOK_EVERY_S
-            if not over and time.monotonic() > next_watch:
-                next_watch = time.monotonic() + WATCH_EVERY_S
-                if over := self.watchdog.passed_limit():
+            if self.trace and time.monotonic() > next_poll:
+                self.trace.poll(self.pid)
+                next_poll = time.monotonic() + TRACE_INTERVAL_S
+            if not exceeded and time.monotonic() > next_check:
+                next_check = time.monotonic() + LIMIT_CHECK_INTERVAL_S
+                if exceeded := self.watchdog.exceeded_limit():
                     kill_all()
         self.meter.stop()
-        over = over or (self.watchdog.passed_limit() if status else "")
+        exceeded = exceeded or (self.watchdog.exceeded_limit() if status else "")
         try:
             while True:
                 kill_all()
                 os.waitpid(-1, 0)
         except ChildProcessError:
             pass
-        while self._collect():
+        while self._read_output():
             pass
         os.close(self.pipe)
         gap = f"\n[... {self.dropped} bytes left out ...]\n".encode() if self.dropped else b""
-        result = {"exit_code": os.waitstatus_to_exitcode(status), "over": over, "sightings": self._sighted()}
+        result = {"exit_code": os.waitstatus_to_exitcode(status), "over": exceeded, "sightings": self._trace_text()}
         result.update(delays=self.meter.report(), load=meter.load())
         return result, self.head + gap + self.tail
 
-    def _ring_at_end(self) -> None:
+    def _notify_on_exit(self) -> None:
         try:
             os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         except ChildProcessError:
             return
-        bell.ring()
+        wakeup.notify()
 
-    def _sighted(self) -> str:
-        """With what the harness's Python has told of itself. Its file is removed, for the next attempt."""
-        if not self.sightings:
+    def _trace_text(self) -> str:
+        """Return the process trace and sitecustomize.py's command log, which is removed for the next attempt."""
+        if not self.trace:
             return ""
-        told = workspace.read(self.told, MAX_TOLD) or b""
+        logged = workspace.read(self.command_log_path, MAX_COMMAND_LOG_BYTES) or b""
         try:  # noqa: SIM105 - importing contextlib would slow every trial
-            os.unlink(self.told)
+            os.unlink(self.command_log_path)
         except OSError:
             pass
-        return f"{self.sightings.lines()}\n{told.translate(None, ESCAPED).decode()}"
+        return f"{self.trace.lines()}\n{logged.translate(None, JSON_ESCAPED_BYTES).decode()}"
 
     def _reap(self) -> int | None:
-        """Orphans become our children too."""
+        """Reap exited children, which include adopted orphans. Return the command's status if it has exited."""
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == self.pid:
@@ -139,7 +139,8 @@ class Command:
             if pid == 0:
                 return None
 
-    def _collect(self) -> bool:
+    def _read_output(self) -> bool:
+        """Keep the head and the tail of the output. Return whether the pipe is still open."""
         data = os.read(self.pipe, 1 << 20)
         half = self.limits["output"] // 2
         room = half - len(self.head)
@@ -150,10 +151,10 @@ class Command:
         return bool(data)
 
 
-def _environment(order: dict[str, Any]) -> dict[str, str]:
-    """An image's own search paths stay in force."""
-    path = order["env"].get("PATH", "$PATH").replace("$PATH", os.environ["PATH"])
-    env = {**os.environ, **order["env"], "PATH": f"{path}:{order['last_on_path']}"}
-    if "PYTHONPATH" in order["env"] and os.environ.get("PYTHONPATH"):
+def _environment(message: dict[str, Any]) -> dict[str, str]:
+    """Return the command's environment, which keeps the image's own PATH and PYTHONPATH entries."""
+    path = message["env"].get("PATH", "$PATH").replace("$PATH", os.environ["PATH"])
+    env = {**os.environ, **message["env"], "PATH": f"{path}:{message['last_on_path']}"}
+    if "PYTHONPATH" in message["env"] and os.environ.get("PYTHONPATH"):
         env["PYTHONPATH"] += f":{os.environ['PYTHONPATH']}"
     return env

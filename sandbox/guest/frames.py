@@ -10,20 +10,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_sending = threading.Lock()
+_send_lock = threading.Lock()
 
 
 def send(header: dict[str, Any], body: bytes = b"") -> None:
-    head = json.dumps(header).encode()
-    with _sending:
-        sys.stdout.buffer.write(len(head).to_bytes(4, "big") + len(body).to_bytes(4, "big") + head + body)
+    encoded = json.dumps(header).encode()
+    with _send_lock:
+        sys.stdout.buffer.write(len(encoded).to_bytes(4, "big") + len(body).to_bytes(4, "big") + encoded + body)
         sys.stdout.buffer.flush()
 
 
 def receive() -> tuple[dict[str, Any], bytes] | None:
-    """None once the host is gone."""
+    """Return the next frame's header and body, or None once the host is gone."""
     lengths = sys.stdin.buffer.read(8)
     if len(lengths) < 8:
         return None
-    head = sys.stdin.buffer.read(int.from_bytes(lengths[:4], "big"))
-    return json.loads(head), sys.stdin.buffer.read(int.from_bytes(lengths[4:], "big"))
+    encoded = sys.stdin.buffer.read(int.from_bytes(lengths[:4], "big"))
+    return json.loads(encoded), sys.stdin.buffer.read(int.from_bytes(lengths[4:], "big"))

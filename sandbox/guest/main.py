@@ -1,4 +1,4 @@
-"""Carry out the host's orders until it goes away. When this process ends, so does all else in the sandbox."""
+"""Handles the host's messages until it disconnects. When this process ends, so does every other in the sandbox."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 PR_SET_DUMPABLE = 4
 
-_latest: command.Command | None = None
+_last_command: command.Command | None = None
 
 
 def main() -> None:
-    _shield()
+    _protect_from_commands()
     os.umask(0o022)
     threading.stack_size(512 << 10)
     frames.send({"op": "done"})
@@ -29,19 +29,23 @@ def main() -> None:
             endpoint.deliver(header, body)
         elif header["op"] == "kill":
             command.kill_all()
-        elif header["op"] == "delays" and _latest:
-            _latest.meter.sample()
-            frames.send({"op": "delays", **_latest.meter.report()})
+        elif header["op"] == "delays" and _last_command:
+            _last_command.meter.sample()
+            frames.send({"op": "delays", **_last_command.meter.report()})
         else:
             try:
-                _carry_out(header, body)
+                _handle(header, body)
             except (OSError, RuntimeError) as error:
                 frames.send({"op": "done", "error": str(error)})
     os._exit(0)
 
 
-def _shield() -> None:
-    """Process 1 gets only the signals that it handles, and one that is not dumpable hides its pipes in /proc."""
+def _protect_from_commands() -> None:
+    """Keep commands from interrupting the guest or opening its pipes.
+
+    Process 1 receives only the signals that it has a handler for, and /proc hides the pipes of a process that is not
+    dumpable.
+    """
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         import ctypes
@@ -50,42 +54,42 @@ def _shield() -> None:
     ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
-def _carry_out(order: dict[str, Any], body: bytes) -> None:
-    global _latest
+def _handle(message: dict[str, Any], body: bytes) -> None:
+    global _last_command
     result: dict[str, Any] = {}
     data = b""
-    workspace.enter(order.get("workdir"))
-    if order["op"] == "run":
-        _latest = command.Command(order, body)
-        threading.Thread(target=_finish, args=(_latest,), daemon=True).start()
+    workspace.enter(message.get("workdir"))
+    if message["op"] == "run":
+        _last_command = command.Command(message, body)
+        threading.Thread(target=_wait_and_report, args=(_last_command,), daemon=True).start()
         return
-    if order["op"] == "enter":
-        if order["port"]:
-            endpoint.listen(order["port"])
-    elif order["op"] == "put":
-        workspace.put(order["entries"], body, order["time"])
-    elif order["op"] == "mark":
-        workspace.mark()
-    elif order["op"] == "read":
-        found = workspace.read(order["path"], order["limit"])
+    if message["op"] == "enter":
+        if message["port"]:
+            endpoint.listen(message["port"])
+    elif message["op"] == "put":
+        workspace.put(message["entries"], body, message["time"])
+    elif message["op"] == "mark":
+        workspace.set_baseline()
+    elif message["op"] == "read":
+        found = workspace.read(message["path"], message["limit"])
         result, data = {"found": found is not None}, found or b""
-    elif order["op"] == "take":
-        entries, data, _ = workspace.take(order["paths"], *order["limits"])
+    elif message["op"] == "take":
+        entries, data, _ = workspace.export(message["paths"], *message["limits"])
         result = {"entries": entries}
-    elif order["op"] == "changes":
-        entries, data, left_out = workspace.changes(*order["limits"])
+    elif message["op"] == "changes":
+        entries, data, left_out = workspace.changes(*message["limits"])
         created = [path for path, _, _ in entries if workspace.is_new(path)]
         result = {"entries": entries, "left_out": left_out, "paths": created}
-    elif order["op"] == "touched":
+    elif message["op"] == "touched":
         result = {"paths": workspace.touched()}
     frames.send({"op": "done", **result}, data)
 
 
-def _finish(running: command.Command) -> None:
+def _wait_and_report(running: command.Command) -> None:
     try:
         result, output = running.wait()
     except (OSError, MemoryError) as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
-    endpoint.abandon()
+    endpoint.cancel_requests()
     frames.send({"op": "done", **result}, output)

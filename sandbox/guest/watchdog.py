@@ -1,4 +1,4 @@
-"""Sums over the whole sandbox, which rlimits cannot express."""
+"""Checks the limits on processes, memory and disk for the sandbox as a whole, which rlimits cannot express."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-CGROUP_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+CGROUP_OOM_FILES = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 BYTES_PER_FILE = 1024
 """Even an empty file takes kernel memory."""
 
@@ -16,41 +16,42 @@ BYTES_PER_FILE = 1024
 class Watchdog:
     def __init__(self, limits: dict[str, Any]) -> None:
         self.limits = limits
-        self.counts = list(filter(os.path.exists, CGROUP_COUNTS))
-        self.earlier_kills = self._memory_kills()
+        self.oom_files = list(filter(os.path.exists, CGROUP_OOM_FILES))
+        self.earlier_oom_kills = self._oom_kills()
 
-    def passed_limit(self) -> str:
+    def exceeded_limit(self) -> str:
+        """Return the name of a limit that the sandbox is over, or "" if there is none."""
         pids = [name for name in os.listdir("/proc") if name.isdigit()]
         if len(pids) > self.limits["processes"]:
             return "processes"
-        # The quick sum counts a page once for each process that shares it, so the slow one must confirm it.
-        if all(sum(map(measure, pids)) > self.limits["memory"] for measure in (_resident, _own_share)):
+        # RSS is quick to read but counts a shared page once for each process, so the slower PSS must confirm it.
+        if all(sum(map(measure, pids)) > self.limits["memory"] for measure in (_rss, _pss)):
             return "memory"
-        if self._memory_kills() > self.earlier_kills:
+        if self._oom_kills() > self.earlier_oom_kills:
             return "memory"
-        if sum(map(_used, self.limits["own_disks"])) >= self.limits["disk"]:
+        if sum(map(_disk_usage, self.limits["own_disks"])) >= self.limits["disk"]:
             return "disk"
         return ""
 
-    def _memory_kills(self) -> int:
-        return sum(_total(path, b"oom_kill ") for path in self.counts)
+    def _oom_kills(self) -> int:
+        return sum(_sum_fields(path, b"oom_kill ") for path in self.oom_files)
 
 
-def _used(path: str) -> int:
+def _disk_usage(path: str) -> int:
     disk = os.statvfs(path)
     return (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (disk.f_files - disk.f_ffree) * BYTES_PER_FILE
 
 
-def _resident(pid: str) -> int:
-    return _total(f"/proc/{pid}/status", b"RssAnon:", b"RssShmem:") << 10
+def _rss(pid: str) -> int:
+    return _sum_fields(f"/proc/{pid}/status", b"RssAnon:", b"RssShmem:") << 10
 
 
-def _own_share(pid: str) -> int:
-    return _total(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:") << 10 or _resident(pid)
+def _pss(pid: str) -> int:
+    return _sum_fields(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:") << 10 or _rss(pid)
 
 
-def _total(path: str, *names: bytes) -> int:
-    """Of the numbers on the lines that begin with these names. Every sandbox does this dozens of times a second."""
+def _sum_fields(path: str, *names: bytes) -> int:
+    """Sum the numbers that follow these names. Keep this fast: every sandbox calls it dozens of times a second."""
     try:
         with open(path, "rb", buffering=0) as file:
             text = b"\n" + file.readall()

@@ -1,30 +1,30 @@
-"""Putting files in, and taking changes out."""
+"""Writes the host's files into the workspace, and reads back what has changed."""
 
 from __future__ import annotations
 
 import os
 import stat
 
-CACHES = {"__pycache__", ".git", ".pytest_cache"}
-NOT_THE_IMAGE = {"./proc", "./sys", "./dev", "./evo2", "./tmp"}
-OLD_FILES_FAVOUR = 100
+IGNORED_FOLDERS = {"__pycache__", ".git", ".pytest_cache"}
+MOUNT_POINTS = {"./proc", "./sys", "./dev", "./evo2", "./tmp"}
+NEW_FILE_PENALTY = 100
 
-_marked: dict[str, tuple[int, ...]] = {}
-_looked = _marked
+_baseline: dict[str, tuple[int, ...]] = {}
+_last_scan = _baseline
 _root = os.getcwd()
 
 
 def enter(root: str | None) -> None:
-    """By name, before every order: a command may have removed the folder, or made it anew."""
+    """Change to the workspace. Do this for every message, since a command may have removed or recreated it."""
     global _root
     _root = root or _root
     os.makedirs(_root, exist_ok=True)
-    _unlock(_root)
+    _restore_access(_root)
     os.chdir(_root)
 
 
 def put(entries: list[tuple[str, str, int]], body: bytes, time: int) -> None:
-    """Each entry is a path, a kind and a size. Whatever lies in the way is removed, never followed."""
+    """Write the entries, each a path, a kind and a size. A file or link in the way is removed, never followed."""
     offset = 0
     for path, kind, size in entries:
         data = body[offset : offset + size]
@@ -54,40 +54,42 @@ def read(path: str, limit: int) -> bytes | None:
         return None
 
 
-def mark() -> None:
-    global _marked, _looked
-    _marked = _looked = _scan()
+def set_baseline() -> None:
+    global _baseline, _last_scan
+    _baseline = _last_scan = _scan()
 
 
 def is_new(path: str) -> bool:
-    return path not in _marked
+    return path not in _baseline
 
 
 def touched() -> list[str]:
-    """The paths that were written or deleted since this was last asked, or else since `mark`."""
-    global _looked
-    before, _looked = _looked, _scan()
-    return [path for path in before.keys() | _looked.keys() if before.get(path) != _looked.get(path)]
+    """Return the paths that were written or deleted since the previous call, or else since `set_baseline`."""
+    global _last_scan
+    before, _last_scan = _last_scan, _scan()
+    return [path for path in before.keys() | _last_scan.keys() if before.get(path) != _last_scan.get(path)]
 
 
 def changes(*limits: int) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
     now = _scan()
-    entries, body, left_out = take([path for path, facts in now.items() if _marked.get(path) != facts], *limits)
-    return [(path, "deleted", 0) for path in sorted(_marked.keys() - now.keys())] + entries, body, left_out
+    entries, body, left_out = export(
+        [path for path, signature in now.items() if _baseline.get(path) != signature], *limits
+    )
+    return [(path, "deleted", 0) for path in sorted(_baseline.keys() - now.keys())] + entries, body, left_out
 
 
-def take(
+def export(
     paths: list[str], file_limit: int, total_limit: int, count_limit: int
 ) -> tuple[list[tuple[str, str, int]], bytes, list[str]]:
-    """Entries, their bytes, and what was left out.
+    """Return the entries for these paths, their joined contents, and the paths that did not fit the limits.
 
-    The files that take the least of their fair share of the limits go first, so a build cannot crowd out an answer.
+    Files that use the least of their fair share of the limits go first, so build output cannot crowd out an answer.
     """
-    found = {path: os.lstat(path) for path in paths if _is_plain(path)}
-    crowding, least = _crowding(list(found)), total_limit // max(1, count_limit)
+    found = {path: os.lstat(path) for path in paths if _is_exportable(path)}
+    divisors, min_size = _share_divisors(list(found)), total_limit // max(1, count_limit)
 
     def cost(path: str) -> tuple[int, str]:
-        return crowding[path] * max(least, found[path].st_size) * (OLD_FILES_FAVOUR if is_new(path) else 1), path
+        return divisors[path] * max(min_size, found[path].st_size) * (NEW_FILE_PENALTY if is_new(path) else 1), path
 
     entries: list[tuple[str, str, int]] = []
     body, left_out = bytearray(), []
@@ -107,27 +109,27 @@ def take(
     return entries, bytes(body), left_out[:100]
 
 
-def _crowding(paths: list[str]) -> dict[str, int]:
-    """For each path, into how many shares the whole is cut on the way to it.
+def _share_divisors(paths: list[str]) -> dict[str, int]:
+    """Return a number N for each path, whose fair share of the limits is then 1/N.
 
-    A folder's share is cut evenly among its subfolders and its file extensions, and an extension's among its files.
+    A folder's share is split evenly among its subfolders and its file extensions, and an extension's among its files.
     """
     children: dict[str, set[str]] = {}
     ancestors = {}
     for path in paths:
-        folders = [path[: place + 1] for place, letter in enumerate(path) if letter == "/"]
+        folders = [path[: index + 1] for index, letter in enumerate(path) if letter == "/"]
         ancestors[path] = ["", *folders, f"{os.path.dirname(path)}//{os.path.splitext(path)[1]}"]
-        for place, parent in enumerate(ancestors[path], 1):
-            children.setdefault(parent, set()).add(ancestors[path][place] if place < len(folders) + 2 else path)
-    shares = dict.fromkeys(paths, 1)
+        for index, parent in enumerate(ancestors[path], 1):
+            children.setdefault(parent, set()).add(ancestors[path][index] if index < len(folders) + 2 else path)
+    divisors = dict.fromkeys(paths, 1)
     for path in paths:
         for parent in ancestors[path]:
-            shares[path] *= len(children[parent])
-    return shares
+            divisors[path] *= len(children[parent])
+    return divisors
 
 
-def _is_plain(path: str) -> bool:
-    """A file or a link, with no link on the way to it."""
+def _is_exportable(path: str) -> bool:
+    """Return whether the path is a file or a link, and none of its parent folders is a link."""
     folder = os.path.dirname(path)
     is_direct = os.path.realpath(folder or ".") == os.path.abspath(folder or ".")
     return is_direct and (os.path.islink(path) or os.path.isfile(path))
@@ -139,10 +141,10 @@ def _scan() -> dict[str, tuple[int, ...]]:
     while folders:
         folder = folders.pop()
         try:
-            _unlock(folder)
+            _restore_access(folder)
             for entry in list(os.scandir(folder)):
                 if entry.is_dir(follow_symlinks=False):
-                    if entry.name not in CACHES and not (_root == "/" and entry.path in NOT_THE_IMAGE):
+                    if entry.name not in IGNORED_FOLDERS and not (_root == "/" and entry.path in MOUNT_POINTS):
                         folders.append(entry.path)
                 elif entry.is_symlink() or entry.is_file():
                     info = entry.stat(follow_symlinks=False)
@@ -152,14 +154,14 @@ def _scan() -> dict[str, tuple[int, ...]]:
     return found
 
 
-def _unlock(folder: str) -> None:
-    """The guest has no more rights than the command, which may have taken them off a folder."""
+def _restore_access(folder: str) -> None:
+    """A command may have removed a folder's permissions, and the guest has no more rights than the command."""
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK) and not os.statvfs(folder).f_flag & os.ST_RDONLY:
         os.chmod(folder, os.stat(folder).st_mode | 0o700)
 
 
 def _set_times(path: str, time: int) -> None:
-    """Of every folder above it too, since `ls -la` shows them."""
+    """Set the times of the path and of every folder above it, since `ls -la` shows those too."""
     try:
         os.utime(path, (time, time), follow_symlinks=False)
     except OSError:
@@ -175,12 +177,12 @@ def _make_folder(path: str, follow: bool) -> None:
     if not os.path.isdir(path) or (os.path.islink(path) and not follow):
         _remove(path)
         os.mkdir(path)
-    _unlock(path)
+    _restore_access(path)
 
 
 def _remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
-        _unlock(path)
+        _restore_access(path)
         for name in os.listdir(path):
             _remove(os.path.join(path, name))
         os.rmdir(path)

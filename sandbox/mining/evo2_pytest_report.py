@@ -1,4 +1,4 @@
-"""A pytest plugin that writes down each test's outcome and time, and on request the lines that it runs.
+"""A pytest plugin that records each test's outcome and time, and on request the lines that it runs.
 
 The repository's own interpreter imports it, so it needs nothing but pytest.
 """

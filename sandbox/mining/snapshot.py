@@ -10,14 +10,14 @@ import sys
 import zipfile
 from collections.abc import Iterable, Iterator
 
-NOT_THE_SYSTEM = {"/proc", "/sys", "/dev", "/run", "/evo2", "/tmp/.evo2"}
+SKIPPED_FOLDERS = {"/proc", "/sys", "/dev", "/run", "/evo2", "/tmp/.evo2"}
 DOWNLOADS = ("/var/cache/", "/var/lib/apt/lists/", "/var/log/", "/etc/resolv.conf", "/etc/hosts", "/etc/hostname")
 HOME_CACHES = (".cache/pip/", ".cache/uv/", ".cache/go-build/", ".npm/")
 BOILERPLATE = re.compile(rb"^(#|//|/?\*|(import|from|use|using|package) |.use strict)|\brequire\(")
-SETTINGS = re.compile(
+CONFIG_FILES = re.compile(
     r"\.(json|toml|ya?ml|cfg|ini|in|xml|mod|sum|gradle|config\.\w+)$|^(setup\.py|Makefile|Dockerfile)$"
 )
-"""Projects copy these from one another."""
+"""Unrelated projects often have the same config files, so these do not show a copy of the repository."""
 SYSTEM_FOLDERS = {"", "/usr", "/usr/local"}
 PART_BYTES = 32 << 20
 
@@ -27,7 +27,7 @@ def walk(writable_only: bool = False) -> Iterator[str]:
     while folders:
         folder = folders.pop()
         try:
-            if folder in NOT_THE_SYSTEM or (writable_only and os.statvfs(folder).f_flag & os.ST_RDONLY):
+            if folder in SKIPPED_FOLDERS or (writable_only and os.statvfs(folder).f_flag & os.ST_RDONLY):
                 continue
             for entry in list(os.scandir(folder)):
                 if entry.is_dir(follow_symlinks=False):
@@ -39,7 +39,7 @@ def walk(writable_only: bool = False) -> Iterator[str]:
 
 
 def long_lines(path: str) -> set[bytes]:
-    """Without comments and imports, which unrelated files share."""
+    """Return a file's long lines, without comments and imports, which unrelated files share."""
     try:
         with open(path, "rb") as file:
             lines = map(bytes.strip, file.read(4 << 20).splitlines())
@@ -54,10 +54,10 @@ def is_copy(path: str, source: str) -> bool:
 
 
 def copies(paths: Iterable[str], sources: list[str], tracked: list[str]) -> list[str]:
-    """Files that have the name of a source file and most of its lines, and what belongs with them."""
+    """Return the files with a source file's name and most of its lines, and their bytecode, package or checkout."""
     by_name: dict[str, list[str]] = {}
     for source in sources:
-        if not SETTINGS.search(name := os.path.basename(source)):
+        if not CONFIG_FILES.search(name := os.path.basename(source)):
             by_name.setdefault(name, []).append(source)
     own, hidden, roots = set(map(os.path.abspath, tracked)), set(), set()
     for path in paths:
@@ -83,7 +83,7 @@ def copies(paths: Iterable[str], sources: list[str], tracked: list[str]) -> list
 
 
 def installed(since: str, home: str, tracked: set[str]) -> Iterator[str]:
-    """What has been written since the file `since`, but for caches and the repository's own compiled Python."""
+    """Yield the files written after the file `since`, except caches and the repository's own bytecode."""
     began, own_caches = os.stat(since).st_ctime_ns, {f"{os.path.dirname(path)}/__pycache__" for path in tracked}
     skipped = (*DOWNLOADS, *(f"{home}/{cache}" for cache in HOME_CACHES), f"{os.getcwd()}/.git/")
     for path in walk(writable_only=True):
@@ -95,7 +95,7 @@ def installed(since: str, home: str, tracked: set[str]) -> Iterator[str]:
 
 
 def pack(paths: list[str], to: str) -> int:
-    """Write a zip file as TO.0, TO.1 and so on, each small enough to be read out. Gives their number."""
+    """Write a zip file as TO.0, TO.1 and so on, each small enough to be read out. Return how many."""
     with zipfile.ZipFile(to, "w") as archive:
         for path in paths:
             info, mode = zipfile.ZipInfo(path[1:]), os.lstat(path).st_mode
@@ -116,17 +116,17 @@ def pack(paths: list[str], to: str) -> int:
 
 
 def main() -> None:
-    """Reads a JSON object. With `since` and `home` in it, packs what was installed. Else only lists the copies."""
-    order = json.load(sys.stdin)
-    tracked = order["tracked"]
-    if "since" in order:
-        paths = sorted(installed(order["since"], order["home"], set(map(os.path.abspath, tracked))))
-        found = copies(paths, order["sources"], tracked)
+    """Read a JSON config. If it has `since` and `home`, pack what was installed. Otherwise only list the copies."""
+    config = json.load(sys.stdin)
+    tracked = config["tracked"]
+    if "since" in config:
+        paths = sorted(installed(config["since"], config["home"], set(map(os.path.abspath, tracked))))
+        found = copies(paths, config["sources"], tracked)
         kept = [path for path in paths if not any(f"{path}/".startswith(f"{copy}/") for copy in found)]
-        result = {"copies": found, "parts": pack(kept, f"{order['to']}.zip")}
+        result = {"copies": found, "parts": pack(kept, f"{config['to']}.zip")}
     else:
-        result = {"copies": copies(walk(), order["sources"], tracked), "parts": 0}
-    with open(order["to"], "w") as file:
+        result = {"copies": copies(walk(), config["sources"], tracked), "parts": 0}
+    with open(config["to"], "w") as file:
         json.dump(result, file)
 
 

@@ -2,7 +2,7 @@
 
 From a shell: "$EVO2_PYTHON" -m evo2_bpe recall where is the mug
 
-All that happens goes into a journal. A new process rebuilds the workspace from it, and the host reads the notes there.
+Each event is appended to a journal. A new process rebuilds the workspace from it, and the host reads the notes there.
 Experience itself never changes during an episode.
 """
 
@@ -106,12 +106,12 @@ class Workspace:
 
     def __init__(self) -> None:
         with open(os.environ["EVO2_BPE"], encoding="utf-8") as file:
-            self._given = json.load(file)
-        self.mode: str = self._given["mode"]
-        self.stores: list[str] = [] if self.mode == "none" else self._given["stores"]
+            self._config = json.load(file)
+        self.mode: str = self._config["mode"]
+        self.stores: list[str] = [] if self.mode == "none" else self._config["stores"]
         self.verbs = [verb for verb in STORES if STORES[verb] in self.stores and self.mode == "inline"]
         self.belief, self.progress, self._hints = Belief(), Progress(), ""
-        self._always: dict[str, str] = {}
+        self._recall_cache: dict[str, str] = {}
         if os.path.exists(os.environ["EVO2_JOURNAL"]):
             with open(os.environ["EVO2_JOURNAL"], encoding="utf-8") as file:
                 for line in file:
@@ -130,11 +130,11 @@ class Workspace:
             self._log("found", thing, place)
 
     def guide(self) -> str:
-        """The actions that the model may take, as lines for its prompt. Empty if there are none."""
+        """Return the actions that the model may take, as lines for its prompt, or an empty string."""
         return "\n".join(USES[verb] for verb in self.verbs)
 
     def act(self, action: str) -> str | None:
-        """Carry out an action such as `track [mug]`, and give its result. None if it is none of the four.
+        """Carry out an action such as `track [mug]`, and return its result, or None if it is not a BPE action.
 
         Raises ValueError if it is switched off, says nothing after its verb, or has more lines after it.
         """
@@ -154,21 +154,21 @@ class Workspace:
         return "Committed." if verb == "commit" else "Noted."
 
     def panels(self, task: str) -> str:
-        """What stays in the prompt: inline, the plan and the last hints; always on, every store."""
+        """Return the text to keep in the prompt: every store in `always_on` mode, or else the plan and last hints."""
         if self.mode != "always_on":
             shown = {"Plan": str(self.progress), "Hints": self._hints}
         else:
-            if "experience" in self.stores and task not in self._always:
-                self._always[task] = self._recall(task)
+            if "experience" in self.stores and task not in self._recall_cache:
+                self._recall_cache[task] = self._recall(task)
             shown = {
                 "Known": self.belief.about("world") * ("belief" in self.stores),
                 "Plan": (str(self.progress) or f"{task} (open)") * ("progress" in self.stores),
-                "Experience": self._always.get(task, ""),
+                "Experience": self._recall_cache.get(task, ""),
             }
         return "\n".join(f"{title}: {text}" for title, text in shown.items() if text)
 
     def subgoal(self, goal: str) -> None:
-        """For a harness that keeps Progress by its own rules, as it must when the stores are always on."""
+        """Set the next subgoal from the harness's own code, which is the only way in `always_on` mode."""
         if "progress" in self.stores:
             self._log("commit", goal)
 
@@ -182,7 +182,7 @@ class Workspace:
                 self._log("recalled", name)
             return names
 
-        priors = self._given["priors"]
+        priors = self._config["priors"]
         places = {
             name: sorted(priors[name], key=priors[name].get, reverse=True) for name in best({n: n for n in priors})
         }
@@ -190,7 +190,7 @@ class Workspace:
             self._log("hints", hints)
             lines.append(hints)
         for category, title in TITLES.items():
-            entries = (each for each in self._given["entries"] if each["category"] == category)
+            entries = (each for each in self._config["entries"] if each["category"] == category)
             texts = {each["id"]: f"{each['title']}: {each['text']}" for each in entries}
             if names := best(texts):
                 lines += [f"{title}:", *(f"- {texts[name]}" for name in names)]
@@ -213,7 +213,7 @@ class Workspace:
 
 
 def _argument(verb: str, text: str) -> str:
-    """What follows a verb, without the brackets around it. Only a note may run over lines without them."""
+    """Return what follows a verb, without its brackets. Only a note may span several lines without brackets."""
     rest, depth = "" if verb == "note" else text.partition("\n")[2], 0
     if text.startswith("["):
         for end, mark in enumerate(text):

@@ -36,19 +36,19 @@ class Result:
 
 
 def load_task() -> dict[str, Any]:
-    """The task file: `instruction`, and `files` where the task names them."""
+    """Return the task, which has `instruction`, and also `files` if it names any."""
     with open(os.environ["EVO2_TASK"], encoding="utf-8") as file:
         return dict(json.load(file))
 
 
 def complete(messages: list[dict[str, Any]], **settings: Any) -> dict[str, Any]:
-    """One chat completion, whole. `settings` are OpenAI's request fields: temperature, max_tokens, stop, tools..."""
+    """Return a full chat completion. `settings` are OpenAI's request fields, such as temperature, stop or tools."""
     request = {"model": os.environ["EVO2_MODEL"], "messages": messages, **settings}
     return _post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", request)
 
 
 def chat(messages: list[dict[str, Any]], **settings: Any) -> str:
-    """The text of the reply, without any reasoning. Empty when the model said nothing."""
+    """Return the text of the reply, without any reasoning. It is empty if the model said nothing."""
     text = complete(messages, **settings)["choices"][0]["message"].get("content") or ""
     if isinstance(text, list):
         text = "".join(part.get("text") or "" for part in text)
@@ -58,7 +58,7 @@ def chat(messages: list[dict[str, Any]], **settings: Any) -> str:
 
 
 def embed(texts: list[str]) -> list[list[float]]:
-    """A vector for each text, from the campaign's embedder."""
+    """Return a vector for each text, from the campaign's embedding model."""
     import binascii
 
     vectors = []
@@ -108,7 +108,7 @@ def run(command: str, timeout_s: float = 60) -> Result:
     os.close(pipe)
     if cut:
         output = output[:half] + b"\n[... output left out ...]\n" + output[half:]
-    text = _steady(output.decode(errors="replace"))
+    text = _strip_addresses_and_durations(output.decode(errors="replace"))
     return Result(code, text if code is not None else text + "\n[the command timed out]")
 
 
@@ -120,7 +120,7 @@ def check_examples(code: str, timeout_s: float = 5) -> Result:
 
 
 def _kill_session(leader: int) -> None:
-    """Its process group is not enough: `timeout` and job control start groups of their own."""
+    """Kill the whole session, not just the process group: `timeout` and job control start groups of their own."""
     import contextlib
 
     with contextlib.suppress(OSError):
@@ -131,13 +131,13 @@ def _kill_session(leader: int) -> None:
                 os.killpg(os.getpgid(pid), 9)
 
 
-def _steady(text: str) -> str:
+def _strip_addresses_and_durations(text: str) -> str:
     text = re.sub(r" at 0x[0-9a-f]{6,}", " at 0x...", text)
     return re.sub(r" in \d+\.\d+ ?(s|secs?|seconds)\b( \(\d+:\d\d:\d\d\))?", "", text)
 
 
 def _post(url: str, payload: dict[str, Any]) -> dict[str, Any]:
-    """urllib would add 30 ms of imports to every trial."""
+    """Send JSON over a plain socket, because urllib would add 30 ms of imports to every trial."""
     address, _, path = url[len("http://") :].partition("/")
     host, _, port = address.partition(":")
     body = json.dumps(payload).encode()

@@ -15,16 +15,16 @@ if TYPE_CHECKING:
 
 ROOT = os.environ.get("EVO2_HARNESS", "") + "/"
 TOP = os.environ["EVO2_ROOT"] + "/" if os.environ.get("EVO2_ROOT") else ROOT
-"""A router's folder, where it has started one of its routes."""
-COMMANDS = os.environ.get("EVO2_COMMANDS")
-RECORD = os.environ.get("EVO2_LINES")
+"""Recorded paths are relative to this: the router's folder if a router started the harness, or else the harness's."""
+COMMAND_LOG = os.environ.get("EVO2_COMMANDS")
+LINE_LOG = os.environ.get("EVO2_LINES")
 DEPENDENCIES = os.environ.get("EVO2_DEPENDENCIES", "")
 MAX_EVENTS = 2000000
 MAX_COMMANDS = 2000
 MAX_COMMAND_BYTES = 4000
 
 
-class Recorder:
+class LineRecorder:
     """Writes each line as it is first seen, so that the record survives a kill."""
 
     def __init__(self, path: str) -> None:
@@ -62,19 +62,19 @@ class Recorder:
             self.events = MAX_EVENTS
 
 
-class Commands:
-    """Tells of each command that the harness or one of its dependencies starts, in the lines of guest/sightings.py."""
+class CommandRecorder:
+    """Logs each command that the harness or one of its dependencies starts, in the format of guest/process_trace.py."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.own = tuple(filter(None, [TOP, DEPENDENCIES]))
+        self.harness_folders = tuple(filter(None, [TOP, DEPENDENCIES]))
         self.is_harness = False
         self.count = 0
         self.hooked = False
 
     def on_audit(self, event: str, args: "tuple[Any, ...]") -> None:
         if event == "exec" and not self.is_harness:
-            self.is_harness = getattr(args[0], "co_filename", "").startswith(self.own)
+            self.is_harness = getattr(args[0], "co_filename", "").startswith(self.harness_folders)
         elif event in ("subprocess.Popen", "os.system") and self.is_harness and self.count < MAX_COMMANDS:
             try:
                 self.on_start(event, args)
@@ -84,31 +84,31 @@ class Commands:
     def on_start(self, event: str, args: "tuple[Any, ...]") -> None:
         given = [args[0]] if event == "os.system" else args[1]
         words = [os.fsencode(word) for word in (given if isinstance(given, (list, tuple)) else [given])]
-        is_line = len(words) > 2 and words[0].endswith(b"sh") and words[1] in (b"-c", b"-lc")
-        text = words[2] if is_line else b" ".join(words)
-        if not is_line and any(os.fsencode(folder) in text for folder in self.own):
-            return  # another part of the harness, which tells of its own commands
+        is_shell_command = len(words) > 2 and words[0].endswith(b"sh") and words[1] in (b"-c", b"-lc")
+        text = words[2] if is_shell_command else b" ".join(words)
+        if not is_shell_command and any(os.fsencode(folder) in text for folder in self.harness_folders):
+            return  # another part of the harness, which logs its own commands
         self.count += 1
         name = "%d.%d" % (os.getpid(), self.count)
         self.write("run", name, text[:MAX_COMMAND_BYTES].hex())
         if event == "subprocess.Popen":
-            self.hook_ends()
+            self.hook_exit_codes()
             sys._getframe(2).f_locals["self"].evo2_name = name
 
-    def hook_ends(self) -> None:
-        """No audit event tells how a process ended."""
+    def hook_exit_codes(self) -> None:
+        """Patch Popen to log exit codes, since no audit event reports how a process ended."""
         if self.hooked:
             return
         self.hooked = True
         popen = sys.modules["subprocess"].Popen
-        plain = popen._handle_exitstatus
+        original = popen._handle_exitstatus
 
-        def noting(process: "Any", *args: object, **more: object) -> None:
-            plain(process, *args, **more)
+        def log_exit(process: "Any", *args: object, **more: object) -> None:
+            original(process, *args, **more)
             if hasattr(process, "evo2_name"):
                 self.write("end", process.evo2_name, process.returncode)
 
-        popen._handle_exitstatus = noting
+        popen._handle_exitstatus = log_exit
 
     def write(self, word: str, name: str, rest: object) -> None:
         append(self.path, "%s %s %.6f %s" % (word, name, time.monotonic(), rest))
@@ -124,7 +124,7 @@ def append(path: str, line: str) -> bool:
 
 
 def run_shadowed() -> None:
-    """An image may have a sitecustomize of its own, which this one hides."""
+    """Run the image's own sitecustomize, if it has one, since this file hides it."""
     for folder in sys.path:
         path = os.path.join(folder, "sitecustomize.py")
         if folder and path != __file__ and os.path.isfile(path):
@@ -134,7 +134,10 @@ def run_shadowed() -> None:
 
 
 def add_dependencies() -> None:
-    """For our interpreter alone, so that a task's own never sees them. They go ahead of the image's PYTHONPATH."""
+    """Put the harness's dependencies on the search path, ahead of the image's PYTHONPATH.
+
+    This is done only for Evo2's interpreter, so that a task's own never sees them.
+    """
     import site
 
     before = list(sys.path)
@@ -144,8 +147,8 @@ def add_dependencies() -> None:
 
 if DEPENDENCIES and sys.executable == os.environ.get("EVO2_PYTHON"):
     add_dependencies()
-if RECORD and hasattr(sys, "addaudithook"):
-    sys.addaudithook(Recorder(RECORD).on_audit)
-if COMMANDS and hasattr(sys, "addaudithook"):
-    sys.addaudithook(Commands(COMMANDS).on_audit)
+if LINE_LOG and hasattr(sys, "addaudithook"):
+    sys.addaudithook(LineRecorder(LINE_LOG).on_audit)
+if COMMAND_LOG and hasattr(sys, "addaudithook"):
+    sys.addaudithook(CommandRecorder(COMMAND_LOG).on_audit)
 run_shadowed()
