@@ -42,7 +42,7 @@ def grow(toy, size):
     """Gives the number of iterations. A variant has the trials that racing allows it, and each trial a stored reply."""
     rng = random.Random(0)
     with RunStore(toy.out, writable=True) as run, run.db.transaction():
-        tree, tasks = Tree(run), run.get("split")["search"]
+        tree, tasks = Tree(run), run.state.split.search
         seed, model = tree.nodes()
         trial, nodes, files = run.trials(model.harness)[0], [seed], tree.harness(seed).files
         reply = run.db.rows("SELECT response, cost FROM replies LIMIT 1")[0]

@@ -56,7 +56,7 @@ def grow(folder):
                 run.db.rows("INSERT INTO trials VALUES (?, ?, 0, ?)", node.harness, task, made.model_dump_json())
                 os.link(own, run.trace_path(made))
     with RunStore(toy.out, writable=True) as run:
-        run.set(split={"search": tasks, "select": [], "test": []})
+        run.state.split = {"search": tasks, "select": [], "test": []}
         began = time.monotonic()
         write_report(run)
         print(f"report.html of {seed.id}'s {len(nodes)} variants: written in {time.monotonic() - began:.1f} s")

@@ -243,7 +243,7 @@ def _run(kind: type[R], out: str | Path, work: Callable[[], None]) -> R:
         work()
     except (BadInput, Outage, KeyboardInterrupt) as error:
         with contextlib.suppress(Evo2Error, OSError), RunStore(out) as run:
-            if not isinstance(error, BadInput) or run.get("stopped") == "error":
+            if not isinstance(error, BadInput) or run.state.stopped == "error":
                 write_report(run)
         raise
     with RunStore(out) as run:

@@ -8,6 +8,7 @@ from pathlib import Path
 from evo2.core.errors import BadInput
 from evo2.core.records import SEED, Record
 from evo2.sandboxes.cache import free_machine
+from evo2.search.objective import Score
 from evo2.store.run import RunStore
 
 LEADERS = 10
@@ -37,7 +38,7 @@ def clean_up(runs: Sequence[str | Path] = (), *, days: float = 7, dry_run: bool 
         with RunStore(folder) as run:
             if run.is_live():
                 raise BadInput(f"a campaign is writing to {folder}; stop it, clean, and run it again")
-            if run.get("identity", {}).get("command") != "search":
+            if run.state.identity.get("command") != "search":
                 raise BadInput(f"{folder} is not a search, so it needs all its traces; leave it out")
     if runs:
         freed = [_free_traces(Path(folder), before, dry_run) for folder in runs]
@@ -66,12 +67,11 @@ def _free_traces(folder: Path, before: float, dry: bool) -> tuple[str, int]:
 def _losers(run: RunStore) -> set[str]:
     """All but the seed, the leaders, whoever has been in the finals or is not scored yet, and their ancestors."""
     nodes = {node.id: node for node in run.nodes()}
-    verdicts = filter(None, [run.get("verdict"), *run.get("earlier_verdicts", [])])
-    wanted = {SEED, *run.get("tested", []), *run.get("finals", {}).get("entrants", [])}
-    wanted |= {name for verdict in verdicts for name in verdict["select"]}
+    verdicts = filter(None, [run.state.verdict, *run.state.earlier_verdicts])
+    wanted = {SEED, *run.state.tested, *run.state.finals.entrants}
+    wanted |= {name for verdict in verdicts for name in verdict.select}
     scored = [node for node in nodes.values() if node.score is not None]
-    price = run.get("config")["search"].get("token_price", 0)
-    wanted |= {node.id for node in sorted(scored, key=lambda node: -node.merit(price))[:LEADERS]}
+    wanted |= {node.id for node in sorted(scored, key=Score(run.state.config.search).value, reverse=True)[:LEADERS]}
     wanted |= {node.id for node in nodes.values() if node.score is None}
     for node in reversed(nodes.values()):
         if node.id in wanted and node.parent:

@@ -33,7 +33,7 @@ def write_control(campaign: evo2.Campaign, folder: Path) -> list[str]:
 
 
 def write_outcomes(run: RunStore, folder: Path) -> None:
-    tree, sides = Tree(run), {task: side for side, tasks in run.get("split").items() for task in tasks}
+    tree, sides = Tree(run), {task: side for side, tasks in run.state.split.items() for task in tasks}
     (folder / "diffs").mkdir(parents=True, exist_ok=True)
     for node in tree.nodes()[1:]:
         heading = f"Model-written. From {node.parent}.\n\n{node.reason}\n\n"
@@ -51,7 +51,7 @@ def write_outcomes(run: RunStore, folder: Path) -> None:
 def main(config: str, out: Path, folder: Path) -> None:
     with RunStore(out) as run:
         write_outcomes(run, folder)
-        verdict, test = run.get("verdict"), run.get("split")["test"]
+        verdict, test = run.state.verdict, run.state.split.test
         if not verdict:
             sys.exit("the run has no verdict yet, so the control was not run")
         winner = task_scores(trial for trial in run.trials(Tree(run)[verdict["winner"]].harness) if trial.task in test)

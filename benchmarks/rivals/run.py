@@ -19,7 +19,7 @@ from meter import Meter
 from support.fake_openai import FakeOpenAI
 
 import evo2
-from evo2.evaluate.context import open_session
+from evo2.evaluate.context import RunContext
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.stats import paired_gain
@@ -69,7 +69,7 @@ def rival(name, inputs, split):
         subprocess.run([sys.executable, "-m", "venv", ROOT / name], check=True)
     subprocess.run([python, "-m", "pip", "install", "-q", RIVALS[name]], check=True)
     shutil.rmtree(out, ignore_errors=True)
-    with open_session(inputs, out / "meter", "eval", None) as session:
+    with RunContext.open(inputs, out / "meter", "eval", None) as session:
         meter = Meter(session, ids["select" if name == "gepa" else "search"])
         evolver = Evolver(name, inputs.harness, SEED)
 
@@ -109,7 +109,7 @@ def main():
     split = split_tasks(inputs.suite.tasks, inputs.campaign.tasks, SEED)
     found = {"evo2": ours(inputs, split), **{name: rival(name, inputs, split) for name in RIVALS}}
     groups = {task.id: task.group for task in split.test}
-    with open_session(inputs, FOLDER / "test", "eval", None) as session:
+    with RunContext.open(inputs, FOLDER / "test", "eval", None) as session:
         meter = Meter(session, [])
 
         def test(source):

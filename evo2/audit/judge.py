@@ -14,11 +14,12 @@ from evo2.config.loading import read_settings, validate
 from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput, ContextOverflow, RequestRejected, one_line
 from evo2.core.json_extraction import last_object
-from evo2.core.records import Cost, Record, Trace
+from evo2.core.records import Record, Trace
 from evo2.core.text import Json, clip, digest, valid_utf8
 from evo2.models.base import CHARS_PER_TOKEN, ModelProvider, ModelRequest, read_reply
 from evo2.models.budget import Budget
-from evo2.models.prices import Prices, check_priced
+from evo2.models.metered import Meter
+from evo2.models.prices import check_priced
 from evo2.models.replay import model_identity
 from evo2.store.run import RunStore
 from evo2.traces.metrics import Measure
@@ -65,7 +66,7 @@ class JudgeReply(Record):
 def load_judge(path: Path) -> JudgeConfig:
     config = validate(JudgeConfig, read_settings(path, (), "judge"), path)
     check_priced(config.budget, config.judge, "judge")
-    if config.judge.model and not config.judge.base_url and (folder := path.parent / config.judge.model).is_dir():
+    if config.judge.model and config.judge.is_local and (folder := path.parent / config.judge.model).is_dir():
         return config.model_copy(update={"judge": config.judge.model_copy(update={"model": str(folder)})})
     return config
 
@@ -76,7 +77,8 @@ class AuditJudge:
     def __init__(self, config: JudgeConfig, model: ModelProvider, store: RunStore) -> None:
         self._config, self._model, self._store = config.judge, model, store
         self.stop, self._asking = threading.Event(), dict[str, threading.Lock]()
-        self._budget, self._prices = Budget(config.budget, store.usage, self.stop), Prices(config.judge)
+        # An audit's own database has always kept the judge's bill on this line.
+        self._meter = Meter(config.judge, "evolver", store, Budget(config.budget, store.usage, self.stop))
         self._identity = [model_identity(config.judge), config.judge.command, config.judge.context_tokens]
 
     def measure(self, instruction: str, line: Timeline, trace: Trace) -> dict[str, Measure]:
@@ -104,27 +106,13 @@ class AuditJudge:
         limit = {"max_tokens": self._config.max_tokens} if self._config.max_tokens else {}
         request = {**self._config.params, **limit, "messages": [{"role": "user", "content": prompt}]}
 
-        def bill(response: Json) -> Cost:
-            cost = self._prices.cost(request, response)
-            self._store.add_usage(evolver_calls=1, evolver_tokens=cost.tokens, usd=cost.usd)
-            return cost
-
-        def waste(response: Json) -> None:
-            bill(response)
-            self._budget.readmit("judge")
-
-        with self._budget.call("judge") as learn:
-            response = self._model.complete(
-                ModelRequest(request, "judge", seed=int(key[-8:], 16), on_waste=waste, stop=self.stop)
-            )
+        def read(response: Json) -> JudgeReply:
             reply = read_reply(response)
             # A reply that was cut off may be reasoning with no tag, which holds drafts.
-            opinion = JudgeReply(text="" if reply.truncated and not reply.reasoning else reply.text)
-            with self._store.db.transaction():
-                self._store.save_record(key, opinion)
-                cost = bill(response)
-            learn(cost)
-        return opinion
+            return JudgeReply(text="" if reply.truncated and not reply.reasoning else reply.text)
+
+        asked = ModelRequest(request, "judge", seed=int(key[-8:], 16))
+        return read(self._meter.complete(self._model, asked, lambda got, _: self._store.save_record(key, read(got)))[0])
 
 
 def read_judge_reply(text: str) -> dict[str, Measure]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput
 from evo2.core.formatting import model_name
-from evo2.core.records import Node, TaskCard, Trial
+from evo2.core.records import Node, TaskCard, Trial, Verdict
 from evo2.core.text import Json, digest, suggest
 from evo2.evaluate.provenance import read_cards
 from evo2.store.run import RunStore
@@ -59,7 +59,7 @@ def open_pairs(
         for name in set(nodes) - known:
             raise BadInput(f"no run has a variant '{name}'; {suggest(name, known)}")
         cards, pairs = _cards(runs), dict[str, Pair]()
-        wanted = {task for run in runs for task in run.get("split", {}).get(side, [])} if side else set(cards)
+        wanted = {task for run in runs for task in run.state.split.model_dump().get(side, [])} if side else set(cards)
         if not wanted:
             raise BadInput(f"no run has {side} tasks; --split needs a search among the runs")
         for run in runs:
@@ -72,12 +72,12 @@ def open_pairs(
 
 def _variants(run: RunStore, names: Sequence[str]) -> list[Node]:
     nodes = run.nodes()
-    winner = (run.get("verdict") or {}).get("winner") or max(nodes, key=lambda node: node.score or 0).id
+    winner = (run.state.verdict or Verdict()).winner or max(nodes, key=lambda node: node.score or 0).id
     return [node for node in nodes if node.id in names] or [node for node in nodes if node.id in (nodes[0].id, winner)]
 
 
 def _add(pairs: dict[str, Pair], run: RunStore, node: Node, wanted: set[str]) -> None:
-    identity, config = run.get("identity"), run.get("config")
+    identity, config = run.state.identity, run.state.config
     executor = {key.partition(".")[2]: value for key, value in identity.items() if key.startswith("executor.")}
     name, taken = f"{run.folder.resolve().name}/{node.id}", {pair.name for pair in pairs.values()}
     terms = {key: value for key, value in identity.items() if key == "seed" or key.startswith("sandbox.")}
@@ -85,10 +85,10 @@ def _add(pairs: dict[str, Pair], run: RunStore, node: Node, wanted: set[str]) ->
     key = digest(executor, identity["more_executors"], terms, node.harness)
     pair = pairs.setdefault(key, Pair(f"{run.folder}/{node.id}" if name in taken else name, run, node, executor))
     for trial in run.trials(node.harness):
-        if trial.score is not None and trial.task in wanted and trial.repeat < config["tasks"]["repeats"]:
+        if trial.score is not None and trial.task in wanted and trial.repeat < config.tasks.repeats:
             pair.trials.setdefault((trial.task, trial.repeat), (run, trial))
     if node.parent:
-        pair.chosen_on |= {*run.get("tasks_seen", []), *run.get("split", {}).get("select", [])}
+        pair.chosen_on |= {*run.state.tasks_seen, *run.state.split.select}
 
 
 def _cards(runs: Sequence[RunStore]) -> dict[str, TaskCard]:
@@ -96,11 +96,11 @@ def _cards(runs: Sequence[RunStore]) -> dict[str, TaskCard]:
     for run in runs:
         if not run.nodes():
             raise BadInput(f"{run.folder} holds no results; give the --out of an `evo2 eval` or an `evo2 search`")
-        if run.get("identity")["command"] in ("grade", "check"):
+        if run.state.identity["command"] in ("grade", "check"):
             raise BadInput(f"{run.folder} graded given answers, so it has no harness and no traces")
         protocol = [
-            run.get("protocol"),
-            *map(run.get("identity").get, ("tasks.test_timeout_s", "sandbox.image", "judge")),
+            run.state.protocol,
+            *map(run.state.identity.get, ("tasks.test_timeout_s", "sandbox.image", "judge")),
         ]
         for card in read_cards(run).values():
             first, terms = firsts.setdefault(card.id, (run, protocol))

@@ -78,7 +78,7 @@ def audit(
         open_pairs(folders, nodes, side) as (pairs, cards),
         RunStore(out or folders[0] / "audit", writable=True) as store,
     ):
-        if store.get("kind"):
+        if store.state.kind:
             raise BadInput(f"{store.folder} holds a campaign; choose another --out")
         shared, warnings = _shared_tasks(pairs, cards, side)
         rows = [

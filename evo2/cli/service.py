@@ -13,7 +13,7 @@ from evo2.cli.options import AsJson, Config, RunFolder, Sets
 from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, printable
 
 if TYPE_CHECKING:
-    from evo2.service.api import GateResult, Service
+    from evo2 import GateResult, Service
 
 app = typer.Typer(help="Begin, read and score a lineage.", rich_markup_mode=None, no_args_is_help=True)
 

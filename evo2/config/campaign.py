@@ -13,6 +13,7 @@ from evo2.config.sandbox import SandboxConfig
 from evo2.config.search import SearchConfig
 from evo2.config.tasks import TasksConfig
 from evo2.config.training import AgentConfig, BpeConfig, CompareConfig, TrainConfig
+from evo2.core.registry import plugin_file
 
 
 class Campaign(Section):
@@ -53,8 +54,8 @@ class Campaign(Section):
     @field_validator("embedder")
     @classmethod
     def _plain(cls, embedder: ModelConfig | None) -> ModelConfig | None:
-        if embedder and (embedder.command or embedder.adapter):
-            raise ValueError("takes no `command` or `adapter`; give `model`, and `base_url` for a server")
+        if embedder and (embedder.command or embedder.adapter or embedder.provider):
+            raise ValueError("takes no `command`, `adapter` or `provider`; give `model`, and `base_url` for a server")
         return embedder
 
     @model_validator(mode="after")
@@ -77,6 +78,14 @@ class Campaign(Section):
     @property
     def reviewers(self) -> dict[str, ModelConfig]:
         return {f"lineage.reviewers.{seat}": config for seat, config in enumerate(self.lineage.reviewers)}
+
+    @property
+    def plugin_files(self) -> set[Path]:
+        """The files from which the campaign loads code on the host."""
+        models = [*self.executors.values(), *self.helpers.values(), *self.reviewers.values(), self.evolver_model]
+        names = [self.search.method, self.search.evolver, self.search.objective, self.sandbox.backend]
+        names += [*(part.suite for part in self.tasks.parts), *(model.provider_name for model in models)]
+        return set(filter(None, map(plugin_file, names)))
 
     @property
     def evolver_section(self) -> str:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar, get_args, get_origin
 
@@ -13,7 +13,7 @@ from evo2.config.tasks import TasksConfig
 from evo2.config.yaml_reader import parse_settings
 from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import LIBRARY
-from evo2.core.plugins import plugin_file
+from evo2.core.registry import plugin_file
 from evo2.core.text import Json, read_text, suggest
 
 NOTHING_TO_RUN: Json = {
@@ -23,36 +23,42 @@ NOTHING_TO_RUN: Json = {
     "embedder": None,
 }
 
+Overrides = Iterable[str] | Mapping[str, object]
 Options = TypeVar("Options", bound=BaseModel)
 
 
-def load_campaign(path: str | Path, overrides: Iterable[str] = (), *, tasks_only: bool = False) -> Campaign:
-    """Read a campaign file. Each override is `key.path=value`. Relative paths start at the file.
+def load_campaign(
+    source: str | Path | Mapping[str, object], overrides: Overrides = (), *, tasks_only: bool = False
+) -> Campaign:
+    """Read a campaign's settings and check them. Raises BadInput, which names the key at fault.
 
-    With `tasks_only`, for grading and checking, the file needs no harness and no executor.
+    Args:
+        source: A YAML file, or the settings themselves. Relative paths start at the file, or at the working folder.
+        overrides: Texts of the form `key.path=value`, or a mapping from key paths to values. A value in a mapping may
+            be a Python object, such as a suite or a method.
+        tasks_only: For grading and checking, which need no harness and no executor.
     """
-    path = Path(path)
-    settings = read_settings(path, overrides, "config")
+    if isinstance(source, Mapping):
+        path, settings = Path("campaign"), _without_empty(_overridden(dict(source), overrides))
+    else:
+        path, settings = Path(source), read_settings(Path(source), overrides, "config")
     for key in sorted(settings.keys() & {"folder", "file"}):
         raise BadInput(f"{path}: unknown key '{key}'; {suggest(key, _keys(Campaign, ()))}")
-    return campaign_from(settings | (NOTHING_TO_RUN if tasks_only else {}), (), path)
+    campaign = campaign_from(settings | (NOTHING_TO_RUN if tasks_only else {}), (), path)
+    return campaign.model_copy(update={"file": None}) if isinstance(source, Mapping) else campaign
 
 
-def campaign_from(settings: Json, overrides: Iterable[str], path: Path) -> Campaign:
+def campaign_from(settings: Json, overrides: Overrides, path: Path) -> Campaign:
     """As if the settings lay in a file at `path`."""
-    for override in overrides:
-        _override(settings, override)
-    return _anchor(validate(Campaign, settings, path), path.absolute())
+    return _anchor(validate(Campaign, _overridden(settings, overrides), path), path.absolute())
 
 
-def read_settings(path: Path, overrides: Iterable[str], what: str) -> Json:
+def read_settings(path: Path, overrides: Overrides, what: str) -> Json:
     settings = parse_settings(read_text(path, what), path)
     if not isinstance(settings, dict):
-        mend = "`evo2 init` writes a file to start from" if what == "config" else f"see the docs for a {what} file"
-        raise BadInput(f"{path} holds no settings; {mend}")
-    for override in overrides:
-        _override(settings, override)
-    return _without_empty(settings)
+        fix = "`evo2 init` writes a file to start from" if what == "config" else f"see the docs for a {what} file"
+        raise BadInput(f"{path} holds no settings; {fix}")
+    return _without_empty(_overridden(settings, overrides))
 
 
 def read_options(config: TasksConfig, shape: type[Options]) -> Options:
@@ -66,20 +72,25 @@ def validate(shape: type[Options], settings: Json, where: object) -> Options:
         raise BadInput(f"{where}: {_explain(shape, error)}") from None
 
 
-def _override(settings: Json, override: str) -> None:
+def _overridden(settings: Json, overrides: Overrides) -> Json:
+    for dotted, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
+        section, (*names, key) = settings, dotted.split(".")
+        for name in names:
+            if not isinstance(inner := section.get(name) or {}, dict):
+                raise BadInput(f"--set {dotted}: '{name}' has no keys under it")
+            # A copy, since a YAML alias may share this section with another.
+            section[name] = dict(inner)
+            section = section[name]
+        section[key] = value
+    return settings
+
+
+def _parse_override(override: str) -> tuple[str, object]:
     dotted, equals, text = override.partition("=")
-    if not equals or not dotted:
+    if not equals or not (dotted := dotted.strip()):
         raise BadInput(f"--set {override}: write it as key.path=value")
-    *sections, key = dotted.strip().split(".")
-    for name in sections:
-        section = settings.get(name) or {}
-        if not isinstance(section, dict):
-            raise BadInput(f"--set {override}: '{name}' has no keys under it")
-        # A copy, since a YAML alias may share this section with another.
-        settings[name] = dict(section)
-        settings = settings[name]
-    is_verbatim = key == "command" and text not in ("", "null")
-    settings[key] = text if is_verbatim else parse_settings(text, f"--set {dotted}", dotted.strip())
+    is_verbatim = dotted.rpartition(".")[2] == "command" and text not in ("", "null")
+    return dotted, text if is_verbatim else parse_settings(text, f"--set {dotted}", dotted)
 
 
 def _without_empty(settings: Json) -> Json:
@@ -135,8 +146,9 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     train, compare = settings["train"], settings["compare"]
     models = [*(settings[key] for key in ("executor", "evolver", "embedder", "judge")), *settings["more_executors"]]
     models += [train, *compare["evolvers"].values(), settings["bpe"]["consolidator"], settings["agent"]["teacher"]]
-    for model in filter(None, models + settings["lineage"]["reviewers"]):
-        if model["model"] and not model.get("base_url") and at(model["model"]).is_dir():
+    models = list(filter(None, models + settings["lineage"]["reviewers"]))
+    for model in models:
+        if model["model"] and not (model.get("base_url") or model.get("provider")) and at(model["model"]).is_dir():
             model["model"] = str(at(model["model"]))
         if model.get("adapter"):
             model["adapter"] = at(model["adapter"])
@@ -155,8 +167,10 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     for section, key in (*places, *((suite, key) for suite in suites for key in ("path", "ids"))):
         if isinstance(section[key], Path):
             section[key] = at(section[key])
-    for section, key in ((search, "method"), *((suite, "suite") for suite in suites)):
-        if script := plugin_file(section[key]):
+    plugins = [(settings["sandbox"], "backend"), *((search, key) for key in ("method", "evolver", "objective"))]
+    plugins += [*((suite, "suite") for suite in suites), *((model, "provider") for model in models)]
+    for section, key in plugins:
+        if script := plugin_file(section.get(key) or ""):
             section[key] = f"{at(script)}:{section[key].rpartition(':')[2]}"
     settings["search"]["library"] = [at(path) for path in campaign.search.library]
     settings["replay_from"] = [at(path) for path in campaign.replay_from]

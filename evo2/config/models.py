@@ -14,6 +14,10 @@ from evo2.config.base import (
     PositiveInt,
     Section,
 )
+from evo2.core.registry import PluginName
+
+BUILT_IN_PROVIDERS = ("openai", "command", "local")
+"""The other keys choose among these."""
 
 
 class PriceConfig(Section):
@@ -29,6 +33,7 @@ class PriceConfig(Section):
 
 class ModelConfig(Section):
     model: str | None = None
+    provider: PluginName | None = None
     base_url: str | None = None
     replicas: Annotated[list[str], Field(max_length=1024)] = []
     """More addresses at which the same model is served."""
@@ -74,6 +79,8 @@ class ModelConfig(Section):
             return self
         if self.command and self.base_url:
             raise ValueError("give `command` or `base_url`, not both")
+        if self.provider in BUILT_IN_PROVIDERS or (self.provider and self.command):
+            raise ValueError("`provider` names a plug-in; for a server, a command or a local model, leave it out")
         if self.replicas and not self.base_url:
             raise ValueError("`replicas` are more addresses beside `base_url`; give that too")
         if not self.command and not self.model:
@@ -87,6 +94,15 @@ class ModelConfig(Section):
     @property
     def names_a_model(self) -> bool:
         return True
+
+    @property
+    def provider_name(self) -> str:
+        return self.provider or ("command" if self.command else "openai" if self.base_url else "local")
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the weights run in this process."""
+        return self.provider_name == "local"
 
     @property
     def urls(self) -> list[str]:

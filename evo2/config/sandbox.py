@@ -1,14 +1,15 @@
 """The `sandbox` section of a campaign file."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from evo2.config.base import NonNegativeInt, PositiveFloat, PositiveInt, Section
+from evo2.core.registry import PluginName
 
 
 class SandboxConfig(Section):
-    backend: Literal["auto", "docker", "bubblewrap"] = "auto"
+    backend: PluginName = "auto"
     workers: Annotated[PositiveInt, Field(le=1024)] = 4
     ray: Annotated[str, Field(pattern=r"^(auto|(ray://)?[\w.:\[\]-]+:\d{1,5})$")] | None = None
     """The address of a Ray cluster, on whose nodes the sandboxes run."""

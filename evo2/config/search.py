@@ -13,6 +13,7 @@ from evo2.config.base import (
     PositiveInt,
     Section,
 )
+from evo2.core.registry import PluginName
 
 
 class PoolConfig(Section):
@@ -44,9 +45,11 @@ class SaturationConfig(Section):
 
 
 class SearchConfig(Section):
-    method: str = "evo2"
+    method: PluginName = "evo2"
     options: dict[str, Any] = {}
     """The method's own settings, which it checks."""
+    evolver: PluginName = "model"
+    objective: PluginName = "score"
     iterations: NonNegativeInt = 20
     variants: PositiveInt | None = None
     racing: RacingConfig = RacingConfig()

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from evo2.config.base import NonNegativeInt, PositiveFloat, PositiveInt, Section
+from evo2.core.registry import PluginName
 
 
 class SplitSizes(Section):
@@ -13,7 +14,7 @@ class SplitSizes(Section):
 
 
 class SuiteConfig(Section):
-    suite: str
+    suite: PluginName
     path: Path | None = None
     ids: list[str] | Path | None = None
     options: dict[str, Any] = {}

@@ -1,22 +1,17 @@
 """Asking git about a folder of the user's, with the user's own settings."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
+from evo2.core.git import Git
 
 
 def ask_git(folder: Path, *words: str) -> "subprocess.CompletedProcess[bytes]":
-    """For commands that only read. The folder may be another user's, so no program that it names is run."""
-    # Inside a git hook, these would point at the hook's repository.
-    env = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
-    command = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false", *words]
-    return subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    """For commands that only read. The folder may be another user's."""
+    return Git(folder).run("-c", "safe.directory=*", *words)
 
 
 def ignored_paths(folder: Path) -> set[Path]:
@@ -24,8 +19,6 @@ def ignored_paths(folder: Path) -> set[Path]:
 
     A folder that is in no repository, or that its repository ignores whole, counts as a new repository of its own.
     """
-    if not shutil.which("git"):
-        raise BadInput("git is not installed; install it (on Debian or Ubuntu: apt install git)")
     listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     if ask_git(folder, "check-ignore", "--quiet", ".").returncode == 1:
         found = ask_git(folder, *listing)

@@ -233,13 +233,6 @@ class Node(Record):
         """Text to put after an estimated score."""
         return "" if self.low is None or self.high is None else f", likely {self.low:.0%} to {self.high:.0%}"
 
-    def merit(self, token_price: float) -> float:
-        """The score, less the price of its tokens."""
-        return (self.score or 0) - self.handicap(token_price)
-
-    def handicap(self, token_price: float) -> float:
-        return token_price * (self.tokens_per_task or 0) / 1000
-
 
 EditFault = Literal[
     "malformed", "truncated", "unapplied", "forbidden", "no_op", "duplicate", "leak", "unstartable", "unfinished"

@@ -16,8 +16,7 @@ from evo2.core.harness import MANIFEST, Harness
 from evo2.core.text import digest
 from evo2.evaluate.inputs import RunInputs
 from evo2.sandboxes.base import SCRATCH
-from evo2.suites import needs_judge, patch_grader
-from evo2.suites.base import Suite
+from evo2.suites.base import Suite, hooks, needs_judge
 from evo2.suites.guards import apply_answer
 
 SCRIPT = f"{SCRATCH}/answer.sh"
@@ -57,7 +56,7 @@ def inputs_for_answers(
 
 def empty_answer(suite: Suite, task: Task) -> Answer:
     """An empty patch is unresolved without a run, which would show nothing."""
-    return Answer({"empty-answer": File(b"\n")}) if patch_grader(suite, task) else Answer()
+    return Answer({"empty-answer": File(b"\n")}) if hooks(suite, task).grade_patch else Answer()
 
 
 def grade_in_fresh_sandboxes(suite: Suite, task: Task, answer: Answer, episode: Episode, timeout_s: float) -> Grade:
@@ -93,7 +92,7 @@ class _AnswerSuite:
         )
 
     def _grade(self, task: Task, answer: Answer | str | None, episode: Episode) -> Grade:
-        grade_patch = patch_grader(self._suite, task)
+        grade_patch = hooks(self._suite, task).grade_patch
         if answer is None:
             return Grade(0, "there is no prediction", official=0 if grade_patch else None)
         if isinstance(answer, str):

@@ -16,8 +16,8 @@ from evo2.evaluate.run import chosen_tasks, score_tasks
 from evo2.evaluate.setup_check import setup_fault
 from evo2.evaluate.unfit_tasks import UnfitTasks
 from evo2.store.run import RunStore
-from evo2.suites import load_suite, solution_of
-from evo2.suites.base import Suite
+from evo2.suites import load_suite
+from evo2.suites.base import Suite, hooks
 
 MAX_OUTPUT = 4000
 
@@ -91,7 +91,8 @@ def check_tasks(
 
 def _answers(suite: Suite, task: Task, repeats: int, cheats: bool) -> Iterator[tuple[str, Answer]]:
     empty = empty_answer(suite, task)
-    solution = solution_of(suite, task)
+    solve = hooks(suite, task).solve
+    solution = task.solution or (solve and solve(task))
     for number in range(1, repeats + 1):
         if solution:
             yield f"reference {number}", solution

@@ -5,35 +5,39 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-from evo2.config.campaign import Campaign
+from evo2.config.models import ModelConfig
 from evo2.core.adapters import ADAPTERS
+from evo2.core.debug_log import debug_log, logger
+from evo2.core.episode import Task
 from evo2.core.errors import BadInput, BudgetReached, Outage, one_line
 from evo2.core.progress import Progress, ProgressCallback
 from evo2.core.records import SEED, Node, Usage
+from evo2.core.registry import plugin_label
 from evo2.core.text import Json
 from evo2.evaluate import limits
 from evo2.evaluate.evaluator import Evaluator
-from evo2.evaluate.helpers import open_helpers
 from evo2.evaluate.ignored_files import harness_for_run
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.library_seed import with_stored_seed
 from evo2.evaluate.provenance import record_provenance
 from evo2.evaluate.seed_check import SeedCheck
 from evo2.evaluate.trial.bpe import workspace_file
-from evo2.evaluate.trial.context import TrialContext
 from evo2.evaluate.trial.throttle import Throttle
-from evo2.models import open_model
+from evo2.models import open_encoder, open_model
 from evo2.models.base import ModelProvider
 from evo2.models.budget import Budget
+from evo2.models.embeddings import Embedder
+from evo2.models.metered import Payer
 from evo2.models.replay import CachedModel
 from evo2.sandboxes.base import SandboxBackend
 from evo2.sandboxes.dependencies import install
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
+from evo2.store.state import check_unchanged
 
 TICK_S = 0.5
 INTERRUPT_GRACE_S = 2.0
@@ -43,7 +47,7 @@ KINDS = {
     "train": "train",
     "compare": "compare",
 }
-NO_SEED = ("run", "lineage", "grade", "check")
+NO_SEED_CHECK = ("run", "lineage", "grade", "check")
 """These commands score given answers, or a live version whose crashes must be recorded so that it is rolled back."""
 
 Spending = Callable[[], Usage]
@@ -51,71 +55,151 @@ Spending = Callable[[], Usage]
 
 
 class RunContext:
+    """All that a running command works with. Get one from `RunContext.open`."""
+
     def __init__(
         self,
         inputs: RunInputs,
-        run: RunStore,
+        replies: StoredReplies,
         backend: SandboxBackend,
         models: Sequence[ModelProvider],
-        replies: StoredReplies,
-        on_progress: ProgressCallback | None,
         stack: contextlib.ExitStack,
-        elsewhere: Spending | None = None,
+        on_progress: ProgressCallback | None,
+        elsewhere: Spending | None,
     ) -> None:
-        """What it opens is closed with the `stack`."""
-        self.models, self.replies = models, replies
-        self.inputs, self.campaign, self.run = inputs, inputs.campaign, run
-        self.stop = threading.Event()
-        spent = (lambda: run.usage() + elsewhere()) if elsewhere else run.usage
-        self.budget = Budget(self.campaign.budget, spent, self.stop)
-        executor, *more = (
-            CachedModel(config, model, replies, self.budget, self.campaign.seed, self.stop)
-            for config, model in zip(self.campaign.executors.values(), models, strict=True)
+        """What it opens is closed with the `stack`. No model is loaded or called yet."""
+        self.inputs, self.replies, self.backend, self.models, self.stack = inputs, replies, backend, models, stack
+        campaign, run = inputs.campaign, replies.run
+        self.campaign, self.run, self._on_progress = campaign, run, on_progress
+        self.suite, self.stop = inputs.suite, threading.Event()
+        self.budget = Budget(
+            campaign.budget, (lambda: run.usage() + elsewhere()) if elsewhere else run.usage, self.stop
         )
-        for each in (executor, *more):
-            stack.callback(each.unload)
-        sandbox = self.campaign.sandbox
-        self.rig = TrialContext(
-            inputs.suite,
-            backend,
-            executor,
-            sandbox,
-            self.stop,
-            # A cluster's trials do not share this machine's cores.
-            Throttle(sandbox.workers if sandbox.ray else os.cpu_count() or 1),
-            more_executors=more,
-            helpers=open_helpers(self.campaign, stack, replies.of, self.budget, self.stop),
-            bpe=workspace_file(self.campaign.bpe, inputs.experience),
-            warn=self.warn,
-        )
-        self.evaluator = Evaluator(self.rig, run, self.budget, self.campaign.tasks.repeats)
+        executors = list(map(self.cached_model, campaign.executors.values(), models))
+        self.executor = executors[0]
+        self.more_executors: Sequence[CachedModel] = executors[1:]
+        self.embedder: Embedder | None = None
+        self.judge: CachedModel | None = None
+        if config := campaign.embedder:
+            encoder = stack.enter_context(contextlib.closing(open_encoder(config)))
+            self.embedder = Embedder(config, encoder, replies, self.budget)
+        if config := campaign.judge:
+            model = stack.enter_context(contextlib.closing(open_model(config, "judge", campaign.folder)))
+            self.judge = self.cached_model(config, model, "judge")
+        # A cluster's trials do not share this machine's cores.
+        self.throttle = Throttle(campaign.sandbox.workers if campaign.sandbox.ray else os.cpu_count() or 1)
+        self.bpe = workspace_file(campaign.bpe, inputs.experience)
+        self.dependencies: str | None = None
+        self.limit_factors: dict[str, int] = {}
+        self.evaluator = Evaluator(self, run, self.budget, campaign.tasks.repeats)
         self.best: float | None = None
-        self._on_progress = on_progress
-        self._telling, self._warning = threading.Lock(), threading.Lock()
+        """The best search score so far, for the progress line."""
+        self._log_lock, self._warning_lock = threading.Lock(), threading.Lock()
         self._saved_seconds = self.budget.seconds()
         self.begin("")
         backend.attach(self.log, self.stop)
 
-    def install_dependencies(self) -> None:
-        """Before any trial."""
-        image = next((task.image for task in self.inputs.suite.tasks), None)
-        store = install(self.inputs.harness, self.rig.backend, self.campaign.sandbox, image, self.stop, self.log)
-        self.refit(dependencies=store)
+    @classmethod
+    @contextlib.contextmanager
+    def open(
+        cls,
+        inputs: RunInputs,
+        out: Path,
+        command: str,
+        on_progress: ProgressCallback | None = None,
+        elsewhere: Spending | None = None,
+    ) -> Iterator[Self]:
+        """Begin or resume the run in the folder `out`. If the block raises, the run records that as why it stopped."""
+        campaign = inputs.campaign
+        harness, warnings = harness_for_run(inputs.harness, out)
+        inputs = dataclasses.replace(inputs, harness=harness)
+        inputs.check_models()
+        with contextlib.ExitStack() as stack:
+            models = [
+                stack.enter_context(contextlib.closing(open_model(config, name, campaign.folder)))
+                for name, config in campaign.executors.items()
+            ]
+            others = [stack.enter_context(RunStore(path)) for path in campaign.replay_from]
+            backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
+            run = stack.enter_context(RunStore(out, writable=True))
+            inputs = with_stored_seed(inputs, run)
+            _claim(run, inputs, command, backend)
+            stack.enter_context(debug_log(out))
+            logger.debug("%s starts, with %s", command, run.state.versions[-1])
+            try:
+                replies = StoredReplies(run, others, billed=campaign.bill_replayed)
+                context = cls(inputs, replies, backend, models, stack, on_progress, elsewhere)
+                stack.enter_context(context._running())
+                context._prepare(command, warnings)
+                yield context
+            except BaseException as error:
+                logger.debug("%s stops", command, exc_info=True)
+                is_interrupted = isinstance(error, KeyboardInterrupt)
+                stopped = "interrupted" if is_interrupted else "outage" if isinstance(error, Outage) else "error"
+                with contextlib.suppress(Outage):
+                    run.state.end(stopped, one_line(error, 600) or "interrupted")
+                raise
 
-    def watch_seed(self) -> None:
-        """From now on, stop if the seed harness cannot work at all, and warn if it hits a limit."""
-        seed, tasks = self.inputs.harness.digest, {task.id: task for task in self.inputs.suite.tasks}
-        self.evaluator.seed_check = SeedCheck(self.run, seed)
-        for trial in self.run.trials(seed):
-            for warning in limits.seed_warnings(trial, tasks[trial.task]) if trial.task in tasks else []:
-                self.warn(warning)
+    def cached_model(
+        self, config: ModelConfig, model: ModelProvider, payer: Payer = "executor", forced: Json | None = None
+    ) -> CachedModel:
+        """The model with this run's replay and budget. Its adapter is unloaded when the run ends, at the latest."""
+        cached = CachedModel(config, model, self.replies, self.budget, self.campaign.seed, payer=payer, forced=forced)
+        self.stack.callback(cached.unload)
+        return cached
 
-    def rerun_reopened(self) -> None:
-        """The search trials that hit a limit which has been raised. A search would not ask for them again."""
-        if not self.run.get("reopened"):
+    def begin(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
+        """Start a phase. `count` gives what is done and the total; by default, the trials asked for from now on."""
+        logger.debug("phase: %s", phase or "setup")
+        finished, queued = self.evaluator.finished, self.evaluator.queued
+        count = count or (lambda: (self.evaluator.finished - finished, self.evaluator.queued - queued))
+        self._phase = (phase, count, count()[0], time.monotonic())
+
+    def log(self, message: str = "") -> None:
+        """Report progress, with something that has just happened if there is a `message`."""
+        if message:
+            logger.debug(message)
+        if not self._on_progress:
             return
-        searched = set(self.run.get("split", {}).get("search", []))
-        tasks = {task.id: task for task in self.inputs.suite.tasks if task.id in searched}
+        phase, count, done_before, began = self._phase
+        (done, total), spent, left = count(), self.budget.spent(), None
+        if done > done_before:
+            pace = (time.monotonic() - began) / (done - done_before)
+            left = pace * (total - done) + self.budget.held_back.seconds
+            if hours := self.campaign.budget.hours:
+                left = min(left, max(0, hours * 3600 - spent.seconds))
+        with self._log_lock:
+            self._on_progress(Progress(phase, done, total, self.best, spent, left, message))
+
+    def warn(self, message: str) -> None:
+        """Shown now, and kept for the summary."""
+        with self._warning_lock:
+            if message not in (warnings := self.run.state.warnings):
+                self.run.state.warnings = [*warnings, message]
+                self.log(f"Warning: {message}")
+
+    def end(self, stopped: str, because: str) -> None:
+        logger.debug("%s: %s", stopped, because)
+        self.run.state.end(stopped, because)
+
+    def _prepare(self, command: str, warnings: list[str]) -> None:
+        """What must be done before the command's first trial."""
+        inputs, seed = self.inputs, self.inputs.harness.digest
+        for warning in warnings:
+            self.warn(warning)
+        image = next((task.image for task in inputs.suite.tasks), None)
+        self.dependencies = install(inputs.harness, self.backend, self.campaign.sandbox, image, self.stop, self.log)
+        tasks = {task.id: task for task in inputs.suite.tasks}
+        if command not in NO_SEED_CHECK:
+            self.evaluator.seed_check = SeedCheck(self.run, seed)
+            for trial in self.run.trials(seed):
+                for warning in limits.seed_warnings(trial, tasks[trial.task]) if trial.task in tasks else []:
+                    self.warn(warning)
+        if self.run.state.reopened:
+            self._rerun_reopened({name: tasks[name] for name in self.run.state.split.search if name in tasks})
+
+    def _rerun_reopened(self, tasks: Mapping[str, Task]) -> None:
+        """The search trials that hit a limit which has been raised. A search would not ask for them again."""
         self.begin("raised limits")
         for node in self.run.nodes():
             trials = [each for each in self.run.trials(node.harness) if each.score is None and each.task in tasks]
@@ -126,135 +210,65 @@ class RunContext:
                     self.evaluator.score_pairs(pairs, repeat, 1)
                 except BudgetReached as cap:
                     raise BadInput(f"{cap} was reached while trials were rerun under raised limits; raise it") from None
-        self.run.set(reopened=False)
+        self.run.state.reopened = False
 
-    def refit(self, **parts: Any) -> None:
-        """Change the rig, while no trial runs."""
-        self.rig = self.evaluator.rig = dataclasses.replace(self.rig, **parts)
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        """Keep the clock and the progress line going. At the end, wait for paid calls, so that they are stored."""
 
-    def begin(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
-        """Start a phase. `count` gives what is done and the total; by default, the trials asked for from now on."""
-        finished, queued = self.evaluator.finished, self.evaluator.queued
-        count = count or (lambda: (self.evaluator.finished - finished, self.evaluator.queued - queued))
-        self._phase = (phase, count, count()[0], time.monotonic())
+        def tick() -> None:
+            while not self.stop.wait(TICK_S):
+                with contextlib.suppress(Outage):
+                    self.save_clock()
+                    self.log()
 
-    def log(self, message: str = "") -> None:
-        if not self._on_progress:
-            return
-        phase, count, done_before, began = self._phase
-        (done, total), spent, left = count(), self.budget.spent(), None
-        if done > done_before:
-            pace = (time.monotonic() - began) / (done - done_before)
-            left = pace * (total - done) + self.budget.held_back.seconds
-            if hours := self.campaign.budget.hours:
-                left = min(left, max(0, hours * 3600 - spent.seconds))
-        with self._telling:
-            self._on_progress(Progress(phase, done, total, self.best, spent, left, message))
-
-    def warn(self, message: str) -> None:
-        """Shown now, and kept for the summary."""
-        with self._warning:
-            if message not in (warnings := self.run.get("warnings", [])):
-                self.run.set(warnings=[*warnings, message])
-                self.log(f"Warning: {message}")
-
-    def end(self, stopped: str, because: str) -> None:
-        self.run.set(stopped=stopped, stopped_because=because)
+        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        grace_s = self.campaign.executor.timeout_s
+        try:
+            yield
+        except KeyboardInterrupt:
+            grace_s = INTERRUPT_GRACE_S
+            raise
+        finally:
+            self.stop.set()
+            self.evaluator.close()
+            self.budget.settle(grace_s)
+            ticker.join()
+            with contextlib.suppress(Outage):
+                self.save_clock()
 
     def save_clock(self) -> None:
         seconds = self.budget.seconds()
         self.run.add_usage(seconds=seconds - self._saved_seconds)
         self._saved_seconds = seconds
 
-    def tick(self) -> None:
-        while not self.stop.wait(TICK_S):
-            with contextlib.suppress(Outage):
-                self.save_clock()
-                self.log()
 
-
-@contextlib.contextmanager
-def open_executors(campaign: Campaign) -> Iterator[list[ModelProvider]]:
-    with contextlib.ExitStack() as stack:
-        yield [
-            stack.enter_context(contextlib.closing(open_model(config, name, campaign.folder)))
-            for name, config in campaign.executors.items()
-        ]
-
-
-@contextlib.contextmanager
-def open_session(
-    inputs: RunInputs,
-    out: Path,
-    command: str,
-    on_progress: ProgressCallback | None = None,
-    elsewhere: Spending | None = None,
-) -> Iterator[RunContext]:
-    campaign = inputs.campaign
-    harness, warnings = harness_for_run(inputs.harness, out)
-    inputs = dataclasses.replace(inputs, harness=harness)
-    inputs.check_models()
-    with contextlib.ExitStack() as stack:
-        models = stack.enter_context(open_executors(campaign))
-        others = [stack.enter_context(RunStore(path)) for path in campaign.replay_from]
-        backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
-        run = stack.enter_context(RunStore(out, writable=True))
-        inputs = with_stored_seed(inputs, run)
-        kind = KINDS.get(command, "eval")
-        method = {"search.method": campaign.search.method.rpartition("/")[2]} if kind == "search" else {}
-        _claim(run, inputs, {"command": command, **method, **inputs.identity(backend)})
-        run.set(kind=kind, protocol=inputs.suite.protocol, caps=backend.caps(), stopped=None, warnings=[])
-        record_provenance(run, inputs.suite.tasks, campaign.tasks.suite)
-        replies = StoredReplies(run, others, billed=campaign.bill_replayed)
-        session = RunContext(inputs, run, backend, models, replies, on_progress, stack, elsewhere)
-        ticker = threading.Thread(target=session.tick, daemon=True)
-        ticker.start()
-        grace_s = campaign.executor.timeout_s
-        try:
-            for warning in warnings:
-                session.warn(warning)
-            session.install_dependencies()
-            if command not in NO_SEED:
-                session.watch_seed()
-            session.rerun_reopened()
-            yield session
-        except BaseException as error:
-            interrupted = isinstance(error, KeyboardInterrupt)
-            grace_s = INTERRUPT_GRACE_S if interrupted else grace_s
-            with contextlib.suppress(Outage):
-                stopped = "interrupted" if interrupted else "outage" if isinstance(error, Outage) else "error"
-                session.end(stopped, one_line(error, 600) or "interrupted")
-            raise
-        finally:
-            session.stop.set()
-            session.evaluator.close()
-            session.budget.settle(grace_s)
-            ticker.join()
-            with contextlib.suppress(Outage):
-                session.save_clock()
-
-
-def _claim(run: RunStore, inputs: RunInputs, identity: Json) -> None:
+def _claim(run: RunStore, inputs: RunInputs, command: str, backend: SandboxBackend) -> None:
     """Begin a new run, or make sure that this is the same campaign as before."""
-    before = run.get("identity", identity)
+    campaign, state, kind = inputs.campaign, run.state, KINDS.get(command, "eval")
+    method = {"search.method": plugin_label(campaign.search.method)} if kind == "search" else {}
+    identity: Json = {"command": command, **method, **inputs.identity(backend)}
+    before = state.identity or identity
     raised, changed = limits.compare(before, identity)
     if changed:
-        key = changed[0]
-        if before["command"] in ("grade", "check") and any(run.trials(node.harness) for node in run.nodes()):
+        key, has_grades = changed[0], any(run.trials(node.harness) for node in run.nodes()[:1])
+        if before["command"] in ("grade", "check") and has_grades:
             what = "tasks or answers" if key == "tasks" else key
             raise BadInput(f"{run.folder} holds grades that were made with other {what}; choose a new --out")
         if run.has_paid() or len(run.nodes()) > 1 or any((run.folder / ADAPTERS).glob("*")):
-            was = "" if key in ("harness", "tasks") else f" (it was {before.get(key)})"
-            hint = "limits may only be raised, so " * (key.removeprefix("sandbox.") in limits.PASSED)
-            raise BadInput(
-                f"{run.folder} was made with another {key}{was}, and its scores would not be comparable; {hint}"
-                "change that back, or choose a new --out and name this run in replay_from"
-            )
+            hint = ". Limits may only be raised" * (key.removeprefix("sandbox.") in limits.PASSED)
+            fix = f"choose a new --out and name this run in replay_from{hint}"
+            check_unchanged(run.folder, {key: before.get(key)}, identity, fix)
         run.clear()
     # An agent's training has already learnt from its episodes, so they cannot be run again.
-    elif raised and run.get("kind") != "agent":
+    elif raised and state.kind != "agent":
         limits.reopen_trials(run, raised, {task.id: task for task in inputs.suite.tasks})
-    run.set(identity=identity, config=inputs.campaign.model_dump(mode="json"))
+    with run.db.transaction():
+        state.identity, state.config = identity, campaign
     if not run.nodes():
         commit = run.harnesses.commit(inputs.harness, SEED, None, "The seed harness")
         run.save_node(Node(id=SEED, harness=inputs.harness.digest, commit=commit))
+    with run.db.transaction():
+        state.kind, state.protocol, state.caps = kind, inputs.suite.protocol, backend.caps()
+        state.stopped, state.warnings = None, []
+    record_provenance(run, inputs.suite.tasks, campaign.tasks.suite)

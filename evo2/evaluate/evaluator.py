@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from statistics import fmean
 
+from evo2.core.debug_log import logger
 from evo2.core.episode import Task
 from evo2.core.errors import BudgetReached, NodeLost, Outage, Stopped
 from evo2.core.harness import Harness
@@ -39,9 +40,9 @@ def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
 
 
 class Evaluator:
-    def __init__(self, rig: TrialContext, run: RunStore, budget: Budget, repeats: int) -> None:
-        self.rig, self._run, self._budget, self._repeats = rig, run, budget, repeats
-        self._pool = ThreadPoolExecutor(rig.config.workers, thread_name_prefix="trial")
+    def __init__(self, context: TrialContext, run: RunStore, budget: Budget, repeats: int) -> None:
+        self.context, self._run, self._budget, self._repeats = context, run, budget, repeats
+        self._pool = ThreadPoolExecutor(context.campaign.sandbox.workers, thread_name_prefix="trial")
         self._lock = threading.Lock()
         self._unscored_in_a_row = 0
         self._general_fault: BaseException | None = None
@@ -60,8 +61,8 @@ class Evaluator:
         """Each harness's trials. All are from the same version of the model, so they can be compared."""
         since = time.time()
         sides = self._score_sides(harnesses, tasks, first_repeat)
-        if discard_outdated(self._run, self.rig.executor, sides, since):
-            self.rig.warn("the server's version of the model changed, so both sides of a comparison were run again")
+        if discard_outdated(self._run, self.context.executor, sides, since):
+            self.context.warn("the server's version of the model changed, so both sides of a comparison were run again")
             sides = self._score_sides(harnesses, tasks, first_repeat)
         return sides
 
@@ -84,7 +85,7 @@ class Evaluator:
         }
         wanted = {(harness.digest, task.id, n): (harness, task, n) for harness, task in pairs for n in repeats}
         missing = [job for key, job in wanted.items() if key not in stored]
-        self.rig.backend.expect([task.image for _, task, _ in missing if task.image])
+        self.context.backend.expect([task.image for _, task, _ in missing if task.image])
         with self._lock:
             self.queued += len(missing)
             self.batches += 1
@@ -100,7 +101,7 @@ class Evaluator:
         return [[stored[harness.digest, task.id, repeat] for repeat in repeats] for harness, task in pairs]
 
     def dry_runs(self, harness: Harness, tasks: Sequence[Task]) -> list[DryRun]:
-        return list(self._pool.map(lambda task: dry_run(self.rig, harness, task), tasks))
+        return list(self._pool.map(lambda task: dry_run(self.context, harness, task), tasks))
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -110,25 +111,28 @@ class Evaluator:
             self._run.save_trial(trial, trace)
             return
         tasks = [task for each, task, _ in batch if each.digest == harness.digest]
-        self.seed_check.save(trial, trace, tasks, lambda other: dry_run(self.rig, harness, other).started)
+        self.seed_check.save(trial, trace, tasks, lambda other: dry_run(self.context, harness, other).started)
         for warning in seed_warnings(trial, task):
-            self.rig.warn(warning)
+            self.context.warn(warning)
 
     def _try(self, harness: Harness, task: Task, repeat: int, batch: Sequence[TrialJob]) -> Trial:
         tries = 0
         while True:
-            if self.rig.stop.is_set():
+            if self.context.stop.is_set():
                 raise Stopped
             if self._general_fault:
                 raise self._general_fault
             self._budget.check_time()
             tries += 1
             try:
-                trial, trace = run_trial(self.rig, harness, task, repeat)
+                trial, trace = run_trial(self.context, harness, task, repeat)
+                facts = trial.model_dump(exclude={"feedback", "items"}, exclude_defaults=True)
+                logger.debug("trial: %s", facts)
                 self._save(harness, task, trial, trace, batch)
             except Outage as outage:
+                logger.debug("try %d of %s on %s met an outage: %s", tries, harness.digest, task.id, outage)
                 if tries < (TRIES_ON_LOST_NODES if isinstance(outage, NodeLost) else TRIES) and not outage.lasting:
-                    self.rig.stop.wait(RETRY_PAUSE_S)
+                    self.context.stop.wait(RETRY_PAUSE_S)
                     continue
                 with self._lock:
                     self._unscored_in_a_row += 1

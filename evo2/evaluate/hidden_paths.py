@@ -12,13 +12,12 @@ from evo2.config.models import ModelConfig
 from evo2.core.gitignore import ask_git
 from evo2.core.harness import is_left_out
 from evo2.core.paths import LEDGER, cache_dir, data_dir
-from evo2.core.plugins import plugin_file
+from evo2.core.registry import plugin_file
 from evo2.evaluate.inputs import RunInputs
 from evo2.models import open_model
 from evo2.models.base import ModelProvider
-from evo2.models.providers import command
 from evo2.store.run import DATABASE
-from evo2.suites.base import Suite, suite_of_task
+from evo2.suites.base import Suite, hooks
 
 RUN_DEPTH = 3
 """Other runs and bundles are looked for this deep in the campaign's folder, which reaches those of a study."""
@@ -30,17 +29,13 @@ DOCKER = ("/var/run/docker.sock", "/var/lib/docker")
 
 def open_confined(inputs: RunInputs, config: ModelConfig, name: str, out: Path | None) -> ModelProvider:
     """Open a model whose replies shape the agent. If it is a command, it cannot read the tests or the run at `out`."""
-    if config.command:
-        return command.CommandModel(config, name, inputs.campaign.folder, HiddenPaths(inputs, config, out))
-    return open_model(config, name, inputs.campaign.folder)
+    return open_model(config, name, inputs.campaign.folder, HiddenPaths(inputs, config, out))
 
 
 def source_paths(suite: Suite) -> set[Path]:
     """What the tasks refer to, such as the repositories that they were mined from."""
     one_of_each_part = {task.held_out: task for task in suite.tasks}.values()
-    return {
-        _real(path) for task in one_of_each_part for path in getattr(suite_of_task(suite, task), "source_paths", ())
-    }
+    return {_real(path) for task in one_of_each_part for path in hooks(suite, task).source_paths}
 
 
 class HiddenPaths:

@@ -13,16 +13,16 @@ from evo2.core.errors import BadInput
 from evo2.core.experience import Experience, read_experience
 from evo2.core.harness import Harness, load_harness
 from evo2.core.paths import LEDGER
-from evo2.core.plugins import plugin_file
+from evo2.core.registry import plugin_file
 from evo2.core.text import Json, digest
-from evo2.evaluate.helpers import NO_JUDGE
+from evo2.evaluate.trial.judge import NO_JUDGE
 from evo2.models.prices import check_priced
 from evo2.models.providers.openai.model import read_key
 from evo2.models.replay import model_identity
 from evo2.sandboxes import open_backend
 from evo2.sandboxes.base import SandboxBackend
-from evo2.suites import load_suite, needs_judge
-from evo2.suites.base import Suite
+from evo2.suites import load_suite
+from evo2.suites.base import Suite, needs_judge
 from evo2.suites.split import split_tasks
 
 SCORING_LIMITS = {"timeout_s", "wall_s", "max_calls", "max_tokens", "memory_mb", "processes", "disk_mb"}

@@ -8,6 +8,7 @@ from evo2.core.episode import Task
 from evo2.core.records import Trace, Trial
 from evo2.core.text import Json
 from evo2.store.run import RunStore
+from evo2.store.state import Finalists
 
 PASSED = {
     "timeout_s": r"ran past its limit of",
@@ -48,7 +49,7 @@ def reopen_trials(run: RunStore, raised: Collection[str], tasks: Mapping[str, Ta
         for trial in run.trials(node.harness):
             if trial.task in tasks and _settable(trial, tasks[trial.task]).intersection(raised):
                 # The trial goes last, so that a process that is killed here finds it again.
-                run.set(ending=None, finals={}, reopened=True)
+                run.state.reopened, run.state.ending, run.state.finals = True, None, Finalists()
                 run.save_node(node.model_copy(update={"tasks": node.tasks and 0}))
                 fields = trial.model_dump(include={"harness", "task", "repeat"})
                 run.save_trial(Trial(**fields, outcome="unscored", score=None, note=RAISED), Trace())

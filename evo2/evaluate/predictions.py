@@ -16,7 +16,8 @@ from evo2.core.text import decode, suggest, valid_utf8
 from evo2.evaluate.answers import GivenAnswer, inputs_for_answers
 from evo2.evaluate.run import chosen_tasks, score_tasks
 from evo2.evaluate.setup_check import SetupCheck
-from evo2.suites import load_suite, patch_grader, rows
+from evo2.suites import load_suite, rows
+from evo2.suites.base import hooks
 from evo2.suites.functions import SOLUTION
 
 
@@ -35,7 +36,7 @@ def grade_predictions(
 ) -> None:
     suite = load_suite(campaign.tasks)
     tasks = chosen_tasks(campaign, suite, side)
-    if len(forms := {bool(patch_grader(suite, task)) for task in tasks}) > 1:
+    if len(forms := {bool(hooks(suite, task).grade_patch) for task in tasks}) > 1:
         raise BadInput("one of these suites takes patches and the other does not; grade one side, with --split")
     answers = _read(path, {task.id: task for task in tasks}, takes_patches=forms.pop())
     ids = {task.id for task in tasks}

@@ -45,11 +45,12 @@ def read_cards(run: RunStore) -> dict[str, TaskCard]:
 
 
 def record_provenance(run: RunStore, tasks: Sequence[Task], suite: str) -> None:
-    known, now = run.get("versions", []), versions()
+    known, now = run.state.versions, versions()
     cards = [task_card(task, suite) for task in tasks]
     stamp = digest([(card.fingerprint, card.group, card.kind, card.expected_tools) for card in cards])
-    if run.get("cards") != stamp:
+    if run.state.cards != stamp:
         with run.db.transaction():
             for card in cards:
                 run.save_record(f"task/{card.id}", card)
-    run.set(cards=stamp, versions=known if now in known else [*known, now])
+    run.state.cards = stamp
+    run.state.versions = known if now in known else [*known, now]

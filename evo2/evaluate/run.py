@@ -8,7 +8,7 @@ from evo2.core.episode import Task
 from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.progress import ProgressCallback
 from evo2.core.text import suggest
-from evo2.evaluate.context import open_session
+from evo2.evaluate.context import RunContext
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.setup_check import check_setup
 from evo2.suites.base import Suite
@@ -44,16 +44,16 @@ def score_tasks(
     on_progress: ProgressCallback | None,
     warnings: Sequence[str] = (),
 ) -> None:
-    with open_session(inputs, out, command, on_progress) as session:
+    with RunContext.open(inputs, out, command, on_progress) as context:
         for warning in warnings:
-            session.warn(warning)
-        session.run.set(tasks=[task.id for task in tasks])
+            context.warn(warning)
+        context.run.state.tasks = [task.id for task in tasks]
         if command == "eval":
-            check_setup(session, tasks)
-        session.begin(command)
+            check_setup(context, tasks)
+        context.begin(command)
         try:
-            session.evaluator.score(session.inputs.harness, tasks)
+            context.evaluator.score(context.inputs.harness, tasks)
         except BudgetReached as cap:
-            session.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
+            context.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
         else:
-            session.end("done", "every task was scored")
+            context.end("done", "every task was scored")

@@ -21,8 +21,8 @@ def discard_outdated(run: RunStore, executor: CachedModel, sides: Sequence[Seque
     Fingerprints also change while the weights do not, so this is never a reason to stop: the trials run again side by
     side, once. Replies that were paid for `since` that time count as current, so a harness cannot bring this about.
     """
-    marker = f"compared/{digest([[(trial.harness, trial.task, trial.repeat) for trial in side] for side in sides])}"
-    if len(sides) < 2 or not executor.is_pinned or run.get(marker):
+    marker = digest([[(trial.harness, trial.task, trial.repeat) for trial in side] for side in sides])
+    if len(sides) < 2 or not executor.is_pinned or run.state.compared[marker]:
         return False
     older, current, keys = list[Counter[ModelVersion | None]](), set[ModelVersion](), list[str]()
     for side in sides:
@@ -41,7 +41,7 @@ def discard_outdated(run: RunStore, executor: CachedModel, sides: Sequence[Seque
         for trial in (trial for side in sides for trial in side):
             place = trial.model_dump(include={"harness", "task", "repeat"})
             run.save_trial(Trial(**place, outcome="unscored", score=None, note=OUTDATED), Trace())
-    run.set(**{marker: True})
+    run.state.compared[marker] = True
     return is_outdated
 
 

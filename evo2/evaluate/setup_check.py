@@ -15,7 +15,7 @@ from evo2.core.images import image_name
 from evo2.evaluate.answers import empty_answer, grade_in_fresh_sandboxes
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.unfit_tasks import UnfitTasks
-from evo2.suites.base import Suite, suite_of_task
+from evo2.suites.base import Suite, hooks
 from evo2.suites.setup_faults import NO_NETWORK, missing_runner
 
 MAX_ENVIRONMENTS = 4
@@ -40,7 +40,7 @@ class SetupCheck:
 
     def covers(self, task: Task) -> bool:
         """Other graders bring all that they need. A task that is known to be unfit is no news."""
-        runs_command = getattr(suite_of_task(self._suite, task), "runs_test_command", False)
+        runs_command = hooks(self._suite, task).runs_test_command
         return runs_command and self._campaign.tasks.skip_broken and not self._findings.unfit([task])
 
     def confirm(self, task: Task, grade: Grade, episode: Episode) -> None:
@@ -80,32 +80,32 @@ class SetupCheck:
 
     def _has_network(self, task: Task) -> bool | None:
         """None where the suite has no such option."""
-        return getattr(suite_of_task(self._suite, task), "grading_network", None)
+        return hooks(self._suite, task).grading_network
 
 
-def check_setup(session: RunContext, tasks: Sequence[Task]) -> None:
+def check_setup(context: RunContext, tasks: Sequence[Task]) -> None:
     """Before the first paid call: try a sample of the tasks, once for a run, and keep watch over the others."""
-    check = SetupCheck(session.campaign, session.inputs.suite)
+    check = SetupCheck(context.campaign, context.inputs.suite)
     if not any(map(check.covers, tasks)):
         return
-    if not session.run.has_paid():
+    if not context.run.has_paid():
         with contextlib.suppress(Outage):  # the trials will meet it too, and they know how to wait
-            try_sample(session, tasks)
-    session.refit(suite=check)
+            try_sample(context, tasks)
+    context.suite = check
 
 
-def try_sample(session: RunContext, tasks: Sequence[Task]) -> str:
+def try_sample(context: RunContext, tasks: Sequence[Task]) -> str:
     """Says what was found, or raises BadInput. An environment is tried until a reference passes in it."""
-    check, environments = SetupCheck(session.campaign, session.inputs.suite), defaultdict(list)
+    check, environments = SetupCheck(context.campaign, context.inputs.suite), defaultdict(list)
     for task in sorted(filter(check.covers, tasks), key=lambda task: not task.solution):
         environments[_environment(task)].append(task)
     if not (waiting := sorted(environments.values(), key=len, reverse=True)[:MAX_ENVIRONMENTS]):
         return ""
-    session.log("Checking that the tests can run")
+    context.log("Checking that the tests can run")
     failed, passed, started = list[tuple[Task, Grade]](), 0, 0
     for number in range(TRIES):
         sample, groups, waiting = [group[number] for group in waiting], waiting, []
-        for group, task, grade in zip(groups, sample, _baselines(session, check, sample), strict=True):
+        for group, task, grade in zip(groups, sample, _baselines(context, check, sample), strict=True):
             check.stop_on_fault(task, grade)
             started += not task.solution
             passed += bool(task.solution and grade.score)
@@ -117,7 +117,7 @@ def try_sample(session: RunContext, tasks: Sequence[Task]) -> str:
     if failed and not passed:
         raise _references_fail(*failed[0], "every one that was tried")
     for task, grade in failed:
-        session.warn(f"the reference of {task.id} fails ({one_line(grade.feedback, 150)}); run `evo2 tasks check`")
+        context.warn(f"the reference of {task.id} fails ({one_line(grade.feedback, 150)}); run `evo2 tasks check`")
     return f"of the tasks tried, {passed} pass with their reference, {len(failed)} fail, and {started} have none"
 
 
@@ -133,7 +133,7 @@ def _references_fail(task: Task, grade: Grade, which: str) -> BadInput:
     )
 
 
-def _baselines(session: RunContext, check: SetupCheck, tasks: Sequence[Task]) -> list[Grade]:
+def _baselines(context: RunContext, check: SetupCheck, tasks: Sequence[Task]) -> list[Grade]:
     """Through the session's workers, as trials that call no model and are not stored."""
     grades: dict[str, Grade] = {}
 
@@ -144,12 +144,11 @@ def _baselines(session: RunContext, check: SetupCheck, tasks: Sequence[Task]) ->
             grades[task.id] = check.baseline(task, episode)
             return grades[task.id]
 
-    suite = session.rig.suite
-    session.refit(suite=Baselines())
+    suite, context.suite = context.suite, Baselines()
     try:
-        session.evaluator.dry_runs(session.inputs.harness, tasks)
+        context.evaluator.dry_runs(context.inputs.harness, tasks)
     finally:
-        session.refit(suite=suite)
+        context.suite = suite
     return [grades[task.id] for task in tasks]
 
 

@@ -213,7 +213,7 @@ class Gateway:
                     "or a limit, or reach a network; to send it, set it in executor.params"
                 )
         request = {**config.params, **fields}
-        for name in [] if config.base_url or config.command else LocalSettings.ignored(request):
+        for name in LocalSettings.ignored(request) if config.is_local else []:
             self._warn(
                 f"a model in process ignores the request field `{single_line(name, 60)}`; use a server, such as vLLM"
             )

@@ -1,31 +1,37 @@
-"""Model clients, and the gateway that meters, limits and replays their calls."""
+"""Calling models: the providers, and the budget, prices and replay around them."""
 
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput
-from evo2.models.base import ModelProvider
+from evo2.core.registry import Registry
+from evo2.models.base import ModelProvider, ProviderSetup
 
 if TYPE_CHECKING:
     from evo2.models.embeddings import Encoder
 
 
-def open_model(config: ModelConfig, name: str, folder: Path) -> ModelProvider:
+PROVIDERS = Registry[ModelProvider](
+    ModelProvider,
+    "evo2.providers",
+    {
+        "openai": "evo2.models.providers.openai.model:OpenAIModel",
+        "command": "evo2.models.providers.command:CommandModel",
+        "local": "evo2.models.providers.local:LocalModel",
+    },
+)
+
+
+def open_model(
+    config: ModelConfig, name: str, folder: Path, hidden_paths: Callable[[], Sequence[Path]] = tuple
+) -> ModelProvider:
     """`name` is the config section, for messages. Nothing is loaded or called yet."""
-    if config.command:
-        from evo2.models.providers.command import CommandModel
-
-        return CommandModel(config, name, folder)
-    if config.base_url:
-        from evo2.models.providers.openai.model import OpenAIModel
-
-        return OpenAIModel(config, name)
-    _check_installed(name, "torch", "transformers")
-    from evo2.models.providers.local import LocalModel
-
-    return LocalModel(config, name)
+    if config.is_local:
+        _check_installed(name, "torch", "transformers")
+    return PROVIDERS.create(config.provider_name, f"{name}.provider", ProviderSetup(config, name, folder, hidden_paths))
 
 
 def open_encoder(config: ModelConfig) -> "Encoder":

@@ -2,11 +2,15 @@
 
 import json
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
+from evo2.config.models import ModelConfig
 from evo2.core.adapters import Adapter
+from evo2.core.errors import BadInput
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, single_line, valid_utf8
 from evo2.models.reasoning import split_reasoning
@@ -17,7 +21,10 @@ CHARS_PER_TOKEN = 3
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """One call to a model. A simple provider needs only `body`."""
+
     body: Json
+    """An OpenAI chat request, without `model`."""
     role: str = ""
     """`proposer`, `reflector`, `judge` or `consolidator`; empty for the executor."""
     choices: Sequence[str] = ()
@@ -54,19 +61,50 @@ class AdapterLoader(Protocol):
         """The tokens that a chat request becomes. Loads no weights."""
 
 
-class ModelProvider(Protocol):
-    def adapters(self) -> AdapterLoader: ...
+@dataclass(frozen=True)
+class ProviderSetup:
+    """What a model provider is made from."""
 
-    def complete(self, ask: ModelRequest) -> Json:
-        """Raises Rejected when the request is at fault, and Outage when the world is."""
+    config: ModelConfig
+    section: str = "executor"
+    """The config key that holds `config`, for messages."""
+    folder: Path = Path()
+    """The campaign's."""
+    hidden_paths: Callable[[], Sequence[Path]] = tuple
+    """The paths that hold tests and results. A provider that lets its model read files must hide them."""
 
-    def context_tokens(self) -> int | None:
-        """The size of the context, if the model says. Costs nothing."""
+
+class ModelProvider(ABC):
+    """A way to reach a model. The budget, prices, replay and traces are added around it.
+
+    A model's `provider` names a subclass or an instance. Make it cheap to construct, as a run may never call it.
+    """
+
+    def __init__(self, setup: ProviderSetup | None = None) -> None:
+        self.setup = setup
+
+    @abstractmethod
+    def complete(self, request: ModelRequest) -> Json:
+        """Answer the OpenAI chat request in `request.body` with a chat completion. It is called from many threads.
+
+        Raises RequestRejected if the request is at fault, which counts against the harness that sent it. Raises Outage
+        for any other failure, which never becomes a score. Retrying is the provider's own job.
+        """
 
     def check(self) -> str:
-        """Make sure, at no cost, that the model can be reached, and describe it."""
+        """Make sure, at no cost, that the model can be reached, and describe it. Raises BadInput or Outage."""
+        return type(self).__name__
 
-    def close(self) -> None: ...
+    def context_tokens(self) -> int | None:
+        """The size of the model's context, if that can be found out at no cost."""
+        return None
+
+    def adapters(self) -> AdapterLoader:
+        """For LoRA adapters and training. Raises BadInput if the provider has no such thing."""
+        raise BadInput("this model's provider takes no adapter and cannot be trained; use a local model or vLLM")
+
+    def close(self) -> None:
+        """Free what it holds. An instance that serves several roles is closed once for each."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +152,7 @@ def content_text(content: object) -> str:
 
 
 def completion(model: str, answers: Sequence[tuple[Json, str]], input_tokens: int, output_tokens: int) -> Json:
-    """Each answer is a message and its finish reason."""
+    """Build a chat completion. Each answer is a message and its finish reason, as in `({"content": text}, "stop")`."""
     return {
         "id": "chatcmpl-evo2",
         "object": "chat.completion",

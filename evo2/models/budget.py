@@ -11,17 +11,17 @@ from evo2.core.records import Cost, Usage
 
 
 class Budget:
-    """A call starts only if the calls in flight, each as dear as the dearest so far, would still leave something.
+    """Each running call reserves the highest cost seen so far. Another starts only if budget remains.
 
-    So the bill passes a cap by at most one call, plus what calls in flight cost beyond that record.
+    So the bill passes a cap by at most one call, plus what the running calls cost beyond their reservations.
     """
 
     def __init__(self, caps: BudgetConfig, stored: Callable[[], Usage], stop: threading.Event) -> None:
-        self._caps, self._stored, self._stop = caps, stored, stop
+        self._caps, self._stored, self.stop = caps, stored, stop
         self._began = time.monotonic() - stored().seconds
         self._changed = threading.Condition()
         self._in_flight: list[str] = []
-        self._dearest: dict[str, Cost] = {}
+        self._highest: dict[str, Cost] = {}
         self.held_back = Usage()
         """What the search must leave for the verdict."""
 
@@ -48,13 +48,13 @@ class Budget:
             raise BudgetReached("budget.hours")
 
     @contextlib.contextmanager
-    def call(self, payer: str) -> Iterator[Callable[[Cost], None]]:
-        """Admit one paid call. Inside, store its cost, and tell it to the function given."""
+    def call(self, payer: str) -> Iterator[None]:
+        """Admit one paid call. Inside, store its cost, and pass that to `observe`."""
         with self._changed:
             self._wait_for_room()
             self._in_flight.append(payer)
         try:
-            yield lambda cost: self._learn(payer, cost)
+            yield
         finally:
             with self._changed:
                 self._in_flight.remove(payer)
@@ -76,7 +76,7 @@ class Budget:
 
     def _wait_for_room(self) -> None:
         while True:
-            if self._stop.is_set():
+            if self.stop.is_set():
                 raise Stopped
             if cap := self.passed(self.held_back):
                 raise BudgetReached(cap)
@@ -87,13 +87,13 @@ class Budget:
     def _has_room(self) -> bool:
         if not (self._caps.usd or self._caps.tokens):
             return True
-        if not self._dearest.keys() >= set(self._in_flight):
+        if not self._highest.keys() >= set(self._in_flight):
             return False
-        flying = [self._dearest[payer] for payer in self._in_flight]
+        flying = [self._highest[payer] for payer in self._in_flight]
         tokens, usd = sum(cost.tokens for cost in flying), sum(cost.usd for cost in flying)
         return not self.passed(Usage(executor_tokens=self.held_back.tokens + tokens, usd=self.held_back.usd + usd))
 
-    def _learn(self, payer: str, cost: Cost) -> None:
+    def observe(self, payer: str, cost: Cost) -> None:
         with self._changed:
-            old = self._dearest.get(payer, Cost())
-            self._dearest[payer] = Cost(input_tokens=max(old.tokens, cost.tokens), usd=max(old.usd, cost.usd))
+            old = self._highest.get(payer, Cost())
+            self._highest[payer] = Cost(input_tokens=max(old.tokens, cost.tokens), usd=max(old.usd, cost.usd))

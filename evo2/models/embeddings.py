@@ -13,8 +13,9 @@ from evo2.core.errors import RequestRejected
 from evo2.core.records import Cost
 from evo2.core.text import Json, digest
 from evo2.models.budget import Budget
-from evo2.models.prices import Prices
-from evo2.models.replay import Replies, model_identity
+from evo2.models.metered import Meter
+from evo2.models.replay import model_identity
+from evo2.store.replies import StoredReplies
 
 MAX_TEXTS = 2048
 BATCH = 128
@@ -56,11 +57,10 @@ def read_texts(asked: Json) -> list[str]:
 
 
 class Embedder:
-    def __init__(
-        self, config: ModelConfig, encoder: Encoder, replies: Replies, budget: Budget, stop: threading.Event
-    ) -> None:
-        self.config, self._encoder, self._replies, self._budget, self._stop = config, encoder, replies, budget, stop
-        self._prices, self._scope = Prices(config), digest("embedding", model_identity(config))
+    def __init__(self, config: ModelConfig, encoder: Encoder, replies: StoredReplies, budget: Budget) -> None:
+        self.config, self._encoder, self._replies, self._stop = config, encoder, replies.for_helpers(), budget.stop
+        self._meter = Meter(config, "embedder", replies.run, budget)
+        self._scope = digest("embedding", model_identity(config))
         self._locks = [threading.Lock() for _ in range(LOCKS)]
 
     def embed(self, texts: Sequence[str], *, dry: bool = False) -> Embedded | None:
@@ -85,15 +85,19 @@ class Embedder:
     def _pay(self, keys: dict[str, str]) -> dict[str, tuple[Json, Cost]]:
         if not keys:
             return {}
-        with self._budget.call("embedder") as learn:
+        with self._meter.admit():
             rows, tokens = self._encoder.embed(list(keys), self._stop)
             # A server bills a batch as a whole, so each text gets its share by length.
             ends = np.cumsum([0, *map(len, keys)])
             shares = np.diff(np.round(ends * tokens / ends[-1])).astype(int).tolist()
-            usd, paid = self._prices.usd(tokens, 0), {}
+            usd, paid = self._meter.prices.usd(tokens, 0), {}
             for text, row, share in zip(keys, rows.astype("<f4"), shares, strict=True):
                 cost = Cost(input_tokens=share, usd=usd * share / max(1, tokens))
                 paid[text] = {"embedding": base64.b64encode(row.tobytes()).decode()}, cost
-            self._replies.pay_all({keys[text]: each for text, each in paid.items()})
-            learn(Cost(input_tokens=tokens, usd=usd))
+
+            def save() -> None:
+                for text, each in paid.items():
+                    self._replies.save(keys[text], *each)
+
+            self._meter.bill(Cost(input_tokens=tokens, usd=usd), save)
         return paid

@@ -14,7 +14,7 @@ class Prices:
 
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self._is_free = not (config.price or config.base_url or config.command)
+        self._is_free = config.is_local and not config.price
         self._provider = None if config.price or not config.base_url else self._find_provider()
         self.known = bool(config.price or self._is_free or self._provider)
 

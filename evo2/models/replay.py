@@ -1,39 +1,27 @@
-"""The frozen executor: each reply is paid for once, and served again at no cost."""
+"""A cache in front of a frozen model: each reply is paid for once, and served again at no cost."""
 
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from typing import Protocol
 
 from evo2.config.models import ModelConfig
 from evo2.core.adapters import read_adapter
 from evo2.core.errors import RequestRejected
 from evo2.core.records import Cost, ModelCall
+from evo2.core.registry import plugin_label
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest
 from evo2.models.base import ModelProvider, ModelRequest
 from evo2.models.budget import Budget
 from evo2.models.completions import is_empty
-from evo2.models.prices import Prices
-from evo2.models.versions import SAMPLES, ModelVersion, Notes, PinnedModel, version_of
+from evo2.models.metered import Meter, Payer
+from evo2.models.versions import SAMPLES, ModelVersion, PinnedModel, version_of
+from evo2.store.replies import StoredReplies
 
 CHECKED = "evo2_checked"
 """Marks a stored empty reply that proved to be the model's own. One without the mark may come from an outage."""
-
-
-class Replies(Notes, Protocol):
-    def find(self, key: str) -> tuple[Json, Cost] | None: ...
-
-    def borrow(self, key: str) -> Json | None:
-        """Another run's reply, which spares the call but goes on the bill."""
-
-    def pay(self, key: str | None, response: Json, cost: Cost, *, borrowed: bool = False) -> None:
-        """Store a reply and its cost in one transaction. With no key, the cost alone."""
-
-    def pay_all(self, replies: Mapping[str, tuple[Json, Cost]]) -> None:
-        """The parts of one call, by key."""
 
 
 def model_identity(config: ModelConfig) -> Json:
@@ -41,6 +29,7 @@ def model_identity(config: ModelConfig) -> Json:
     more = {
         "adapter": config.adapter and read_adapter(config.adapter).id,
         "command": config.command and digest(config.command),
+        "provider": config.provider and plugin_label(config.provider),
     }
     return config.model_dump(include={"model", "max_tokens", "params"}) | {key: more[key] for key in more if more[key]}
 
@@ -50,28 +39,28 @@ class CachedModel:
         self,
         config: ModelConfig,
         model: ModelProvider,
-        replies: Replies,
+        replies: StoredReplies,
         budget: Budget,
         seed: int,
-        stop: threading.Event,
         *,
-        role: str = "",
+        payer: Payer = "executor",
         forced: Json | None = None,
     ) -> None:
-        """With a `role`, it is a helper that is as frozen. No harness can change the settings that are `forced`."""
-        self.config, self.forced, self._role = config, forced or {}, role
-        self._model, self._replies, self._budget, self._stop = model, replies, budget, stop
-        self._prices = Prices(config)
+        """A helper model, such as a judge, is another `payer`. No harness can change the settings that are `forced`."""
+        self.config, self.forced, self._model = config, forced or {}, model
+        self._role = "" if payer == "executor" else payer
+        self._replies, self._state = replies.for_helpers() if self._role else replies, replies.run.state
+        self._meter = Meter(config, payer, replies.run, budget)
         self._scope = digest(model_identity(config), seed)
         self._adapter, self._loading = "", threading.Lock()
         self._lock = threading.Lock()
         self._flights: dict[str, tuple[Future[None], Stopwatch]] = {}
         # A command names no model, and a server names an adapter anew each time. Other helpers make no scores.
-        self.is_pinned = not config.command and not config.adapter and role in ("", "judge")
-        self._pinned = PinnedModel(replies, self._scope, role or "executor")
+        self.is_pinned = not config.command and not config.adapter and payer in ("executor", "judge")
+        self._pinned = PinnedModel(self._state, self._scope, payer)
         self.borrowed: set[str] = set()
         """The keys of replies that this start was billed for, though they came from another run."""
-        self._took_tools = bool(replies.notes(f"took/{self._scope}"))
+        self._took_tools = bool(self._state.accepted_features[self._scope])
 
     def key(self, request_digest: str, task: str, repeat: int, times_sent: int) -> str:
         return digest(self._scope, request_digest, task, repeat, times_sent)[:32]
@@ -89,7 +78,7 @@ class CachedModel:
         held: Stopwatch | None = None,
         optional: Sequence[str] = (),
     ) -> ModelCall:
-        """Trials that miss the same key at once share one call, and its failure too. `optional` is as in `ModelRequest`."""
+        """Trials that miss the same key at once share one call, and its failure too."""
         mine, held = Future[None](), held or Stopwatch()
         while True:
             with self._lock:
@@ -105,13 +94,13 @@ class CachedModel:
             ask = ModelRequest(request, seed=int(key[:12], 16), on_chunk=on_chunk, held=held, optional=optional)
             call = self.stored(key, request) or self._pay(key, ask)
             if not self._took_tools and request.get("tools") and request.get("tool_choice", "auto") == "auto":
-                self._replies.add_note(f"took/{self._scope}", "tools")
+                self._state.accepted_features[self._scope] = ["tools"]
                 self._took_tools = True
         except BaseException as error:
-            self._land(key)
+            self._end_flight(key)
             mine.set_exception(error)
             raise
-        self._land(key)
+        self._end_flight(key)
         mine.set_result(None)
         return call
 
@@ -124,7 +113,7 @@ class CachedModel:
 
     def versions_now(self) -> set[ModelVersion]:
         """What the server answers with at present. This costs a few short calls."""
-        with self._budget.call(self._role or "executor"):
+        with self._meter.admit():
             return set(self._sample_versions())
 
     def load(self) -> str:
@@ -140,7 +129,7 @@ class CachedModel:
                 self._model.adapters().unload(self._adapter)
             self._adapter = ""
 
-    def _land(self, key: str) -> None:
+    def _end_flight(self, key: str) -> None:
         with self._lock:
             del self._flights[key]
 
@@ -152,42 +141,25 @@ class CachedModel:
     def _is_same_model(self, response: Json) -> bool:
         return not self.is_pinned or self._pinned.accepts(response)
 
-    def _pay(self, key: str, ask: ModelRequest) -> ModelCall:
-        with self._budget.call(self._role or "executor") as learn:
-            borrowed = self._replayable(self._replies.borrow(key))
-            response = borrowed or self._complete(ask)
-            cost = self._prices.cost(ask.body, response)
+    def _pay(self, key: str, request: ModelRequest) -> ModelCall:
+        borrowed = self._replayable(self._replies.borrow(key))
+
+        def check(response: Json) -> None:
             if not self._is_same_model(response):
-                try:
-                    self._pinned.confirm(response, self._sample_versions)
-                except BaseException:
-                    self._replies.pay(None, response, cost)
-                    raise
-            mark = {CHECKED: True} if is_empty(response) else {}
-            self._replies.pay(key, response | mark, cost, borrowed=bool(borrowed))
-            learn(cost)
-        if borrowed:
-            self.borrowed.add(key)
-        else:
-            self.borrowed.discard(key)
-        return ModelCall(key=key, request=ask.body, response=response, cost=cost)
+                self._pinned.confirm(response, self._sample_versions)
 
-    def _complete(self, ask: ModelRequest) -> Json:
-        return self._model.complete(
-            dataclasses.replace(
-                ask,
-                role=self._role,
-                adapter=self.load(),
-                stop=self._stop,
-                on_waste=lambda response: self._waste(ask.body, response),
-                before_retry=self._budget.check_time,
-                took_tools=self._took_tools,
-            )
-        )
+        def save(response: Json, cost: Cost) -> None:
+            self._replies.save(key, response | ({CHECKED: True} if is_empty(response) else {}), cost)
+            if borrowed:
+                self._replies.run.add_usage(borrowed_tokens=cost.tokens, borrowed_usd=cost.usd)
 
-    def _waste(self, request: Json, response: Json) -> None:
-        self._replies.pay(None, response, self._prices.cost(request, response))
-        self._budget.readmit(self._role or "executor")
+        request = request if borrowed else self._prepared(request)
+        response, cost = self._meter.complete(self._model, request, save, check, borrowed)
+        (self.borrowed.add if borrowed else self.borrowed.discard)(key)
+        return ModelCall(key=key, request=request.body, response=response, cost=cost)
+
+    def _prepared(self, request: ModelRequest) -> ModelRequest:
+        return dataclasses.replace(request, role=self._role, adapter=self.load(), took_tools=self._took_tools)
 
     def _sample_versions(self) -> Iterator[ModelVersion]:
         """The texts differ, to reach several replicas. Half are streamed, as some proxies then give another name."""
@@ -197,7 +169,7 @@ class CachedModel:
             # A thinking budget in `params` may be refused beside a lower limit than the user's own.
             for limit in filter(None, [16, self.config.max_tokens or request.get("max_tokens")]):
                 with contextlib.suppress(RequestRejected):
-                    response = self._complete(ModelRequest({**request, "max_tokens": limit}, stream=bool(number % 2)))
-                    self._waste(request, response)
+                    probe = self._prepared(ModelRequest({**request, "max_tokens": limit}, stream=bool(number % 2)))
+                    self._meter.discard(request, response := self._meter.send(self._model, probe))
                     yield version_of(response)
                     break

@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from evo2.core.errors import Outage, one_line
 from evo2.core.text import Json
+from evo2.store.state import RunState
 
 SAMPLES = 8
 """So many short requests show what a server answers with now, though it may rotate among several versions."""
@@ -20,22 +21,15 @@ def version_of(response: Json) -> ModelVersion:
     return ModelVersion(*(one_line(response.get(key) or "", 200) for key in ("model", "system_fingerprint")))
 
 
-class Notes(Protocol):
-    def notes(self, key: str) -> list[str]:
-        """What the run has noted of a model's server, over all its starts."""
-
-    def add_note(self, key: str, note: str) -> None: ...
-
-
 class PinnedModel:
     """A run is pinned to the model that its first reply names, whether that was paid for or replayed.
 
     Fingerprints are not pinned, as providers change them for one model. evaluate/same_model.py compares those.
     """
 
-    def __init__(self, store: Notes, scope: str, section: str) -> None:
-        self._store, self._key, self._section = store, f"served/{scope}", section
-        self._names = store.notes(self._key)
+    def __init__(self, state: RunState, scope: str, section: str) -> None:
+        self._stored, self._scope, self._section = state.served_models, scope, section
+        self._names = self._stored[scope]
         self._lock = threading.Lock()
 
     def accepts(self, response: Json) -> bool:
@@ -68,5 +62,4 @@ class PinnedModel:
             self._add(name)
 
     def _add(self, name: str) -> None:
-        self._store.add_note(self._key, name)
-        self._names = [*self._names, name]
+        self._stored[self._scope] = self._names = [*self._stored[self._scope], name]

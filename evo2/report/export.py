@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from evo2.config.campaign import Campaign
 from evo2.core.errors import BadInput
 from evo2.core.files import Files, write_files
 from evo2.core.harness import covers, load_harness
 from evo2.core.records import Node
 from evo2.core.secrets import check_no_secret
-from evo2.core.text import Json, suggest, valid_utf8
+from evo2.core.text import suggest, valid_utf8
 from evo2.evaluate.ignored_files import ignored_among
 from evo2.report.bundle.write import write_bundle
 from evo2.report.result import SearchResult, read_result
@@ -94,8 +95,8 @@ EXPORTS: dict[str, Exporter] = {
 
 def _check_publishable(run: RunStore, *, is_whole: bool) -> None:
     """Only seed harnesses are looked at, because the evolver knows no secret that they did not show it."""
-    config = run.get("config", {})
-    not_secret = config.get("not_secret", [])
+    config = run.state.config
+    not_secret = config.not_secret
     for seed in (node for node in run.nodes() if not node.parent):
         files = run.harnesses.load(seed.commit).files
         check_no_secret(files, not_secret, "exported")
@@ -106,9 +107,9 @@ def _check_publishable(run: RunStore, *, is_whole: bool) -> None:
             )
 
 
-def _now_ignored(files: Files, config: Json) -> list[str]:
+def _now_ignored(files: Files, config: Campaign) -> list[str]:
     try:
-        return ignored_among(files, load_harness(config["harness"]))
+        return ignored_among(files, load_harness(config.harness))
     except BadInput:  # the harness's folder is gone, or the run comes from another machine
         return []
 

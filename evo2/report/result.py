@@ -3,13 +3,13 @@
 from pathlib import Path
 from statistics import fmean
 
-from evo2.config.search import SearchConfig
 from evo2.core.adapters import ADAPTERS, promoted
 from evo2.core.errors import BadInput
 from evo2.core.experience import FILE
 from evo2.core.records import SEED, Iteration, Node, Record, TaskCard, Trial, Usage, Verdict
 from evo2.evaluate.breakdown import by_kind
 from evo2.evaluate.evaluator import task_scores
+from evo2.search.objective import Score
 from evo2.search.progress_metrics import anytime_score, frontier, saturation
 from evo2.store.run import RunStore
 from evo2.train.agent.records import Consolidation, EpisodeBatch, HeldOutEval
@@ -112,21 +112,21 @@ def read_run(folder: str | Path) -> AnyResult:
 
 def read_result(run: RunStore) -> AnyResult:
     with run.db.transaction():
-        if not run.get("kind") or not (nodes := run.nodes()):
+        if not run.state.kind or not (nodes := run.nodes()):
             raise BadInput(f"{run.folder} holds no results yet; run `evo2 eval` or `evo2 search` on it")
-        stopped, because = run.get("stopped"), run.get("stopped_because")
+        stopped, because = run.state.stopped, run.state.stopped_because
         if not stopped:
             live = run.is_live()
             stopped, because = (None, "still running") if live else ("killed", "its process ended without notice")
         shared = RunResult(
             run=str(run.folder),
-            protocol=run.get("protocol"),
+            protocol=run.state.protocol,
             stopped=stopped,
             stopped_because=because,
             usage=run.usage(),
-            warnings=run.get("warnings"),
+            warnings=run.state.warnings,
         )
-        match run.get("kind"):
+        match run.state.kind:
             case "eval":
                 return _eval(run, shared)
             case "train":
@@ -134,7 +134,11 @@ def read_result(run: RunStore) -> AnyResult:
             case "agent":
                 return _agent(run, shared)
             case "compare":
-                return CompareResult(**vars(shared), standings=run.get("standings", []), parents=run.get("parents", 0))
+                return CompareResult(
+                    **vars(shared),
+                    standings=list(map(EvolverScore.model_validate, run.state.standings)),
+                    parents=run.state.parents,
+                )
         return _search(run, shared, nodes)
 
 
@@ -156,9 +160,9 @@ def _agent(run: RunStore, shared: RunResult) -> AgentResult:
         warm_start=training.warm_start,
         batches=run.records(EpisodeBatch, "batch"),
         exams=run.records(HeldOutEval, "exam"),
-        looks=run.get("looks", 0),
-        experience=str(run.folder / FILE) if run.get("experience_sizes") else None,
-        experience_sizes=run.get("experience_sizes", []),
+        looks=run.state.looks,
+        experience=str(run.folder / FILE) if run.state.experience_sizes else None,
+        experience_sizes=run.state.experience_sizes,
         consolidations=len(consolidations),
         failed_consolidations=[each.problem for each in consolidations if each.problem],
     )
@@ -170,11 +174,11 @@ def _by_kind(run: RunStore, trials: list[Trial]) -> dict[str, tuple[float, int]]
 
 
 def _eval(run: RunStore, shared: RunResult) -> EvalResult:
-    order = {task: place for place, task in enumerate(run.get("tasks", []))}
+    order = {task: place for place, task in enumerate(run.state.tasks)}
     trials = [trial for trial in run.trials(run.nodes()[0].harness) if trial.task in order]
     scores = task_scores(trials)
     mean = fmean(scores.values()) if scores else None
-    is_whole = sum(trial.score is not None for trial in trials) == len(order) * run.get("config")["tasks"]["repeats"]
+    is_whole = sum(trial.score is not None for trial in trials) == len(order) * run.state.config.tasks.repeats
     trials.sort(key=lambda trial: order[trial.task])
     has_official = is_whole and any(trial.official is not None for trial in trials)
     return EvalResult(
@@ -189,18 +193,17 @@ def _eval(run: RunStore, shared: RunResult) -> EvalResult:
 
 
 def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult:
-    pending = {"note": "the finals are not done", "looks": len(run.get("tested", [])) + run.get("other_looks", 0)}
-    price = run.get("config")["search"].get("token_price", 0)
-    leader = max(nodes, key=lambda node: node.merit(price)).id
+    state, note = run.state, "the finals are not done"
+    config, searched = state.config.search, state.split.search
+    leader = max(nodes, key=Score(config).value).id
     leader = next((node.id for node in nodes if node.origin == "control"), leader)
-    if earlier := [Verdict.model_validate(each) for each in run.get("earlier_verdicts", [])[-1:]]:
-        leader, gain = earlier[0].winner or leader, earlier[0].gain
-        found = "" if gain is None else f" by {100 * gain:+.1f} points ({'shown' if earlier[0].shown else 'not shown'})"
-        pending["note"] = f"{pending['note']}; before the run was extended, {leader} won{found}"
-    verdict = Verdict.model_validate(run.get("verdict") or pending)
-    config, searched = SearchConfig.model_validate(run.get("config")["search"]), run.get("split", {}).get("search", [])
+    for earlier in state.earlier_verdicts[-1:]:
+        leader, gain = earlier.winner or leader, earlier.gain
+        found = "" if gain is None else f" by {100 * gain:+.1f} points ({'shown' if earlier.shown else 'not shown'})"
+        note += f"; before the run was extended, {leader} won{found}"
+    verdict = state.verdict or Verdict(note=note, looks=len(state.tested) + state.other_looks)
     tasks = sum(node.tasks or len(searched) for node in nodes if node.score is not None)
-    flags, tests, kinds = run.flag_counts(), set(run.get("split", {}).get("test", [])), {}
+    flags, tests, kinds = run.flag_counts(), set(run.state.split.test), {}
     for node in nodes if verdict.tasks else ():
         if node.id in (SEED, verdict.winner):
             kinds[node.id] = _by_kind(run, [trial for trial in run.trials(node.harness) if trial.task in tests])
@@ -210,14 +213,14 @@ def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult
         anytime=anytime_score(nodes, config.variants),
         frontier=[node.id for node in frontier(nodes)],
         saturation=saturation(nodes, config.saturation),
-        trials=tasks * run.get("config")["tasks"]["repeats"],
+        trials=tasks * run.state.config.tasks.repeats,
         nodes=nodes,
         best=verdict.winner or leader,
         verdict=verdict,
         iterations=run.iterations(),
         edits=config.edits,
-        training=_training(run) if run.get("training") else None,
+        training=_training(run) if run.state.training else None,
         by_kind=kinds if any(kinds.values()) else {},
-        skipped=[*run.get("skipped", []), *run.get("skipped_test", [])],
+        skipped=[*(state.skipped or []), *run.state.skipped_test],
         flagged={node.id: flags[node.harness] for node in nodes if node.harness in flags},
     )

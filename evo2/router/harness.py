@@ -21,7 +21,7 @@ def write_router(router: Router, pairs: Sequence[Pair], to: Path) -> list[str]:
     pairs = [pairs[at] for at in kept]
     if len({pair.executor["model"] for pair in pairs}) < len({digest(pair.executor) for pair in pairs}):
         raise BadInput("two of these runs use one model with other settings, which a route cannot tell apart")
-    if len({digest(equipment(pair.run.get("identity"))) for pair in pairs}) > 1:
+    if len({digest(equipment(pair.run.state.identity)) for pair in pairs}) > 1:
         raise BadInput("these runs differ in `bpe` or `embedder`, and all of a router's routes share those")
     harnesses = [pair.run.harnesses.load(pair.node.commit) for pair in pairs]
     routes = [

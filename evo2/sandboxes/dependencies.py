@@ -1,7 +1,6 @@
 """Installing a harness's dependencies once, into a store that is mounted beside it in any task's image."""
 
 import dataclasses
-import fcntl
 import os
 import shlex
 import ssl
@@ -18,6 +17,7 @@ from evo2.core.errors import BadInput, Outage, SandboxLost, one_line
 from evo2.core.files import File, files_digest, read_file
 from evo2.core.harness import Dependencies, Harness
 from evo2.core.images import Image
+from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
 from evo2.sandboxes.base import DEPENDENCIES, SCRATCH, SandboxBackend, SandboxSpec
@@ -56,8 +56,7 @@ def install(
     store = f"evo2-dependencies-{digest(backend.runtime, dataclasses.asdict(wanted), files_digest(files))[:16]}"
     spec = SandboxSpec("/tmp/install", wanted.image or image, dependencies=store)
     limits = config.model_copy(update=INSTALL_LIMITS)
-    with (cache_dir() / f"{store}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock_file(cache_dir() / f"{store}.lock"):
         with Sandbox(backend, spec, limits, stop) as box:
             if box.read(READY) is not None:
                 return store

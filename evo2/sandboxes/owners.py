@@ -4,26 +4,19 @@ Each campaign holds a lock in a folder of its own while it lives. The kernel fre
 so a free lock marks leftovers that are safe to remove, and a held one protects a neighbour.
 """
 
-import fcntl
+import contextlib
 import os
 import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 
+from evo2.core.locks import is_locked, lock_file
 from evo2.core.paths import cache_dir
 
 
 def is_any_live() -> bool:
-    for path in cache_dir().glob("owners/*/*/lock"):
-        try:
-            with path.open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            continue
-    return False
+    return any(map(is_locked, cache_dir().glob("owners/*/*/lock")))
 
 
 class ResourceOwner:
@@ -37,14 +30,12 @@ class ResourceOwner:
         owners = cache_dir() / "owners" / engine
         owners.mkdir(parents=True, exist_ok=True)
         self.folder = owners / self.id
-        with (owners / "lock").open("w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with lock_file(owners / "lock"):
             for folder in owners.iterdir():
                 if folder.is_dir():
                     self._sweep(folder)
             self.folder.mkdir(mode=0o700)
-            self._lock = (self.folder / "lock").open("w")
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            self._lock = lock_file(self.folder / "lock")
         for folder in (owners, owners.parent):
             folder.chmod(0o711)
 
@@ -61,10 +52,6 @@ class ResourceOwner:
             self._lock.close()
 
     def _sweep(self, folder: Path) -> None:
-        try:
-            with (folder / "lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if self._remove(folder.name):
-                    shutil.rmtree(folder, ignore_errors=True)
-        except (BlockingIOError, FileNotFoundError):
-            return
+        with contextlib.suppress(BlockingIOError, FileNotFoundError), lock_file(folder / "lock", wait=False):
+            if self._remove(folder.name):
+                shutil.rmtree(folder, ignore_errors=True)

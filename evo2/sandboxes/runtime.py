@@ -1,7 +1,6 @@
 """The interpreter that we supply to every sandbox, with the guest and the SDK inside it."""
 
 import contextlib
-import fcntl
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import File, files_digest, write_files
+from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir, data_dir
 from evo2.core.text import digest
 
@@ -34,8 +34,7 @@ def note_use(*stores: str | None) -> None:
 def guest_runtime() -> Path:
     """A copy of the host's interpreter, without its packages. Made once and cached."""
     folder = cache_dir() / runtime_name(f"{Path(sys.executable).resolve()} {sys.version}")
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock_file(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
             shutil.rmtree(folder, ignore_errors=True)
             write_files(own_files(), folder)

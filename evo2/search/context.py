@@ -1,53 +1,61 @@
-"""The parts of one search, put together."""
+"""An open run with the parts that a search adds to it."""
 
 import random
-from collections.abc import Sequence
+from typing import Any
 
 from evo2.core.errors import BudgetReached
 from evo2.evaluate.context import RunContext
-from evo2.evaluate.outcome_table import OutcomeTable
-from evo2.models.base import ModelProvider
+from evo2.evaluate.hidden_paths import open_confined
 from evo2.search.edits.leaks import LeakGuard
 from evo2.search.evolver.evidence import Evidence
 from evo2.search.evolver.investigation.evidence_files import EvidenceFiles
 from evo2.search.evolver.model import EvolverModel
 from evo2.search.evolver.prompt_builder import PromptBuilder, seeded_rng
-from evo2.search.evolver.templates import PromptTemplates
+from evo2.search.inputs import SearchInputs, as_shown, check_source_is_shareable, note_seen, without_unfit
+from evo2.search.objective import load_objective
 from evo2.search.racing.scorer import Scorer
 from evo2.search.strategies.library import StrategyLibrary
-from evo2.search.strategies.strategy import Strategy
 from evo2.search.tree import Tree
-from evo2.suites.split import Split
+from evo2.store.state import SplitIds
 
 
-class SearchContext:
-    def __init__(
-        self,
-        session: RunContext,
-        split: Split,
-        strategies: Sequence[Strategy],
-        prompts: PromptTemplates,
-        evolver: ModelProvider,
-        table: OutcomeTable | None,
-    ) -> None:
-        self.session, self.split, self.prompts = session, split, prompts
-        self.run, self.config = session.run, session.campaign.search
-        self.tree = Tree(session.run)
-        self.library = StrategyLibrary(strategies, self.tree, session.run, grows=self.config.shares_edits)
-        self.evidence = Evidence(session.run, self.tree, split.search)
-        self.evidence_files = EvidenceFiles(session.run, self.tree, self.evidence)
-        protocol = session.inputs.suite.protocol
-        self.prompt_builder = PromptBuilder(session.campaign, prompts, self.tree, self.evidence, self.library, protocol)
-        self.evolver = EvolverModel(session, session.campaign.evolver_model, evolver)
-        self.guard = LeakGuard(session.inputs.suite.tasks)
-        self.scorer = Scorer(session, self.tree, self.evidence, table)
+class SearchContext(RunContext):
+    """Get one from `SearchContext.open`, with `SearchInputs`."""
+
+    inputs: SearchInputs
+
+    def __init__(self, inputs: SearchInputs, *resources: Any) -> None:
+        super().__init__(inputs, *resources)
+        campaign, run = self.campaign, self.run
+        check_source_is_shareable(inputs)  # a run that is resumed may hold more files
+        self.config, self.prompts = campaign.search, inputs.prompts
+        self.objective = load_objective(campaign.search)
+        self.split, skipping = without_unfit(inputs, run)
+        carried = {task for strategy in inputs.strategies for task in strategy.about.tasks}
+        note_seen(run, [*carried, *(inputs.adapter.tasks if inputs.adapter else []), *inputs.split.ids()["search"]])
+        run.state.split, run.state.shown_tasks = SplitIds(**self.split.ids()), list(map(as_shown, self.split.search))
+        run.state.library = {strategy.name: strategy.about.description for strategy in inputs.strategies}
+        for warning in inputs.warnings + skipping:
+            self.warn(warning)
+
+        self.tree = tree = Tree(run)
+        self.library = StrategyLibrary(inputs.strategies, tree, run, grows=self.config.shares_edits)
+        self.evidence = evidence = Evidence(run, tree, self.split.search)
+        self.evidence_files = EvidenceFiles(run, tree, evidence)
+        self.prompt_builder = PromptBuilder(campaign, self.prompts, tree, evidence, self.library, inputs.suite.protocol)
+        model = open_confined(inputs, campaign.evolver_model, campaign.evolver_section, run.folder)
+        self.stack.callback(model.close)
+        self.evolver_model = EvolverModel(self, campaign.evolver_model, model)
+        self.stack.callback(self.evolver_model.unload)
+        self.guard = LeakGuard(inputs.suite.tasks)
+        self.scorer = Scorer(self, tree, evidence, inputs.table, self.objective)
         self.allows_repeats = False
         """Whether an edit may give a variant that is in the tree already."""
 
     def rng(self, *purpose: object) -> random.Random:
-        return seeded_rng(self.session.campaign, *purpose)
+        return seeded_rng(self.campaign, *purpose)
 
     def check_room(self) -> None:
-        """For one more variant."""
+        """Raise BudgetReached if `search.variants` allows no more."""
         if self.config.variants and len(self.tree.nodes()) > self.config.variants:
             raise BudgetReached("search.variants")

@@ -1,34 +1,25 @@
-"""What searching, training and comparing all begin with: checked inputs, and then an open run."""
+"""What searching, training and comparing all begin with, checked before anything is spent."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from evo2.config.campaign import Campaign
-from evo2.config.loading import validate
-from evo2.config.search import CONTROLS
+from evo2.config.search import CONTROLS, SCALING
 from evo2.core.adapters import Adapter, read_adapter
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
-from evo2.core.progress import ProgressCallback
 from evo2.core.secrets import check_no_secret
 from evo2.core.text import Json
-from evo2.evaluate.context import Spending, open_session
-from evo2.evaluate.hidden_paths import open_confined
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
 from evo2.evaluate.unfit_tasks import UnfitTasks
-from evo2.search.context import SearchContext
 from evo2.search.edits.merge import merge
 from evo2.search.evolver.templates import PromptTemplates
-from evo2.search.methods import find_method
-from evo2.search.methods.base import Method
-from evo2.search.methods.test_time_scaling import Scaling
 from evo2.search.strategies.library import load_strategies
 from evo2.search.strategies.strategy import Strategy
 from evo2.store.run import RunStore
@@ -43,16 +34,13 @@ FEWEST_TEST_GROUPS = 6
 
 
 @dataclass(frozen=True)
-class SearchInputs:
-    """A search's inputs, checked."""
-
-    inputs: RunInputs
+class SearchInputs(RunInputs):
     split: Split
     barred: set[str]
+    """The select and test tasks, and those related to them. Nothing that shapes a variant may have seen these."""
     strategies: list[Strategy]
     prompts: PromptTemplates
     adapter: Adapter | None
-    method: Callable[[SearchContext], Method]
     table: OutcomeTable | None
     warnings: list[str]
 
@@ -61,10 +49,11 @@ class SearchInputs:
         return cls.of(RunInputs.load(campaign))
 
     @classmethod
-    def of(cls, inputs: RunInputs) -> "SearchInputs":
+    def of(cls, inputs: RunInputs, **more: Any) -> Self:
+        """`more` are the fields that a subclass adds."""
         campaign = inputs.campaign
         inputs.check_model(campaign.evolver_model, campaign.evolver_section)
-        _check_source(inputs)
+        check_source_is_shareable(inputs)
         split = split_tasks(inputs.suite.tasks, campaign.tasks, campaign.seed)
         if not split.search:
             raise BadInput(NO_SEARCH_TASKS)
@@ -75,25 +64,23 @@ class SearchInputs:
         if adapter:
             check_adapter(adapter, barred)
         strategies = [strategy for strategy in given if barred.isdisjoint(strategy.about.tasks)]
-        fitting = (merge(inputs.harness.files, strategy.before, strategy.after) for strategy in strategies)
-        config, method = campaign.search, find_method(campaign.search.method)
-        options = validate(method.Options, config.options, f"search.options of {config.method}")
-        if config.method == "random":
-            if not any(fitting):
-                raise BadInput("search.method is random, but no library patch fits this harness; see search.library")
-        elif config.edits == "adopt" and not issubclass(method, Scaling) and not any(fitting):
-            raise BadInput("search.edits is adopt, but no library patch fits this harness; set search.edits=any")
+        config = campaign.search
+        needs_patch = config.method == "random" or (config.edits == "adopt" and config.method not in SCALING)
+        if needs_patch and not any(merge(inputs.harness.files, each.before, each.after) for each in strategies):
+            what = "search.method is random" if config.method == "random" else "search.edits is adopt"
+            raise BadInput(f"{what}, but no library patch fits this harness; change that, or see search.library")
         table, warnings = _read_table(config.racing.outcomes, inputs, split)
         warnings += [SENSITIVE] * split.is_sensitive
         if left_out := len(given) - len(strategies):
             warnings.append(f"{left_out} library entries are left out: this campaign's held-out tasks shaped them")
         if (groups := len({task.group for task in split.test})) < FEWEST_TEST_GROUPS:
             warnings.append(f"{groups} unrelated test tasks are too few to show any gain; raise tasks.split.test")
-        begin = functools.partial(method, options=options)
-        return cls(inputs, split, barred, strategies, PromptTemplates(config.prompts), adapter, begin, table, warnings)
+        given_inputs = campaign, inputs.harness, inputs.suite
+        prompts = PromptTemplates(config.prompts)
+        return cls(*given_inputs, split, barred, strategies, prompts, adapter, table, warnings, **more)
 
 
-def _check_source(inputs: RunInputs) -> None:
+def check_source_is_shareable(inputs: RunInputs) -> None:
     if inputs.campaign.search.method not in CONTROLS:
         check_no_secret(inputs.harness.files, inputs.campaign.not_secret, "sent to the evolver")
 
@@ -109,38 +96,9 @@ def _read_table(path: Path | None, inputs: RunInputs, split: Split) -> tuple[Out
     return table, warnings
 
 
-@contextlib.contextmanager
-def open_context(
-    plan: SearchInputs, out: Path, command: str, on_progress: ProgressCallback | None, elsewhere: Spending | None = None
-) -> Iterator[SearchContext]:
-    """No model is called or loaded yet."""
-    campaign = plan.inputs.campaign
-    with (
-        contextlib.closing(
-            open_confined(plan.inputs, campaign.evolver_model, campaign.evolver_section, out)
-        ) as evolver,
-        open_session(plan.inputs, out, command, on_progress, elsewhere) as session,
-    ):
-        _check_source(session.inputs)  # a run that is resumed may hold more files
-        run = session.run
-        split, skipping = _without_unfit(plan, run)
-        carried = {task for strategy in plan.strategies for task in strategy.about.tasks}
-        carried |= set(plan.adapter.tasks if plan.adapter else [])
-        note_seen(run, [*carried, *(task.id for task in plan.split.search)])
-        run.set(split=split.ids(), shown_tasks=list(map(as_shown, split.search)))
-        run.set(library={strategy.name: strategy.about.description for strategy in plan.strategies})
-        for warning in plan.warnings + skipping:
-            session.warn(warning)
-        context = SearchContext(session, split, plan.strategies, plan.prompts, evolver, plan.table)
-        try:
-            yield context
-        finally:
-            context.evolver.unload()
-
-
 def note_seen(run: RunStore, tasks: Iterable[str]) -> None:
     """These tasks have shaped the run, so no campaign that builds on it may hold them out."""
-    run.set(tasks_seen=sorted({*run.get("tasks_seen", []), *tasks}))
+    run.state.tasks_seen = sorted({*run.state.tasks_seen, *tasks})
 
 
 def as_shown(task: Task) -> Json:
@@ -157,24 +115,25 @@ def check_adapter(adapter: Adapter, barred: Collection[str]) -> None:
         )
 
 
-def _without_unfit(plan: SearchInputs, run: RunStore) -> tuple[Split, list[str]]:
+def without_unfit(inputs: SearchInputs, run: RunStore) -> tuple[Split, list[str]]:
     """The search and select tasks are settled at the first start, or scores would not be comparable. A test task leaves
     whenever it is found unfit: a check sees no variant, so it cannot favour one."""
-    campaign, split = plan.inputs.campaign, plan.split
-    findings = UnfitTasks(campaign, plan.inputs.suite.protocol)
+    campaign, split = inputs.campaign, inputs.split
+    findings = UnfitTasks(campaign, inputs.suite.protocol)
 
     def unfit(tasks: list[Task]) -> list[str]:
         return findings.unfit(tasks) if campaign.tasks.skip_broken else []
 
-    if (skipped := run.get("skipped")) is None:
+    if (skipped := run.state.skipped) is None:
         skipped = unfit(split.search + split.select)
-    skipped_test = sorted({*run.get("skipped_test", []), *unfit(split.test)})
+    skipped_test = sorted({*run.state.skipped_test, *unfit(split.test)})
     names = {*skipped, *skipped_test}
     search, select, test = ([task for task in side if task.id not in names] for side in split.sides().values())
     if not search or (split.test and not test):
         side = "test" if search else "search"
         raise BadInput(f"`evo2 tasks check` found every {side} task unfit; mend them, or set tasks.skip_broken=false")
-    run.set(skipped=skipped, skipped_test=skipped_test)
+    run.state.skipped = skipped
+    run.state.skipped_test = skipped_test
     warning = (
         f"{len(names)} tasks that `evo2 tasks check` found unfit are skipped: {one_line(', '.join(sorted(names)), 200)}"
     )

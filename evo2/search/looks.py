@@ -24,7 +24,7 @@ def inherit_looks(run: RunStore, campaign: Campaign, apart_from: Collection[Path
     for folder in _sources(campaign):
         if folder not in apart_from and folder.resolve() != run.folder.resolve():
             with RunStore(folder) as other:
-                looks = [*other.records(Look, "look"), *(_look(other, node) for node in other.get("tested", []))]
+                looks = [*other.records(Look, "look"), *(_look(other, node) for node in other.state.tested)]
             for look in looks:
                 run.save_record(f"look/{look.key}", look)
 
@@ -41,7 +41,7 @@ def other_looks(run: RunStore, test: Sequence[Task]) -> set[str]:
 
 def look_key(run: RunStore, node_id: str) -> str:
     harnesses = {node.id: node.harness for node in run.nodes()}
-    setting = {key: value for key, value in run.get("identity").items() if key.startswith(COMPARED_BY)}
+    setting = {key: value for key, value in run.state.identity.items() if key.startswith(COMPARED_BY)}
     return digest(harnesses[SEED], harnesses[node_id], sorted(setting.items()), _test_ids(run))[:20]
 
 
@@ -50,7 +50,7 @@ def _look(run: RunStore, node_id: str) -> Look:
 
 
 def _test_ids(run: RunStore) -> list[str]:
-    return sorted([*run.get("split")["test"], *run.get("skipped_test", [])])
+    return sorted([*run.state.split.test, *run.state.skipped_test])
 
 
 def _stamp(run: RunStore, task: str) -> str:

@@ -5,8 +5,9 @@ import threading
 
 from evo2.core.errors import BudgetReached, Saturated
 from evo2.core.records import Iteration
+from evo2.search.component import Refused
 from evo2.search.context import SearchContext
-from evo2.search.methods.base import Method, Refused
+from evo2.search.methods.base import Method
 from evo2.search.progress_metrics import saturation
 from evo2.search.reserve import BudgetReserve
 
@@ -17,13 +18,13 @@ GENERATIONS = 4
 
 def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserve, until: int) -> None:
     """Those up to number `until`. Raises BudgetReached once those in flight have ended; any other failure, at once."""
-    session, config = context.session, context.config
+    config = context.config
     stored = {iteration.number: iteration for iteration in context.run.iterations()}
     waiting = [number for number in range(until, 0, -1) if not (number in stored and stored[number].done)]
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     running, done, was_saturated = 0, until - len(waiting), False
     reached: BudgetReached | None = None
-    session.begin("search", lambda: (done, config.iterations))
+    context.begin("search", lambda: (done, config.iterations))
 
     def work(iteration: Iteration) -> None:
         try:
@@ -35,7 +36,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
 
     while running or (waiting and not reached):
         reserve.hold()
-        if cap := session.budget.passed(session.budget.held_back):
+        if cap := context.budget.passed(context.budget.held_back):
             reached = reached or (BudgetReached(cap) if waiting else None)
         has_room = not running or (method.concurrent and _has_room(context, running))
         if waiting and has_room and not reached and waiting[-1] not in stored:
@@ -43,7 +44,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
             if sentence and config.saturation.stop:
                 reached = Saturated(sentence)
             elif sentence and not was_saturated:
-                session.log(f"Saturated: {sentence}. To stop there, interrupt and --set search.saturation.stop=true")
+                context.log(f"Saturated: {sentence}. To stop there, interrupt and --set search.saturation.stop=true")
             was_saturated = bool(sentence)
         if waiting and has_room and not reached:
             number = waiting.pop()
@@ -69,7 +70,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
 
 def _has_room(context: SearchContext, running: int) -> bool:
     """By default a few run at once, and one more whenever workers would stand idle, as behind a slow task."""
-    config, evaluator, workers = context.config, context.session.evaluator, context.session.campaign.sandbox.workers
+    config, evaluator, workers = context.config, context.evaluator, context.campaign.sandbox.workers
     if config.concurrency or workers == 1 or running < min(AT_ONCE, workers):
         return running < (config.concurrency or min(AT_ONCE, workers))
     coming = (running - evaluator.batches) * config.racing.first
@@ -81,6 +82,6 @@ def _finish(context: SearchContext, method: Method, iteration: Iteration) -> Non
         method.iterate(iteration.number, context.tree[iteration.parent])
     except Refused as refused:
         context.run.update_iteration(iteration.number, refusal=refused.refusal, done=True)
-        context.session.log(f"iteration {iteration.number}: refused, {refused.refusal.detail.splitlines()[0]}")
+        context.log(f"iteration {iteration.number}: refused, {refused.refusal.detail.splitlines()[0]}")
     else:
         context.run.update_iteration(iteration.number, done=True)

@@ -18,8 +18,8 @@ class BudgetReserve:
 
     def hold(self, *, closing: bool = True) -> None:
         """Keep back what the finals would cost if they began now, and the `closing` race before them."""
-        context, config, budget = self._context, self._context.config, self._context.session.budget
-        finals = self.for_finals(finalists(context.tree.nodes(), config.finalists, config.token_price))
+        context, config, budget = self._context, self._context.config, self._context.budget
+        finals = self.for_finals(finalists(context.tree.nodes(), config.finalists, context.objective))
         trials = sum(node.tasks or 0 for node in context.tree.scored())
         share, spent = closing * self._closing_trials(trials) / max(1, trials), budget.spent()
         budget.held_back = Usage(
@@ -41,7 +41,7 @@ class BudgetReserve:
         parts = [(cost, len(split.select)) for cost in on_select] + [(cost, len(split.test)) for cost in on_test]
         tokens, usd = (MARGIN * sum(cost[unit] * count for cost, count in parts) for unit in (0, 1))
         # Time goes with paid tokens, or with trials if nothing has been paid for.
-        spent = self._context.session.budget.spent()
+        spent = self._context.budget.spent()
         trials = (len(entrants) + 1) * len(split.select) + (len(tested) + 1) * len(split.test)
         shares = tokens / max(1, spent.tokens), trials / sum(node.tasks or len(split.search) for node in tree.scored())
         return Usage(

@@ -1,12 +1,13 @@
 """From a tree of scores to one winner and a verdict. The search score nominates; it never decides."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node, Verdict
 from evo2.evaluate.stats import paired_gain
-from evo2.suites.split import Split
+from evo2.search.objective import Objective
 
 LEVEL = 0.05
 
@@ -14,53 +15,71 @@ ScoreOnSplit = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[
 """Takes the split's name, nodes and tasks. Gives each node's score on each task."""
 
 
-def finalists(nodes: Sequence[Node], count: int, token_price: float = 0) -> list[Node]:
-    """The best variants that did no worse than the seed, which is `nodes[0]`. Of equals, the cheaper and then older."""
-    bar = nodes[0].merit(token_price)
-    able = [node for node in nodes[1:] if node.score is not None and node.merit(token_price) >= bar]
-    return sorted(able, key=lambda node: (-node.merit(token_price), node.tokens_per_task or 0))[:count]
+@dataclass(frozen=True)
+class Ranking:
+    """The outcome of the select tasks."""
+
+    seed: Node
+    best_first: Sequence[Node]
+    scores: dict[str, float]
 
 
-def decide(
-    seed: Node,
-    entrants: Sequence[Node],
-    split: Split,
+def finalists(nodes: Sequence[Node], count: int, objective: Objective) -> list[Node]:
+    """The best variants that did no worse than the seed harness, `nodes[0]`. Of equals, the cheaper and then older."""
+    able = [node for node in nodes[1:] if node.score is not None and objective.value(node) >= objective.value(nodes[0])]
+    return sorted(able, key=lambda node: (-objective.value(node), node.tokens_per_task or 0))[:count]
+
+
+def rank_finalists(
+    seed: Node, entrants: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, objective: Objective
+) -> Ranking:
+    """By the select `tasks`, with ties broken by the search tasks. A control needs no selection."""
+    if any(node.origin == "control" for node in entrants):
+        return Ranking(seed, entrants, {})
+    field, means = [seed, *entrants], {}
+    if entrants and tasks:
+        means = {node.id: fmean(each.values()) for node, each in zip(field, score("select", field, tasks), strict=True)}
+
+    def values(node: Node) -> tuple[float, float]:
+        on_select = objective.value(node.model_copy(update={"score": means[node.id]})) if means else 0
+        return round(on_select, 9), objective.value(node)
+
+    return Ranking(seed, sorted(field, key=values, reverse=True), means)
+
+
+def judge_winner(
+    ranking: Ranking,
+    tasks: Sequence[Task],
     score: ScoreOnSplit,
     earlier_winners: Sequence[str],
     rng_seed: int,
     *,
     top_two: bool = False,
-    token_price: float = 0,
     other_looks: int = 0,
 ) -> Verdict:
-    """`earlier_winners` have been on the test tasks before. Each one more makes the bar higher, and so does each of
-    the `other_looks`, which other runs took.
+    """Compare the winner with the seed harness on the test `tasks`.
 
-    With `top_two`, as in the paper, two variants go to the test tasks and the better there is reported.
+    Each of the `earlier_winners`, which have been on those tasks before, lowers the p-value that counts as shown. So
+    does each of the `other_looks`, which other runs took. With `top_two`, as in the paper, two variants are tested
+    and the better there is reported.
     """
-    field, select = [seed, *entrants], {}
-    is_control = any(node.origin == "control" for node in entrants)
-    if entrants and split.select and not is_control:
-        results = score("select", field, split.select)
-        select = {node.id: fmean(scores.values()) for node, scores in zip(field, results, strict=True)}
-    on_select = {node.id: round(select[node.id] - node.handicap(token_price), 9) if select else 0 for node in field}
-    ranked = entrants if is_control else sorted(field, key=lambda node: (-on_select[node.id], -node.merit(token_price)))
+    seed, ranked, select = ranking.seed, ranking.best_first, ranking.scores
     winner = ranked[0]
     if winner.id == SEED:
         note = "no variant beat the seed, so the test tasks were not used"
         looks = len(earlier_winners) + other_looks
         return Verdict(gain=0, low=0, high=0, p=1, winner=SEED, select=select, looks=looks, note=note)
-    if not split.test:
+    if not tasks:
         return Verdict(winner=winner.id, select=select, note="there are no test tasks")
     tested = [node for node in ranked if node.id != SEED][: 1 + top_two]
     looks = len({*earlier_winners, *(node.id for node in tested)}) + other_looks
-    before, *afters = score("test", [seed, *tested], split.test)
+    before, *afters = score("test", [seed, *tested], tasks)
     winner, after = max(zip(tested, afters, strict=True), key=lambda pair: fmean(pair[1].values()))
     notes = ["this is the better of the top two on the test tasks, which flatters it"] * (len(tested) > 1)
     if looks > 1:
         who = "this run and those that it builds on have" if other_looks else "this run has"
         notes.append(f"{who} looked at its test tasks {looks} times, so p must be under {LEVEL / looks:.3g}")
-    result = paired_gain(before, after, {task.id: task.group for task in split.test}, rng_seed)
+    result = paired_gain(before, after, {task.id: task.group for task in tasks}, rng_seed)
     return Verdict(
         **vars(result),
         shown=result.low > 0 and result.p < LEVEL / looks,

@@ -47,6 +47,10 @@ class Tree:
     def scored(self) -> list[Node]:
         return [node for node in self.nodes() if node.score is not None]
 
+    def controls(self) -> list[Node]:
+        """Those that go straight to the test tasks."""
+        return [node for node in self.nodes() if node.origin == "control"]
+
     def lineage(self, node_id: str) -> list[Node]:
         """From the seed to this node."""
         with self.lock:
@@ -120,7 +124,7 @@ class Tree:
 
     @functools.cached_property
     def _scope(self) -> tuple[set[str], int]:
-        return set(self._run.get("split")["search"]), self._run.get("config")["tasks"]["repeats"]
+        return set(self._run.state.split.search), self._run.state.config.tasks.repeats
 
     @functools.cached_property
     def _tried(self) -> dict[str, int]:

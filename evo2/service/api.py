@@ -20,8 +20,6 @@ from evo2.service.summary import write_lineage_report
 from evo2.service.test_scores import score_live
 from evo2.service.work import WorkResult, do_work
 
-__all__ = ["EvolveResult", "GateResult", "LineageResult", "Service", "StopResult", "WorkResult"]
-
 
 class Service:
     """A campaign's lineage. With `begin`, its branch and its folder are made if they are not there."""

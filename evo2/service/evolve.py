@@ -7,7 +7,8 @@ from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.progress import ProgressCallback
 from evo2.core.records import Decision, Iteration, Node, Record, Refusal
 from evo2.core.text import single_line
-from evo2.search.evolver.proposer import propose
+from evo2.search.component import Refused
+from evo2.search.evolver.base import load_evolver
 from evo2.service import gate, planning
 from evo2.service.fault_tracker import FaultTracker
 from evo2.service.jobs import RunningJob, running_job
@@ -105,7 +106,7 @@ class _Evolution:
 
     def _step(self, bench: RegressionRun) -> None:
         """One cycle, or as much of it as can be done from this version."""
-        bench.context.evolver.start(bench.context.evolver.policy.adapter)
+        bench.context.evolver_model.start(bench.context.evolver_model.policy.adapter)
         if not (cycle := self._unfinished()):
             if planning.needs_triage(self._ledger):
                 planning.triage(bench)
@@ -118,7 +119,7 @@ class _Evolution:
         bench.note_score(bench.live)
         if not cycle.directive:
             cycle = planning.plan(bench, cycle)
-            bench.session.log(f"Cycle {cycle.number}: {single_line(cycle.directive or cycle.why, 300)}")
+            bench.context.log(f"Cycle {cycle.number}: {single_line(cycle.directive or cycle.why, 300)}")
         while cycle.outcome == "open":
             service = planning.service_facts(bench, cycle)
             if len(service.blocked) >= self._lineage.config.tries:
@@ -126,7 +127,7 @@ class _Evolution:
                 continue
             attempt = self._attempt(bench, cycle, service)
             why = "".join(f": {single_line(each, 300)}" for each in attempt.objections[:1])
-            bench.session.log(f"Attempt {attempt.number}: {attempt.state}{why}")
+            bench.context.log(f"Attempt {attempt.number}: {attempt.state}{why}")
             if attempt.state != "blocked":
                 return
 
@@ -136,7 +137,7 @@ class _Evolution:
         if fault:
             origin = [f"For fault {fault.number} of the register, seen {fault.count} times: {fault.name}"]
         origin += [f"The cause, by the evolver: {cycle.cause}"] * bool(cycle.cause)
-        origin += [f"Written by the model {bench.session.campaign.evolver_model.model or 'command'}."]
+        origin += [f"Written by the model {bench.context.campaign.evolver_model.model or 'command'}."]
         begun = (each for each in self._ledger.all(GateAttempt) if each.cycle == cycle.number and each.state == "open")
         attempt = next(begun, None) or self._ledger.write(
             GateAttempt(version=bench.version.number, cycle=cycle.number, origin=origin)
@@ -150,7 +151,12 @@ class _Evolution:
         return gate.submit(bench, attempt, context.tree.harness(made).files, service.must_fix, service.notes)
 
     def _propose(self, bench: RegressionRun, cycle: Cycle, number: int) -> Node | Refusal:
-        made = propose(bench.context, number, bench.live, "a", Decision(action="revise", directive=cycle.directive))
+        made: Node | Refusal
+        try:
+            decision = Decision(action="revise", directive=cycle.directive)
+            made = load_evolver(bench.context).propose(number, bench.live, decision)
+        except Refused as refused:
+            made = refused.refusal
         refusal = made if isinstance(made, Refusal) else None
         bench.context.run.save_iteration(
             Iteration(number=number, parent=bench.live.id, diagnosis=cycle.directive, refusal=refusal, done=True)

@@ -29,7 +29,7 @@ def check_gate(bench: RegressionRun) -> None:
     """Before anything is paid for."""
     constitution(bench.lineage)
     for name, config in bench.lineage.campaign.reviewers.items():
-        bench.session.inputs.check_model(config, name)
+        bench.context.inputs.check_model(config, name)
     reviewers.check_reviewers(bench.lineage.campaign)
 
 
@@ -77,7 +77,7 @@ def submit(
     attempt = advance(lineage, attempt, stage="review", fingerprint=fingerprint(bench.version, files))
     if attempt.state in ENDED:
         return attempt
-    bench.session.begin("review")
+    bench.context.begin("review")
     earlier = [each for each in lineage.ledger.all(GateAttempt) if attempt.cycle and each.cycle == attempt.cycle]
     shown = {
         "constitution": constitution(lineage),
@@ -145,7 +145,7 @@ def _try_start(bench: RegressionRun, files: Files) -> list[str]:
     if leak := bench.context.guard.find(bench.harness.files, files):
         return [leak]
     tasks = [task for name in ("search", "work", "done") for task in bench.sets[name][:1]]
-    old, new = (bench.session.evaluator.dry_runs(each, tasks) for each in (bench.harness, Harness.from_files(files)))
+    old, new = (bench.context.evaluator.dry_runs(each, tasks) for each in (bench.harness, Harness.from_files(files)))
     for before, after in zip(old, new, strict=True):
         if before.started and not after.started and after.trial:
             return [f"it does not start: {after.trial.note}\n{clip(after.output.strip(), 1500)}"]

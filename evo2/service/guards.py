@@ -14,7 +14,6 @@ from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput
 from evo2.core.files import File, Files, changes_between, is_inside
 from evo2.core.harness import MAX_BYTES, MAX_FILES, Harness, covers, folded, is_left_out
-from evo2.core.plugins import plugin_file
 from evo2.evaluate.inputs import MIN_KEY_LENGTH, private_paths
 from evo2.service.lineage import Lineage
 from evo2.suites.patches import fits_in_git, make_patch
@@ -138,7 +137,7 @@ def _models(campaign: Campaign) -> list[ModelConfig]:
 def _host_paths(campaign: Campaign) -> set[Path]:
     """All that the host reads or runs: the rules, the tasks, the prompts, and the programs that stand for models."""
     search = campaign.search
-    paths = [campaign.lineage.home, search.prompts, plugin_file(search.method), *search.library]
+    paths = [campaign.lineage.home, search.prompts, *campaign.plugin_files, *search.library]
     for command in filter(None, (config.command for config in _models(campaign))):
         try:
             words = shlex.split(command)

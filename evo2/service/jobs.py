@@ -1,7 +1,6 @@
 """Which processes work for a lineage, and the stop that ends them all."""
 
 import contextlib
-import fcntl
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from evo2.core.errors import BadInput
+from evo2.core.locks import is_locked, lock_file
 from evo2.core.paths import LEDGER, write_atomically
 from evo2.core.records import Record
 from evo2.core.text import Json
@@ -56,8 +56,7 @@ def running_job(home: Path) -> Iterator[RunningJob]:
     """It signs in before it looks for the stop, and `stop` does the reverse, so one of them sees the other."""
     (home / "jobs").mkdir(exist_ok=True)
     path = home / "jobs" / f"{uuid.uuid4().hex}.lock"
-    with path.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock_file(path):
         done = threading.Event()
         try:
             signed = RunningJob(path)
@@ -86,7 +85,7 @@ def is_stopped(home: Path) -> bool:
 
 
 def running(home: Path) -> int:
-    return sum(map(_is_held, _jobs(home)))
+    return sum(map(is_locked, _jobs(home)))
 
 
 def stop(home: Path) -> StopResult:
@@ -98,17 +97,17 @@ def stop(home: Path) -> StopResult:
     with contextlib.suppress(OSError):
         (home / STOP).write_text(json.dumps(_place()))
     jobs = _jobs(home)
-    live = {path: facts for path, facts in jobs.items() if _is_held(path)}
+    live = {path: facts for path, facts in jobs.items() if is_locked(path)}
     ours = {facts["pid"] for facts in live.values() if facts["place"] == _place()} - {os.getpid()}
     for pid in ours:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal.SIGINT)
     _wait(list(live), began + GRACE_S)
-    stubborn = {facts["pid"] for path, facts in live.items() if _is_held(path)} & ours
+    stubborn = {facts["pid"] for path, facts in live.items() if is_locked(path)} & ours
     # A program that called the Python API may go on living, once its job has ended.
     _kill(_family(stubborn))
     _wait(list(live), time.monotonic() + KILL_S)
-    left = {path: facts for path, facts in live.items() if _is_held(path)}
+    left = {path: facts for path, facts in live.items() if is_locked(path)}
     problems = [f"process {facts['pid']} on {facts['place'][0]} cannot be ended from here" for facts in left.values()]
     for path, facts in _jobs(home).items():
         if path not in left:
@@ -132,16 +131,6 @@ def _jobs(home: Path) -> dict[Path, Json]:
     return found
 
 
-def _is_held(path: Path) -> bool:
-    """The kernel frees the lock however a process ends, so a held one vouches for the process id."""
-    try:
-        with path.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
 def _place() -> list[str]:
     """Where a process id means the same."""
     return [socket.gethostname(), os.path.basename(os.path.realpath("/proc/self/ns/pid"))]
@@ -162,7 +151,7 @@ def _kill(processes: list[psutil.Process]) -> None:
 
 
 def _wait(locks: list[Path], deadline: float) -> None:
-    while any(map(_is_held, locks)) and time.monotonic() < deadline:
+    while any(map(is_locked, locks)) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 

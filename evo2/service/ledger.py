@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import fcntl
 import json
 import os
 import threading
@@ -12,13 +11,23 @@ from pathlib import Path
 from typing import TypeVar
 
 from evo2.core.errors import BadInput, Outage
+from evo2.core.locks import lock_file
 from evo2.core.text import digest
 from evo2.service.records import Cycle, GateAttempt, LedgerEntry, Note, StopOrder, Triage, Version, VersionScore, Work
 
 FORMAT = 1
-KINDS = {
-    kind.__name__.lower(): kind for kind in (Version, Work, Note, Triage, Cycle, GateAttempt, VersionScore, StopOrder)
+KINDS: dict[str, type[LedgerEntry]] = {
+    "version": Version,
+    "work": Work,
+    "note": Note,
+    "triage": Triage,
+    "cycle": Cycle,
+    "attempt": GateAttempt,
+    "score": VersionScore,
+    "order": StopOrder,
 }
+"""These names are stored, so they must never change."""
+KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 
 E = TypeVar("E", bound=LedgerEntry)
 
@@ -46,7 +55,7 @@ class Ledger:
         known = self.all(kind)
         if not 0 < number <= len(known):
             there = f"they go from 1 to {len(known)}" if known else "there is none yet"
-            raise BadInput(f"the lineage has no {kind.__name__.lower()} {number}; {there}")
+            raise BadInput(f"the lineage has no {KIND_NAMES[kind]} {number}; {there}")
         return known[number - 1]
 
     def write(self, entry: E, **changes: object) -> E:
@@ -55,7 +64,7 @@ class Ledger:
             self._read_on()
             number = entry.number or len(self._latest[type(entry)]) + 1
             entry = entry.model_copy(update={**changes, "number": number, "at": round(time.time(), 3)})
-            body = {"format": FORMAT, "kind": type(entry).__name__.lower(), **entry.model_dump(mode="json")}
+            body = {"format": FORMAT, "kind": KIND_NAMES[type(entry)], **entry.model_dump(mode="json")}
             line = "\n" * (not self._ends_line) + json.dumps({**body, "hash": digest(self._hash, body)}) + "\n"
             try:
                 with self._path.open("ab") as file:
@@ -74,8 +83,7 @@ class Ledger:
             if self._is_held:
                 yield
                 return
-            with self._path.open("ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+            with lock_file(self._path):
                 self._is_held = True
                 try:
                     yield

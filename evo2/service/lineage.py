@@ -1,15 +1,14 @@
 """A lineage: the live branch of the user's repository, and the ledger that knows how it came to be so."""
 
-import contextlib
-import fcntl
 import os
-from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from evo2.config.campaign import Campaign
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import File, files_digest, write_files
 from evo2.core.harness import LIBRARY, MAX_BYTES, Harness, covers, is_left_out
+from evo2.core.locks import lock_file
 from evo2.core.paths import LEDGER, make_private
 from evo2.core.text import single_line
 from evo2.evaluate.inputs import private_paths
@@ -61,7 +60,7 @@ class Lineage:
         return version
 
     def files(self, commit: str) -> dict[str, File]:
-        return self.repository.read(commit, self.folder, self._belongs, MAX_BYTES)
+        return self.repository.files(commit, self.folder, self._belongs, MAX_BYTES)
 
     def harness(self, version: Version) -> Harness:
         return Harness.from_files(self.files(version.commit), f"version {version.number} of {self.config.branch}")
@@ -98,7 +97,7 @@ class Lineage:
             commit = self.repository.commit(live.commit, self.folder, changes, message)
             checkouts = self.repository.checkouts(self.config.branch)
             for checkout in checkouts:
-                checkout.git("update-ref", "--no-deref", "HEAD", live.commit)
+                checkout.output("update-ref", "--no-deref", "HEAD", live.commit)
             self.repository.move(self.config.branch, commit, live.commit, f"roll back to version {target.number}")
             return self.live(), [f"{checkout.root} {DETACHED}" for checkout in checkouts]
 
@@ -109,15 +108,12 @@ class Lineage:
         write_files(self.harness(version).files, to)
         return version
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """One process at a time uses the bench. Work, notes and rollbacks go on beside it."""
-        with (self.home / "bench.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BadInput("this lineage is being evolved or scored; wait for that, or run `evo2 stop`") from None
-            yield
+    def turn(self) -> IO[bytes]:
+        """One process at a time evolves or scores. Work, notes and rollbacks go on beside it."""
+        try:
+            return lock_file(self.home / "bench.lock", wait=False)
+        except BlockingIOError:
+            raise BadInput("this lineage is being evolved or scored; wait for that, or run `evo2 stop`") from None
 
     def warnings(self) -> list[str]:
         """Of settings and commits that do not have the effect that their owner may think."""
@@ -131,7 +127,7 @@ class Lineage:
         return found
 
     def _paths(self, commit: str) -> list[str]:
-        return [path for path, *_ in self.repository.listing(commit, self.folder, self._belongs)]
+        return list(filter(self._belongs, self.repository.blobs(commit, self.folder)))
 
     def _belongs(self, path: str) -> bool:
         is_private = any(f"{path}/".startswith(f"{each}/") for each in self._private)
@@ -160,7 +156,7 @@ class Lineage:
         except BadInput:
             harness = tip  # too large to load, which must not stand in the way of a rollback
         subject, _, body = (
-            self.repository.git("log", "-1", "--format=%s%n%b", tip).decode(errors="replace").partition("\n")
+            self.repository.output("log", "-1", "--format=%s%n%b", tip).decode(errors="replace").partition("\n")
         )
         version = Version(commit=tip, harness=harness, cause="owner", why=single_line(subject, 200))
         if not last:

@@ -76,7 +76,7 @@ class _PairedRun:
         if version.harness == self._bench.version.harness or not (is_lower or is_costlier):
             return
         harness, since = lineage.harness(version), f"with the changes since version {version.number}"
-        whole = pair(self._bench.session.evaluator.score(harness, self._bench.sets[name]), after)
+        whole = pair(self._bench.context.evaluator.score(harness, self._bench.sets[name]), after)
         if is_costlier and whole.tokens_before and whole.tokens_after > config.max_cost_ratio * whole.tokens_before:
             ratio = whole.tokens_after / whole.tokens_before
             yield f"{since}, a task takes {ratio:.1f} times the tokens, and the limit is {config.max_cost_ratio:g}"
@@ -84,7 +84,7 @@ class _PairedRun:
             yield f"{since}, the score falls from {_scores(whole, name)}, and further runs confirm it"
 
     def _is_worse(self, other: Harness, name: str, measure: Measure, tolerance: float = 0) -> bool:
-        sets, evaluator = self._bench.sets, self._bench.session.evaluator
+        sets, evaluator = self._bench.sets, self._bench.context.evaluator
         tasks = {task.id: task for each in sets.values() for task in each}
 
         def first_run(name: str) -> Losses:
@@ -99,7 +99,7 @@ class _PairedRun:
         return is_real_fall(first_run(name), run_again, map(first_run, filter(sets.get, SUITE_SETS)), tolerance)
 
     def _other_models(self, trials: Sequence[Trial]) -> set[str]:
-        return {name for trial in trials for name in self._bench.session.run.trace(trial).other_models}
+        return {name for trial in trials for name in self._bench.context.run.trace(trial).other_models}
 
 
 def _score(trial: Trial) -> float:

@@ -75,7 +75,7 @@ def plan(bench: RegressionRun, cycle: Cycle) -> Cycle:
     values = {
         **context.prompt_builder.facts,
         "node": bench.live,
-        "evaluation": context.evidence.evaluation(bench.live, seeded_rng(bench.session.campaign, "plan", cycle.number)),
+        "evaluation": context.evidence.evaluation(bench.live, seeded_rng(bench.context.campaign, "plan", cycle.number)),
         "closed": [each for each in closed[::-1] if each.objective],
         "register": FaultTracker(ledger.entries()).faults,
     }
@@ -90,7 +90,9 @@ def plan(bench: RegressionRun, cycle: Cycle) -> Cycle:
             CHOICES if is_choice else (),
             key=f"plan/{cycle.number}/{number}",
         )
-        exchange = context.evolver.ask(question, 0, so_far, problem and f"That cannot be used: {problem}. Reply again.")
+        exchange = context.evolver_model.ask(
+            question, 0, so_far, problem and f"That cannot be used: {problem}. Reply again."
+        )
         so_far, decision, said = exchange.text, read_decision(exchange), read_object(exchange, "action")
         if isinstance(decision, Refusal) or decision.action == "crossover":
             problem = decision.detail if isinstance(decision, Refusal) else "`action` must be revise or keep"
@@ -131,7 +133,11 @@ def triage(bench: RegressionRun) -> None:
         lambda room: context.prompts.fit("triage", room, bench.harness, "", {"register": listed}),
         key=f"triage/{len(notes)}",
     )
-    said = None if context.config.edits == "adopt" else read_object(context.evolver.ask(question), "same").get("same")
+    said = (
+        None
+        if context.config.edits == "adopt"
+        else read_object(context.evolver_model.ask(question), "same").get("same")
+    )
     known, movable = {str(f.number) for f in faults}, {str(f.number) for f in faults if not f.works}
     pairs = said.items() if isinstance(said, dict) else ()
     same = {int(one): int(str(other)) for one, other in pairs if one in movable and str(other) in known}

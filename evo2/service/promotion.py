@@ -42,9 +42,9 @@ def promote(lineage: Lineage, folder: Path, node_id: str | None, on_progress: Pr
         lineage.check_open()
         lineage.check_committed()
         with RunStore(folder) as run:
-            tree, verdict = Tree(run), Verdict.model_validate(run.get("verdict") or {})
+            tree, verdict = Tree(run), run.state.verdict or Verdict()
             node = _chosen(run, tree, verdict, node_id)
-            seed, winner, seen = tree.harness(tree[SEED]).files, tree.harness(node).files, run.get("tasks_seen", [])
+            seed, winner, seen = tree.harness(tree[SEED]).files, tree.harness(node).files, run.state.tasks_seen
             reason = "\n".join(each.reason for each in tree.lineage(node.id)[:0:-1])
             origin = _origin(run, node, verdict)
         with open_regression_run(lineage, signed, on_progress, [folder]) as bench:
@@ -95,8 +95,8 @@ def _chosen(run: RunStore, tree: Tree, verdict: Verdict, node_id: str | None) ->
 
 
 def _origin(run: RunStore, node: Node, verdict: Verdict) -> list[str]:
-    executor = run.get("config")["executor"]["model"]
-    source = f"Variant {node.id} of the campaign {run.folder.resolve().name}, with {executor} ({run.get('protocol')})."
+    executor = run.state.config.executor.model
+    source = f"Variant {node.id} of the campaign {run.folder.resolve().name}, with {executor} ({run.state.protocol})."
     if node.id != verdict.winner or verdict.gain is None or verdict.low is None or verdict.high is None:
         return [source, "That campaign did not test it, so it has no verdict."]
     return [

@@ -10,7 +10,7 @@ from statistics import fmean
 from evo2.core.episode import Episode, Grade, Task
 from evo2.core.harness import Harness
 from evo2.core.progress import ProgressCallback
-from evo2.core.records import SEED, Interval, Node, Trial, Usage
+from evo2.core.records import SEED, Interval, Node, Trial, Usage, Verdict
 from evo2.core.text import Json, digest
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.hidden_paths import source_paths
@@ -19,7 +19,7 @@ from evo2.evaluate.stats import paired_gain
 from evo2.sandboxes.base import SandboxBackend, SandboxSpec
 from evo2.sandboxes.sandbox import Sandbox
 from evo2.search.context import SearchContext
-from evo2.search.inputs import SearchInputs, open_context
+from evo2.search.inputs import SearchInputs
 from evo2.service.jobs import RunningJob
 from evo2.service.lineage import Lineage
 from evo2.service.records import Note, PairedResult, Version, VersionScore, Work
@@ -55,8 +55,8 @@ class _WithWork:
 
 
 @dataclass(frozen=True)
-class _RegressionInputs(RunInputs):
-    """The harness and the tasks from work come and go on one bench."""
+class _RegressionInputs(SearchInputs):
+    """The harness and the tasks from work change within one regression run, so they are no part of its identity."""
 
     fixed: RunInputs
 
@@ -78,7 +78,7 @@ class RegressionRun:
         barred: set[str],
     ) -> None:
         self.lineage, self.context, self.version, self.barred = lineage, context, version, barred
-        self.session, self.harness = context.session, context.session.inputs.harness
+        self.harness = context.inputs.harness
         tree = context.tree
         earlier = (
             node for each in lineage.ledger.all(Version)[::-1] for node in tree.nodes() if node.harness == each.harness
@@ -97,15 +97,15 @@ class RegressionRun:
     def keep_reserve(self) -> None:
         """For daily work."""
         caps, share = self.lineage.campaign.budget, self.lineage.config.reserve
-        self.session.budget.held_back = Usage(
+        self.context.budget.held_back = Usage(
             usd=share * (caps.usd or 0),
             executor_tokens=int(share * (caps.tokens or 0)),
             seconds=share * 3600 * (caps.hours or 0),
         )
 
     def try_on(self, name: str, *nodes: Node) -> list[list[Trial]]:
-        self.session.begin(f"{name} tasks")
-        return self.session.evaluator.score_all(list(map(self.context.tree.harness, nodes)), self.sets[name])
+        self.context.begin(f"{name} tasks")
+        return self.context.evaluator.score_all(list(map(self.context.tree.harness, nodes)), self.sets[name])
 
     def note_score(self, node: Node, **fields: object) -> Node:
         """For the prompts and the viewer."""
@@ -113,44 +113,46 @@ class RegressionRun:
         tree.forget_outcomes([node])
         scores, tokens = tree.outcomes(node).values(), tree.tokens(node).values()
         found = {"score": fmean(scores), "tasks": len(scores), "tokens_per_task": fmean(tokens)}
-        spent = {"spent": self.session.budget.spent()} if tree[node.id].score is None else {}
+        spent = {"spent": self.context.budget.spent()} if tree[node.id].score is None else {}
         return tree.save(tree[node.id].model_copy(update={**found, **spent, **fields}))
 
     def score(self, version: Version, harness: Harness) -> VersionScore:
         """On the test tasks, from the commit and so frozen."""
-        session, ledger, tasks = self.session, self.lineage.ledger, self.context.split.test
-        scores = [each for each in ledger.all(VersionScore) if each.bench == session.run.folder.name]
+        context, ledger, tasks = self.context, self.lineage.ledger, self.context.split.test
+        scores = [each for each in ledger.all(VersionScore) if each.bench == context.run.folder.name]
         if known := [each for each in scores if each.version == version.number]:
             return known[0]
-        session.begin("test")
-        session.log(f"Scoring version {version.number} on {len(tasks)} test tasks")
-        trials, gain = session.evaluator.score(harness, tasks), None
+        context.begin("test")
+        context.log(f"Scoring version {version.number} on {len(tasks)} test tasks")
+        trials, gain = context.evaluator.score(harness, tasks), None
         now = task_scores(trials)
         if scores:
             groups = {task.id: task.group for task in tasks}
-            found = paired_gain(scores[0].by_task, now, groups, session.campaign.seed)
+            found = paired_gain(scores[0].by_task, now, groups, context.campaign.seed)
             gain = Interval(mean=found.gain, low=found.low, high=found.high)
         score = VersionScore(
             version=version.number,
-            bench=session.run.folder.name,
+            bench=context.run.folder.name,
             by_task=now,
             score=fmean(now.values()),
             tokens_per_task=fmean(trial.tokens for trial in trials),
             usd_per_task=fmean(trial.usd for trial in trials),
             gain=gain,
-            spent=session.budget.spent(),
+            spent=context.budget.spent(),
         )
         return ledger.write(score)
 
     def _can_tell(self, task: Task, timeout_s: float) -> bool:
         """Whether its check runs, and fails while the work is not done."""
-        run, rig = self.session.run, self.session.rig
-        if (fails := run.get(key := f"fails untouched/{task.id}")) is None:
-            with Sandbox(rig.backend, SandboxSpec(task.workdir, task.image), rig.config, rig.stop) as box:
+        run, context = self.context.run, self.context
+        if (fails := run.state.fails_untouched[task.id]) is None:
+            with Sandbox(
+                context.backend, SandboxSpec(task.workdir, task.image), context.campaign.sandbox, context.stop
+            ) as box:
                 box.set_up(task.workspace)
                 ran = box.run(task.hidden["command"], timeout_s=timeout_s)
             fails = ran.exit_code != 0 and not lacks_program(ran.exit_code, ran.output)
-            run.set(**{key: fails})
+            run.state.fails_untouched[task.id] = fails
         return bool(fails)
 
 
@@ -178,11 +180,11 @@ def open_regression_run(
     fixed = RunInputs(
         campaign.model_copy(update={"search": search}), lineage.harness(version), load_suite(campaign.tasks)
     )
-    plan = SearchInputs.of(fixed)
+    plan = _RegressionInputs.of(fixed, fixed=fixed)
     with contextlib.closing(fixed.open_backend()) as backend:
         job.uses(backend.name)
-        terms = _RegressionInputs(campaign, fixed.harness, fixed.suite, fixed).identity(backend)
-    cases = _cases(lineage, has_images=backend.name == "docker")
+        terms = plan.identity(backend)
+    cases = _cases(lineage, has_images=backend.runs_images)
     store = Workspaces(lineage.home)
     every = [*cases["work"], *cases["done"]]
     work = WorkTasks([work_task(c.name, c.work, store.load(c.work.workspace), c.check) for c in every], campaign)
@@ -192,15 +194,16 @@ def open_regression_run(
     campaign = fixed.campaign.model_copy(update={"replay_from": runs, "bill_replayed": False})
     plan = dataclasses.replace(
         plan,
-        inputs=_RegressionInputs(campaign, fixed.harness, _WithWork(fixed.suite, work), fixed),
+        campaign=campaign,
+        suite=_WithWork(fixed.suite, work),
         split=dataclasses.replace(plan.split, search=[*plan.split.search, *work.tasks]),
     )
-    with open_context(plan, out, "lineage", on_progress, LineageSpending(lineage, out)) as context:
+    with SearchContext.open(plan, out, "lineage", on_progress, LineageSpending(lineage, out)) as context:
         context.allows_repeats = True
-        context.run.set(verdict={"note": NO_VERDICT})
-        context.evolver.policy = context.evolver.load(plan.adapter)
+        context.run.state.verdict = Verdict(note=NO_VERDICT)
+        context.evolver_model.policy = context.evolver_model.load(plan.adapter)
         yield RegressionRun(lineage, context, version, work, {case.name for case in cases["done"]}, plan.barred)
-        context.session.end("done", "nothing is being tried")
+        context.end("done", "nothing is being tried")
 
 
 def _cases(lineage: Lineage, *, has_images: bool) -> dict[str, list[RegressionCase]]:

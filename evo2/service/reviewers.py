@@ -12,7 +12,6 @@ from evo2.core.threads import parallel_map
 from evo2.evaluate.hidden_paths import open_confined
 from evo2.models import open_model
 from evo2.models.base import Reply, estimate_tokens, read_reply
-from evo2.models.replay import CachedModel
 from evo2.search.evolver.model import prompt_room
 from evo2.search.evolver.templates import PromptTooLong
 from evo2.service.records import Review
@@ -83,12 +82,11 @@ def objections(reviews: Sequence[Review], needed: int) -> list[str]:
 def _review(
     bench: RegressionRun, name: str, config: ModelConfig, candidate: Harness, facts: Json, scope: int
 ) -> Review:
-    session = bench.session
+    context = bench.context
     # No text under review can hold a hash of itself, so a verdict that is quoted from there lacks the stamp.
     stamp = digest(repr(facts), name)[:12]
-    with contextlib.closing(open_confined(session.inputs, config, name, session.run.folder)) as model:
-        replies, seed = session.replies.of("reviewer"), session.campaign.seed
-        reviewer = CachedModel(config, model, replies, session.budget, seed, session.stop, role="reviewer")
+    with contextlib.closing(open_confined(context.inputs, config, name, context.run.folder)) as model:
+        reviewer = context.cached_model(config, model, "reviewer")
         room = prompt_room(config, model.context_tokens())
         critical, advisory = [*facts["critical"]], [*facts["advisory"]]
 

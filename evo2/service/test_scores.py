@@ -27,7 +27,7 @@ def score_live(
             bench.keep_reserve()
         start = lineage.baseline(bench.version)
         try:
-            if all(score.bench != bench.session.run.folder.name for score in lineage.ledger.all(VersionScore)):
+            if all(score.bench != bench.context.run.folder.name for score in lineage.ledger.all(VersionScore)):
                 bench.score(start, lineage.harness(start))
             return bench.score(bench.version, bench.harness)
         except BudgetReached as cap:

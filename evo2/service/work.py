@@ -1,8 +1,6 @@
 """`evo2 run`: one real task with the live harness, and the watch on a version that will not run."""
 
 import contextlib
-import fcntl
-import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,11 +8,12 @@ from pathlib import Path
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.files import Files, is_inside
+from evo2.core.locks import lock_file
 from evo2.core.paths import write_atomically
 from evo2.core.progress import ProgressCallback
 from evo2.core.records import Record, Trace, Trial
 from evo2.core.text import digest
-from evo2.evaluate.context import RunContext, open_session
+from evo2.evaluate.context import RunContext
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.trial.run import DryRun
 from evo2.service.fault_tracker import given_text
@@ -89,17 +88,17 @@ class _TaskRun:
         inputs = RunInputs(campaign, harness, WorkTasks([], campaign))
         with contextlib.closing(inputs.open_backend()) as backend:
             self._job.uses(backend.name)
-            image = campaign.sandbox.image if backend.name == "docker" else ""
+            image = campaign.sandbox.image if backend.runs_images else ""
             facts = {"version": live.number, "image": image, "terms": digest(inputs.identity(backend))[:12]}
         with self._enter(asked.model_copy(update=facts)) as work:
             task = work_task(f"work-{work.number}", work, self._files, work.check)
             inputs = RunInputs(campaign, harness, WorkTasks([task], campaign, self._repository.ignored))
             out = work_folder(lineage, work.number)
-            with open_session(inputs, out, "run", self._on_progress, LineageSpending(lineage, out)) as session:
-                trial, trace = self._play(session, task)
+            with RunContext.open(inputs, out, "run", self._on_progress, LineageSpending(lineage, out)) as context:
+                trial, trace = self._play(context, task)
                 has_started = DryRun(trial, "", None).started
-                unstartable = not has_started and self._earlier_starts(session, live, task)
-                work = self._end(session, work, trial, trace)
+                unstartable = not has_started and self._earlier_starts(context, live, task)
+                work = self._end(context, work, trial, trace)
         if unstartable and self._roll_back(live, f"it fails to start on work {work.number}, and the one before starts"):
             return self.do(asked)
         recent = [each for each in lineage.ledger.all(Work) if each.version == live.number and each.outcome]
@@ -116,9 +115,8 @@ class _TaskRun:
 
             def claim(work: Work) -> bool:
                 (folder := work_folder(self._lineage, work.number)).mkdir(parents=True, exist_ok=True)
-                stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
                 with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    stack.enter_context(lock_file(folder.with_suffix(".lock"), wait=False))
                     return True
                 return False
 
@@ -128,19 +126,19 @@ class _TaskRun:
                     claim(work := ledger.write(asked))
             yield work
 
-    def _play(self, session: RunContext, task: Task) -> tuple[Trial, Trace]:
-        session.run.set(tasks=[task.id])
-        session.begin("work")
+    def _play(self, context: RunContext, task: Task) -> tuple[Trial, Trace]:
+        context.run.state.tasks = [task.id]
+        context.begin("work")
         try:
-            (trial,) = session.evaluator.score(session.inputs.harness, [task])
+            (trial,) = context.evaluator.score(context.inputs.harness, [task])
         except BudgetReached as cap:
             raise BadInput(f"the lineage has reached its {cap}; raise it, and run this again to go on") from None
-        trace = session.run.trace(trial)
-        write_atomically(session.run.folder / PATCH, (trace.patch or "").encode())
-        session.end("done", "the task was tried")
+        trace = context.run.trace(trial)
+        write_atomically(context.run.folder / PATCH, (trace.patch or "").encode())
+        context.end("done", "the task was tried")
         return trial, trace
 
-    def _end(self, session: RunContext, work: Work, trial: Trial, trace: Trace) -> Work:
+    def _end(self, context: RunContext, work: Work, trial: Trial, trace: Trace) -> Work:
         fault = failure_kind(trial) if trial.outcome != "finished" or trial.score != 1 else ""
         fault += with_error(trace.output) if trial.outcome == "crashed" else ""
         passed = trial.score == 1 if work.check else None
@@ -149,21 +147,21 @@ class _TaskRun:
             fault, passed = "" if trial.outcome == "finished" else fault, None
         if unchecked := [path for path in trace.left_out if work.check]:
             self._warnings.append(f"the check ran without the agent's change to {', '.join(unchecked[:5])}")
-        session.save_clock()
+        context.save_clock()
         return self._lineage.ledger.write(
             work,
             outcome=trial.outcome,
             passed=passed,
             fault=fault,
             feedback="\n".join(filter(None, [trial.note, trial.feedback if trial.score != 1 else ""])),
-            usage=session.run.usage(),
+            usage=context.run.usage(),
         )
 
-    def _earlier_starts(self, session: RunContext, live: Version, task: Task) -> bool:
+    def _earlier_starts(self, context: RunContext, live: Version, task: Task) -> bool:
         """If it does not, the task is to blame."""
         with contextlib.suppress(BadInput):
             earlier = self._lineage.harness(self._lineage.ledger.get(Version, live.back or 0))
-            return session.evaluator.dry_runs(earlier, [task])[0].started
+            return context.evaluator.dry_runs(earlier, [task])[0].started
         return False
 
     def _roll_back(self, version: Version, why: str) -> bool:

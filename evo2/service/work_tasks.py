@@ -80,7 +80,7 @@ def work_task(name: str, work: Work, files: Files, check: str) -> Task:
 def copy_of(repository: UserRepository, campaign: Campaign) -> dict[str, File]:
     """The working tree as it is, less what git ignores, files of keys, and the campaign's own."""
     private, files, size = {*private_paths(campaign), campaign.lineage.home}, dict[str, File](), 0
-    for name in sorted(set(repository.paths("ls-files", "-z", "--cached", "--others", "--exclude-standard"))):
+    for name in sorted(set(repository.fields("ls-files", "-z", "--cached", "--others", "--exclude-standard"))):
         path = repository.root / name
         is_there = (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent
         if not is_there or private & {path, *path.parents} or any(fnmatchcase(path.name, key) for key in KEY_FILES):
@@ -102,16 +102,15 @@ class Workspaces:
     """Each task's files, kept so that it can be run again. Git stores what they share once."""
 
     def __init__(self, home: Path) -> None:
-        self._store = UserRepository(home / "workspaces.git", is_bare=True)
+        self._store = UserRepository.bare(home / "workspaces.git")
 
     def save(self, files: Files) -> str:
         name = files_digest(files)
         if not (self._store.root / "HEAD").exists():
-            UserRepository(self._store.root.parent).git(
-                "init", "--bare", "--quiet", "--template=", self._store.root.name
-            )
-        self._store.git("fast-import", "--quiet", "--force", stdin=tree_script(name, files))
+            self._store.root.mkdir(exist_ok=True)
+            self._store.output("init", "--bare", "--quiet", "--template=")
+        self._store.output("fast-import", "--quiet", "--force", stdin=tree_script(name, files))
         return name
 
     def load(self, name: str) -> dict[str, File]:
-        return self._store.read(f"refs/heads/{name}", "", lambda path: True, MAX_BYTES)
+        return self._store.files(f"refs/heads/{name}", "", lambda path: True, MAX_BYTES)

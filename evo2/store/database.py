@@ -32,7 +32,7 @@ COMMIT;
 
 class Database:
     def __init__(self, path: Path, *, writable: bool) -> None:
-        self._path = path
+        self.path = path
         self._lock = threading.RLock()
         self._closed = False
         with self._faults():
@@ -49,10 +49,14 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """For a reader, one consistent view while a campaign writes."""
-        with self._lock, self._faults(), self._connection:
-            self._connection.execute("BEGIN")
-            yield
+        """For a reader, one consistent view while a campaign writes. One inside another is part of the outer one."""
+        with self._lock, self._faults():
+            if self._connection.in_transaction:
+                yield
+                return
+            with self._connection:
+                self._connection.execute("BEGIN")
+                yield
 
     def close(self) -> None:
         with self._lock:
@@ -61,7 +65,7 @@ class Database:
 
     def _connect(self, writable: bool) -> sqlite3.Connection:
         def connect(options: str) -> sqlite3.Connection:
-            uri = f"{self._path.absolute().as_uri()}?{options}"
+            uri = f"{self.path.absolute().as_uri()}?{options}"
             connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, timeout=30)
             connection.execute("PRAGMA user_version")
             return connection
@@ -78,9 +82,9 @@ class Database:
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.executescript(SCHEMA)
         if self.rows("PRAGMA application_id")[0][0] != APPLICATION_ID:
-            raise BadInput(f"{self._path} is not the database of a run; give a run folder")
+            raise BadInput(f"{self.path} is not the database of a run; give a run folder")
         if (found := self.rows("PRAGMA user_version")[0][0]) > FORMAT:
-            raise BadInput(f"{self._path} has format {found}, and this version reads up to {FORMAT}; upgrade evo2")
+            raise BadInput(f"{self.path} has format {found}, and this version reads up to {FORMAT}; upgrade evo2")
         if writable:
             self.rows("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, record TEXT NOT NULL)")
         # A commit then survives any kill of the process without waiting for the disk.
@@ -93,8 +97,8 @@ class Database:
         try:
             yield
         except sqlite3.OperationalError as error:
-            raise Outage(f"cannot use {self._path}: {error}; free some disk space", lasting=True) from error
+            raise Outage(f"cannot use {self.path}: {error}; free some disk space", lasting=True) from error
         except sqlite3.DatabaseError as error:
             if type(error) is not sqlite3.DatabaseError:
                 raise
-            raise BadInput(f"{self._path} is damaged ({error}); restore it from a copy") from error
+            raise BadInput(f"{self.path} is damaged ({error}); restore it from a copy") from error

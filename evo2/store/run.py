@@ -1,23 +1,25 @@
 """A run folder. One process writes it; any number may read it meanwhile."""
 
-import fcntl
+import contextlib
 import json
 import re
 import time
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Self, TypeVar
 
 from pydantic import ValidationError
 
 from evo2.core.errors import BadInput, Outage
+from evo2.core.locks import is_locked, lock_file
 from evo2.core.paths import make_private, write_atomically
 from evo2.core.records import EvolverCall, Iteration, Node, Record, Trace, Trial, Usage
 from evo2.core.text import digest
 from evo2.store import traces
 from evo2.store.database import Database
 from evo2.store.harnesses import HarnessRepo
+from evo2.store.state import RunState
 
 DATABASE = "run.db"
 LOCK = "run.lock"
@@ -37,13 +39,12 @@ class RunStore:
         except BaseException:
             self._free_lock()
             raise
+        self.state = RunState(self.db)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if "harnesses" in vars(self):
-            self.harnesses.close()
         self.db.close()
         self._free_lock()
 
@@ -56,21 +57,7 @@ class RunStore:
         self._lock = self._lock or self._take_lock()
 
     def is_live(self) -> bool:
-        try:
-            with (self.folder / LOCK).open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-    def get(self, key: str, default: Any = None) -> Any:
-        rows = self.db.rows("SELECT value FROM meta WHERE key = ?", key)
-        return json.loads(rows[0][0]) if rows else default
-
-    def set(self, **values: object) -> None:
-        with self.db.transaction():
-            for key, value in values.items():
-                self.db.rows("REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
+        return is_locked(self.folder / LOCK)
 
     def usage(self) -> Usage:
         return Usage(**dict(self.db.rows("SELECT name, amount FROM totals")))
@@ -173,14 +160,12 @@ class RunStore:
         return self._records(Iteration, query)
 
     def save_exchange(self, exchange: EvolverCall, key: str = "") -> None:
-        """With its cost, in one transaction. One with a key is no part of the search, and is read by `record`."""
-        place = (exchange.iteration, exchange.step, exchange.attempt)
-        with self.db.transaction():
-            if key:
-                self.save_record(key, exchange)
-            else:
-                self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(exchange))
-            self.add_usage(evolver_calls=1, evolver_tokens=exchange.cost.tokens, usd=exchange.cost.usd)
+        """One with a key is no part of the search, and is read by `record`."""
+        if key:
+            self.save_record(key, exchange)
+        else:
+            place = (exchange.iteration, exchange.step, exchange.attempt)
+            self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(exchange))
 
     def exchange(self, iteration: int, step: str, attempt: int) -> EvolverCall | None:
         query = "SELECT record FROM exchanges WHERE iteration = ? AND step = ? AND attempt = ?"
@@ -215,25 +200,18 @@ class RunStore:
     def _records(self, kind: type[R], query: str, *values: object) -> list[R]:
         return [_load(kind, record) for (record,) in self.db.rows(query, *values)]
 
-    def _take_lock(self) -> IO[str]:
+    def _take_lock(self) -> IO[bytes]:
         try:
             make_private(self.folder)
             names = {path.name for path in self.folder.iterdir()}
             if names and not names & {DATABASE, LOCK}:
                 raise BadInput(f"{self.folder} holds other files and is not a run folder; choose another --out")
-            lock = (self.folder / LOCK).open("w")
-        except OSError as error:
-            raise BadInput(
-                f"cannot use {self.folder} as a run folder: {error.strerror}; choose another --out"
-            ) from None
-        for _ in range(10):  # a reader holds the lock for an instant to see whether we live
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            for _ in range(10):  # a reader holds the lock for an instant to see whether we live
+                with contextlib.suppress(BlockingIOError):
+                    return lock_file(self.folder / LOCK, wait=False)
                 time.sleep(0.05)
-            else:
-                return lock
-        lock.close()
+        except OSError as error:
+            raise BadInput(f"cannot use {self.folder} as a run folder: {error.strerror}; choose another") from None
         raise BadInput(f"another campaign is writing to {self.folder}; stop it or choose another --out")
 
     def _free_lock(self) -> None:

@@ -10,7 +10,7 @@ from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.harness import Harness
 from evo2.core.progress import ProgressCallback
 from evo2.core.records import Usage
-from evo2.evaluate.context import open_session
+from evo2.evaluate.context import RunContext
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.outcome_table import OutcomeTable
@@ -53,7 +53,7 @@ def choose_harnesses(inputs: RunInputs, sources: Sequence[Path], count: int) -> 
     for path in sources:
         with RunStore(path) as run:
             tree = Tree(run)
-            seen.update(run.get("tasks_seen", []))
+            seen.update(run.state.tasks_seen)
             for node in tree.scored():
                 found.setdefault(node.harness, (f"{path.name}/{node.id}", tree.harness(node)))
     found.pop(inputs.harness.digest, None)
@@ -78,14 +78,14 @@ def score_harnesses(
 ) -> tuple[OutcomeTable | None, Usage]:
     """No table if the budget ends it."""
     ids = [task.id for task in tasks]
-    with open_session(inputs, out, "split", on_progress) as session:
-        session.run.set(tasks=ids)
-        session.begin("eval")
+    with RunContext.open(inputs, out, "split", on_progress) as context:
+        context.run.state.tasks = ids
+        context.begin("eval")
         try:
-            trials = session.evaluator.score_all(list(panel.values()), tasks)
+            trials = context.evaluator.score_all(list(panel.values()), tasks)
         except BudgetReached as cap:
-            session.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
-            return None, session.budget.spent()
-        session.end("done", "every task was scored")
+            context.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
+            return None, context.budget.spent()
+        context.end("done", "every task was scored")
         scores = np.array([[each[task] for task in ids] for each in map(task_scores, trials)])
-        return OutcomeTable(list(panel), ids, scores), session.budget.spent()
+        return OutcomeTable(list(panel), ids, scores), context.budget.spent()

@@ -24,6 +24,7 @@ from evo2.search.methods.test_time_scaling import tries_of
 from evo2.search.run import check_search, search
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, RunStore
+from evo2.store.state import check_unchanged
 from evo2.study.design import Arm, Study, replacing
 from evo2.suites.split import split_tasks
 
@@ -77,14 +78,14 @@ class Runner:
         for seed in study.seeds:
             plans = {suite: SearchInputs.load(study.campaign(suite, seed)) for suite in study.file.suites}
             for suite, plan in plans.items():
-                self._inputs[suite] = plan.inputs
+                self._inputs[suite] = plan
                 if not plan.split.test:
                     raise BadInput(f"the campaign of {suite} has no test tasks; raise tasks.split.test")
                 for source, other in plans.items() if study.file.transfer else ():
                     if source != suite and (leaked := _leaks(other, plan.split.test)):
                         raise BadInput(f"{source} learns from {leaked[0]}, a test task of {suite}; set transfer: false")
             for suite, arm in product(plans, study.arms):
-                _check_unchanged(study.campaign(suite, seed, arm.sets), self._search_folder(suite, arm, seed))
+                _check_row_unchanged(study.campaign(suite, seed, arm.sets), self._search_folder(suite, arm, seed))
         for name, model in study.file.executors.items():
             for suite, inputs in self._inputs.items():
                 sets = [replacing("executor", model, study.folder)]
@@ -176,16 +177,15 @@ def _leaks(source: SearchInputs, tests: Sequence[Task]) -> list[str]:
     return [task.id for task in tests if task.group in groups or task.id in shaping]
 
 
-def _check_unchanged(campaign: Campaign, folder: Path) -> None:
+def _check_row_unchanged(campaign: Campaign, folder: Path) -> None:
     """A search may go on under other settings, but then it is no longer what its row is called."""
     if not (folder / DATABASE).exists():
         return
     with RunStore(folder) as run:
-        before = Campaign.model_validate(run.get("config")) if run.has_paid() else campaign
+        before = run.state.config if run.has_paid() else campaign
     for name, old, new in (
         ("search", before.search, campaign.search),
         ("evolver", before.evolver_model, campaign.evolver_model),
     ):
-        for key, value in old:
-            if key in old.model_fields_set - MAY_CHANGE[name] and value != getattr(new, key):
-                raise BadInput(f"{folder} was searched with another {name}.{key}; change that back, or rename the row")
+        was = {f"{name}.{key}": value for key, value in old if key in old.model_fields_set - MAY_CHANGE[name]}
+        check_unchanged(folder, was, {f"{name}.{key}": value for key, value in new}, "rename the row")

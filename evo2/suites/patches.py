@@ -1,13 +1,11 @@
 """Changes as a git patch that survives JSON: it is always UTF-8, whatever the files are."""
 
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
-from evo2.core.errors import Outage, one_line
+from evo2.core.errors import BadInput, Outage
 from evo2.core.files import Changes, File, Files
-from evo2.core.git import PLAIN_GIT, tree_script
+from evo2.core.git import Git, tree_script
 
 
 def fits_in_git(path: str) -> bool:
@@ -35,16 +33,12 @@ def _is_foreign(file: File | None) -> bool:
 
 def _diff(before: Files, after: Files, attributes: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-
-        def git(*words: str, stdin: bytes = b"") -> bytes:
-            env = {**os.environ, **PLAIN_GIT, "GIT_DIR": folder}
-            done = subprocess.run(["git", *words], input=stdin, cwd=folder, env=env, capture_output=True, check=False)
-            if done.returncode:
-                raise Outage(f"git cannot make a patch: {one_line(done.stderr.decode(errors='replace'))}")
-            return done.stdout
-
-        git("init", "--bare", "--quiet", "--template=")
-        Path(folder, "info").mkdir()
-        Path(folder, "info/attributes").write_text(attributes)
-        git("fast-import", "--quiet", stdin=tree_script("before", before) + tree_script("after", after))
-        return git("diff-tree", "-p", "--binary", "--no-renames", "before", "after").decode(errors="replace")
+        git = Git.bare(Path(folder))
+        try:
+            git.output("init", "--bare", "--quiet", "--template=")
+            Path(folder, "info").mkdir()
+            Path(folder, "info/attributes").write_text(attributes)
+            git.output("fast-import", "--quiet", stdin=tree_script("before", before) + tree_script("after", after))
+            return git.output("diff-tree", "-p", "--binary", "--no-renames", "before", "after").decode(errors="replace")
+        except BadInput as error:
+            raise Outage(f"cannot make a patch: {error}") from None

@@ -33,7 +33,7 @@ def exported_trials(run: RunStore, node: Node) -> Iterator[ExportedTrial]:
     trials = [trial for trial in run.trials(node.harness) if trial.score is not None]
     if not trials:
         raise BadInput(f"{node.id} of {run.folder} has no scored trial yet")
-    cards, identity = read_cards(run), run.get("identity")
+    cards, identity = read_cards(run), run.state.identity
     for trial in trials:
         path = run.trace_path(trial)
         trace, note = read_part(path, run.folder, MAX_TRACE_BYTES)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from evo2.core.adapters import ADAPTERS, Adapter, AdapterCard, promote, promoted, read_adapter
-from evo2.core.errors import BadInput
 from evo2.core.text import Json, digest
 from evo2.evaluate.context import RunContext
+from evo2.store.state import check_unchanged
 from evo2.train.jobs import OPTIMISER, Stage, TrainBatch, TrainJob, TrainRow
 from evo2.train.records import WarmStart
 from evo2.train.student import Student, Tokens
@@ -21,15 +21,15 @@ SFT = "sft"
 class CheckpointManager:
     def __init__(
         self,
-        session: RunContext,
+        context: RunContext,
         student: Student,
         start: Adapter | None,
         stack: contextlib.ExitStack,
         load: Callable[[Adapter], object],
     ) -> None:
         """`load` raises unless an adapter takes effect where the model is served."""
-        self._session, self._student, self._start, self._stack, self._load = session, student, start, stack, load
-        self._run, self._campaign = session.run, session.campaign
+        self._context, self._student, self._start, self._stack, self._load = context, student, start, stack, load
+        self._run, self._campaign = context.run, context.campaign
         self.folder = self._run.folder.absolute() / ADAPTERS
         self._learner: TrainerProcess | None = None
 
@@ -47,18 +47,15 @@ class CheckpointManager:
             | {f"train.grpo.{key}": getattr(train.grpo, key) for key in ("steps", "group", "temperature")}
             | (more or {})
         )
-        for key, was in self._run.get("training", now).items():
-            if was != now[key] and (has_sampled or (key in for_weights and any(self.folder.glob("*")))):
-                raise BadInput(
-                    f"{self._run.folder} was trained with another {key} (it was {was}); change that back, "
-                    f"or choose a new --out, with any adapter that this run promoted in {section}.adapter"
-                )
-        self._run.set(training=now)
+        fixed = now if has_sampled else for_weights if any(self.folder.glob("*")) else {}
+        fix = f"choose a new --out, with any adapter that this run promoted in {section}.adapter"
+        check_unchanged(self._run.folder, {k: v for k, v in self._run.state.training.items() if k in fixed}, now, fix)
+        self._run.state.training = now
         sft = train.sft.model_dump(include={"epochs", "batch", "learning_rate"})
         if not (self.folder / SFT).exists():
-            self._run.set(sft=sft)
-        elif train.sft.epochs and self._run.get("sft", sft) != sft:
-            self._session.warn("the warm start is done, so the change to train.sft does nothing; use a new --out")
+            self._run.state.sft = sft
+        elif train.sft.epochs and self._run.state.sft not in ({}, sft):
+            self._context.warn("the warm start is done, so the change to train.sft does nothing; use a new --out")
         self.folder.mkdir(exist_ok=True)
         for left in [*self.folder.glob(".partial-*"), *self._run.folder.glob("logs/.work-*")]:
             shutil.rmtree(left, ignore_errors=True)
@@ -67,9 +64,9 @@ class CheckpointManager:
         return read_adapter(self._run.folder) if promoted(self._run.folder) else self._start
 
     def warm_start(self, tokens: Sequence[Tokens], summary: WarmStart, harnesses: set[str]) -> None:
-        session, config, to = self._session, self._campaign.train, self.folder / SFT
+        context, config, to = self._context, self._campaign.train, self.folder / SFT
         if not to.exists():
-            session.log(f"Warm start on {sum(summary.examples.values())} examples, {len(tokens)} rows")
+            context.log(f"Warm start on {sum(summary.examples.values())} examples, {len(tokens)} rows")
             self._run.save_record("warm start", summary)
             partial = self.folder / f".sft-{digest(tokens, config.sft.model_dump())[:8]}-"
             saves = sorted(self.folder.glob(f"{partial.name}*"))
@@ -77,9 +74,9 @@ class CheckpointManager:
             rows = [TrainRow(prompt=prompt, reply=reply) for prompt, reply in tokens]
             order = TrainBatch(rows=rows, card=self._card(harnesses), to=to, metrics={})
             with TrainerProcess(self._job("sft", saves[-1] if saves else None, partial=partial)) as learner:
-                session.begin("sft", lambda: (max(saved, learner.progress()), math.ceil(len(rows) / config.sft.batch)))
-                learner.train(order, session.budget.check_time)
-            session.begin("")
+                context.begin("sft", lambda: (max(saved, learner.progress()), math.ceil(len(rows) / config.sft.batch)))
+                learner.train(order, context.budget.check_time)
+            context.begin("")
         for save in self.folder.glob(".sft-*"):
             shutil.rmtree(save)
         card = read_adapter(to).card
@@ -100,7 +97,7 @@ class CheckpointManager:
             self._learner = self._stack.enter_context(TrainerProcess(job))
         to = self.folder / self.step_name(number)
         order = TrainBatch(rows=rows, card=self._card(set()), to=to, metrics={**metrics, "evo2/step": number})
-        self._learner.train(order, self._session.budget.check_time)
+        self._learner.train(order, self._context.budget.check_time)
 
     def progress(self) -> int:
         return self._learner.progress() if self._learner else 0
@@ -109,7 +106,7 @@ class CheckpointManager:
         if name not in promoted(self._run.folder):
             self._load(read_adapter(self.folder / name))
             promote(self._run.folder, name)
-            self._session.log(f"Promoted the adapter {name}")
+            self._context.log(f"Promoted the adapter {name}")
 
     def prune(self, newest: str | None) -> None:
         """What is left is each promoted adapter, and the newest one with its optimiser."""
@@ -141,5 +138,5 @@ class CheckpointManager:
     def _card(self, harnesses: set[str]) -> AdapterCard:
         before = ((adapter := self.in_use()) and adapter.card) or self._student.card
         seen = {*harnesses, *before.harnesses, *(node.harness for node in self._run.nodes())}
-        tasks = {*before.tasks, *self._run.get("tasks_seen")}
+        tasks = {*before.tasks, *self._run.state.tasks_seen}
         return self._student.card.model_copy(update={"tasks": sorted(tasks), "harnesses": sorted(seen)})

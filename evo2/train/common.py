@@ -29,13 +29,13 @@ def check_has_stage(config: TrainConfig) -> None:
 
 
 @contextlib.contextmanager
-def ending(session: RunContext, *, goal: str, done: str) -> Iterator[None]:
+def ending(context: RunContext, *, goal: str, done: str) -> Iterator[None]:
     """Record why the block ended. A budget that is reached before the `goal`, and flat groups, are no errors."""
     try:
         yield
     except BudgetReached as cap:
-        session.end("budget", f"{cap} was reached before {goal}; raise it and run this again")
+        context.end("budget", f"{cap} was reached before {goal}; raise it and run this again")
     except ZeroAdvantageError as flat:
-        session.end("flat", str(flat))
+        context.end("flat", str(flat))
     else:
-        session.end("done", done)
+        context.end("done", done)

@@ -4,7 +4,6 @@ They hold their own copy of the base model, so nothing that they do can reach th
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import shutil
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Self
 
 from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.locks import lock_file
 from evo2.core.paths import own_python_env, write_atomically
 from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, TrainBatch, TrainJob, batch_path
 
@@ -33,8 +33,7 @@ class TrainerProcess:
     def __init__(self, job: TrainJob) -> None:
         job.logs.mkdir(parents=True, exist_ok=True)
         self._folder, self._log = Path(tempfile.mkdtemp(prefix=".work-", dir=job.logs)), job.logs / "trainer.log"
-        self._alive = (self._folder / ALIVE).open("w")
-        fcntl.flock(self._alive, fcntl.LOCK_EX)
+        self._alive = lock_file(self._folder / ALIVE)
         (self._folder / JOB).write_text(job.model_dump_json(), encoding="utf-8")
         self._orders = 0
         with self._log.open("ab") as log:

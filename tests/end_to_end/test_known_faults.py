@@ -102,7 +102,7 @@ def test_a_task_that_the_limits_make_unsolvable_is_blamed_on_them(toy, monkeypat
         out = toy.folder / f"check-{disk_mb}"
         result = evo2.check_tasks(toy.campaign(OWN, f"sandbox.disk_mb={disk_mb}"), out, repeats=1, cheats=False)
         with RunStore(out) as run:
-            assert (result.broken, run.get("config")["sandbox"]["disk_mb"]) == (broken, disk_mb)
+            assert (result.broken, run.state.config.sandbox.disk_mb) == (broken, disk_mb)
 
 
 def test_sandboxes_that_fail_to_start_give_no_rank_until_their_trials_are_redone(toy, monkeypatch):

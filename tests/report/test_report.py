@@ -105,9 +105,11 @@ def test_a_search_tells_its_verdict_and_every_variant(toy):
     assert "Backend bubblewrap Memory 2,048 MB (" in page.text("setup")
 
     with RunStore(toy.out, writable=True) as run:
-        config, verdict = run.get("config"), run.get("verdict")
+        config, verdict = run.state.config, run.state.verdict
         config["search"]["edits"] = "adopt"
-        run.set(config=config, verdict={**verdict, "shown": False}, warnings=["Too few tasks"])
+        run.state.config = config
+        run.state.verdict = {**verdict, "shown": False}
+        run.state.warnings = ["Too few tasks"]
     told = rewrite(toy.out).text("verdict")
     assert told.startswith("Gain not shown")
     assert "Warning: Too few tasks" in told
@@ -164,7 +166,7 @@ def test_hostile_task_names_and_feedback_stay_text(toy):
     name = f"{HOSTILE}\x1b"
     with RunStore(toy.out, writable=True) as run:
         run.save_trial(trial.model_copy(update={"task": name, "feedback": f"x\n{HOSTILE}\0\ud800"}), run.trace(trial))
-        run.set(tasks=[name])
+        run.state.tasks = [name]
     told = rewrite(toy.out).text("trials")
     assert HOSTILE + r"\x1b" in told
     assert HOSTILE + r"\x00\ud800" in told

@@ -69,7 +69,7 @@ def test_two_nodes_give_a_local_runs_outcomes_also_when_one_is_killed(toy, clust
         assert result["usage"]["replayed_calls"] == (2 if victim else 0)  # its two trials ran again, and paid once
         assert "Traceback" not in errors
         with RunStore(out) as run:
-            assert run.get("identity")["sandbox.backend"] == "bubblewrap"
+            assert run.state.identity["sandbox.backend"] == "bubblewrap"
     assert not cluster.sandboxes(nodes[1])
 
 

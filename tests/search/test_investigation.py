@@ -24,7 +24,7 @@ def results(toy, role="proposer"):
 
 def search_tasks(toy):
     with RunStore(toy.out) as run:
-        return run.get("split")["search"]
+        return run.state.split.search
 
 
 def first_task(request):

@@ -35,7 +35,7 @@ def test_a_test_task_leaves_the_verdict_once_it_is_found_broken(toy, tmp_path, m
     monkeypatch.setattr("evo2.evaluate.unfit_tasks.cache_dir", lambda: tmp_path)
     assert (before := search(toy, "run")).verdict.tasks == 2
     with RunStore(toy.out) as run:
-        broken, _ = run.get("split")["test"]
+        broken, _ = run.state.split.test
     rows = [toy_task(n) | ({"reference": "wrong"} if broken.endswith(f"_{n}") else {}) for n in range(4)]
     (toy.folder / "tasks.jsonl").write_text(json.dumps(rows))
     (found,) = evo2.check_tasks(toy.campaign(f"tasks.ids=[{broken}]"), repeats=1).tasks

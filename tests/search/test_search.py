@@ -99,7 +99,7 @@ def test_prompts_hold_the_evidence_and_nothing_of_held_out_tasks(toy):
     assert "-code = reply" in reflections[1].prompt
     assert [node.ran for node in result.nodes[1:]] == ["no", "yes"]
     with RunStore(toy.out) as run:
-        split, stored = run.get("split"), json.dumps([each.model_dump() for each in run.exchanges()])
+        split, stored = run.state.split, json.dumps([each.model_dump() for each in run.exchanges()])
     assert all(f"{task.partition('/')[2]}(" in stored for task in split["search"])
     assert not any(f"{task.partition('/')[2]}(" in stored for task in split["select"] + split["test"])
     assert "(100)" not in stored  # the hidden test

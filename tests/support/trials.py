@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from evo2.core.episode import Task
-from evo2.evaluate.context import open_session
+from evo2.evaluate.context import RunContext
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.trial.run import run_trial
 from support.campaign import solution
@@ -24,8 +24,8 @@ def trial(toy):
     def run(source, *sets, play=None, task=None, wrap=None, **harness):
         toy.harness(source, **harness)
         inputs = RunInputs.load(toy.campaign(*sets))
-        with open_session(inputs, toy.out, "eval") as session:
-            rig = session.rig
+        with RunContext.open(inputs, toy.out, "eval") as session:
+            rig = session
             suite = SimpleNamespace(play=play) if play else rig.suite
             backend = SimpleNamespace(start=lambda *order: wrap(rig.backend, *order)) if wrap else rig.backend
             task = task or (OWN_TASK if play else inputs.suite.tasks[0])

@@ -90,7 +90,7 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(ti
     assert result.batches[2].diversity == 0.5 > result.batches[3].diversity
 
     with RunStore(tiny_model.out) as run:
-        split = run.get("split")
+        split = run.state.split
     card = read_adapter(tiny_model.out).card
     assert (len(card.losses), card.tasks, read_experience(tiny_model.out).tasks) == (2, *[sorted(split["search"])] * 2)
     page = (tiny_model.out / "report.html").read_text()

@@ -12,7 +12,8 @@ from support.tiny_model import GOOD, HARMLESS, KEPT, REVISE, UNAPPLIED
 from evo2.config.training import RewardConfig
 from evo2.core.errors import Outage
 from evo2.search.evolver.model import Policy
-from evo2.search.inputs import SearchInputs, open_context
+from evo2.search.inputs import SearchInputs
+from evo2.search.context import SearchContext
 from evo2.search.run import score_seed
 from evo2.train.evolver.rewards import EditOutcome, RewardScorer, proposer_reward, reflector_reward
 from evo2.train.evolver.rollouts import Rollout
@@ -24,7 +25,7 @@ POLICY, FROZEN = Policy(name="policy"), Policy(name="frozen")
 def rollouts(toy, group, *sets, tasks=4):
     toy.tasks(tasks)
     sets = ["tasks.split={search: 2}", f"train.grpo.group={group}", "train.reward.tasks=2", *sets]
-    with open_context(SearchInputs.load(toy.campaign(*sets)), toy.out, "train", None) as context:
+    with SearchContext.open(SearchInputs.load(toy.campaign(*sets)), toy.out, "train", None) as context:
         score_seed(context)
         yield context, lambda step: Rollout(context, RewardScorer(context), step, POLICY, FROZEN).groups()
 

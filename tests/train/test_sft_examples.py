@@ -105,7 +105,7 @@ def test_the_export_is_conversational_and_holds_nothing_held_out(toy, tmp_path):
     assert sorted(row["kind"] for row in rows) == ["a", "reflect"]
     assert {(row["prompt"][0]["role"], row["completion"][0]["role"]) for row in rows} == {("user", "assistant")}
     with RunStore(toy.out) as run:
-        split = run.get("split")
+        split = run.state.split
     assert rows[0]["tasks"] == sorted(split["search"])
     assert not [task for task in split["select"] + split["test"] if task.removeprefix("starter/") in text]
     (tmp_path / "away").rename(toy.folder / "tasks.jsonl")

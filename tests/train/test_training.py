@@ -53,7 +53,7 @@ def test_a_tiny_model_goes_through_sft_interleaved_steps_and_a_search(toy):
             each for role in ("proposer", "reflector") for each in run.records(EvolverCall, f"reply/2/frozen-{role}")
         ]
         assert {each.adapter for each in played} == {sft}
-        split = run.get("split")
+        split = run.state.split
     assert fingerprint(model) == base
     assert {request.body["model"] for request in toy.server.asked()} == {"standin"}
 

@@ -1,35 +1,34 @@
-"""What all trials of a run share."""
+"""What a trial needs of its run."""
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import Protocol
 
-from evo2.config.sandbox import SandboxConfig
-from evo2.config.training import BpeConfig
-from evo2.core.experience import Experience
-from evo2.evaluate.helpers import Helpers
-from evo2.evaluate.trial.bpe import workspace_file
+from evo2.config.campaign import Campaign
 from evo2.evaluate.trial.throttle import Throttle
+from evo2.models.embeddings import Embedder
 from evo2.models.replay import CachedModel
 from evo2.sandboxes.base import SandboxBackend
 from evo2.suites.base import Suite
 
 
-@dataclass(frozen=True)
-class TrialContext:
-    """What every trial of a campaign shares."""
+class TrialContext(Protocol):
+    """The part of a `RunContext` that trials read. It may be changed only while no trial runs."""
 
+    campaign: Campaign
     suite: Suite
     backend: SandboxBackend
     executor: CachedModel
-    config: SandboxConfig
+    more_executors: Sequence[CachedModel]
+    embedder: Embedder | None
+    judge: CachedModel | None
     stop: threading.Event
-    turns: Throttle
-    dependencies: str | None = None
-    stretch: dict[str, int] = field(default_factory=dict)
-    """By a harness's digest, how many trials' limits it gets. Only controls get more than one."""
-    more_executors: Sequence[CachedModel] = ()
-    helpers: Helpers = field(default_factory=Helpers)
-    bpe: bytes = workspace_file(BpeConfig(), Experience())
-    """What the BPE workspace starts from. No trial can change it for another."""
-    warn: Callable[[str], None] = field(kw_only=True)
+    throttle: Throttle
+    dependencies: str | None
+    """The name of the store in which the harness's dependencies are installed."""
+    limit_factors: dict[str, int]
+    """By a harness's digest, how many trials' limits it gets. Only a control that makes several tries is here."""
+    bpe: bytes
+    """What the BPE workspace starts from."""
+
+    def warn(self, message: str) -> None: ...

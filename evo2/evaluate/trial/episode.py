@@ -13,12 +13,11 @@ from evo2.core.harness import Harness
 from evo2.core.records import Cost, Outcome, Trace
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import clip, valid_utf8
-from evo2.evaluate.helpers import NO_JUDGE
 from evo2.evaluate.trial import client_timeouts
 from evo2.evaluate.trial.bpe import read_journal
 from evo2.evaluate.trial.command_log import read_commands
 from evo2.evaluate.trial.context import TrialContext
-from evo2.evaluate.trial.judge import ask_judge
+from evo2.evaluate.trial.judge import NO_JUDGE, ask_judge
 from evo2.evaluate.trial.throttle import ThrottleSlot
 from evo2.evaluate.trial.tools import ToolServer, with_tools
 from evo2.evaluate.trial.workspace_diff import workspace_diff
@@ -38,7 +37,7 @@ JOURNAL_FILE = f"{SCRATCH}/journal"
 class TrialEpisode:
     def __init__(
         self,
-        rig: TrialContext,
+        context: TrialContext,
         harness: Harness,
         task: Task,
         gateway: Gateway,
@@ -48,7 +47,7 @@ class TrialEpisode:
         *,
         may_restart: bool,
     ) -> None:
-        self._rig, self._harness, self._task, self.gateway = rig, harness, task, gateway
+        self._context, self._harness, self._task, self.gateway = context, harness, task, gateway
         self._limits, self._dry, self._turn = limits, dry, turn
         self.judge_costs: dict[str, Cost] = {}
         self._box: Sandbox | None = None
@@ -148,27 +147,27 @@ class TrialEpisode:
         )
 
     def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
-        if not (judge := self._rig.helpers.judge):
+        if not (judge := self._context.judge):
             raise BadInput(NO_JUDGE)
         if self._dry:
             return None
-        return ask_judge(judge, prompt, max_tokens, verdict, self.judge_costs, self._rig.warn)
+        return ask_judge(judge, prompt, max_tokens, verdict, self.judge_costs, self._context.warn)
 
     @contextlib.contextmanager
     def _open(self, harness: Harness | None, network: bool = False) -> Iterator[Sandbox]:
-        rig, task = self._rig, self._task
-        spec = SandboxSpec(task.workdir, task.image, harness, rig.dependencies if harness else None, network)
-        with Sandbox(rig.backend, spec, self._limits, rig.stop) as box:
+        context, task = self._context, self._task
+        spec = SandboxSpec(task.workdir, task.image, harness, context.dependencies if harness else None, network)
+        with Sandbox(context.backend, spec, self._limits, context.stop) as box:
             self._note(image=self.trace.image or box.image)
             box.set_up(overlay(task.workspace, self._task_files(task.instruction)) if harness else task.workspace)
             yield box
 
     def _originals(self, paths: Sequence[str]) -> Files:
         """A sandbox is started only for files that came with the image."""
-        rig, task = self._rig, self._task
+        context, task = self._context, self._task
         found = {path: task.workspace[path] for path in paths if path in task.workspace}
         if rest := [path for path in paths if path not in found]:
-            with Sandbox(rig.backend, SandboxSpec(task.workdir, task.image), self._limits, rig.stop) as box:
+            with Sandbox(context.backend, SandboxSpec(task.workdir, task.image), self._limits, context.stop) as box:
                 found |= box.take(rest)
         return found
 
@@ -186,7 +185,7 @@ class TrialEpisode:
         tools = {"tools": [tool.schema for tool in task.tools]} if task.tools else {}
         return {
             TASK_FILE: File(json.dumps({"instruction": instruction, **task.public, **tools}).encode()),
-            BPE_FILE: File(self._rig.bpe),
+            BPE_FILE: File(self._context.bpe),
             INSTRUCTION_FILE: File(instruction.encode(errors="replace")),
         }
 
@@ -194,12 +193,12 @@ class TrialEpisode:
         return {
             **self._task.env,
             "EVO2_HARNESS": HARNESS,
-            "EVO2_DEPENDENCIES": DEPENDENCIES if self._rig.dependencies else "",
+            "EVO2_DEPENDENCIES": DEPENDENCIES if self._context.dependencies else "",
             "EVO2_TASK": TASK_FILE,
             "EVO2_INSTRUCTION": INSTRUCTION_FILE,
-            "EVO2_MODEL": str(self._rig.executor.config.model),
+            "EVO2_MODEL": str(self._context.executor.config.model),
             "EVO2_TOOLS_URL": f"http://127.0.0.1:{PORT}/tools",
-            "EVO2_LINES": LINES_FILE if self._rig.config.coverage else "",
+            "EVO2_LINES": LINES_FILE if self._context.campaign.sandbox.coverage else "",
             "EVO2_COMMANDS": COMMANDS_FILE,
             "EVO2_BPE": BPE_FILE,
             "EVO2_JOURNAL": JOURNAL_FILE,

@@ -9,6 +9,7 @@ from evo2.core.text import valid_utf8
 from evo2.models.base import read_reply
 from evo2.models.replay import CachedModel
 
+NO_JUDGE = "these tasks are graded by a model; add `judge`, with a `model` and its `base_url`"
 ROOM_TO_REASON = 4096
 """In tokens. A benchmark's own limit may be ten, which a reasoning model uses up before it answers."""
 EMPTY_REPLIES = 3

@@ -38,16 +38,16 @@ class DryRun:
 
 
 def run_trial(
-    rig: TrialContext, harness: Harness, task: Task, repeat: int = 0, *, dry: bool = False
+    context: TrialContext, harness: Harness, task: Task, repeat: int = 0, *, dry: bool = False
 ) -> tuple[Trial, Trace]:
     """Raises Outage when the trial is unscored."""
     restarts = client_timeouts.Restarts()
-    grade, episode = _play(rig, harness, task, repeat, dry, restarts)
+    grade, episode = _play(context, harness, task, repeat, dry, restarts)
     gateway = episode.gateway
     if gateway.lacked_embedder:
-        rig.warn("a harness asked for embeddings, and the campaign has no `embedder`; add one to its file")
+        context.warn("a harness asked for embeddings, and the campaign has no `embedder`; add one to its file")
     for warning in sorted(gateway.warnings):
-        rig.warn(warning)
+        context.warn(warning)
     for score in [grade.score, *grade.items.values()] if isinstance(grade, Grade) else [None]:
         if not _is_score(score):
             raise BadInput(f"the suite gave {task.id} the score {score!r}; its scores must be numbers from 0 to 1")
@@ -86,32 +86,32 @@ def run_trial(
 
 
 def _play(
-    rig: TrialContext, harness: Harness, task: Task, repeat: int, dry: bool, restarts: client_timeouts.Restarts
+    context: TrialContext, harness: Harness, task: Task, repeat: int, dry: bool, restarts: client_timeouts.Restarts
 ) -> tuple[Grade, TrialEpisode]:
-    limits = rig.config.model_copy(update=task.limits).times(rig.stretch.get(harness.digest, 1))
-    others, embedder = rig.more_executors, rig.helpers.embedder
+    limits = context.campaign.sandbox.model_copy(update=task.limits).times(context.limit_factors.get(harness.digest, 1))
+    others, embedder = context.more_executors, context.embedder
     while True:
-        with ThrottleSlot(rig.turns) as turn:
+        with ThrottleSlot(context.throttle) as turn:
             turn.wait("start")
-            if rig.stop.is_set():
+            if context.stop.is_set():
                 raise Stopped
-            gateway = Gateway(rig.executor, limits, task.id, repeat, dry=dry, others=others, embedder=embedder)
+            gateway = Gateway(context.executor, limits, task.id, repeat, dry=dry, others=others, embedder=embedder)
             episode = TrialEpisode(
-                rig, harness, task, gateway, limits, dry, turn, may_restart=restarts.allowed and not dry
+                context, harness, task, gateway, limits, dry, turn, may_restart=restarts.allowed and not dry
             )
             try:
-                return rig.suite.play(task, episode), episode
+                return context.suite.play(task, episode), episode
             except SandboxLost as lost:
                 return Grade(0, f"nothing could be graded: {lost}"), episode
             except Disturbed:
                 if not episode.was_paused:
-                    rig.warn(client_timeouts.WARNING)
+                    context.warn(client_timeouts.WARNING)
                 restarts.add(gateway.calls, is_blameless=episode.was_paused or episode.server_caused_hangup())
 
 
-def dry_run(rig: TrialContext, harness: Harness, task: Task) -> DryRun:
+def dry_run(context: TrialContext, harness: Harness, task: Task) -> DryRun:
     try:
-        trial, trace = run_trial(rig, harness, task, dry=True)
+        trial, trace = run_trial(context, harness, task, dry=True)
     except CacheMiss as missed:
         return DryRun(None, "", missed.request)
     return DryRun(trial, trace.output, None)

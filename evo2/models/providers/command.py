@@ -8,45 +8,41 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput, Outage, Stopped, one_line
 from evo2.core.text import Json
-from evo2.models.base import AdapterLoader, ModelRequest, completion, content_text, estimate_tokens
+from evo2.models.base import (
+    ModelProvider,
+    ModelRequest,
+    ProviderSetup,
+    completion,
+    content_text,
+    estimate_tokens,
+)
 from evo2.models.providers.confinement import confined
 
 MAX_REPLY = 4 << 20
 CANNOT_RUN = (126, 127)
 
 
-class CommandModel:
+class CommandModel(ModelProvider):
     """The command is the user's own, so it runs on the host, but without the `hidden` paths. What it prints is data."""
 
-    def __init__(
-        self, config: ModelConfig, name: str, folder: Path, hidden: Callable[[], Sequence[Path]] = tuple
-    ) -> None:
-        self._config, self._name, self._folder, self._hidden = config, name, folder, hidden
-        self._command = str(config.command)
+    def __init__(self, setup: ProviderSetup) -> None:
+        self._config, self._name = setup.config, setup.section
+        self._folder, self._hidden, self._command = setup.folder, setup.hidden_paths, str(setup.config.command)
         self._running: set[subprocess.Popen[bytes]] = set()
 
-    def complete(self, ask: ModelRequest) -> Json:
+    def complete(self, request: ModelRequest) -> Json:
         prompt = "\n\n".join(
             f"# Your reply so far\n\n{text}" if message["role"] == "assistant" else text
-            for message in ask.body["messages"]
+            for message in request.body["messages"]
             if (text := content_text(message["content"]))
         )
-        reply = self._run(prompt, ask)
+        reply = self._run(prompt, request)
         text = reply[:MAX_REPLY].decode("utf-8-sig", errors="replace")
         answer = ({"content": text}, "length" if len(reply) > MAX_REPLY else "stop")
         return completion(self._config.model or "command", [answer], estimate_tokens(prompt), estimate_tokens(text))
-
-    def adapters(self) -> AdapterLoader:
-        raise BadInput(f"a `command` cannot be trained; give {self._name}.model")
-
-    def context_tokens(self) -> None:
-        return None
 
     def check(self) -> str:
         """Only a plain first word is looked up: what other shell syntax runs shows only when it is run."""
@@ -61,8 +57,12 @@ class CommandModel:
         for process in list(self._running):
             _kill(process)
 
-    def _run(self, prompt: str, ask: ModelRequest) -> bytes:
-        env = {"EVO2_ROLE": ask.role, "EVO2_SEED": str(ask.seed), "EVO2_CHOICES": json.dumps(list(ask.choices))}
+    def _run(self, prompt: str, request: ModelRequest) -> bytes:
+        env = {
+            "EVO2_ROLE": request.role,
+            "EVO2_SEED": str(request.seed),
+            "EVO2_CHOICES": json.dumps(list(request.choices)),
+        }
         hidden = self._hidden()
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             stdin.write(prompt.encode(errors="replace"))
@@ -78,7 +78,7 @@ class CommandModel:
             )
             self._running.add(process)
             try:
-                status = self._wait(process, ask, stdout.fileno(), stderr.fileno())
+                status = self._wait(process, request, stdout.fileno(), stderr.fileno())
             finally:
                 _kill(process)
                 self._running.discard(process)
@@ -94,12 +94,12 @@ class CommandModel:
             stdout.seek(0)
             return stdout.read(MAX_REPLY + 1)
 
-    def _wait(self, process: "subprocess.Popen[bytes]", ask: ModelRequest, output: int, errors: int) -> int:
+    def _wait(self, process: "subprocess.Popen[bytes]", request: ModelRequest, output: int, errors: int) -> int:
         deadline = time.monotonic() + self._config.timeout_s
         while os.fstat(output).st_size <= MAX_REPLY:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.1)
-            if ask.stop.is_set():
+            if request.stop.is_set():
                 raise Stopped
             if process.returncode is not None:
                 return process.returncode

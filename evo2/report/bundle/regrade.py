@@ -8,8 +8,8 @@ from evo2.config.loading import NOTHING_TO_RUN, campaign_from
 from evo2.core.episode import Answer
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import from_saved, is_inside
-from evo2.core.plugins import plugin_file
 from evo2.core.progress import ProgressCallback
+from evo2.core.registry import plugin_file
 from evo2.core.text import Json, digest
 from evo2.evaluate.answers import GivenAnswer, inputs_for_answers
 from evo2.evaluate.inputs import SCORING_TASKS
@@ -17,9 +17,10 @@ from evo2.evaluate.run import score_tasks
 from evo2.evaluate.setup_check import SetupCheck
 from evo2.report.bundle.read import Bundle, Place
 from evo2.report.bundle.write import ABOUT, ANSWERS, SANDBOX_KEYS, BundleInfo, SavedAnswer
+from evo2.sandboxes.backends import BACKENDS
 from evo2.store.run import RunStore
-from evo2.suites import SUITES, load_suite, patch_grader
-from evo2.suites.base import Suite
+from evo2.suites import SUITES, load_suite
+from evo2.suites.base import Suite, hooks
 
 NETWORK = "grading_network"
 IMAGE_OPTIONS = ("image", "images", "base_image")
@@ -43,9 +44,12 @@ def bundle_campaign(about: BundleInfo, overrides: Sequence[str], folder: Path) -
         | suite(stated)
         | {key: suite(other) for key, other in only(stated, ["test_on"]).items()}
     )
+    sandbox = only(about.settings.get("sandbox"), SANDBOX_KEYS)
+    if str(sandbox.get("backend")) not in BACKENDS.built_in:
+        sandbox["backend"] = "auto"
     settings = {
         "tasks": tasks,
-        "sandbox": only(about.settings.get("sandbox"), SANDBOX_KEYS),
+        "sandbox": sandbox,
         "seed": about.settings.get("seed"),
     }
     return campaign_from({**NOTHING_TO_RUN, **settings}, overrides, Path(folder.name or ABOUT))
@@ -70,7 +74,7 @@ def _same_suite(about: BundleInfo, campaign: Campaign) -> Suite:
     suite = as_made = load_suite(campaign.tasks)
     options = {key: value for key, value in ours.items() if key not in IMAGE_OPTIONS}
     options |= {key: theirs[key] for key in IMAGE_OPTIONS if key in theirs}
-    if campaign.tasks.suite in SUITES and options != ours:
+    if campaign.tasks.suite in SUITES.built_in and options != ours:
         as_made = load_suite(campaign.tasks.model_copy(update={"options": options}))
     tasks = {task.id: task for task in as_made.tasks}
     for name, stamp in about.tasks.items():
@@ -93,7 +97,7 @@ def regrade(
     given, keys = dict[str, GivenAnswer](), dict[Place, str]()
     for place in sorted(places & bundle.answers.keys()):
         saved = bundle.answers[place]
-        if (answer := _answer(saved, takes_patches=bool(patch_grader(suite, tasks[saved.task])))) is not None:
+        if (answer := _answer(saved, takes_patches=bool(hooks(suite, tasks[saved.task]).grade_patch))) is not None:
             keys[place] = f"{saved.task} {digest(saved.patch, saved.files)[:12]}"
             given[keys[place]] = GivenAnswer(tasks[saved.task], answer)
     if not given:

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from evo2.audit.summary import MAX_PROBLEMS, _warnings
 from evo2.config.campaign import Campaign
+from evo2.config.search import SearchConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.progress import ProgressCallback
@@ -14,10 +15,10 @@ from evo2.core.records import Node, Record, Verdict
 from evo2.core.text import Json
 from evo2.report.bundle.read import Place, needs_answer, read_bundle
 from evo2.report.bundle.regrade import bundle_campaign, regrade
-from evo2.report.bundle.write import ABOUT, ANSWERS, OUTCOMES, BundleInfo
+from evo2.report.bundle.write import ABOUT, ANSWERS, OUTCOMES, BundleInfo, Finals
 from evo2.report.summary import verdict_lines
-from evo2.search.selection import decide
-from evo2.suites.split import Split
+from evo2.search.objective import Objective, Score
+from evo2.search.selection import judge_winner, rank_finalists
 
 RESAMPLED = {"low", "high", "p"}
 SLACK = 0.02
@@ -47,6 +48,8 @@ def verify(
     """With no `out`, nothing is graded again."""
     bundle = read_bundle(folder, expected)
     about, problems, warnings = bundle.about, list[str](), list[str]()
+    if about.finals and about.finals.objective != "score":
+        warnings.append("a plug-in objective chose the winner, so that choice is taken as stated")
     campaign = bundle_campaign(about, overrides, folder)
     scores = {place: trial.score or 0 for place, trial in bundle.trials.items()}
     used: set[Place] = set()
@@ -99,12 +102,23 @@ def _work_out(
     seed, finals, nodes = about.nodes[0], about.finals, {node.id: node for node in about.nodes}
     if not finals:
         return fmean([mean(seed, task) for task in sides["test"]] or [0]), None
-    entrants, split = [nodes[name] for name in finals.entrants], Split(sides["search"], sides["select"], sides["test"])
-    terms: Json = {"top_two": finals.top_two, "token_price": finals.token_price, "other_looks": finals.other_looks}
+    entrants, objective = [nodes[name] for name in finals.entrants], _objective(finals, about.verdict)
+    ranking = rank_finalists(seed, entrants, sides["select"], score, objective)
+    terms: Json = {"top_two": finals.top_two, "other_looks": finals.other_looks}
     test = set(about.split["test"])
     on_test = {harness for harness, task, _ in scores if task in test} - {seed.harness}
     tested = sorted({*finals.tested, *(node.id for node in about.nodes if node.harness in on_test)})
-    return None, decide(seed, entrants, split, score, tested, campaign.seed, **terms)
+    return None, judge_winner(ranking, sides["test"], score, tested, campaign.seed, **terms)
+
+
+def _objective(finals: Finals, stated: Verdict | None) -> Objective:
+    """A bundle may name no code to run, so a plug-in's choice is taken as stated."""
+
+    class Stated(Objective):
+        def value(self, variant: Node) -> float:
+            return 2 if stated and variant.id == stated.winner else variant.id in finals.tested
+
+    return Score(SearchConfig(token_price=finals.token_price)) if finals.objective == "score" else Stated()
 
 
 def _differences(about: BundleInfo, score: float | None, verdict: Verdict | None) -> list[str]:

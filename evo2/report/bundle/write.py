@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Literal
 
+from evo2.config.base import NonNegativeFloat
 from evo2.config.campaign import Campaign
 from evo2.config.tasks import SuiteConfig
 from evo2.core.errors import BadInput
 from evo2.core.files import File, FileKind, write_files
 from evo2.core.formatting import model_name
 from evo2.core.records import Node, Record, SavedFiles, Usage, Verdict
+from evo2.core.registry import plugin_label
 from evo2.core.text import Json
 from evo2.evaluate.inputs import SCORING_LIMITS, SCORING_TASKS
 from evo2.evaluate.provenance import read_cards
@@ -36,12 +38,13 @@ class TaskStamp(Record):
 
 
 class Finals(Record):
-    """What `decide` was given."""
+    """What the winner and the verdict were worked out from."""
 
     entrants: list[str]
     tested: list[str]
     top_two: bool
-    token_price: float
+    token_price: NonNegativeFloat
+    objective: str = "score"
     other_looks: int = 0
 
 
@@ -79,13 +82,13 @@ def sha256(data: bytes) -> str:
 
 
 def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
-    result, campaign, nodes = read_result(run), Campaign.model_validate(run.get("config")), run.nodes()
+    result, campaign, nodes = read_result(run), run.state.config, run.nodes()
     score = result.score if isinstance(result, EvalResult) else None
-    verdict = result.verdict if isinstance(result, SearchResult) and run.get("verdict") else None
-    if run.get("identity")["command"] in ("grade", "check") or (score is None and not verdict):
+    verdict = result.verdict if isinstance(result, SearchResult) and run.state.verdict else None
+    if run.state.identity["command"] in ("grade", "check") or (score is None and not verdict):
         raise BadInput(f"{run.folder} has no result to check; a bundle needs a finished `eval`, `search` or `coevolve`")
     finals = _finals(run, campaign) if verdict else None
-    split = run.get("split") if finals else {"search": [], "select": [], "test": run.get("tasks")}
+    split = run.state.split.model_dump() if finals else {"search": [], "select": [], "test": run.state.tasks}
     field = [each for each in nodes if not finals or not each.parent or each.id in finals.entrants]
     sources = {
         f"harnesses/{each.id}/{path}": file
@@ -95,7 +98,7 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
     answers, images = _answers(run, field, {*split["select"], *split["test"]}, campaign.tasks.repeats)
     cards, commits = read_cards(run), {each.id: each.commit for each in nodes}
     about = BundleInfo(
-        command=run.get("identity")["command"],
+        command=run.state.identity["command"],
         protocol=result.protocol,
         score=score,
         verdict=verdict,
@@ -108,11 +111,11 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
         },
         nodes=nodes,
         kinds={path: file.kind for path, file in sources.items() if file.kind != "file"},
-        settings=_settings(campaign, run.get("identity")),
+        settings=_settings(campaign, run.state.identity),
         executors=[_executor(each.model_dump()) for each in campaign.executors.values()],
         evolvers=list(map(model_name, run.evolvers())),
         images=images,
-        versions=run.get("versions"),
+        versions=run.state.versions,
         usage=result.usage,
     )
     trials = [trial for each in nodes for trial in run.trials(each.harness) if trial.score is not None]
@@ -137,11 +140,12 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
 
 def _finals(run: RunStore, campaign: Campaign) -> Finals:
     return Finals(
-        entrants=run.get("finals")["entrants"],
-        tested=run.get("tested", []),
+        entrants=run.state.finals.entrants,
+        tested=run.state.tested,
         top_two=campaign.search.report == "better-of-top-two",
         token_price=campaign.search.token_price,
-        other_looks=run.get("other_looks", 0),
+        objective=plugin_label(campaign.search.objective),
+        other_looks=run.state.other_looks,
     )
 
 
@@ -166,7 +170,7 @@ def _settings(campaign: Campaign, identity: Json) -> Json:
     """Those that grading rests on, and what the agent had learnt. No path, address, command or variable is there."""
 
     def suite(config: SuiteConfig) -> Json:
-        is_ours, options = config.suite in SUITES, config.model_dump(mode="json")["options"]
+        is_ours, options = config.suite in SUITES.built_in, config.model_dump(mode="json")["options"]
         plain = {key: value for key, value in options.items() if is_ours or isinstance(value, int | float)}
         return {"suite": PurePath(config.suite).name, "options": plain}
 

@@ -35,9 +35,9 @@ def write_report(run: RunStore) -> None:
 class RunPage:
     def __init__(self, run: RunStore) -> None:
         self._run = run
-        result = self._result = read_result(run) if run.get("kind") and run.nodes() else None
-        self._split = run.get("split", {})
-        self._scores = run.scores(run.get("config")["tasks"]["repeats"]) if result else {}
+        result = self._result = read_result(run) if run.state.kind and run.nodes() else None
+        self._split = run.state.split.model_dump() if run.state.split.search else {}
+        self._scores = run.scores(run.state.config.tasks.repeats) if result else {}
         self._tasks = {task_key(task): task for task in {task for row in self._scores.values() for task in row}}
         nodes = result.nodes if isinstance(result, SearchResult) else run.nodes()[: isinstance(result, EvalResult)]
         searched = set(self._split.get("search", []))
@@ -102,7 +102,13 @@ class RunPage:
         run, result = self._run, self._result
         if not result:
             return "empty.j2", {}
-        shared = {"result": result, **{key: run.get(key, {}) for key in ("caps", "identity", "config", "split")}}
+        shared: Json = {
+            "result": result,
+            "caps": run.state.caps,
+            "identity": run.state.identity,
+            "split": self._split,
+            "config": run.state.config.model_dump(mode="json") if result else {},
+        }
         if isinstance(result, EvalResult):
             outcomes = Counter(trial.outcome for trial in result.trials).most_common()
             return "eval.j2", shared | {"outcomes": outcomes, "failures": group_failures(result.trials)}
@@ -122,7 +128,7 @@ class RunPage:
         return "search.j2", shared | self._search_values(result)
 
     def _search_values(self, result: SearchResult) -> Json:
-        given, best = self._run.get("library", {}), _best(result)
+        given, best = self._run.state.library, _best(result)
         effects = read_effects(self._run, self._tree, given)
         return {
             **best,

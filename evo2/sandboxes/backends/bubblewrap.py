@@ -4,34 +4,30 @@ import contextlib
 import itertools
 import os
 import shutil
-import signal
 import site
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import FIXED_TIME, write_files
 from evo2.core.harness import Harness
-from evo2.core.images import Image
 from evo2.core.paths import cache_dir, data_dir
 from evo2.sandboxes.base import (
-    DEFAULT_PATH,
     DEPENDENCIES,
-    ENVIRONMENT,
-    GUEST,
     HARNESS,
     HOSTNAME,
     PYTHON,
     RUNTIME,
+    SandboxBackend,
     SandboxSpec,
-    check_needs_no_image,
 )
 from evo2.sandboxes.harness_mounts import HarnessMounts
 from evo2.sandboxes.owners import ResourceOwner
+from evo2.sandboxes.process_guest import ProcessGuest
 from evo2.sandboxes.runtime import guest_runtime, note_use
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
@@ -45,10 +41,10 @@ NOBODY = 65534
 AS_NOBODY = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
-class Bubblewrap:
+class Bubblewrap(SandboxBackend):
     name = "bubblewrap"
 
-    def __init__(self, config: SandboxConfig, private: Iterable[Path] = ()) -> None:
+    def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
         """`private` names files and folders to hide even if they lie under /usr."""
         program = shutil.which("bwrap")
         if not program:
@@ -58,7 +54,6 @@ class Bubblewrap:
         self._copies = HarnessMounts(self._unmount)
         self._lock = threading.Lock()
         runtime = guest_runtime()
-        self.runtime = runtime.name
         self._owner = ResourceOwner(self.name)
         view = [*self._disk("/", config), "--proc", "/proc", "--dev", "/dev", *self._system(private)]
         plain = [program, *self._namespaces(), *view, "--ro-bind", str(runtime), RUNTIME]
@@ -84,16 +79,7 @@ class Bubblewrap:
             "disk": "sized tmpfs and watchdog" if self._sized else "watchdog and a file size rlimit",
         }
 
-    def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
-        """Nothing here is slow."""
-
-    def images(self) -> set[str]:
-        return set()
-
-    def expect(self, images: Sequence[Image]) -> None:
-        check_needs_no_image(images)
-
-    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> "_Process":
+    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> ProcessGuest:
         self.expect([spec.image] if spec.image else [])
         note_use(self.runtime, spec.dependencies)
         disks = sorted({"/", spec.workdir, "/tmp", "/dev/shm"})
@@ -113,10 +99,12 @@ class Bubblewrap:
                 command += ["--ro-bind" if spec.harness else "--bind", self._store(spec.dependencies), DEPENDENCIES]
             if spec.network:
                 command += ["--share-net", *(word for name in NETWORK for word in ("--ro-bind-try", name, name))]
-            return _Process([*command, "--remount-ro", "/dev", *GUEST], disks, rlimits, release)
+            guest = ProcessGuest([*command, "--remount-ro", "/dev"], release)
         except OSError as error:
             release()
             raise Outage(f"cannot start a sandbox: {error}") from error
+        guest.own_disks, guest.rlimits = disks, rlimits
+        return guest
 
     def close(self) -> None:
         self._owner.close()
@@ -174,66 +162,3 @@ class Bubblewrap:
     def _unmount(self, digest: str) -> None:
         if root := self._mounts.pop(digest, None):
             shutil.rmtree(root, ignore_errors=True)
-
-
-class _Process:
-    def __init__(
-        self, command: list[str], own_disks: list[str], rlimits: Mapping[str, int], release: Callable[[], None]
-    ) -> None:
-        self._release = release
-        self.own_disks, self.rlimits, self.image = own_disks, rlimits, ""
-        pipe = subprocess.PIPE
-        # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
-        self._process = subprocess.Popen(
-            command,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            bufsize=0,
-            start_new_session=True,
-            env={**ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"},
-        )
-        assert self._process.stdin and self._process.stdout and self._process.stderr
-        self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
-        os.set_blocking(self._stderr.fileno(), False)
-        # A pipe is never closed under a thread that uses it: its number could go to another sandbox's pipe.
-        self._reading, self._writing = threading.Lock(), threading.Lock()
-
-    def read(self) -> bytes:
-        with self._reading:
-            return self._stdout.read(1 << 16)
-
-    def write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        with self._writing:
-            while rest:
-                rest = rest[self._stdin.write(rest) :]
-
-    def passed_limit(self) -> str:
-        return ""
-
-    def outage(self) -> str:
-        """Nothing inside can see the outer bwrap process, so a signal to it came from outside."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            if self._process.wait(1) < 0:
-                return "the sandbox was killed from outside"
-        return ""
-
-    def connect(self) -> None:
-        raise BadInput("bubblewrap cannot give a running sandbox a network; set sandbox.backend=docker")
-
-    def stderr_tail(self) -> str:
-        return (self._stderr.read(1 << 16) or b"").decode(errors="replace")[-500:]
-
-    def close(self) -> None:
-        # The whole group: in its first moments the inner bwrap would outlive the outer one, and hold our pipes.
-        if self._process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        with self._writing:
-            self._stdin.close()
-        with self._reading:
-            self._stdout.close()
-        self._stderr.close()
-        self._release()

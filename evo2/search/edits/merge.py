@@ -1,11 +1,11 @@
 """Applying a stored change to a harness that has moved on, by three-way merge."""
 
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
 from evo2.core.files import File, Files, changes_between
+from evo2.core.git import Git
 
 MARK = 41
 CONFLICT = re.compile(
@@ -37,8 +37,7 @@ def _merge_text(*versions: File) -> bytes | None:
         names = ("ours", "base", "theirs")
         for name, file in zip(names, versions, strict=True):
             Path(folder, name).write_bytes(file.data.replace(b"\r\n", b"\n"))
-        command = ["git", "merge-file", "--stdout", "--diff3", f"--marker-size={MARK}", *names]
-        result = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        result = Git.bare(Path(folder)).run("merge-file", "--stdout", "--diff3", f"--marker-size={MARK}", *names)
     # Two additions at one place, such as two imports, do not really conflict: both are kept, ours first.
     if not 0 <= result.returncode <= 127 or any(found[2] for found in CONFLICT.finditer(result.stdout)):
         return None

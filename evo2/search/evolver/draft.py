@@ -105,7 +105,7 @@ class Draft:
         check_definitions(self.before.files, self.harness.files)
         if leak := context.guard.find(self.before.files, self.harness.files):
             raise EditError("leak", leak)
-        starts = context.session.evaluator.dry_runs(self.harness, context.split.search[:START_TASKS])
+        starts = context.evaluator.dry_runs(self.harness, context.split.search[:START_TASKS])
         if not any(start.started for start in starts) and starts[0].trial:
             said = clip(starts[0].output.strip(), 1500)
             raise EditError("unstartable", f"the edited harness does not start: {starts[0].trial.note}\n{said}")

@@ -270,7 +270,7 @@ class Evidence:
 
     def _judge(self, parent: Node, child: Node, traces: Sequence[tuple[Trace, Trace]]) -> EditCoverage:
         files = self._tree.harness(parent).files, self._tree.harness(child).files
-        return edit_coverage(*files, traces, self._run.get("self_divergence", 0))
+        return edit_coverage(*files, traces, self._run.state.self_divergence or 0)
 
     def _result(self, node: Node) -> str:
         if node.score is None:

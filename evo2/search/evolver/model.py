@@ -1,5 +1,6 @@
 """Calls to the evolver: fitted to its context, paid from the budget, and stored as training records."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +13,7 @@ from evo2.core.records import Cost, EvolverCall
 from evo2.core.text import Json, clip, digest
 from evo2.evaluate.context import RunContext
 from evo2.models.base import CHARS_PER_TOKEN, ModelProvider, ModelRequest, Reply, estimate_tokens, read_reply
-from evo2.models.prices import Prices
+from evo2.models.metered import Meter
 
 DEFAULT_CONTEXT = 32_000
 DEFAULT_TURNS = 20
@@ -62,14 +63,14 @@ def follow_up_messages(so_far: str, follow_up: str, room: int) -> list[Json]:
 
 
 class EvolverModel:
-    def __init__(self, session: RunContext, config: ModelConfig, model: ModelProvider) -> None:
-        self._session, self._config, self._model = session, config, model
+    def __init__(self, context: RunContext, config: ModelConfig, model: ModelProvider) -> None:
+        self._context, self._config, self._model = context, config, model
         self.policy = Policy()
         self._loaded: list[Policy] = []
-        self._prices = Prices(config)
-        self._takes_tools = bool(config.base_url)
+        self._meter = Meter(config, "evolver", context.run, context.budget)
+        self._takes_tools = bool(config.base_url or config.provider)
         self._settings: Json = {
-            **({} if config.base_url or config.command else {"temperature": LOCAL_TEMPERATURE}),
+            **({"temperature": LOCAL_TEMPERATURE} if config.is_local else {}),
             **config.params,
             **({"max_tokens": config.max_tokens} if config.max_tokens else {}),
         }
@@ -84,13 +85,13 @@ class EvolverModel:
         except Outage as outage:
             if not self._config.replicas:
                 raise
-            self._session.warn(f"{outage}. Its other replicas will be tried")
+            self._context.warn(f"{outage}. Its other replicas will be tried")
         self.policy = self.load(adapter)
         probe = {**self._config.params, "messages": PROBE}
         if adapter and adapter.card and not self._config.base_url and adapter.card.model != self._config.model:
-            self._session.warn(f"the adapter was trained on {adapter.card.model}, and runs on {self._config.model}")
+            self._context.warn(f"the adapter was trained on {adapter.card.model}, and runs on {self._config.model}")
         if adapter and adapter.card and self._model.adapters().prompt_ids(probe) != adapter.card.probe_prompt:
-            self._session.warn(
+            self._context.warn(
                 f"the adapter {adapter.folder.name} was trained under another chat template than it is served with; "
                 "check chat_template_kwargs in the evolver's params"
             )
@@ -118,7 +119,7 @@ class EvolverModel:
         policy: Policy | None = None,
     ) -> EvolverCall:
         """A follow-up comes after the evolver's reply `so_far`. A call that is stored is never made again."""
-        run, place = self._session.run, (question.iteration, question.step, attempt)
+        run, place = self._context.run, (question.iteration, question.step, attempt)
         if stored := run.record(EvolverCall, question.key) if question.key else run.exchange(*place):
             return stored
 
@@ -140,7 +141,7 @@ class EvolverModel:
         tools: Sequence[Json] = (),
         policy: Policy | None = None,
     ) -> EvolverCall:
-        """One paid call. `conversation` gives the messages in so many tokens, and `save` stores and bills the reply."""
+        """One paid call. `conversation` gives the messages in so many tokens, and `save` stores the reply."""
         policy, room = policy or self.policy, self.room(choosing=bool(question.choices))
         tools = tools if self._takes_tools else ()
         was_refused_tools = False
@@ -157,66 +158,46 @@ class EvolverModel:
                     tools, was_refused_tools = (), True
                     continue
                 message = f"the evolver refused a prompt: {one_line(refusal, 200)}"
-                if not self._config.base_url:
+                if not (self._config.base_url or self._config.provider):
                     raise BadInput(f"{message}; check evolver.params") from None
                 # The server answers other requests, so this prompt would stop every resume. It counts as no reply.
-                self._session.warn(message)
-                save(exchange := self._exchange(question, attempt, messages, policy, {}, Cost()))
+                self._context.warn(message)
+                exchange = self._exchange(question, attempt, messages, policy, {}, Cost())
+                self._meter.bill(Cost(), functools.partial(save, exchange))
                 return exchange
             else:
                 self._takes_tools &= not was_refused_tools
                 return exchange
 
     def room(self, *, choosing: bool = False) -> int:
-        return prompt_room(self._config, self._context, choosing=choosing)
+        return prompt_room(self._config, self._context_tokens, choosing=choosing)
 
     @property
     def max_turns(self) -> int:
-        turns = self._session.campaign.evolver_model.turns
+        turns = self._context.campaign.evolver_model.turns
         return default_turns(self.room(), has_adapter=bool(self.policy.adapter)) if turns is None else turns
 
     @cached_property
-    def _context(self) -> int | None:
+    def _context_tokens(self) -> int | None:
         return self._config.context_tokens or self._model.context_tokens()
 
     def _call(
         self, question: EvolverPrompt, attempt: int, request: Json, policy: Policy, save: Callable[[EvolverCall], None]
     ) -> EvolverCall:
-        run = self._session.run
+        def record(response: Json, cost: Cost) -> EvolverCall:
+            return self._exchange(question, attempt, request["messages"], policy, response, cost)
 
-        def bill(response: Json) -> None:
-            cost = self._prices.cost(request, response)
-            run.add_usage(evolver_calls=1, evolver_tokens=cost.tokens, usd=cost.usd)
-
-        def waste(response: Json) -> None:
-            bill(response)
-            self._session.budget.readmit("evolver")
+        def check(response: Json) -> None:
+            if request.get("return_token_ids") and not response.get("prompt_token_ids"):
+                raise BadInput("the evolver's server does not return token ids, which training needs; use vLLM")
 
         role = "reflector" if question.step == "reflect" else "proposer"
-        with self._session.budget.call("evolver") as learn:
-            seed = self._seed(question, attempt)
-            ask = ModelRequest(
-                request,
-                role,
-                question.choices,
-                seed,
-                policy.name,
-                on_waste=waste,
-                stop=self._session.stop,
-                before_retry=self._session.budget.check_time,
-            )
-            response = self._model.complete(ask)
-            if request.get("return_token_ids") and not response.get("prompt_token_ids"):
-                bill(response)
-                raise BadInput("the evolver's server does not return token ids, which training needs; use vLLM")
-            cost = self._prices.cost(request, response)
-            save(exchange := self._exchange(question, attempt, request["messages"], policy, response, cost))
-            learn(cost)
-        return exchange
+        asked = ModelRequest(request, role, question.choices, self._seed(question, attempt), policy.name)
+        return record(*self._meter.complete(self._model, asked, lambda *paid: save(record(*paid)), check))
 
     def _seed(self, question: EvolverPrompt, attempt: int) -> int:
         return int(
-            digest(self._session.campaign.seed, question.key or question.iteration, question.step, attempt)[:8], 16
+            digest(self._context.campaign.seed, question.key or question.iteration, question.step, attempt)[:8], 16
         )
 
     def _exchange(
@@ -234,7 +215,7 @@ class EvolverModel:
             seed=self._seed(question, attempt),
             messages=messages,
             choices=list(question.choices),
-            tasks=self._session.run.get("tasks_seen"),
+            tasks=self._context.run.state.tasks_seen,
             text=reply.text,
             reasoning=reply.reasoning,
             truncated=reply.truncated,

@@ -22,19 +22,11 @@ def diagnose(
     context: SearchContext, iteration: int, node: Node, problem: str, cases: Sequence[tuple[Node, str]]
 ) -> str | Refusal:
     """A directive before any edit. If the evolver gives none, or can only choose, the problem itself is one."""
-    if f"{iteration}a" not in context.tree:
-        context.check_room()
     if context.config.edits == "adopt":
         failures = [context.evidence.case(owner, task, "").trial for owner, task in cases]
-        directive = " ".join([problem, *(f"One failure: {failure_kind(trial)}." for trial in failures)])
-    elif isinstance(
-        result := _ask(context, node, context.prompt_builder.diagnosis(iteration, node, problem, cases)), Refusal
-    ):
-        return result
-    else:
-        directive = result.directive.strip() or problem
-    context.run.update_iteration(iteration, diagnosis=directive)
-    return directive
+        return " ".join([problem, *(f"One failure: {failure_kind(trial)}." for trial in failures)])
+    result = _ask(context, node, context.prompt_builder.diagnosis(iteration, node, problem, cases))
+    return result if isinstance(result, Refusal) else result.directive.strip() or problem
 
 
 def _ask(context: SearchContext, node: Node, question: EvolverPrompt) -> Decision | Refusal:

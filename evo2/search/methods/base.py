@@ -1,96 +1,114 @@
-"""What a search method is, and what it may do. docs/methods.md shows how to write one."""
+"""The interface of a search method. docs/extending.md shows how to write one."""
 
-import json
-import random
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
 from evo2.config.base import Section
-from evo2.core.errors import Evo2Error
-from evo2.core.records import Decision, Node, Record, Refusal, Trace, Trial
+from evo2.core.files import Files
+from evo2.core.harness import Harness
+from evo2.core.records import SEED, Decision, Node, Refusal, Usage
+from evo2.search.component import Refused, SearchComponent, edit_step
 from evo2.search.context import SearchContext
-from evo2.search.evolver.proposer import propose
-from evo2.search.evolver.reflector import diagnose
-
-T = TypeVar("T")
-
-
-class Refused(Evo2Error):
-    """The evolver's reply could not be used. It ends the iteration, and is kept on record."""
-
-    def __init__(self, refusal: Refusal) -> None:
-        super().__init__(refusal.detail)
-        self.refusal = refusal
+from evo2.search.edits.actions import EditError
+from evo2.search.evolver.base import load_evolver
+from evo2.search.evolver.draft import Draft
 
 
-def accepted(result: T | Refusal) -> T:
-    if isinstance(result, Refusal):
-        raise Refused(result)
-    return result
+class Method(SearchComponent, ABC):
+    """Chooses parents, what the evolver is asked, and which trials a variant gets.
 
-
-class _Memo(Record):
-    value: Any
-
-
-class Method(ABC):
-    """An interrupted iteration is run again from its start. Each action here finds its own result if it has one."""
+    `search.method` names a subclass or an instance. An interrupted iteration is run again from its start, and each
+    action below finds its stored result. An action that raises Refused ends the iteration, and the search goes on.
+    """
 
     Options: ClassVar[type[BaseModel]] = Section
-    """The shape of `search.options`."""
+    """A pydantic model of `search.options`."""
+    options: Any
+    """Their value."""
     concurrent: ClassVar[bool] = True
     """Whether iterations may overlap."""
-
-    def __init__(self, context: SearchContext, options: Any) -> None:
-        self._context, self.options = context, options
-        self.tasks = [task.id for task in context.split.search]
+    max_iterations: ClassVar[int | None] = None
+    """If set, it takes the place of `search.iterations`."""
 
     @abstractmethod
     def parent(self, number: int) -> Node:
-        """Where iteration `number`, counted from 1, starts. The choice is stored."""
+        """The variant from which iteration `number`, counted from 1, starts. The choice is stored."""
 
     @abstractmethod
     def iterate(self, number: int, parent: Node) -> None:
         """Make a variant, and score it."""
 
-    def variants(self) -> list[Node]:
-        """Oldest first, from the seed on. One that has run no task has no score."""
-        return self._context.tree.nodes()
+    def bind(self, context: SearchContext) -> None:
+        super().bind(context)
+        self.__evolver = load_evolver(context)
 
-    def outcomes(self, node: Node) -> Mapping[str, float]:
-        """Its score on each search task that it has run."""
-        return self._context.tree.outcomes(node)
+    def propose(self, number: int, parent: Node, directive: str | Decision = "") -> Node:
+        """Ask the evolver for an edit of `parent`. With no directive, the evolver chooses it. It is not yet scored.
 
-    def trials(self, node: Node) -> list[tuple[Trial, Trace]]:
-        return [(trial, self._context.run.trace(trial)) for trial in self._context.tree.trials(node)]
+        An iteration may make one variant, and then a second one whose parent is the first.
+        """
+        if (node_id := f"{number}{edit_step(number, parent)}") in self._context.tree:
+            return self.variant(node_id)
+        self._context.check_room()
+        if directive and isinstance(directive, str):
+            directive = Decision(action="revise", directive=directive)
+        return self.__evolver.propose(number, parent, directive if isinstance(directive, Decision) else None)
 
-    def rng(self, *purpose: str | int) -> random.Random:
-        """Randomness that depends on the campaign's seed and on `purpose` alone."""
-        return self._context.rng(*purpose)
-
-    def remember(self, key: str, choose: Callable[[], Any]) -> Any:
-        """What `choose` gave the first time, as JSON. For a choice that a resumed run would make differently."""
-        run, key = self._context.run, f"memo/{key}"
-        if not (memo := run.record(_Memo, key)):
-            run.save_record(key, memo := _Memo(value=json.loads(json.dumps(choose()))))
-        return memo.value
+    def reflect(self, number: int, node: Node) -> Decision:
+        """Ask the evolver what to do with a scored variant. Once an iteration."""
+        context = self._context
+        if not (decision := context.run.iteration(number).decision):
+            context.check_room()
+            context.run.update_iteration(number, decision=(decision := self.__evolver.reflect(number, node)))
+        context.log(f"{node.id}: the Reflector says {decision.action} {decision.donor or ''}".strip())
+        return decision
 
     def diagnose(self, number: int, node: Node, problem: str, cases: Sequence[tuple[Node, str]] = ()) -> str:
-        """A directive from the evolver, about a `problem` of `node`. Each case is a variant and a task that it ran."""
-        return accepted(diagnose(self._context, number, node, problem, cases))
+        """Ask the evolver for a directive on a `problem` of `node`. Each case is a variant and a task that it ran."""
+        run = self._context.run
+        if not (directive := run.iteration(number).diagnosis):
+            self._context.check_room()
+            run.update_iteration(number, diagnosis=(directive := self.__evolver.diagnose(number, node, problem, cases)))
+        return directive
 
-    def propose(self, number: int, parent: Node, directive: str = "") -> Node:
-        """The iteration's one new variant, not yet scored. With no directive, the evolver chooses the edit."""
-        decision = Decision(action="revise", directive=directive) if directive else None
-        return accepted(propose(self._context, number, parent, "a", decision))
+    def strategies(self, node: Node) -> list[str]:
+        """The names of the library's strategies whose patches fit this variant and would make a new one."""
+        library = self._context.library
+        return sorted(each.name for each in library.strategies() if library.offer(node, each).adoptable)
+
+    def adopt(self, number: int, parent: Node, names: Iterable[str]) -> Node:
+        """Make a variant with the first of these strategies that applies and starts. It is not yet scored."""
+        context, step = self._context, edit_step(number, parent)
+        if f"{number}{step}" in context.tree:
+            return self.variant(f"{number}{step}")
+        context.check_room()
+        for name in names:
+            with contextlib.suppress(EditError):
+                (draft := Draft.on(context, context.tree.harness(parent))).adopt(name)
+                return draft.admit(f"{number}{step}", parent, None)
+        raise Refused(Refusal(step=step, fault="no_op", detail="no strategy that fits this harness is left to try"))
+
+    def submit_control(self, number: int, files: Files, reason: str) -> None:
+        """Send a whole harness straight to the test tasks, as a baseline. No other variant is then a finalist."""
+        if f"{number}a" not in (tree := self._context.tree):
+            tree.add(f"{number}a", tree[SEED], Harness.from_files(files), reason=reason, origin="control")
 
     def score(self, node: Node) -> Node:
-        """By racing, or on every search task if that is off."""
+        """Race a variant, or run it on every search task if racing is off. Returns it with its score."""
         return self._context.scorer.score(node)
 
     def run(self, trials: Iterable[tuple[Node, str]]) -> None:
-        """Run these variants on these search tasks, side by side, and bring the scores up to date."""
+        """Run these variants on these search tasks, in parallel, and bring all scores up to date."""
         self._context.scorer.run((node.id, task) for node, task in trials)
+
+    def spent(self) -> Usage:
+        """The campaign's bill so far."""
+        return self._context.budget.spent()
+
+    def test_trials(self) -> int:
+        """How many trials the verdict will take for each harness."""
+        return len(self._context.split.test) * self.campaign.tasks.repeats

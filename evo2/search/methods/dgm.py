@@ -45,8 +45,7 @@ class Dgm(Method):
 
     def archive(self) -> list[Node]:
         """The seed, and each child that is through its stages and left an answer to some task of the first."""
-        run = self._context.run
-        done = {f"{iteration.number}a" for iteration in run.iterations() if iteration.done}
+        done = {f"{iteration.number}a" for iteration in self.iterations() if iteration.done}
         return [
             node
             for node in self.variants()

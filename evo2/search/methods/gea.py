@@ -36,7 +36,7 @@ class Gea(Dgm):
 
     def _group(self, number: int) -> list[Node]:
         ids = self.remember(f"group/{(number - 1) // self.options.group}", self._choose_group)
-        return [self._context.tree[node_id] for node_id in ids]
+        return [self.variant(node_id) for node_id in ids]
 
     def _choose_group(self) -> list[str]:
         archive, size = self.archive(), self.options.group

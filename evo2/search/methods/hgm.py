@@ -10,7 +10,8 @@ from pydantic import Field
 
 from evo2.config.base import NonNegativeFloat, PositiveInt, Section
 from evo2.core.records import SEED, Node
-from evo2.search.methods.base import Method, Refused
+from evo2.search.component import Refused
+from evo2.search.methods.base import Method
 from evo2.search.methods.targets import choose_target
 
 Counts = Mapping[str, tuple[float, float]]
@@ -61,12 +62,12 @@ class Hgm(Method):
         self._evaluate(number)
 
     def _evaluate(self, number: int) -> None:
-        if number < min(self.options.opening, self._context.config.iterations):
+        if number < min(self.options.opening, self.campaign.search.iterations):
             return
         for step in itertools.count():
             if not (pairs := self.remember(f"trials/{number}/{step}", functools.partial(self._draw, number, step))):
                 return
-            self.run((self._context.tree[node], task) for node, task in pairs)
+            self.run((self.variant(node), task) for node, task in pairs)
 
     def _draw(self, number: int, step: int) -> list[tuple[str, str]]:
         """One trial for each worker, until the next expansion is due."""
@@ -75,7 +76,7 @@ class Hgm(Method):
         unseen = {node.id: [task for task in self.tasks if task not in self.outcomes(node)] for node in nodes}
         for done in itertools.count(self._evaluations()):
             open_ones = {node: own[node] for node, tasks in unseen.items() if tasks}
-            is_full = len(pairs) == self._context.session.campaign.sandbox.workers
+            is_full = len(pairs) == self.campaign.sandbox.workers
             if is_full or not open_ones or is_time_to_expand(done, len(nodes), self.options.alpha):
                 break
             node = thompson(open_ones, self._sharpness(), rng)
@@ -91,5 +92,5 @@ class Hgm(Method):
 
     def _sharpness(self) -> float:
         """The paper's τ. Its budget of evaluations is what `search.iterations` expansions come with."""
-        budget = self._context.config.iterations ** (1 / self.options.alpha)
+        budget = self.campaign.search.iterations ** (1 / self.options.alpha)
         return float(budget / max(1, budget - self._evaluations())) if self.options.cooling else 1

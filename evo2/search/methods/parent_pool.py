@@ -2,21 +2,23 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from evo2.config.search import PoolConfig, SearchConfig
+from evo2.config.search import PoolConfig
 from evo2.core.records import Node
 
 SCORE_SCALE = 0.1
 """Under the `score` rule, a variant this far behind the best is drawn e times less often."""
 
 
-def members(levels: Sequence[Sequence[Node]], search: SearchConfig, rng: random.Random) -> list[Node]:
+def members(
+    levels: Sequence[Sequence[Node]], config: PoolConfig, value: Callable[[Node], float], rng: random.Random
+) -> list[Node]:
     """For each depth below the seed, its best scorers and a few of the rest, which may be worth repairing."""
-    pool, config = [], search.pool
+    pool = []
     for level in levels[1:]:
         scored = (node for node in level if node.score is not None)
-        ranked = sorted(scored, key=lambda node: -node.merit(search.token_price))
+        ranked = sorted(scored, key=value, reverse=True)
         best, rest = ranked[: config.best_per_depth], ranked[config.best_per_depth :]
         pool += best + rng.sample(rest, min(len(rest), config.others_per_depth))
     return pool
@@ -28,10 +30,12 @@ def weights(scores: Sequence[float], config: PoolConfig) -> list[float]:
     return [config.floor + math.exp((score - max(scores)) / SCORE_SCALE) for score in scores]
 
 
-def draw_parent(levels: Sequence[Sequence[Node]], search: SearchConfig, rng: random.Random) -> Node:
-    pool, config = members(levels, search, rng), search.pool
+def draw_parent(
+    levels: Sequence[Sequence[Node]], config: PoolConfig, value: Callable[[Node], float], rng: random.Random
+) -> Node:
+    pool = members(levels, config, value, rng)
     if not pool or rng.random() < config.root_chance:
         return rng.choice(levels[0])
-    # The paper's rule likes the weak too, so a price there would favour the dear.
-    price = 0 if config.rule == "paper" else search.token_price
-    return rng.choices(pool, weights([node.merit(price) for node in pool], config))[0]
+    # The paper's rule favours weak variants too, so a price on tokens there would favour expensive ones.
+    scores = [(node.score or 0) if config.rule == "paper" else value(node) for node in pool]
+    return rng.choices(pool, weights(scores, config))[0]

@@ -24,7 +24,9 @@ COST_OF_A_TRY = 2
 
 
 def tries_of(control: Harness) -> int:
-    """The judge counts as one."""
+    """How many trials' limits a control gets. The judge counts as one try."""
+    if SETTINGS not in control.files:
+        return 1
     settings = json.loads(control.files[SETTINGS].data)
     return int(settings["tries"] + (settings["mode"] == "parallel"))
 
@@ -37,29 +39,28 @@ class Scaling(Method):
         temperature: Annotated[NonNegativeFloat, Field(le=2)] = 0.8
 
     mode: ClassVar[str]
+    max_iterations = 1
 
     def parent(self, number: int) -> Node:
-        return self._context.tree[SEED]
+        return self.variant(SEED)
 
     def iterate(self, number: int, parent: Node) -> None:
-        tree = self._context.tree
-        if f"{number}a" not in tree:
-            seed, tries = tree.harness(parent), self.options.tries or self._affordable(parent)
-            settings = {"command": seed.command, "mode": self.mode, **self.options.model_dump(), "tries": tries}
-            manifest = {**read_manifest(seed.files), "command": f'"$EVO2_PYTHON" "$EVO2_HARNESS/{SCRIPT}"'}
-            added = {
-                MANIFEST: File(tomli_w.dumps(manifest).encode()),
-                SETTINGS: File(json.dumps(settings, indent=2).encode()),
-                SCRIPT: File((data_dir("sandbox") / "repeat.py").read_bytes()),
-            }
-            harness = Harness.from_files({**seed.files, **added})
-            tree.add(f"{number}a", parent, harness, reason=f"{tries} {self.mode} tries of the seed", origin="control")
+        if len(self.variants()) > 1:
+            return
+        files, tries = self.files(parent), self.options.tries or self._affordable(parent)
+        manifest = read_manifest(files)
+        settings = {"command": manifest["command"], "mode": self.mode, **self.options.model_dump(), "tries": tries}
+        added = {
+            MANIFEST: File(tomli_w.dumps(manifest | {"command": f'"$EVO2_PYTHON" "$EVO2_HARNESS/{SCRIPT}"'}).encode()),
+            SETTINGS: File(json.dumps(settings, indent=2).encode()),
+            SCRIPT: File((data_dir("sandbox") / "repeat.py").read_bytes()),
+        }
+        self.submit_control(number, {**files, **added}, f"{tries} {self.mode} tries of the seed")
 
     def _affordable(self, seed: Node) -> int:
-        """As many as the budget pays for on the test tasks."""
-        session, trials = self._context.session, self._context.tree.trials(seed)
-        caps, spent = session.campaign.budget, session.budget.spent()
-        count = len(self._context.split.test) * session.campaign.tasks.repeats
+        """As many tries as the budget pays for on the test tasks."""
+        trials = [trial for trial, _ in self.trials(seed)]
+        caps, spent, count = self.campaign.budget, self.spent(), self.test_trials()
         a_try = {"tokens": fmean(trial.tokens for trial in trials), "usd": fmean(trial.usd for trial in trials)}
         # The seed runs the test tasks too. The first try replays it, so only its reading is paid for.
         by_budget = {

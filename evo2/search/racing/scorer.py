@@ -14,6 +14,7 @@ from evo2.evaluate.context import RunContext
 from evo2.evaluate.outcome_table import OutcomeTable
 from evo2.search.evolver.evidence import Evidence
 from evo2.search.evolver.prompt_builder import seeded_rng
+from evo2.search.objective import Objective
 from evo2.search.racing.race import Race
 from evo2.search.racing.rasch import DifficultyPrior
 from evo2.search.tree import Tree
@@ -45,9 +46,12 @@ def allowance(config: SearchConfig, tasks: int) -> int:
 
 
 class Scorer:
-    def __init__(self, session: RunContext, tree: Tree, evidence: Evidence, table: OutcomeTable | None) -> None:
-        self._session, self._run, self._tree, self._evidence = session, session.run, tree, evidence
-        self._config, self._tasks = session.campaign.search, list(evidence.tasks)
+    def __init__(
+        self, context: RunContext, tree: Tree, evidence: Evidence, table: OutcomeTable | None, objective: Objective
+    ) -> None:
+        self._objective = objective
+        self._context, self._run, self._tree, self._evidence = context, context.run, tree, evidence
+        self._config, self._tasks = context.campaign.search, list(evidence.tasks)
         self._table = table.on(self._tasks).scores if table else np.zeros((0, len(self._tasks)))
         self._allowance = allowance(self._config, len(self._tasks))
         self._is_racing = self._config.racing.enabled and len(self._tasks) > 2 * self._config.racing.first
@@ -129,7 +133,7 @@ class Scorer:
         else:
             left = int(share * self._allowance * self._raced) - self._spent
             busy = [(rows[node], self._tasks.index(task)) for node, task in self._busy if node in rows]
-            cells = race.round(min(left, max(config.round, self._session.campaign.sandbox.workers // 2)), busy)
+            cells = race.round(min(left, max(config.round, self._context.campaign.sandbox.workers // 2)), busy)
         return [(field[row].id, self._tasks[column]) for row, column in cells]
 
     def _play(self, pairs: Sequence[NodeTask]) -> None:
@@ -138,7 +142,7 @@ class Scorer:
         with self._lock:
             self._busy.update(pairs)
         try:
-            self._session.evaluator.score_pairs([(tree.harness(node), task) for node, task in jobs])
+            self._context.evaluator.score_pairs([(tree.harness(node), task) for node, task in jobs])
         finally:
             with self._lock:
                 self._busy.difference_update(pairs)
@@ -146,7 +150,7 @@ class Scorer:
 
     def _field(self, subjects: Sequence[Node]) -> list[Node]:
         """The subjects and their parents, the seed, and the leaders. Oldest first."""
-        leaders = sorted(self._tree.scored(), key=lambda node: -node.merit(self._config.token_price))
+        leaders = sorted(self._tree.scored(), key=self._objective.value, reverse=True)
         # One that has just run more trials may have dropped out of the leaders, and its score is due all the same.
         needed = {SEED, *(node.id for node in (*subjects, *self._tree.moved())), *(node.parent for node in subjects)}
         ids = needed | {node.id for node in leaders[: max(0, FIELD - len(needed))]}
@@ -167,10 +171,16 @@ class Scorer:
             scores,
             [line[-1] if line else None for line in elders],
             DifficultyPrior.from_table(self._table, max(node.score or 0 for node in field)),
-            np.random.default_rng(seeded_rng(self._session.campaign, "race", *purpose).getrandbits(64)),
-            [self._config.token_price * self._tokens_per_task(node) / 1000 for node in field],
+            np.random.default_rng(seeded_rng(self._context.campaign, "race", *purpose).getrandbits(64)),
+            list(map(self._penalty, field)),
             [[self._tasks.index(task) for task in node.aims if task in self._evidence.tasks] for node in field],
         )
+
+    def _penalty(self, node: Node) -> float:
+        """What the objective takes off a variant's score."""
+        score = fmean(self._tree.outcomes(node).values() or [0]) if node.score is None else node.score
+        now = node.model_copy(update={"score": score, "tokens_per_task": self._tokens_per_task(node)})
+        return score - self._objective.value(now)
 
     def _tokens_per_task(self, node: Node) -> float:
         """Over all the search tasks. Those that it has not run cost what they cost the seed, scaled."""
@@ -180,7 +190,7 @@ class Scorer:
 
     def _settle(self, subjects: Sequence[Node]) -> list[Node]:
         """Store the scores of the whole field, since each trial says something of a task, and so of everyone."""
-        tree, spent = self._tree, self._session.budget.spent()
+        tree, spent = self._tree, self._context.budget.spent()
         ran = {node.id: self._ran(node) for node in (*subjects, *tree.moved()) if node.parent}
         with self._lock:
             field = [node for node in self._field(subjects) if tree.outcomes(node)]
@@ -195,7 +205,7 @@ class Scorer:
             self._note_best()
         for node in subjects:
             if node.score is None or tree[node.id].exact:
-                self._session.log(self._news(tree[node.id]))
+                self._context.log(self._news(tree[node.id]))
         return [tree[node.id] for node in subjects]
 
     def _rescored(self, field: Sequence[Node], subjects: Collection[str]) -> dict[str, dict[str, object]]:
@@ -217,7 +227,7 @@ class Scorer:
         return updates
 
     def _note_best(self) -> None:
-        self._session.best = max((node.score or 0 for node in self._tree.scored()), default=None)
+        self._context.best = max((node.score or 0 for node in self._tree.scored()), default=None)
 
     @staticmethod
     def _news(node: Node) -> str:

@@ -164,7 +164,7 @@ class StrategyLibrary:
         about = StrategyInfo(
             description=" Then: ".join(clip(" ".join(step.reason.split()), 500) for step in steps),
             signs=sorted({failure_kind(trial) for trial in mended}),
-            tasks=self._run.get("tasks_seen"),
+            tasks=self._run.state.tasks_seen,
         )
         files = self._tree.harness(start).files, self._tree.harness(node).files
         return Strategy(node.id, about, *files, self._run.harnesses.patch(start.commit, node.commit))

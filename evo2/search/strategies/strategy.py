@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import tempfile
 import tomllib
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import File, Files, changes_between, write_files
-from evo2.core.git import PLAIN_GIT
+from evo2.core.git import Git
 from evo2.core.harness import LIBRARY, load_harness, read_folder
 from evo2.core.text import read_bytes, read_text
 
@@ -99,10 +98,7 @@ def _read(folder: Path) -> Strategy:
         patch = patch.replace(b"\r\n", b"\n")
     with tempfile.TemporaryDirectory() as scratch:
         write_files(before, Path(scratch))
-        # No repository above the scratch folder may change what the patch does.
-        env = {**os.environ, **PLAIN_GIT, "GIT_DIR": os.devnull}
-        command = ["git", "apply", "--whitespace=nowarn", "-"]
-        applied = subprocess.run(command, input=patch, cwd=scratch, env=env, capture_output=True, check=False)
+        applied = Git.bare(Path(scratch)).run("apply", "--whitespace=nowarn", "-", stdin=patch, GIT_DIR=os.devnull)
         if applied.returncode:
             said = one_line(applied.stderr.decode(errors="replace"), 120)
             raise BadInput(f"{folder / PATCH} does not apply to {about.base} ({said}); make it again with git diff")

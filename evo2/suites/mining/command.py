@@ -1,6 +1,7 @@
 """`evo2 tasks mine`: lends the miner its sandboxes, and a model if it wants one."""
 
 import contextlib
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,17 +9,20 @@ from pathlib import Path
 
 from evo2.config.campaign import Campaign
 from evo2.config.sandbox import SandboxConfig
-from evo2.core.errors import BadInput, RequestRejected
+from evo2.core.errors import BadInput, BudgetReached, RequestRejected
 from evo2.core.files import Files
 from evo2.core.progress import Progress, ProgressCallback
 from evo2.core.records import Usage
 from evo2.models import open_model
-from evo2.models.base import ModelProvider, ModelRequest, read_reply
-from evo2.models.providers.command import CommandModel
+from evo2.models.base import ModelRequest, read_reply
+from evo2.models.budget import Budget
+from evo2.models.metered import Meter
+from evo2.models.prices import check_priced
 from evo2.sandboxes import open_backend
 from evo2.sandboxes.base import SandboxBackend, SandboxSpec
 from evo2.sandboxes.dependencies import CERTIFICATES, INSTALL_LIMITS, download_tools, download_variables
 from evo2.sandboxes.sandbox import Sandbox
+from evo2.store.run import RunStore
 from evo2.suites.mining.options import MineOptions, MineResult
 from evo2.suites.mining.run import mine
 
@@ -37,44 +41,44 @@ def mine_tasks(
             on_progress(Progress("mine", done, options.count, None, usage, None, message))
 
     with contextlib.ExitStack() as stack:
-        writer = _Writer(campaign, repo.resolve()) if options.instructions == "model" else None
-        if writer:
-            stack.callback(writer.close)
+        writer = _Writer(campaign, repo.resolve(), stack) if options.instructions == "model" else None
         config = campaign.sandbox if campaign else SandboxConfig()
         sandboxes = _Sandboxes(options, config, [repo, to.parent], lambda news: report(count, news))
         stack.callback(sandboxes.close)
         result = mine(repo, to, options, sandboxes, report, writer.write if writer else None)
-    return result.model_copy(update={"tokens": writer.tokens if writer else 0})
+        return result.model_copy(update={"tokens": writer.tokens if writer else 0})
 
 
 class _Writer:
     """The campaign's evolver, asked once for each task that is kept."""
 
-    def __init__(self, campaign: Campaign | None, repo: Path) -> None:
+    def __init__(self, campaign: Campaign | None, repo: Path, stack: contextlib.ExitStack) -> None:
         if not (campaign and campaign.evolver_section == "evolver"):
             raise BadInput("--instructions model asks a campaign's `evolver`; name a file that has one with --config")
-        self._config, self.tokens = campaign.evolver_model, 0
-        if self._config.command:
-            hidden = [] if Path("/") in self._config.allow_paths else _all_but(campaign.folder.resolve(), repo)
-            self._model: ModelProvider = CommandModel(self._config, "evolver", campaign.folder, lambda: hidden)
-        else:
-            self._model = open_model(self._config, "evolver", campaign.folder)
+        self._config = config = campaign.evolver_model
+        check_priced(campaign.budget, config, "evolver")
+        hidden = [] if Path("/") in config.allow_paths else _all_but(campaign.folder.resolve(), repo)
+        self._model = open_model(config, "evolver", campaign.folder, lambda: hidden)
+        stack.callback(self._model.close)
         self._model.check()
+        # Mining has no run folder, so its bill lasts for one command.
+        self._bill = stack.enter_context(RunStore(stack.enter_context(tempfile.TemporaryDirectory()), writable=True))
+        self._meter = Meter(config, "evolver", self._bill, Budget(campaign.budget, self._bill.usage, threading.Event()))
+
+    @property
+    def tokens(self) -> int:
+        return self._bill.usage().tokens
 
     def write(self, prompt: str) -> str:
         body = {"max_tokens": self._config.max_tokens or INSTRUCTION_TOKENS, **self._config.params}
+        request = ModelRequest({**body, "messages": [{"role": "user", "content": prompt}]}, "miner")
         try:
-            response = self._model.complete(
-                ModelRequest({**body, "messages": [{"role": "user", "content": prompt}]}, "miner")
-            )
+            reply = read_reply(self._meter.complete(self._model, request)[0])
         except RequestRejected:
             return ""
-        self.tokens += (response.get("usage") or {}).get("total_tokens") or 0
-        reply = read_reply(response)
+        except BudgetReached as cap:
+            raise BadInput(f"{cap} was reached; the tasks so far are kept, and the same command goes on") from None
         return "" if reply.truncated else reply.text
-
-    def close(self) -> None:
-        self._model.close()
 
 
 def _all_but(folder: Path, repo: Path) -> list[Path]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evo2.core.files import Changes, File, unified_diff
+from evo2.core.git import Blob
 from evo2.core.text import digest
 from evo2.suites import guards
 from evo2.suites.mining import instructions
@@ -15,7 +16,6 @@ from evo2.suites.mining.context import Candidate, CandidateDropped, MiningContex
 from evo2.suites.mining.mutators import functions
 from evo2.suites.mining.test_runs import SuiteRun, file_of, pytest_command, run_tests
 from evo2.suites.repository.content import added_lines
-from evo2.suites.repository.git_repository import Blob
 
 HUNK = re.compile(r"^@@ -\d+(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 TELLING_LINE = re.compile(r"^[+-](?![+-]{2} )[ \t]*(\S.{15,}?)\s*$", re.MULTILINE)

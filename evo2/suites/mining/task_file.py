@@ -1,16 +1,15 @@
 """The file that mining adds to, and the log beside it that lets mining go on where it stopped."""
 
-import contextlib
-import fcntl
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from pydantic import BaseModel
 
 from evo2.core.errors import BadInput
+from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
 from evo2.suites.repository.row import TaskRow
@@ -45,16 +44,13 @@ class TaskFile:
     def rejections(self) -> dict[str, int]:
         return dict(Counter(self._rejected.values()).most_common())
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> IO[bytes]:
         """Two miners may add to one file, but not from the same repository: they would add the same tasks."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with (cache_dir() / f"mining-{digest(str(self._path), self._repo)[:16]}.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BadInput(f"this repository is being mined into {self._path} already; wait for that") from None
-            yield
+        try:
+            return lock_file(cache_dir() / f"mining-{digest(str(self._path), self._repo)[:16]}.lock", wait=False)
+        except BlockingIOError:
+            raise BadInput(f"this repository is being mined into {self._path} already; wait for that") from None
 
     def has_tried(self, name: str) -> bool:
         return name in self._ids or name in self._rejected

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput
 from evo2.core.files import Changes, File, Files, LazyFiles, overlay, text_files
+from evo2.core.git import Blob
 from evo2.suites.repository.environment import SavedEnvironment
-from evo2.suites.repository.git_repository import Blob, SourceRepository
+from evo2.suites.repository.git_repository import SourceRepository
 from evo2.suites.repository.row import Mutation, TaskRow
 
 

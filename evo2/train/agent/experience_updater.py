@@ -29,15 +29,15 @@ def _inherited_tasks(campaign: Campaign) -> set[str]:
 class ExperienceUpdater:
     """Version n has taken in batch n. Each is kept, so that a resumed batch gets the one that it began with."""
 
-    def __init__(self, session: RunContext, consolidator: CachedModel | None, room: int) -> None:
+    def __init__(self, context: RunContext, consolidator: CachedModel | None, room: int) -> None:
         """`room` is the tokens that a prompt to the consolidator may have."""
-        self._session, self._run, self._consolidator, self._room = session, session.run, consolidator, room
-        self.inherited = _inherited_tasks(session.campaign)
-        self._tasks = {task.id: task for task in session.inputs.suite.tasks}
+        self._context, self._run, self._consolidator, self._room = context, context.run, consolidator, room
+        self.inherited = _inherited_tasks(context.campaign)
+        self._tasks = {task.id: task for task in context.inputs.suite.tasks}
         self._changed, self._failure = threading.Condition(), list[BaseException]()
         self._given = self._taken = 0
         self._queue = queue.SimpleQueue[tuple[int, Loader] | None]()
-        version = self._run.get("experience", 0)
+        version = self._run.state.experience
         # A kill may have come between writing the next version's file and recording that.
         self._written = {_saved(self.store(each)) for each in (version, version + 1)}
         self._publish(version)
@@ -47,7 +47,7 @@ class ExperienceUpdater:
         self._queue.put(None)
 
     def store(self, version: int) -> Experience:
-        return self._run.record(Experience, f"experience/{version}") or self._session.inputs.experience
+        return self._run.record(Experience, f"experience/{version}") or self._context.inputs.experience
 
     def give(self, number: int, episodes: Loader) -> None:
         """Batches come in order."""
@@ -76,7 +76,7 @@ class ExperienceUpdater:
                 self._run.save_record(f"experience/{version}", store)
                 self._publish(version)
         if store.pending:
-            self._session.warn(
+            self._context.warn(
                 f"the notes on {', '.join(sorted(store.pending))} tasks still wait; the same command tries them again"
             )
 
@@ -94,17 +94,19 @@ class ExperienceUpdater:
     def _publish(self, version: int) -> None:
         store = self.store(version)
         self._write(_saved(store))
-        sizes = self._run.get("experience_sizes", [])[:version]
-        self._run.set(experience=version, experience_sizes=[*sizes, store.sizes])
+        sizes = self._run.state.experience_sizes[:version]
+        with self._run.db.transaction():
+            self._run.state.experience = version
+            self._run.state.experience_sizes = [*sizes, store.sizes]
         with self._changed:
             self._taken = version
             self._changed.notify_all()
 
     def _write(self, data: bytes) -> None:
         file = self._run.folder / FILE
-        if self._run.get("experience_sizes") and file.is_file() and (found := file.read_bytes()) not in self._written:
+        if self._run.state.experience_sizes and file.is_file() and (found := file.read_bytes()) not in self._written:
             write_atomically(aside := file.with_stem(f"experience-edited-{digest(found.hex())[:8]}"), found)
-            self._session.warn(
+            self._context.warn(
                 f"{FILE} was edited, and a run goes on from its own store. Your version is now {aside.name}; "
                 "name it in bpe.experience to use it"
             )
@@ -113,7 +115,7 @@ class ExperienceUpdater:
 
     def _take_in(self, number: int, episodes: Sequence[PlayedEpisode]) -> Experience:
         store = self.store(number - 1)
-        if not self._session.campaign.bpe.has_experience:
+        if not self._context.campaign.bpe.has_experience:
             return store
         store = store.model_copy(update={"tasks": sorted({*store.tasks, *self.inherited})})
         for episode in sorted(episodes, key=lambda each: (each.trial.task, each.trial.repeat)):
@@ -150,7 +152,7 @@ class ExperienceUpdater:
         key = "/".join(map(str, ["consolidation", number, kind, *again]))
         self._run.save_record(key, Consolidation.model_validate({**facts, "problem": problem}))
         if problem:
-            self._session.log(
+            self._context.log(
                 f"The notes of batch {number} on {kind} tasks wait, as their consolidation failed: {problem}"
             )
         return store

@@ -49,7 +49,7 @@ class Grpo:
     def __init__(self, arena: RolloutRunner, stages: CheckpointManager, first: int) -> None:
         """`first` is the number of its first batch."""
         self._arena, self._stages, self._first = arena, stages, first
-        self._campaign = arena.session.campaign
+        self._campaign = arena.context.campaign
         self.newest: str | None = None
 
     def run(self) -> None:
@@ -96,10 +96,10 @@ class Grpo:
         )
         play, name = episode_stats(episodes), stages.step_name(batch.step)
         if teaches and not (stages.folder / name).exists():
-            self._arena.session.begin(f"update {batch.step}", lambda: (stages.progress(), sum(map(len, turns))))
+            self._arena.context.begin(f"update {batch.step}", lambda: (stages.progress(), sum(map(len, turns))))
             metrics = {"agent/success": play.success, "agent/harness_calls": play.harness_calls}
             stages.update("episodes", batch.step, self.newest, rows, metrics)
         # With their token ids these replies would come to gigabytes, and the traces have them too.
-        self._arena.session.replies.forget(call.key for each in episodes for call in each.trace.calls)
+        self._arena.context.replies.forget(call.key for each in episodes for call in each.trace.calls)
         facts = {"play": play, "reward": fmean(rewards), "diversity": diversity_weight(weights, batch.step - 1)}
         return batch.model_copy(update={**facts, "adapter": name if teaches else None})

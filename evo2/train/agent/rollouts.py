@@ -20,6 +20,7 @@ from evo2.models.replay import CachedModel
 from evo2.search.evolver.model import prompt_room
 from evo2.search.evolver.prompt_builder import seeded_rng
 from evo2.search.inputs import note_seen
+from evo2.store.state import SplitIds
 from evo2.suites.split import Split
 from evo2.train.agent.episodes import PlayedEpisode, episode_stats, read_episode
 from evo2.train.agent.experience_updater import ExperienceUpdater
@@ -30,25 +31,25 @@ SLOT = 1000
 
 
 class RolloutRunner:
-    def __init__(self, session: RunContext, split: Split, stack: contextlib.ExitStack) -> None:
-        self.session, self.split, self._run, self._stack = session, split, session.run, stack
-        self._campaign, self._tasks = session.campaign, {task.id: task for task in split.search}
+    def __init__(self, context: RunContext, split: Split, stack: contextlib.ExitStack) -> None:
+        self.context, self.split, self._run, self._stack = context, split, context.run, stack
+        self._campaign, self._tasks = context.campaign, {task.id: task for task in split.search}
         consolidator, room = None, 0
         if config := self._campaign.bpe.consolidator:
             model = self._open(config, "bpe.consolidator")
-            consolidator = self._executor(config, model, role="consolidator")
+            consolidator = context.cached_model(config, model, "consolidator")
             stack.callback(consolidator.unload)
             room = prompt_room(config, config.context_tokens or model.context_tokens())
-        self.keeper = stack.enter_context(contextlib.closing(ExperienceUpdater(session, consolidator, room)))
-        note_seen(self._run, [*session.inputs.experience_tasks, *self.keeper.inherited, *self._tasks])
-        self._run.set(split=split.ids())
+        self.keeper = stack.enter_context(contextlib.closing(ExperienceUpdater(context, consolidator, room)))
+        note_seen(self._run, [*context.inputs.experience_tasks, *self.keeper.inherited, *self._tasks])
+        self._run.state.split = SplitIds(**split.ids())
 
     @contextlib.contextmanager
     def player(self, config: ModelConfig, forced: Json | None = None) -> Iterator[CachedModel]:
         """The executor with some adapter, or the teacher."""
         is_teacher = config is self._campaign.agent.teacher
-        model = self._open(config, "agent.teacher") if is_teacher else self.session.models[0]
-        executor = self._executor(config, model, forced=forced)
+        model = self._open(config, "agent.teacher") if is_teacher else self.context.models[0]
+        executor = self.context.cached_model(config, model, forced=forced)
         try:
             yield executor
         finally:
@@ -85,7 +86,7 @@ class RolloutRunner:
 
     def play(self, batch: EpisodeBatch, player: CachedModel) -> list[PlayedEpisode]:
         """Task by task."""
-        self.session.begin(f"step {batch.step}" if batch.step else f"batch {batch.number}")
+        self.context.begin(f"step {batch.step}" if batch.step else f"batch {batch.number}")
         self._fit(player, batch.experience)
         return self.episodes(batch)
 
@@ -98,7 +99,7 @@ class RolloutRunner:
         if batch != self._run.record(EpisodeBatch, key := f"batch/{batch.number}") and (play := batch.play):
             self._run.save_record(key, batch)
             what = f"Step {batch.step}" if batch.step else f"Batch {batch.number}"
-            self.session.log(
+            self.context.log(
                 f"{what}: {play.success:.0%} of {play.episodes} episodes, {play.harness_calls:.1f} harness calls each"
             )
         self.keeper.give(batch.number, lambda: self.episodes(batch))
@@ -108,11 +109,11 @@ class RolloutRunner:
         self, stage: Literal["untrained", "sft", "grpo"], config: ModelConfig, version: int, steps: int = 0
     ) -> None:
         """The keeper never hears of these episodes."""
-        tests, slots = self.split.test, self._run.get("exam_slots", {})
+        tests, slots = self.split.test, self._run.state.exam_slots
         slot = (stage != "untrained") + steps
         if not tests or slots.get(stage) == slot:
             return
-        self.session.begin(f"{stage} exam")
+        self.context.begin(f"{stage} exam")
         with self.player(config) as player:
             self._fit(player, version)
             episodes = self._score(tests, slot, None)
@@ -129,29 +130,23 @@ class RolloutRunner:
                 update={"gain": Interval(mean=found.gain, low=found.low, high=found.high), "p": found.p}
             )
         if stage in slots:
-            self.session.log("This run was extended after its last exam, and has looked at the test tasks again")
+            self.context.log("This run was extended after its last exam, and has looked at the test tasks again")
         self._run.save_record(f"exam/{stage}", exam)
-        self._run.set(exam_slots={**slots, stage: slot}, looks=self._run.get("looks", 0) + (stage == "grpo"))
-        self.session.log(f"Exam, {stage}: {exam.play.success:.1%} of {len(tests)} test tasks")
+        with self._run.db.transaction():
+            self._run.state.exam_slots = {**slots, stage: slot}
+            self._run.state.looks = self._run.state.looks + (stage == "grpo")
+        self.context.log(f"Exam, {stage}: {exam.play.success:.1%} of {len(tests)} test tasks")
 
     def _fit(self, player: CachedModel, version: int) -> None:
-        self.session.refit(executor=player, bpe=workspace_file(self._campaign.bpe, self.keeper.store(version)))
+        self.context.executor = player
+        self.context.bpe = workspace_file(self._campaign.bpe, self.keeper.store(version))
 
     def _score(self, tasks: Sequence[Task], slot: int, count: int | None) -> list[PlayedEpisode]:
-        pairs = [(self.session.inputs.harness, task) for task in tasks]
-        groups = self.session.evaluator.score_pairs(pairs, slot * SLOT, count)
+        pairs = [(self.context.inputs.harness, task) for task in tasks]
+        groups = self.context.evaluator.score_pairs(pairs, slot * SLOT, count)
         limit = self._campaign.sandbox.max_calls
         return [read_episode(trial, self._run.trace(trial), limit) for group in groups for trial in group]
 
     def _open(self, config: ModelConfig, name: str) -> ModelProvider:
-        model = open_confined(self.session.inputs, config, name, self._run.folder)
+        model = open_confined(self.context.inputs, config, name, self._run.folder)
         return self._stack.enter_context(contextlib.closing(model))
-
-    def _executor(
-        self, config: ModelConfig, model: ModelProvider, role: str = "", forced: Json | None = None
-    ) -> CachedModel:
-        session = self.session
-        replies = session.replies.of(role) if role else session.replies
-        return CachedModel(
-            config, model, replies, session.budget, self._campaign.seed, session.stop, role=role, forced=forced
-        )

@@ -10,12 +10,13 @@ from evo2.core.adapters import Adapter, promoted, read_adapter
 from evo2.core.errors import BadInput
 from evo2.core.progress import ProgressCallback
 from evo2.core.text import Json, digest
-from evo2.evaluate.context import RunContext, open_session
+from evo2.evaluate.context import RunContext
 from evo2.evaluate.inputs import RunInputs
 from evo2.models import open_model
 from evo2.models.replay import model_identity
 from evo2.search.inputs import check_adapter
 from evo2.store.run import RunStore
+from evo2.store.state import check_unchanged
 from evo2.suites.base import unfiltered
 from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
 from evo2.train.agent.grpo import Grpo, with_adapter
@@ -33,8 +34,8 @@ def learn(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -
     inputs, split = _prepare(campaign)
     if not campaign.bpe.has_experience:
         raise BadInput("bpe.mode or bpe.stores switches Experience off, so there is nothing to learn")
-    with _session(inputs, out, "agent learn", on_progress) as (session, stack):
-        arena = _arena(session, split, stack)
+    with _context(inputs, out, "agent learn", on_progress) as (context, stack):
+        arena = _arena(context, split, stack)
         arena.learn()
         arena.keeper.catch_up()
 
@@ -49,22 +50,22 @@ def train_agent(campaign: Campaign, out: Path, on_progress: ProgressCallback | N
         raise BadInput(f"agent.batch is {agent.batch}, and there are {len(split.search)} search tasks; lower it")
     executor = campaign.executor
     student, start = Student(campaign, executor, "executor"), _adapter(executor)
-    with _session(inputs, out, "agent train", on_progress) as (session, stack):
-        arena = _arena(session, split, stack)
+    with _context(inputs, out, "agent train", on_progress) as (context, stack):
+        arena = _arena(context, split, stack)
 
         def load(adapter: Adapter) -> None:
             with arena.player(with_adapter(executor, adapter)) as player:
                 player.load()
 
-        stages = CheckpointManager(session, student, start, stack, load)
-        has_sampled = any(batch.stage == "grpo" for batch in session.run.records(EpisodeBatch, "batch"))
+        stages = CheckpointManager(context, student, start, stack, load)
+        has_sampled = any(batch.stage == "grpo" for batch in context.run.records(EpisodeBatch, "batch"))
         terms = {
             "agent.kl": agent.kl,
             "agent.reward": agent.reward.model_dump(),
             "agent.teacher_tasks": agent.teacher_tasks,
         }
         stages.claim(has_sampled=has_sampled, more=terms)
-        _check_teaching_is_open(session, split)
+        _check_teaching_is_open(context, split)
         taught = arena.learn() if agent.teacher else []
         arena.keeper.newest(wait=True)
         warm_start = None
@@ -93,27 +94,27 @@ def train_consolidator(campaign: Campaign, out: Path, on_progress: ProgressCallb
     for path in campaign.train.runs:
         with RunStore(path) as run:
             records += run.records(Consolidation, "consolidation")
-            seen.update(run.get("tasks_seen", []))
+            seen.update(run.state.tasks_seen)
     student = Student(campaign, config, "bpe.consolidator")
     rows, summary = agent_sft_dataset(student, campaign, from_consolidations(records), "consolidation")
-    with _session(RunInputs.load(campaign), out, "agent train-consolidator", on_progress) as (session, stack):
+    with _context(RunInputs.load(campaign), out, "agent train-consolidator", on_progress) as (context, stack):
         model = stack.enter_context(contextlib.closing(open_model(config, "bpe.consolidator", campaign.folder)))
         stages = CheckpointManager(
-            session, student, _adapter(config), stack, lambda made: model.adapters().unload(model.adapters().load(made))
+            context, student, _adapter(config), stack, lambda made: model.adapters().unload(model.adapters().load(made))
         )
         stages.claim(has_sampled=False, more={})
         if not promoted(out):
-            session.run.set(tasks_seen=sorted(seen))
+            context.run.state.tasks_seen = sorted(seen)
             stages.warm_start(rows, summary, set())
 
 
-def _check_teaching_is_open(session: RunContext, split: Split) -> None:
+def _check_teaching_is_open(context: RunContext, split: Split) -> None:
     """More episodes would miss a finished warm start, and give one exam a larger store than the one before."""
-    run, agent, tests = session.run, session.campaign.agent, {task.id for task in split.test}
+    run, agent, tests = context.run, context.campaign.agent, {task.id for task in split.test}
     played = sum(len(batch.tasks) for batch in run.records(EpisodeBatch, "batch") if batch.stage == "learn")
     if not agent.teacher or played >= len(split.search[: agent.teacher_tasks]):
         return
-    if promoted(run.folder) or any(trial.task in tests for trial in run.trials(session.inputs.harness.digest)):
+    if promoted(run.folder) or any(trial.task in tests for trial in run.trials(context.inputs.harness.digest)):
         raise BadInput(
             f"{run.folder} is past its teacher's episodes; set agent.teacher_tasks={played} again, "
             "or choose a new --out and name this run in replay_from"
@@ -142,27 +143,25 @@ def _prepare(campaign: Campaign) -> tuple[RunInputs, Split]:
 
 
 @contextlib.contextmanager
-def _session(
+def _context(
     inputs: RunInputs, out: Path, command: str, on_progress: ProgressCallback | None
 ) -> Iterator[tuple[RunContext, contextlib.ExitStack]]:
     # The session ends first, so that it can wait for a consolidation that is in flight, and store it.
     with (
         contextlib.ExitStack() as stack,
-        open_session(inputs, out, command, on_progress) as session,
-        ending(session, goal="the end", done="all is done"),
+        RunContext.open(inputs, out, command, on_progress) as context,
+        ending(context, goal="the end", done="all is done"),
     ):
-        yield session, stack
+        yield context, stack
 
 
-def _arena(session: RunContext, split: Split, stack: contextlib.ExitStack) -> RolloutRunner:
+def _arena(context: RunContext, split: Split, stack: contextlib.ExitStack) -> RolloutRunner:
     """Stored batches fix who played them, and how they were cut."""
-    run, campaign = session.run, session.campaign
+    run, campaign = context.run, context.campaign
     teacher = campaign.agent.teacher
     now: Json = {"agent.teacher": teacher and digest(model_identity(teacher))[:12], "agent.batch": campaign.agent.batch}
-    for key, was in run.get("batching", now).items():
-        if was != now[key] and run.has_paid():
-            raise BadInput(f"{run.folder} was played with another {key}; change that back, or choose a new --out")
-    run.set(batching=now)
+    check_unchanged(run.folder, run.state.batching if run.has_paid() else {}, now)
+    run.state.batching = now
     if not campaign.bpe.consolidator and campaign.bpe.has_experience:
-        session.warn(NO_CONSOLIDATOR)
-    return RolloutRunner(session, split, stack)
+        context.warn(NO_CONSOLIDATOR)
+    return RolloutRunner(context, split, stack)

@@ -22,10 +22,11 @@ from evo2.evaluate.inputs import private_paths
 from evo2.evaluate.stats import mean_interval
 from evo2.search.context import SearchContext
 from evo2.search.evolver.model import EvolverModel
-from evo2.search.inputs import SearchInputs, check_adapter, open_context
-from evo2.search.run import score_seed
+from evo2.search.inputs import SearchInputs, check_adapter
+from evo2.search.seed import score_seed
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, RunStore
+from evo2.store.state import check_unchanged
 from evo2.train.common import ending
 from evo2.train.evolver.rewards import RewardScorer
 from evo2.train.evolver.rollouts import draw_replies, score_edits
@@ -36,37 +37,38 @@ PARENTS_AT_ONCE = 8
 
 
 def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -> None:
-    evolvers, plan = _evolvers(campaign), SearchInputs.load(campaign)
+    evolvers, inputs = _evolvers(campaign), SearchInputs.load(campaign)
     adapters = {name: read_adapter(config.adapter) for name, config in evolvers.items() if config.adapter}
     for name, config in evolvers.items():
-        plan.inputs.check_model(config, f"compare.evolvers.{name}")
-    harnesses = _parents(campaign, plan, list(adapters.values()))
-    with open_context(plan, out, "compare", on_progress) as context:
+        inputs.check_model(config, f"compare.evolvers.{name}")
+    harnesses = _parents(campaign, inputs, list(adapters.values()))
+    with SearchContext.open(inputs, out, "compare", on_progress) as context:
         trained_on = {task for adapter in adapters.values() for task in adapter.tasks}
-        session, judge = context.session, RewardScorer(context, trained_on)
+        judge = RewardScorer(context, trained_on)
         tasks = [task.id for task in judge.tasks(0)]
         _claim(context, evolvers, adapters, tasks)
         if trained_on.intersection(tasks):
-            session.warn("rewards are measured on tasks that training saw, as the split leaves too few others over")
-        with ending(session, goal="the comparison ended", done="every evolver has edited every parent"):
+            context.warn("rewards are measured on tasks that training saw, as the split leaves too few others over")
+        with ending(context, goal="the comparison ended", done="every evolver has edited every parent"):
             score_seed(context)
             parents = [_place(context, harness, source) for source, harness in harnesses.items()]
             groups: dict[str, list[RolloutGroup]] = {name: [] for name in evolvers}
-            session.begin("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
+            context.begin("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
             for name, config in evolvers.items():
-                with contextlib.closing(open_confined(plan.inputs, config, f"compare.evolvers.{name}", out)) as model:
-                    context.evolver = EvolverModel(session, config, model)
+                with contextlib.closing(open_confined(inputs, config, f"compare.evolvers.{name}", out)) as model:
+                    context.evolver_model = EvolverModel(context, config, model)
                     try:
-                        context.evolver.start(adapters.get(name))
+                        context.evolver_model.start(adapters.get(name))
                         _edit_all(context, judge, name, parents, groups[name])
                     finally:
-                        context.evolver.unload()
-            session.begin("test")
+                        context.evolver_model.unload()
+            context.begin("test")
             standings = [
                 _standing(context, judge, name, groups[name], before)
                 for name, before in zip(groups, [None, *groups.values()], strict=False)
             ]
-            context.run.set(standings=[each.model_dump() for each in standings], parents=len(parents))
+            context.run.state.standings = [each.model_dump() for each in standings]
+            context.run.state.parents = len(parents)
 
 
 def _evolvers(campaign: Campaign) -> dict[str, ModelConfig]:
@@ -78,28 +80,28 @@ def _evolvers(campaign: Campaign) -> dict[str, ModelConfig]:
     return campaign.compare.evolvers or {"untrained": trained.model_copy(update={"adapter": None}), "trained": trained}
 
 
-def _parents(campaign: Campaign, plan: SearchInputs, adapters: Sequence[Adapter]) -> dict[str, Harness]:
+def _parents(campaign: Campaign, inputs: SearchInputs, adapters: Sequence[Adapter]) -> dict[str, Harness]:
     """A run stands for its scored variants, less those that were trained on."""
     for adapter in adapters:
-        check_adapter(adapter, plan.barred)
+        check_adapter(adapter, inputs.barred)
     seen = {digest for adapter in adapters if adapter.card for digest in adapter.card.harnesses}
     found: dict[str, Harness] = {}
     for source in campaign.compare.parents or [campaign.harness]:
         if Path(source, DATABASE).exists():
             with RunStore(source) as run:
-                check_source(run, plan.barred)
+                check_source(run, inputs.barred)
                 tree = Tree(run)
                 found |= {f"{source}, {n.id}": tree.harness(n) for n in tree.scored() if n.harness not in seen}
         else:
             private = private_paths(campaign)
-            found[source] = plan.inputs.harness if source == campaign.harness else load_harness(source, private)
+            found[source] = inputs.harness if source == campaign.harness else load_harness(source, private)
             if found[source].digest in seen:
                 raise BadInput(f"{source} was a parent in training; give harnesses it never saw in compare.parents")
     if not found:
         raise BadInput("every variant in compare.parents was a parent in training; give harnesses that it never saw")
     for source, harness in found.items():
         check_no_secret(harness.files, campaign.not_secret, "sent to the evolver")
-        if harness.dependencies != plan.inputs.harness.dependencies:
+        if harness.dependencies != inputs.harness.dependencies:
             raise BadInput(f"{source} has other dependencies than the campaign's harness; compare it on its own")
     return dict({harness.digest: (source, harness) for source, harness in found.items()}.values())
 
@@ -108,15 +110,17 @@ def _claim(
     context: SearchContext, evolvers: dict[str, ModelConfig], adapters: dict[str, Adapter], tasks: list[str]
 ) -> None:
     """Replies are stored by the evolver's name, so a name must keep its meaning."""
-    campaign, known = context.session.campaign, context.run.get("evolvers", {})
+    campaign, known = context.campaign, context.run.state.evolvers
     for name, config in evolvers.items():
         own = config.model_dump(include={"model", "command", "max_tokens", "params", "context_tokens"})
         shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits, tasks
         now = digest(own, name in adapters and adapters[name].id, shared)
-        if known.get(name, now) != now and context.run.records(EvolverCall, f"reply/{digest(name)[:8]}"):
-            raise BadInput(f"{context.run.folder} holds replies of '{name}' under other settings; choose a new --out")
+        if name in known and context.run.records(EvolverCall, f"reply/{digest(name)[:8]}"):
+            key = f"setting for compare.evolvers.{name}"
+            check_unchanged(context.run.folder, {key: known[name]}, {key: now})
         known[name] = now
-    context.run.set(evolvers=known, standings=[])
+    context.run.state.evolvers = known
+    context.run.state.standings = []
 
 
 def _place(context: SearchContext, harness: Harness, source: str) -> Node:
@@ -135,8 +139,8 @@ def _edit_all(
         place = f"{digest(name)[:8]}/{parent.id}"
         if stored := run.record(RolloutGroup, f"group/{place}"):
             return stored
-        keys = [f"reply/{place}/{index}" for index in range(context.session.campaign.compare.samples)]
-        replies = draw_replies(context, context.prompt_builder.proposer(0, parent), keys, context.evolver.policy)
+        keys = [f"reply/{place}/{index}" for index in range(context.campaign.compare.samples)]
+        replies = draw_replies(context, context.prompt_builder.proposer(0, parent), keys, context.evolver_model.policy)
         samples = score_edits(judge, parent, dict(zip(keys, replies, strict=True)), tasks, "", [])
         if any(sample.reward is None for sample in samples):
             raise Outage(f"an edit to {parent.id} could not be scored")
@@ -155,7 +159,7 @@ def _standing(
     groups: list[RolloutGroup],
     before: list[RolloutGroup] | None,
 ) -> EvolverScore:
-    seed = context.session.campaign.seed
+    seed = context.campaign.seed
 
     def means(of: list[RolloutGroup], measure: Callable[[ScoredReply], float]) -> list[float]:
         return [fmean(map(measure, group.samples)) for group in of]
@@ -190,8 +194,8 @@ def _held_out_gain(context: SearchContext, judge: RewardScorer, groups: list[Rol
         best, sums = max(group.samples, key=lambda sample: sample.gain or 0), dict.fromkeys(sizes, 0.0)
         if (best.gain or 0) > 0 and (exchange := context.run.record(EvolverCall, best.edit)):
             draft = judge.draft(context.tree[group.base], exchange)
-            old, new = map(task_scores, context.session.evaluator.score_all([draft.before, draft.harness], tasks))
+            old, new = map(task_scores, context.evaluator.score_all([draft.before, draft.harness], tasks))
             for task in tasks:
                 sums[task.group] += new[task.id] - old[task.id]
         table.append(list(sums.values()))
-    return mean_interval(table, list(sizes.values()), context.session.campaign.seed)
+    return mean_interval(table, list(sizes.values()), context.campaign.seed)

@@ -11,7 +11,7 @@ MAY_DIFFER = ("command", "harness", "tasks.split", "tasks.split_file", "search.m
 
 
 def _terms(run: RunStore) -> Json:
-    return {key: value for key, value in run.get("identity").items() if key not in MAY_DIFFER}
+    return {key: value for key, value in run.state.identity.items() if key not in MAY_DIFFER}
 
 
 def import_variants(context: SearchContext, source: RunStore, prefix: str) -> bool:
@@ -21,7 +21,7 @@ def import_variants(context: SearchContext, source: RunStore, prefix: str) -> bo
     raised, differs = limits.compare(_terms(source), _terms(run))
     was_limited = any(raised & limits.limits_hit(trial) for node in theirs.scored() for trial in theirs.trials(node))
     installs = [each.harness(each.nodes()[0]).dependencies for each in (tree, theirs)]
-    is_alike = run.get("split")["search"] == source.get("split")["search"] and installs[0] == installs[1]
+    is_alike = run.state.split.search == source.state.split.search and installs[0] == installs[1]
     if differs or was_limited or not is_alike:
         return False
     placed = dict[str, Node]()

@@ -56,7 +56,7 @@ class RewardScorer:
     """A parent was chosen for its search score, so rewards come from tasks, or else repeats, that did not choose it."""
 
     def __init__(self, context: SearchContext, trained_on: Collection[str] = ()) -> None:
-        self._context, campaign, suite = context, context.session.campaign, context.session.inputs.suite
+        self._context, campaign, suite = context, context.campaign, context.inputs.suite
         self.config = config = campaign.train.reward
         taken = context.split.barred(suite.tasks) | {task.id for task in context.split.search}
         spare = sorted((task for task in suite.tasks if task.id not in taken), key=lambda task: task.id)
@@ -100,7 +100,7 @@ class RewardScorer:
         return [effects[draft.harness.digest] if isinstance(draft, Draft) else draft for draft in drafts]
 
     def _trials(self, draft: Draft, tasks: Sequence[Task]) -> list[Trial]:
-        return self._context.session.evaluator.score_all([draft.harness], tasks, self._first_repeat)[0]
+        return self._context.evaluator.score_all([draft.harness], tasks, self._first_repeat)[0]
 
     def _try(self, draft: Draft, before: list[Trial], tasks: Sequence[Task]) -> EditOutcome | Outage:
         try:
@@ -114,7 +114,7 @@ class RewardScorer:
             return outage
         run, files = self._context.run, (draft.before.files, draft.harness.files)
         traces = [(run.trace(old), run.trace(new)) for old, new in zip(before, after, strict=True)]
-        mechanism = edit_coverage(*files, traces, run.get("self_divergence", 0))
+        mechanism = edit_coverage(*files, traces, run.state.self_divergence or 0)
         gain = round(fmean(task_scores(after).values()) - fmean(task_scores(before).values()), 9)
         if mechanism.trials and not (gain or mechanism.other_calls or mechanism.other_answers):
             return EditOutcome("no_op")

@@ -28,7 +28,9 @@ def reply_key(step: int, role: str, index: int) -> str:
 def draw_replies(
     context: SearchContext, question: EvolverPrompt, keys: Sequence[str], policy: Policy
 ) -> list[EvolverCall]:
-    return parallel_map(lambda key: context.evolver.ask(dataclasses.replace(question, key=key), policy=policy), keys)
+    return parallel_map(
+        lambda key: context.evolver_model.ask(dataclasses.replace(question, key=key), policy=policy), keys
+    )
 
 
 def score_edits(
@@ -64,7 +66,7 @@ class Subject(Record):
 
 class Rollout:
     def __init__(self, context: SearchContext, judge: RewardScorer, step: int, policy: Policy, frozen: Policy) -> None:
-        config = context.session.campaign.train.grpo
+        config = context.campaign.train.grpo
         self._context, self._judge, self._step, self._frozen, self._size = context, judge, step, frozen, config.group
         self._policy = dataclasses.replace(policy, settings={**UNSHAPED, "temperature": config.temperature})
         self._tasks = judge.tasks(step)
@@ -102,7 +104,12 @@ class Rollout:
 
     def _parent(self, *purpose: object) -> Node:
         context = self._context
-        return draw_parent(context.tree.levels(), context.config, context.rng("train", self._step, *purpose))
+        return draw_parent(
+            context.tree.levels(),
+            context.config.pool,
+            context.objective.value,
+            context.rng("train", self._step, *purpose),
+        )
 
     def _edited_parent(self, *purpose: object) -> Node | None:
         return next((node for n in range(POOL_DRAWS) if (node := self._parent(*purpose, n)).parent), None)
@@ -159,7 +166,7 @@ class Rollout:
             for key, result in dict(zip(keys, results, strict=True)).items()
             if isinstance(result, Decision) and result.action != "keep"
         }
-        edits = parallel_map(lambda order: context.evolver.ask(order, policy=self._frozen), orders.values())
+        edits = parallel_map(lambda order: context.evolver_model.ask(order, policy=self._frozen), orders.values())
         effects = dict(zip(orders, self._judge.effects(node, edits, self._tasks), strict=True))
         samples = []
         for key, result in zip(keys, results, strict=True):

@@ -8,10 +8,12 @@ from evo2.core.adapters import promoted
 from evo2.core.errors import BadInput
 from evo2.core.progress import ProgressCallback
 from evo2.search.context import SearchContext
-from evo2.search.inputs import SearchInputs, note_seen, open_context
+from evo2.search.inputs import SearchInputs, note_seen
 from evo2.search.loop import run_iterations
+from evo2.search.methods import load_method
 from evo2.search.reserve import BudgetReserve
-from evo2.search.run import score_seed, search_to_verdict
+from evo2.search.run import search_to_verdict
+from evo2.search.seed import score_seed
 from evo2.store.run import RunStore
 from evo2.train.common import ZeroAdvantageError, check_has_stage, ending
 from evo2.train.evolver.import_variants import import_variants
@@ -26,13 +28,13 @@ def train(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -
     if config.sft.epochs and not _sources(campaign, out):
         raise BadInput("there is no run to learn from; name some, or set train.sft.epochs=0 to skip the warm start")
     check_has_stage(config)
-    plan, student, course = _prepare(campaign, out)
-    with open_context(plan, out, "train", on_progress) as context, contextlib.ExitStack() as stack:
-        tide = EvolverTrainer(context, student, plan.adapter, stack)
-        with ending(context.session, goal="training ended", done="training is done"):
+    inputs, student, course = _prepare(campaign, out)
+    with SearchContext.open(inputs, out, "train", on_progress) as context, contextlib.ExitStack() as stack:
+        tide = EvolverTrainer(context, student, inputs.adapter, stack)
+        with ending(context, goal="training ended", done="training is done"):
             _warm_start(context, tide, course)
             if config.grpo.rounds:
-                _graft_runs(context, plan)
+                _graft_runs(context, inputs)
                 score_seed(context)
                 tide.check_prompt()
             for number in range(1, config.grpo.rounds + 1):
@@ -42,22 +44,26 @@ def train(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -
 def coevolve(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -> None:
     """The iterations are cut into one more stretch than there are rounds, with a round between each two."""
     config, iterations = campaign.train, campaign.search.iterations
-    if campaign.search.method != "evo2":
-        raise BadInput("coevolve trains the two roles of search.method evo2; use `evo2 search` for another method")
-    plan, student, course = _prepare(campaign, out)
-    with open_context(plan, out, "coevolve", on_progress) as context, contextlib.ExitStack() as stack:
-        session, tide = context.session, EvolverTrainer(context, student, plan.adapter, stack)
+    if (campaign.search.method, campaign.search.evolver) != ("evo2", "model"):
+        raise BadInput(
+            "coevolve trains the two roles of search.method evo2; use `evo2 search` for a plug-in or another method"
+        )
+    method = load_method(campaign.search)
+    inputs, student, course = _prepare(campaign, out)
+    with SearchContext.open(inputs, out, "coevolve", on_progress) as context, contextlib.ExitStack() as stack:
+        tide = EvolverTrainer(context, student, inputs.adapter, stack)
+        method.bind(context)
 
         def search(reserve: BudgetReserve, until: int) -> None:
-            context.evolver.policy = context.evolver.load(tide.in_use())
-            run_iterations(context, plan.method(context), reserve, until)
+            context.evolver_model.policy = context.evolver_model.load(tide.in_use())
+            run_iterations(context, method, reserve, until)
 
         def learn_from_itself() -> None:
             try:
                 (lessons := SftExamples()).read(context.run, campaign)
                 tide.warm_start(evolver_sft_dataset(student, campaign, lessons))
             except NoSftData as cause:
-                session.warn(f"there was no warm start: {cause}")
+                context.warn(f"there was no warm start: {cause}")
 
         def iterate(reserve: BudgetReserve) -> None:
             tide.check_prompt()
@@ -72,10 +78,10 @@ def coevolve(campaign: Campaign, out: Path, on_progress: ProgressCallback | None
                     if rounds:
                         tide.round(number, reserve.hold)
             except ZeroAdvantageError as flat:
-                session.warn(f"training stopped, and the search went on with the last good adapter: {flat}")
+                context.warn(f"training stopped, and the search went on with the last good adapter: {flat}")
             search(reserve, iterations)
 
-        search_to_verdict(context, plan, iterate, also=[config.grpo.rounds, config.grpo.flat_steps])
+        search_to_verdict(context, iterate, also=[config.grpo.rounds, config.grpo.flat_steps])
 
 
 def _sources(campaign: Campaign, out: Path) -> list[Path]:
@@ -84,45 +90,45 @@ def _sources(campaign: Campaign, out: Path) -> list[Path]:
 
 
 def _warm_start(context: SearchContext, tide: EvolverTrainer, course: SftDataset | None) -> None:
-    run, campaign = context.run, context.session.campaign
+    run, campaign = context.run, context.campaign
     names = [path.name for path in _sources(campaign, run.folder)]
     if course and tide.can_warm_start:
-        run.set(teachers=names)
+        run.state.teachers = names
         tide.warm_start(course)
-    elif campaign.train.sft.epochs and set(names) - set(run.get("teachers", [])):
-        context.session.warn("training is past its warm start, so the runs added since teach nothing; use a new --out")
+    elif campaign.train.sft.epochs and set(names) - set(run.state.teachers):
+        context.warn("training is past its warm start, so the runs added since teach nothing; use a new --out")
 
 
 def _prepare(campaign: Campaign, out: Path) -> tuple[SearchInputs, Student, SftDataset | None]:
     """All that can be refused before a model is loaded or a run folder made."""
-    plan, student, lessons = (
+    inputs, student, lessons = (
         SearchInputs.load(campaign),
         Student(campaign, campaign.evolver_model, "evolver"),
         SftExamples(),
     )
     if not (runs := _sources(campaign, out)) or promoted(out):
-        return plan, student, None
+        return inputs, student, None
     for path in runs:
         with RunStore(path) as run:
-            lessons.read(run, campaign, plan.barred)
+            lessons.read(run, campaign, inputs.barred)
     course = evolver_sft_dataset(student, campaign, lessons)
-    return plan, student, course if course.rows else None
+    return inputs, student, course if course.rows else None
 
 
-def _graft_runs(context: SearchContext, plan: SearchInputs) -> None:
+def _graft_runs(context: SearchContext, inputs: SearchInputs) -> None:
     """Once, or a resumed step would meet another pool."""
-    if context.run.get("grafted"):
+    if context.run.state.grafted:
         return
     apart = []
-    for number, path in enumerate(_sources(plan.inputs.campaign, context.run.folder), 1):
+    for number, path in enumerate(_sources(inputs.campaign, context.run.folder), 1):
         with RunStore(path) as source:
-            seen = check_source(source, plan.barred)
+            seen = check_source(source, inputs.barred)
             if import_variants(context, source, f"r{number}"):
                 note_seen(context.run, seen)
             else:
                 apart.append(path.name)
     if apart:
-        context.session.warn(
+        context.warn(
             f"{len(apart)} runs, such as {apart[0]}, give no parents: their executor, search tasks or limits differ"
         )
-    context.run.set(grafted=True)
+    context.run.state.grafted = True

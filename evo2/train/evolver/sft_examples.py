@@ -50,7 +50,7 @@ class SftExamples:
     def read(self, run: RunStore, student: Campaign | None, barred: Collection[str] = ()) -> None:
         """Add a run's examples. With no `student`, prompts are as that run's own settings make them."""
         self.tasks |= check_source(run, barred)
-        if not run.get("shown_tasks"):
+        if not run.state.shown_tasks:
             raise BadInput(f"{run.folder} does not hold its tasks' text; run its search command once more")
         self.harnesses |= {node.harness for node in run.nodes()}
         reader = _Reader(run, student, self.left_out)
@@ -59,9 +59,9 @@ class SftExamples:
 
 def check_source(run: RunStore, barred: Collection[str]) -> set[str]:
     """The tasks that shaped a search, none of which may be `barred`."""
-    if run.get("kind") != "search":
+    if run.state.kind != "search":
         raise BadInput(f"{run.folder} holds no search; give the --out of `evo2 search` or `evo2 coevolve`")
-    seen = set(run.get("tasks_seen", []))
+    seen = set(run.state.tasks_seen)
     if spoiled := sorted(seen.intersection(barred)):
         raise BadInput(
             f"{run.folder} searched on {len(spoiled)} tasks that this campaign holds out, such as {spoiled[0]}; "
@@ -73,8 +73,8 @@ def check_source(run: RunStore, barred: Collection[str]) -> set[str]:
 class _Reader:
     def __init__(self, run: RunStore, student: Campaign | None, left_out: Counter[str]) -> None:
         self._run, self._tree, self._left_out = run, Tree(run), left_out
-        source = Campaign.model_validate(run.get("config"))
-        self._strategies = _strategies(source, set(run.get("tasks_seen")))
+        source = run.state.config
+        self._strategies = _strategies(source, set(run.state.tasks_seen))
         self._was_choosing = source.search.edits == "adopt"
         if not student and self._was_choosing:
             search = source.search.model_copy(update={"edits": "write"})
@@ -91,7 +91,7 @@ class _Reader:
                 each["public"],
                 limits=each.get("limits", {}),
             )
-            for each in run.get("shown_tasks")
+            for each in run.state.shown_tasks
         ]
         self._last = {f"{exchange.iteration}{exchange.step}": exchange for exchange in run.exchanges()}
 
@@ -140,7 +140,7 @@ class _Reader:
         tree = Tree(self._run, nodes[: nodes.index(newest) + with_it])
         evidence = Evidence(self._run, tree, self._tasks, number)
         library = StrategyLibrary(self._strategies, tree, self._run, grows=self._campaign.search.shares_edits)
-        return PromptBuilder(self._campaign, self._prompts, tree, evidence, library, self._run.get("protocol"))
+        return PromptBuilder(self._campaign, self._prompts, tree, evidence, library, self._run.state.protocol)
 
     def _prompt(self, question: EvolverPrompt) -> str:
         with contextlib.suppress(PromptTooLong):

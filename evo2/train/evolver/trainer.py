@@ -26,8 +26,8 @@ class EvolverTrainer:
     def __init__(
         self, context: SearchContext, student: Student, start: Adapter | None, stack: contextlib.ExitStack
     ) -> None:
-        self._context, self._run, self._campaign = context, context.run, context.session.campaign
-        self._stages = CheckpointManager(context.session, student, start, stack, context.evolver.load)
+        self._context, self._run, self._campaign = context, context.run, context.campaign
+        self._stages = CheckpointManager(context, student, start, stack, context.evolver_model.load)
         self._stages.claim(has_sampled=bool(self._run.records(EvolverCall, "reply/1")))
         self.check_prompt()
         self._judge = RewardScorer(context)
@@ -45,16 +45,16 @@ class EvolverTrainer:
 
     def round(self, number: int, before_step: Callable[[], None] = lambda: None) -> None:
         """Raises Flat."""
-        session, config = self._context.session, self._campaign.train.grpo
+        context, config = self._context, self._campaign.train.grpo
         steps = self._run.records(TrainStep, "step")
-        session.begin("grpo", lambda: (len(steps), config.rounds * config.steps))
+        context.begin("grpo", lambda: (len(steps), config.rounds * config.steps))
         while len(steps) < number * config.steps:
             self._check_flat(steps)
             before_step()
             steps.append(step := self._step(len(steps) + 1, number, _newest(steps)))
             self._run.save_record(f"step/{step.number}", step)
             self._stages.prune(_newest(steps))
-            session.log(f"Step {step.number}: " + "; ".join(map(_describe, step.groups)))
+            context.log(f"Step {step.number}: " + "; ".join(map(_describe, step.groups)))
         if len(steps) == number * config.steps:
             self._check_flat(steps)
             if newest := _newest(steps):
@@ -62,9 +62,9 @@ class EvolverTrainer:
 
     def _step(self, number: int, round_: int, newest: str | None) -> TrainStep:
         context, to = self._context, self._stages.folder / self._stages.step_name(number)
-        frozen = context.evolver.load(self.in_use())
-        policy = context.evolver.load(read_adapter(to.with_name(newest))) if newest else frozen
-        context.evolver.unload(keep=[frozen, policy])
+        frozen = context.evolver_model.load(self.in_use())
+        policy = context.evolver_model.load(read_adapter(to.with_name(newest))) if newest else frozen
+        context.evolver_model.unload(keep=[frozen, policy])
         groups = Rollout(context, self._judge, number, policy, frozen).groups()
         teaches = not all(group.flat for group in groups)
         if teaches and not to.exists():

@@ -1,6 +1,5 @@
 """A trainer process. Its one argument is the folder that it shares with the campaign."""
 
-import fcntl
 import os
 import sys
 import threading
@@ -10,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
+from evo2.core.locks import lock_file
 from evo2.core.paths import write_atomically
 from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, TrainBatch, TrainJob, batch_path
 from evo2.train.trainer_process import POLL_S, REFUSED
@@ -27,8 +27,7 @@ def orders(folder: Path) -> Iterator[TrainBatch]:
 
 def end_with_campaign(folder: Path) -> None:
     try:
-        with (folder / ALIVE).open() as alive:
-            fcntl.flock(alive, fcntl.LOCK_SH)
+        lock_file(folder / ALIVE, shared=True)
     finally:
         os._exit(1)
 

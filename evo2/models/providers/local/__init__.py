@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field, ValidationError
 
-from evo2.config.models import ModelConfig
 from evo2.core.adapters import Adapter
 from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
-from evo2.models.base import AdapterLoader, ModelRequest, completion
+from evo2.models.base import AdapterLoader, ModelProvider, ModelRequest, ProviderSetup, completion
 
 if TYPE_CHECKING:
     from evo2.models.providers.local.engine import InferenceEngine
@@ -58,15 +57,15 @@ class SamplingSettings(BaseModel):
             raise RequestRejected(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
 
 
-class LocalModel:
+class LocalModel(ModelProvider):
     """Loads on first use, so a run that only replays never imports torch."""
 
-    def __init__(self, config: ModelConfig, name: str) -> None:
-        self._model, self._name = str(config.model), name
+    def __init__(self, setup: ProviderSetup) -> None:
+        self._model, self._name = str(setup.config.model), setup.section
 
-    def complete(self, ask: ModelRequest) -> Json:
-        settings = SamplingSettings.read(ask.body)
-        prompt, samples = self._engine().generate(settings, ask)
+    def complete(self, request: ModelRequest) -> Json:
+        settings = SamplingSettings.read(request.body)
+        prompt, samples = self._engine().generate(settings, request)
         answers = [_answer(sample.text, sample.finish_reason, bool(settings.tools)) for sample in samples]
         reply = completion(self._model, answers, len(prompt), sum(len(sample.tokens) for sample in samples))
         reply["system_fingerprint"] = self._engine().fingerprint

@@ -51,7 +51,7 @@ class InferenceEngine:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def generate(self, settings: SamplingSettings, ask: ModelRequest) -> tuple[list[int], list[Generation]]:
+    def generate(self, settings: SamplingSettings, request: ModelRequest) -> tuple[list[int], list[Generation]]:
         prompt = prompt_ids(self._tokenizer, settings)
         room = self.context_tokens - len(prompt)
         if room < 1:
@@ -59,12 +59,12 @@ class InferenceEngine:
                 f"this model's maximum context length is {self.context_tokens} tokens; the messages have {len(prompt)}"
             )
         settings = settings.model_copy(update={"max_tokens": min(settings.max_tokens, room)})
-        samples = [Generation(prompt, settings, ask, n, self._tokenizer, self._ends) for n in range(settings.n)]
+        samples = [Generation(prompt, settings, request, n, self._tokenizer, self._ends) for n in range(settings.n)]
         for sample in samples:
             self._waiting.put(sample)
         for sample in samples:
             while not sample.done.wait(0.2):
-                if ask.stop.is_set() or self._closed.is_set():
+                if request.stop.is_set() or self._closed.is_set():
                     raise Stopped
             if sample.error:
                 raise Outage(f"the in-process model failed: {one_line(sample.error)}") from sample.error

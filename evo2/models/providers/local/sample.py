@@ -14,20 +14,20 @@ class Generation:
         self,
         prompt: list[int],
         settings: SamplingSettings,
-        ask: ModelRequest,
+        request: ModelRequest,
         index: int,
         tokenizer: Any,
         ends: list[int],
     ) -> None:
-        self.prompt, self.tokens, self.adapter = prompt, list[int](), ask.adapter
+        self.prompt, self.tokens, self.adapter = prompt, list[int](), request.adapter
         self.text, self.finish_reason = "", ""
         self.error: BaseException | None = None
         self.done = threading.Event()
         self._settings, self._tokenizer, self._ends = settings, tokenizer, ends
         self._stops = [stop for stop in ([settings.stop] if isinstance(settings.stop, str) else settings.stop) if stop]
-        self._choices = [[*tokenizer.encode(choice, add_special_tokens=False), ends[0]] for choice in ask.choices]
+        self._choices = [[*tokenizer.encode(choice, add_special_tokens=False), ends[0]] for choice in request.choices]
         # A generator of its own keeps a sample the same whatever shares its batch.
-        self._random = torch.Generator().manual_seed(ask.seed + index)
+        self._random = torch.Generator().manual_seed(request.seed + index)
 
     def advance(self, logits: torch.Tensor) -> None:
         if self._choices:

@@ -32,42 +32,42 @@ class ChatSender:
         self._constrains = self._streams = True
         self._refused: set[tuple[str, str]] = set()
 
-    def send(self, ask: ModelRequest, route: Route, constrain: bool = True) -> Json:
-        body = {**ask.body, "model": ask.adapter or self._config.model}
-        optional = {(name, repr(body[name])) for name in ask.optional if name in body}
+    def send(self, request: ModelRequest, route: Route, constrain: bool = True) -> Json:
+        body = {**request.body, "model": request.adapter or self._config.model}
+        optional = {(name, repr(body[name])) for name in request.optional if name in body}
         for name, _ in optional & self._refused:
             del body[name]
         if "max_tokens" in body:
             body[self._limit_field] = body.pop("max_tokens")
-        if constrain := bool(constrain and ask.choices and self._constrains):
-            body["structured_outputs"] = {"choice": list(ask.choices)}
-        if ask.stream or (ask.on_chunk and self._streams):
+        if constrain := bool(constrain and request.choices and self._constrains):
+            body["structured_outputs"] = {"choice": list(request.choices)}
+        if request.stream or (request.on_chunk and self._streams):
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         try:
-            return self._post(body, ask, route)
+            return self._post(body, request, route)
         except (ContextOverflow, ReplyTooLong):
             raise
         except RequestRejected as refusal:
             if "max_tokens" in body and "max_completion_tokens" in str(refusal) and "support" in str(refusal):
                 self._limit_field = "max_completion_tokens"
-                return self.send(ask, route, constrain)
+                return self.send(request, route, constrain)
             if named := {each for each in optional if each[0] in body and re.search(each[0], str(refusal), re.I)}:
                 self._refused |= named
-                return self.send(ask, route, constrain)
+                return self.send(request, route, constrain)
             if not constrain:
                 raise
-        answer = self.send(ask, route, constrain=False)
+        answer = self.send(request, route, constrain=False)
         self._constrains = False
         return answer
 
-    def _post(self, body: Json, ask: ModelRequest, route: Route) -> Json:
+    def _post(self, body: Json, request: ModelRequest, route: Route) -> Json:
         chunks: list[Json] = []
         try:
             with self._replicas.turn(route) as url:
-                answer = self._receive(url, body, ask, chunks)
+                answer = self._receive(url, body, request, chunks)
         except (httpx.HTTPError, RetryableError, RequestRejected, *UNREADABLE) as error:
             if any(map(has_output, chunks)):
-                self._break_off(chunks, ask, error)
+                self._break_off(chunks, request, error)
             if isinstance(error, RetryableError | RequestRejected):
                 raise
             raise RetryableError.from_error(error) from None
@@ -76,14 +76,14 @@ class ChatSender:
                 return dict(answer)
             raise RetryableError("sent an empty reply", doubtful=True, empty=answer)
         if isinstance(answer, dict) and answer.get("usage"):
-            ask.on_waste(answer)
+            request.on_waste(answer)
         if isinstance(answer, dict) and answer.get("error"):
             raise classify_within(answer, self._name, self._key)
         raise RetryableError("sent a reply with no whole message in it", doubtful=True)
 
-    def _receive(self, url: str, body: Json, ask: ModelRequest, chunks: list[Json]) -> Any:
+    def _receive(self, url: str, body: Json, request: ModelRequest, chunks: list[Json]) -> Any:
         """Adds to `chunks` as they come, so that the caller has them after a failure."""
-        headers = {"Content-Type": "application/json", **({"X-Evo2-Role": ask.role} if ask.role else {})}
+        headers = {"Content-Type": "application/json", **({"X-Evo2-Role": request.role} if request.role else {})}
         address = endpoint(url, "chat/completions")
         with self._client.stream("POST", address, content=json.dumps(body), headers=headers) as response:
             self.has_answered.set()
@@ -101,16 +101,16 @@ class ChatSender:
                     raise classify_within(chunk, self._name, self._key)
                 chunks.append(chunk)
                 # Chunks are held back until one has output, so that an empty reply can be asked for again unseen.
-                if ask.on_chunk and (relayed or has_output(chunk)):
+                if request.on_chunk and (relayed or has_output(chunk)):
                     for each in chunks[relayed:]:
-                        ask.on_chunk(each)
+                        request.on_chunk(each)
                     relayed = len(chunks)
         answer = streams.assemble(chunks)
         if not is_completion(answer) or not all(choice["finish_reason"] for choice in answer["choices"]):
             raise ValueError("the stream was cut off")
         return answer
 
-    def _break_off(self, chunks: list[Json], ask: ModelRequest, error: Exception) -> None:
+    def _break_off(self, chunks: list[Json], request: ModelRequest, error: Exception) -> None:
         """Bill a part of a reply. If the harness has seen it, only a new trial can start clean.
 
         From then on replies are fetched whole. Else a request that breaks every stream would never be scored.
@@ -119,13 +119,13 @@ class ChatSender:
             billed = streams.assemble(chunks)
         except UNREADABLE:
             billed = {}
-        ask.on_waste(billed)
-        is_unbounded = not ask.role and not self._config.max_tokens and isinstance(error, httpx.ReadTimeout)
+        request.on_waste(billed)
+        is_unbounded = not request.role and not self._config.max_tokens and isinstance(error, httpx.ReadTimeout)
         if is_unbounded and estimate_tokens(billed.get("choices")) >= RUNAWAY_TOKENS:
             raise ReplyTooLong(
                 f"the model was still writing after {self._name}.timeout_s ({self._config.timeout_s:g} s); "
                 "limit the reply with max_tokens"
             ) from None
-        if ask.on_chunk:
+        if request.on_chunk:
             self._streams = False
             raise Outage(f"the {self._name}'s server broke off a stream: {one_line(error, 100)}") from None

@@ -9,9 +9,10 @@ import time
 import httpx
 
 from evo2.config.models import ModelConfig
+from evo2.core.debug_log import logger
 from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected, Stopped, one_line
 from evo2.core.text import Json, digest
-from evo2.models.base import AdapterLoader, ModelRequest
+from evo2.models.base import AdapterLoader, ModelProvider, ModelRequest, ProviderSetup
 from evo2.models.completions import is_empty, token_count
 from evo2.models.providers.openai import model_list
 from evo2.models.providers.openai.chat_request import ChatSender
@@ -58,23 +59,23 @@ def back_off(failure: RetryableError, retries: int, route: Route) -> None:
     route.failed_s += (time.monotonic() - began) * (failure.doubtful or failure.timed_out)
 
 
-class OpenAIModel:
-    def __init__(self, config: ModelConfig, name: str) -> None:
-        self._config, self._name = config, name
+class OpenAIModel(ModelProvider):
+    def __init__(self, setup: ProviderSetup) -> None:
+        self._config, self._name = config, name = setup.config, setup.section
         self._key = read_key(config, name)
         self._replicas = LoadBalancer(config.urls, config.timeout_s)
         self._client = open_client(config, name, self._key)
         self._chat = ChatSender(config, name, self._key, self._client, self._replicas)
         self._truncation = TruncationCheck()
 
-    def complete(self, ask: ModelRequest) -> Json:
-        route = Route(ask.stop, ask.held, digest(ask.body.get("messages", [])[:2]))
+    def complete(self, request: ModelRequest) -> Json:
+        route = Route(request.stop, request.held, digest(request.body.get("messages", [])[:2]))
         try:
-            answer = self._retrying(ask, route)
+            answer = self._retrying(request, route)
         except RequestRejected:
-            ask.held.add(-route.failed_s)  # the request was at fault, so the server did not hold the trial up
+            request.held.add(-route.failed_s)  # the request was at fault, so the server did not hold the trial up
             raise
-        self._check_read_whole(ask, route, answer)
+        self._check_read_whole(request, route, answer)
         return answer
 
     def adapters(self) -> AdapterLoader:
@@ -94,22 +95,27 @@ class OpenAIModel:
     def close(self) -> None:
         self._client.close()
 
-    def _retrying(self, ask: ModelRequest, route: Route) -> Json:
+    def _send(self, request: ModelRequest, route: Route) -> Json:
+        """One try."""
+        return self._chat.send(request, route)
+
+    def _retrying(self, request: ModelRequest, route: Route) -> Json:
         retries = doubts = contrasts = turned_away = 0
         answers, as_stream = self._replicas.answers_to_others(route), False
         while True:
             try:
-                return self._try(ask, route, as_stream)
+                return self._try(request, route, as_stream)
             except RetryableError as failure:
+                logger.debug("the %s's server %s", self._name, failure)
                 self._check_reached(failure, route)
                 if failure.doubtful and contrasts >= CONTRASTS:
                     if not failure.empty:
                         raise RequestRejected(f"the server {failure}", status=500, code="server_error") from None
-                    ask.held.add(-route.failed_s)
+                    request.held.add(-route.failed_s)
                     return failure.empty
-                _bill_empty(ask, failure)
-                ask.before_retry()
-                as_stream |= failure.timed_out and not ask.role and not ask.body.get("return_token_ids")
+                _bill_empty(request, failure)
+                request.before_retry()
+                as_stream |= failure.timed_out and not request.role and not request.body.get("return_token_ids")
                 if self._replicas.move_on(route, failure):
                     continue
                 before, answers = answers, self._replicas.answers_to_others(route)
@@ -119,45 +125,45 @@ class OpenAIModel:
                     continue
                 doubts += failure.doubtful
                 is_last = retries >= self._config.retries or failure.bad_input
-                others_work = failure.doubtful and (is_last or doubts >= DOUBTS) and self._is_well(ask, route)
+                others_work = failure.doubtful and (is_last or doubts >= DOUBTS) and self._is_well(request, route)
                 if contrasts := (contrasts + 1) * others_work:
                     continue
-                if is_last and failure.bad_input and ask.adapter:
+                if is_last and failure.bad_input and request.adapter:
                     raise Outage(f"the {self._name}'s server has lost the adapter, as after a restart") from None
                 if is_last:
                     raise self._given_up(failure, route) from None
                 back_off(failure, retries, route)
                 retries += 1
 
-    def _try(self, ask: ModelRequest, route: Route, as_stream: bool) -> Json:
+    def _try(self, request: ModelRequest, route: Route, as_stream: bool) -> Json:
         """After a time-out, a stream keeps a proxy from giving up, and tells a slow server from an endless reply."""
         if as_stream:
             try:
-                return self._try(dataclasses.replace(ask, stream=True), route, as_stream=False)
+                return self._try(dataclasses.replace(request, stream=True), route, as_stream=False)
             except RequestRejected as refusal:
                 if isinstance(refusal, ReplyTooLong | ContextOverflow):
                     raise
-        answer = self._send_or_blame(ask, route)
-        if ask.role in SCORED_ROLES and is_empty(answer):
+        answer = self._send_or_blame(request, route)
+        if request.role in SCORED_ROLES and is_empty(answer):
             route.pinned = True
             with contextlib.suppress(RequestRejected):
-                if is_empty(self._probe(ask, route, PROBE)):
+                if is_empty(self._probe(request, route, PROBE)):
                     raise RetryableError("sent an empty reply", empty=answer)
         return answer
 
-    def _send_or_blame(self, ask: ModelRequest, route: Route) -> Json:
+    def _send_or_blame(self, request: ModelRequest, route: Route) -> Json:
         """Some servers answer 400 to all requests, for want of credit or for a wrong setting. That is no score of 0."""
         try:
-            return self._chat.send(ask, route)
+            return self._send(request, route)
         except (ContextOverflow, ReplyTooLong):
             raise
         except RequestRejected as refusal:
             # The user's own limit, since a thinking budget in `params` may be refused beside a lower one.
             limit = self._config.max_tokens or self._config.params.get("max_tokens") or PROBE["max_tokens"]
-            tools = {"tools": [PROBE_TOOL]} if ask.took_tools and ask.body.get("tools") else {}
+            tools = {"tools": [PROBE_TOOL]} if request.took_tools and request.body.get("tools") else {}
             route.pinned = True
             try:
-                self._probe(ask, route, {**self._config.params, **PROBE, "max_tokens": limit, **tools})
+                self._probe(request, route, {**self._config.params, **PROBE, "max_tokens": limit, **tools})
             except RequestRejected as general:
                 raise Outage(
                     f"the {self._name}'s server refuses even a harmless request ({one_line(general, 200)}); "
@@ -166,44 +172,44 @@ class OpenAIModel:
                 ) from None
             raise refusal from None
 
-    def _is_well(self, ask: ModelRequest, route: Route) -> bool:
+    def _is_well(self, request: ModelRequest, route: Route) -> bool:
         route.pinned = True
         try:
-            is_well = not is_empty(self._probe(ask, route, PROBE))
+            is_well = not is_empty(self._probe(request, route, PROBE))
         except (RetryableError, RequestRejected):
             is_well = False
         route.pinned = is_well
         return is_well
 
-    def _probe(self, ask: ModelRequest, route: Route, body: Json) -> Json:
+    def _probe(self, request: ModelRequest, route: Route, body: Json) -> Json:
         """A request of the host's own to the same weights. It goes on the bill."""
         try:
-            answer = self._chat.send(
-                ModelRequest(body, role=ask.role, adapter=ask.adapter, on_waste=ask.on_waste), route
+            answer = self._send(
+                ModelRequest(body, role=request.role, adapter=request.adapter, on_waste=request.on_waste), route
             )
         except RetryableError as failure:
-            _bill_empty(ask, failure)
+            _bill_empty(request, failure)
             failure.empty = None  # it is no reply to the request
             raise
-        ask.on_waste(answer)
+        request.on_waste(answer)
         return answer
 
-    def _check_read_whole(self, ask: ModelRequest, route: Route, answer: Json) -> None:
+    def _check_read_whole(self, request: ModelRequest, route: Route, answer: Json) -> None:
         """A prompt that the server cut is an overflow, so that a harness gains nothing by sending one."""
 
         def count(text: str) -> int | None:
             route.pinned = True
             try:
-                reply = self._probe(ask, route, {**PROBE, "messages": [{"role": "user", "content": text}]})
+                reply = self._probe(request, route, {**PROBE, "messages": [{"role": "user", "content": text}]})
             except ContextOverflow:
                 raise
             except (RetryableError, RequestRejected):
                 return None
             return token_count(reply.get("usage"), "prompt_tokens")
 
-        if not self._truncation.was_cut(ask.body, token_count(answer.get("usage"), "prompt_tokens") or 0, count):
+        if not self._truncation.was_cut(request.body, token_count(answer.get("usage"), "prompt_tokens") or 0, count):
             return
-        ask.on_waste(answer)
+        request.on_waste(answer)
         window = self._truncation.window
         message = f"the {self._name}'s server cuts a long prompt to {window} tokens, and gives no error"
         # Ollama may cut a prompt to half of its context.
@@ -213,7 +219,7 @@ class OpenAIModel:
             "; give it a larger context (in Ollama, OLLAMA_CONTEXT_LENGTH), "
             f"or accept this one with {self._name}.context_tokens={window}"
         )
-        raise PromptCut(message) if ask.role in SCORED_ROLES else Outage(message, lasting=True)
+        raise PromptCut(message) if request.role in SCORED_ROLES else Outage(message, lasting=True)
 
     def _listed(self, url: str) -> dict[str, Json]:
         try:
@@ -254,6 +260,6 @@ class OpenAIModel:
         return Outage(message)
 
 
-def _bill_empty(ask: ModelRequest, failure: RetryableError) -> None:
+def _bill_empty(request: ModelRequest, failure: RetryableError) -> None:
     if failure.empty and token_count(failure.empty.get("usage"), "prompt_tokens"):
-        ask.on_waste(failure.empty)
+        request.on_waste(failure.empty)

@@ -1,7 +1,6 @@
 """Sandboxes as Docker containers. Files travel through the API, never by bind mount, so the engine may be remote."""
 
 import contextlib
-import fcntl
 import functools
 import platform
 import posixpath
@@ -12,6 +11,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
@@ -20,12 +20,23 @@ from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.harness import Harness
 from evo2.core.images import Image, image_name
+from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
 from evo2.sandboxes.backends.docker.archive import archive, archive_folder
 from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS, Container, engine_faults
 from evo2.sandboxes.backends.docker.images import ImageProvider
-from evo2.sandboxes.base import DEFAULT_PATH, DEPENDENCIES, ENVIRONMENT, GUEST, HARNESS, HOSTNAME, RUNTIME, SandboxSpec
+from evo2.sandboxes.base import (
+    DEFAULT_PATH,
+    DEPENDENCIES,
+    ENVIRONMENT,
+    GUEST,
+    HARNESS,
+    HOSTNAME,
+    RUNTIME,
+    SandboxBackend,
+    SandboxSpec,
+)
 from evo2.sandboxes.harness_mounts import HarnessMounts
 from evo2.sandboxes.owners import ResourceOwner
 from evo2.sandboxes.runtime import PACKER, guest_runtime, note_use, own_files, runtime_name
@@ -79,10 +90,11 @@ def _remove_owned(api: docker.APIClient, owner: str) -> bool:
         return False
 
 
-class Docker:
+class Docker(SandboxBackend):
     name = "docker"
+    runs_images = True
 
-    def __init__(self, config: SandboxConfig) -> None:
+    def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
         self._config = config
         try:
             self._api = docker.from_env(max_pool_size=config.workers + 8).api
@@ -242,8 +254,7 @@ class Docker:
         """Our interpreter, copied once and shared by all campaigns. It is filled through a container of `image`."""
         with self._turn(self.runtime):
             if self.runtime not in self._filled or not self._has_volume(self.runtime):
-                with (cache_dir() / f"{self.runtime}.volume.lock").open("w") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX)
+                with lock_file(cache_dir() / f"{self.runtime}.volume.lock"):
                     self._api.create_volume(self.runtime, labels={"evo2.runtime": self._python_image or "host"})
                     self._fill_runtime(image)
                 self._filled.add(self.runtime)

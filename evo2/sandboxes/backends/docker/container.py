@@ -15,6 +15,7 @@ from docker.errors import APIError, DockerException, NotFound
 from urllib3.exceptions import HTTPError
 
 from evo2.core.errors import BadInput, Outage, one_line
+from evo2.sandboxes.base import Guest
 
 ENGINE_ERRORS = (DockerException, OSError, HTTPError)
 STREAM_AND_SIZE = struct.Struct(">BxxxI")
@@ -32,7 +33,7 @@ def engine_faults(doing: str) -> Iterator[None]:
         raise Outage(f"Docker failed to {doing}: {one_line(cause, 200)}") from error
 
 
-class Container:
+class Container(Guest):
     def __init__(
         self,
         api: APIClient,

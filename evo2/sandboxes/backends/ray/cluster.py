@@ -21,7 +21,7 @@ from evo2.sandboxes.backends.ray import connection
 from evo2.sandboxes.backends.ray.connection import RayNode, WorkerConnection
 from evo2.sandboxes.backends.ray.placement import NodeLoad, choose
 from evo2.sandboxes.backends.ray.worker import WorkerInfo, code_version
-from evo2.sandboxes.base import SandboxSpec, check_needs_no_image
+from evo2.sandboxes.base import Guest, SandboxBackend, SandboxSpec
 
 PULSE_S = 3.0
 SILENCE_S = 30.0
@@ -39,7 +39,7 @@ class ClusterNode(NodeLoad):
         self.store: str | None = None
 
 
-class RayCluster:
+class RayCluster(SandboxBackend):
     runtime = ""
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> None:
@@ -66,7 +66,7 @@ class RayCluster:
         except BaseException:
             self.close()
             raise
-        self.name: str = self._facts.backend
+        self.name, self.runs_images = self._facts.backend, self._facts.runs_images
         self._caps: dict[str, str] = self._facts.caps
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -83,8 +83,7 @@ class RayCluster:
 
     def expect(self, images: Sequence[Image]) -> None:
         """Nothing is fetched ahead, as nobody knows yet where it will be needed."""
-        if self.name == "bubblewrap":
-            check_needs_no_image(images)
+        super().expect(images)
 
     def install(self, harness: Harness, image: Image | None) -> str | None:
         """The harness's dependencies: on one node now, so that a mistake shows, and on others at need."""
@@ -187,7 +186,8 @@ class RayCluster:
             self._taken.discard(machine.id)
 
     def _join(self, node: ClusterNode) -> None:
-        config = self._config.model_copy(update={"backend": self._facts.backend} if self._facts else {})
+        is_auto = self._config.backend == "auto"
+        config = self._config.model_copy(update={"backend": self._facts.backend} if self._facts and is_auto else {})
         facts: WorkerInfo = node.link.call("open", config, self._private, self._needs_images, timeout_s=OPEN_S)
         if facts.code != self._code:
             raise BadInput("another version of evo2 is installed; install this one there")
@@ -217,7 +217,7 @@ def _shut(link: WorkerConnection) -> None:
     link.drop("it was closed")
 
 
-class _RemoteGuest:
+class _RemoteGuest(Guest):
     def __init__(self, node: ClusterNode, started: tuple[Any, ...], release: Callable[[ClusterNode], None]) -> None:
         self._node, self._release = node, release
         self._number, self.image, self.own_disks, self.rlimits = started

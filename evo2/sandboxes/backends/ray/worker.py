@@ -12,7 +12,7 @@ from evo2.core.errors import Evo2Error
 from evo2.core.files import files_digest, read_file
 from evo2.core.harness import Harness
 from evo2.core.images import Image
-from evo2.sandboxes import open_backend
+from evo2.sandboxes.backends import open_local_backend
 from evo2.sandboxes.base import Guest, SandboxSpec
 from evo2.sandboxes.dependencies import install
 from evo2.sandboxes.runtime import own_files
@@ -21,6 +21,7 @@ from evo2.sandboxes.runtime import own_files
 @dataclasses.dataclass(frozen=True)
 class WorkerInfo:
     backend: str
+    runs_images: bool
     caps: dict[str, str]
     code: str
 
@@ -48,9 +49,9 @@ class RayWorker:
             return None, error
 
     def open(self, config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> WorkerInfo:
-        self._config, self._backend = config, open_backend(config, private, needs_images=needs_images)
+        self._config, self._backend = config, open_local_backend(config, private, needs_images)
         self._backend.attach(self._news.append, self._stop)
-        return WorkerInfo(self._backend.name, self._backend.caps(), code_version())
+        return WorkerInfo(self._backend.name, self._backend.runs_images, self._backend.caps(), code_version())
 
     def pulse(self) -> list[str]:
         """The news since the last."""
@@ -66,7 +67,7 @@ class RayWorker:
             )
             return self._store
 
-    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> tuple[int, str, list[str], Mapping[str, int]]:
+    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> tuple[int, str, Sequence[str], Mapping[str, int]]:
         number = next(self._numbers)
         guest = self._guests[number] = self._backend.start(spec, limits)
         return number, guest.image, guest.own_disks, guest.rlimits

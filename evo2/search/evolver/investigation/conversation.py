@@ -42,7 +42,7 @@ class Investigation:
     """One role's conversation about one variant. With no turns allowed, it is a single prompt."""
 
     def __init__(self, context: SearchContext, base_id: str) -> None:
-        self._context, self._limits = context, context.session.campaign.evolver_model
+        self._context, self._limits = context, context.campaign.evolver_model
         self._tools = Tools(context, context.tree[base_id], self._limits.tries)
         self._briefing = ""
         self._turns: list[list[Json]] = []
@@ -58,8 +58,8 @@ class Investigation:
     def ask(self, question: EvolverPrompt, attempt: int, so_far: str, follow_up: str, draft: Draft) -> EvolverCall:
         """The evolver's answer, with `draft` changed as its turns changed it. A follow-up comes after `so_far`."""
         context, run = self._context, self._context.run
-        if question.choices or not context.evolver.max_turns:
-            return context.evolver.ask(question, attempt, so_far, follow_up)
+        if question.choices or not context.evolver_model.max_turns:
+            return context.evolver_model.ask(question, attempt, so_far, follow_up)
         while True:
             key = f"investigation/{question.iteration}{question.step}/{attempt}/{len(self._turns)}"
             reply = run.record(EvolverCall, key) or run.exchange(question.iteration, question.step, attempt)
@@ -74,7 +74,7 @@ class Investigation:
             self._calls.append(calls)
             outputs = self._outputs(f"result-of-{key}", reply.text, calls, draft)
             outputs[-1] += f"\n\n{self._status(draft)}"
-            earlier = follow_up_messages(so_far, follow_up, context.evolver.room())
+            earlier = follow_up_messages(so_far, follow_up, context.evolver_model.room())
             self._turns.append([*earlier, *_messages(reply, calls, outputs)])
             so_far = follow_up = ""
 
@@ -84,7 +84,7 @@ class Investigation:
         is_looping = len(recent) == LOOP_REPEATS and all(calls == recent[0] for calls in recent)
         # One more turn and the answer must both fit, and neither is shorter than the last turn.
         is_spent = self._cost.tokens + 2 * self._last_cost.tokens > self._limits.investigation_tokens
-        return 0 if is_looping or is_spent else self._context.evolver.max_turns - len(self._calls)
+        return 0 if is_looping or is_spent else self._context.evolver_model.max_turns - len(self._calls)
 
     def _complete(
         self, question: EvolverPrompt, attempt: int, key: str, so_far: str, follow_up: str, draft: Draft
@@ -111,13 +111,13 @@ class Investigation:
                 run.save_exchange(reply.model_copy(update={"turns": len(self._turns), "turns_cost": self._cost}))
 
         sample = dataclasses.replace(question, key=key) if self._turns else question
-        return self._context.evolver.complete(sample, attempt, conversation, save, TOOLS)
+        return self._context.evolver_model.complete(sample, attempt, conversation, save, TOOLS)
 
     def _brief(self, question: EvolverPrompt, room: int, spare: int) -> str:
         values = {
             "base": question.base,
             "is_proposer": question.step != "reflect",
-            "turns": self._context.evolver.max_turns,
+            "turns": self._context.evolver_model.max_turns,
             "tries": self._limits.tries,
             "calls": MAX_CALLS,
             "timeout_s": COMMAND_TIMEOUT_S,
@@ -140,7 +140,7 @@ class Investigation:
             draft.adopted, draft.written = list(result.adopted), result.written
             tools.tries += result.tries
         else:
-            chars = min(MAX_RESULT_CHARS, int(RESULT_SHARE * CHARS_PER_TOKEN * self._context.evolver.room()))
+            chars = min(MAX_RESULT_CHARS, int(RESULT_SHARE * CHARS_PER_TOKEN * self._context.evolver_model.room()))
             tried = len(tools.tries)
             result = TurnResult(
                 outputs=tools.run(text, calls, draft, chars),

@@ -84,7 +84,7 @@ class Tools:
         if (twin := context.tree.holder_of(draft.harness)) and twin.score is not None:
             context.scorer.add_trials(twin, tasks)
         pairs = [(draft.harness, context.evidence.tasks[task]) for task in tasks]
-        trials = [trial for repeats in context.session.evaluator.score_pairs(pairs) for trial in repeats]
+        trials = [trial for repeats in context.evaluator.score_pairs(pairs) for trial in repeats]
         self.tries += trials
         before = task_scores(
             [*context.tree.trials(self._base), *(t for _, t in context.evidence.inherited(self._base))]

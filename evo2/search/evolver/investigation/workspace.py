@@ -40,7 +40,7 @@ class EvolverSandbox:
         self._set_files(box, harness.files)
         environment = {
             "EVO2_HARNESS": f"{ROOT}/harness",
-            "EVO2_DEPENDENCIES": DEPENDENCIES if self._context.session.rig.dependencies else "",
+            "EVO2_DEPENDENCIES": DEPENDENCIES if self._context.dependencies else "",
             "PYTHONPATH": f"{RUNTIME}/own/site",
             "PYTHONDONTWRITEBYTECODE": "1",
             "COMMAND": command,
@@ -72,15 +72,20 @@ class EvolverSandbox:
         self._box, self._files, self._tries_shown = None, {}, 0
 
     def _start(self) -> Sandbox:
-        context, rig = self._context, self._context.session.rig
+        context = self._context
         parent = context.tree.harness(self._base)
         # The evidence takes nothing from the room that commands have. Some backends keep files in memory.
         size_mb = sum(len(text) for each in context.evidence_files.folders(self._base) for text in each.values()) >> 19
-        limits = {"disk_mb": rig.config.disk_mb + size_mb, "memory_mb": rig.config.memory_mb + size_mb}
-        spec = SandboxSpec(ROOT, harness=parent, dependencies=rig.dependencies)
-        self._box = box = Sandbox(rig.backend, spec, rig.config.model_copy(update=limits), rig.stop)
+        limits = {
+            "disk_mb": context.campaign.sandbox.disk_mb + size_mb,
+            "memory_mb": context.campaign.sandbox.memory_mb + size_mb,
+        }
+        spec = SandboxSpec(ROOT, harness=parent, dependencies=context.dependencies)
+        self._box = box = Sandbox(
+            context.backend, spec, context.campaign.sandbox.model_copy(update=limits), context.stop
+        )
         # An installed copy of a task's library holds the fix.
-        prepare(box, {}, sorted({path for task in context.session.inputs.suite.tasks for path in task.masked}))
+        prepare(box, {}, sorted({path for task in context.inputs.suite.tasks for path in task.masked}))
         for files in context.evidence_files.folders(self._base):
             _put_evidence(box, files)
         self._set_files(box, parent.files)

@@ -1,0 +1,65 @@
+"""A guest that is a child process of the host, as under bubblewrap."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+
+from evo2.sandboxes.base import DEFAULT_PATH, Guest
+
+
+class ProcessGuest(Guest):
+    def __init__(self, launcher: Sequence[str], on_close: Callable[[], None] = lambda: None) -> None:
+        """`launcher` is a command that makes a sandbox, and runs in it the words that follow. Raises OSError."""
+        self._on_close = on_close
+        pipe = subprocess.PIPE
+        # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
+        self._process = subprocess.Popen(
+            [*launcher, *self.COMMAND],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            bufsize=0,
+            start_new_session=True,
+            env={**self.ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"},
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
+        os.set_blocking(self._stderr.fileno(), False)
+        # A pipe is never closed under a thread that uses it: its number could go to another sandbox's pipe.
+        self._reading, self._writing = threading.Lock(), threading.Lock()
+
+    def read(self) -> bytes:
+        with self._reading:
+            return self._stdout.read(1 << 16)
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with self._writing:
+            while rest:
+                rest = rest[self._stdin.write(rest) :]
+
+    def outage(self) -> str:
+        """Nothing inside can see the launcher, so a signal to it came from outside."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._process.wait(1) < 0:
+                return "the sandbox was killed from outside"
+        return ""
+
+    def stderr_tail(self) -> str:
+        return (self._stderr.read(1 << 16) or b"").decode(errors="replace")[-500:]
+
+    def close(self) -> None:
+        # The whole group: in its first moments a launcher's child would outlive it, and hold our pipes.
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        with self._writing:
+            self._stdin.close()
+        with self._reading:
+            self._stdout.close()
+        self._stderr.close()
+        self._on_close()

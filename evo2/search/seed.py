@@ -1,0 +1,45 @@
+"""The first step of a search: checking the setup, and scoring the seed harness on the search tasks."""
+
+from statistics import fmean
+
+from evo2.core.records import SEED, Trial
+from evo2.evaluate.setup_check import check_setup
+from evo2.search.context import SearchContext
+from evo2.search.cost_estimate import check_budget, first_call
+
+DIVERGENCE_TASKS = 8
+
+
+def score_seed(context: SearchContext) -> None:
+    seed, split, state = context.tree[SEED], context.split, context.run.state
+    check_setup(context, [*split.search, *split.select, *split.test])
+    context.begin("seed")
+    context.scorer.score(seed)
+    if any(node.tasks == 0 for node in context.tree.scored()):
+        context.scorer.run([])  # a raised limit has changed their trials, and parents are chosen by score
+    if state.self_divergence is None:
+        tasks = split.search[:DIVERGENCE_TASKS]
+        again = context.evaluator.dry_runs(context.tree.harness(seed), tasks)
+        refused = {trial.task for trial in context.tree.trials(seed) if _was_refused(context, trial)}
+        state.self_divergence = fmean(
+            each.missed is not None and task.id not in refused for task, each in zip(tasks, again, strict=True)
+        )
+    if share := state.self_divergence:
+        context.warn(
+            f"run twice, the seed sent other requests on {share:.0%} of the tasks tried, so replay saves less; "
+            "keep times, random ids and temporary paths out of its prompts"
+        )
+
+
+def check_budget_is_enough(context: SearchContext) -> None:
+    """Before a run's first paid call."""
+    campaign, harness = context.campaign, context.inputs.harness
+    if not context.run.has_paid() and (campaign.budget.usd or campaign.budget.tokens):
+        per_trial = first_call(campaign, context.evaluator.dry_runs(harness, context.split.search[:1])[0].missed)
+        if warning := check_budget(campaign, harness, context.split, per_trial):
+            context.warn(warning)
+
+
+def _was_refused(context: SearchContext, trial: Trial) -> bool:
+    """A refused call is not stored, so meeting it again is no divergence."""
+    return any("choices" not in call.response for call in context.run.trace(trial).calls)
