@@ -140,7 +140,7 @@ def command_names(group, before=""):
 
 
 def test_the_reference_has_every_command_and_public_name():
-    page = (ROOT / "docs/commands.md").read_text()
+    page = (ROOT / "docs/commands.md").read_text() + (ROOT / "docs/python.md").read_text()
     assert [name for name in command_names(CLI) if not re.search(rf"`evo2 {name}[ `]", page)] == []
     assert [name for name in evo2.__all__ if not re.search(rf"`(with )?{name}[(`]", page)] == []
 
@@ -234,7 +234,7 @@ open("solution.py", "w").write(code)
 
 
 def test_an_agent_that_knows_nothing_of_us_is_evolved_as_its_guide_says(reader, world):
-    page, section = "docs/harnesses.md", "Evolving your own agent"
+    page, section = "docs/your-agent.md", "Evolving your own agent"
     Path("my-agent").mkdir()
     Path("my-agent/main.py").write_text(OWN_AGENT)
     Path("my-agent/harness.toml").write_text(blocks(page, "toml", section)[0])
@@ -257,7 +257,7 @@ def test_the_contributors_suite_is_sound(reader):
 
 
 def test_the_contributors_method_searches(reader):
-    Path("greedy.py").write_text(blocks("docs/methods.md", "python")[0])
+    Path("greedy.py").write_text(blocks("docs/extending.md", "python")[0])
     reader.follow("CONTRIBUTING.md", "A method")
     result = evo2.read_run("runs/greedy")
     assert (result.method, result.best) == ("Greedy", "1a")
