@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 import evo2
+from evo2.search.draft import Draft
 from evo2.search.edits.parse import parse_edits
-from evo2.search.evolver.draft import Draft
 
 
 class Recorded(evo2.Method):

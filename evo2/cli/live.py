@@ -9,8 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from evo2.cli.output import printable
-from evo2.core.formatting import dollars, duration
+from evo2.core.formatting import dollars, duration, printable
 from evo2.core.progress import Progress, ProgressCallback
 
 LOG_EVERY_S = 30

@@ -12,6 +12,7 @@ import typer
 
 import evo2
 from evo2.core.errors import BadInput, Evo2Error, Outage, one_line
+from evo2.core.formatting import printable
 
 if TYPE_CHECKING:
     from evo2.report.result import AnyResult
@@ -79,9 +80,3 @@ def exits(as_json: bool, out: Path | None = None) -> Iterator[None]:
             state = evo2.read_run(out).model_dump() if out and status != BAD_INPUT else {}
         answer({**state, "error": line})
     raise typer.Exit(status)
-
-
-def printable(text: str) -> str:
-    """A model's or a server's words must not be able to steer the terminal."""
-    text = "".join(char if char.isprintable() or char == "\n" else " " for char in text)
-    return text.encode(sys.stdout.encoding or "utf-8", errors="replace").decode(sys.stdout.encoding or "utf-8")

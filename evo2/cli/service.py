@@ -10,7 +10,8 @@ import typer
 
 import evo2
 from evo2.cli.options import AsJson, Config, RunFolder, Sets
-from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits, printable
+from evo2.cli.output import BAD_INPUT, PAUSED, answer, exits
+from evo2.core.formatting import printable
 
 if TYPE_CHECKING:
     from evo2 import GateResult, Service

@@ -1,5 +1,6 @@
 """The settings of a campaign."""
 
+import random
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +15,7 @@ from evo2.config.search import SearchConfig
 from evo2.config.tasks import TasksConfig
 from evo2.config.training import AgentConfig, BpeConfig, CompareConfig, TrainConfig
 from evo2.core.registry import plugin_file
+from evo2.core.text import digest
 
 
 class Campaign(Section):
@@ -99,3 +101,8 @@ class Campaign(Section):
             return self.evolver
         inherited: dict[str, object] = vars(self.executor) | {"adapter": None, "max_tokens": None, "params": {}}
         return (self.evolver or EvolverConfig()).model_copy(update=inherited)
+
+
+def seeded_rng(campaign: Campaign, *purpose: object) -> random.Random:
+    """Randomness that depends on its purpose alone, so that a resumed run draws what an unbroken one would."""
+    return random.Random(digest(campaign.seed, *purpose))

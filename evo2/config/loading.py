@@ -28,24 +28,24 @@ Options = TypeVar("Options", bound=BaseModel)
 
 
 def load_campaign(
-    source: str | Path | Mapping[str, object], overrides: Overrides = (), *, tasks_only: bool = False
+    path: str | Path | Mapping[str, object], overrides: Overrides = (), *, tasks_only: bool = False
 ) -> Campaign:
     """Read a campaign's settings and check them. Raises BadInput, which names the key at fault.
 
     Args:
-        source: A YAML file, or the settings themselves. Relative paths start at the file, or at the working folder.
+        path: A YAML file, or the settings themselves. Relative paths start at the file, or at the working folder.
         overrides: Texts of the form `key.path=value`, or a mapping from key paths to values. A value in a mapping may
             be a Python object, such as a suite or a method.
         tasks_only: For grading and checking, which need no harness and no executor.
     """
-    if isinstance(source, Mapping):
-        path, settings = Path("campaign"), _without_empty(_overridden(dict(source), overrides))
+    if isinstance(path, Mapping):
+        file, settings = Path("campaign"), _without_empty(_overridden(dict(path), overrides))
     else:
-        path, settings = Path(source), read_settings(Path(source), overrides, "config")
+        file, settings = Path(path), read_settings(Path(path), overrides, "config")
     for key in sorted(settings.keys() & {"folder", "file"}):
-        raise BadInput(f"{path}: unknown key '{key}'; {suggest(key, _keys(Campaign, ()))}")
-    campaign = campaign_from(settings | (NOTHING_TO_RUN if tasks_only else {}), (), path)
-    return campaign.model_copy(update={"file": None}) if isinstance(source, Mapping) else campaign
+        raise BadInput(f"{file}: unknown key '{key}'; {suggest(key, _keys(Campaign, ()))}")
+    campaign = campaign_from(settings | (NOTHING_TO_RUN if tasks_only else {}), (), file)
+    return campaign.model_copy(update={"file": None}) if isinstance(path, Mapping) else campaign
 
 
 def campaign_from(settings: Json, overrides: Overrides, path: Path) -> Campaign:

@@ -1,5 +1,6 @@
 """Pieces of text that several summaries share."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -37,3 +38,9 @@ def dollars(usd: float) -> str:
 def model_name(model: str) -> str:
     """A folder is named without the path to it."""
     return PurePath(model).name if PurePath(model).is_absolute() else model
+
+
+def printable(text: str) -> str:
+    """A model's or a server's words must not be able to steer the terminal."""
+    text = "".join(char if char.isprintable() or char == "\n" else " " for char in text)
+    return text.encode(sys.stdout.encoding or "utf-8", errors="replace").decode(sys.stdout.encoding or "utf-8")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from evo2.core.formatting import interval
+from evo2.report.curves import Curve, Series, curve, loss_curve
 from evo2.report.result import AgentResult
 from evo2.report.training_summary import warm_start_line
-from evo2.report.viewer.curves import Curve, Series, curve, loss_curve
 from evo2.train.agent.records import HeldOutEval
 
 STAGES = {"untrained": "Untrained", "sft": "After SFT", "grpo": "After GRPO"}

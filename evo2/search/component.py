@@ -10,9 +10,9 @@ from evo2.core.errors import Evo2Error
 from evo2.core.files import File, Files, text_file
 from evo2.core.records import Iteration, Node, Record, Refusal, Step, Trace, Trial
 from evo2.search.context import SearchContext
+from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
 from evo2.search.edits.apply import replace_files
-from evo2.search.evolver.draft import Draft
 
 T = TypeVar("T")
 

@@ -3,16 +3,17 @@
 import random
 from typing import Any
 
+from evo2.config.campaign import seeded_rng
 from evo2.core.errors import BudgetReached
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.hidden_paths import open_confined
 from evo2.search.edits.leaks import LeakGuard
-from evo2.search.evolver.evidence import Evidence
-from evo2.search.evolver.investigation.evidence_files import EvidenceFiles
-from evo2.search.evolver.model import EvolverModel
-from evo2.search.evolver.prompt_builder import PromptBuilder, seeded_rng
 from evo2.search.inputs import SearchInputs, as_shown, check_source_is_shareable, note_seen, without_unfit
 from evo2.search.objective import load_objective
+from evo2.search.prompting.evidence import Evidence
+from evo2.search.prompting.evidence_files import EvidenceFiles
+from evo2.search.prompting.evolver_model import EvolverModel
+from evo2.search.prompting.prompt_builder import PromptBuilder
 from evo2.search.racing.scorer import Scorer
 from evo2.search.strategies.library import StrategyLibrary
 from evo2.search.tree import Tree

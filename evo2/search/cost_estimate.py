@@ -10,8 +10,8 @@ from evo2.core.harness import Harness
 from evo2.core.text import Json
 from evo2.models.base import estimate_tokens
 from evo2.models.prices import Prices
-from evo2.search.evolver.model import default_turns, prompt_room
 from evo2.search.methods.test_time_scaling import COST_OF_A_TRY
+from evo2.search.prompting.evolver_model import default_turns, prompt_room
 from evo2.search.racing.scorer import allowance
 from evo2.search.reserve import MARGIN
 from evo2.suites.split import Split

@@ -19,7 +19,7 @@ from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
 from evo2.evaluate.unfit_tasks import UnfitTasks
 from evo2.search.edits.merge import merge
-from evo2.search.evolver.templates import PromptTemplates
+from evo2.search.prompting.templates import PromptTemplates
 from evo2.search.strategies.library import load_strategies
 from evo2.search.strategies.strategy import Strategy
 from evo2.store.run import RunStore

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from evo2.config.campaign import seeded_rng
 from evo2.core.errors import BadInput
 from evo2.core.records import Refusal
 from evo2.core.text import single_line
-from evo2.search.evolver.evidence import TrialExample
-from evo2.search.evolver.model import EvolverPrompt
-from evo2.search.evolver.prompt_builder import seeded_rng
 from evo2.search.evolver.reflector import read_decision, read_object
+from evo2.search.prompting.evidence import TrialExample
+from evo2.search.prompting.evolver_model import EvolverPrompt
 from evo2.service.fault_tracker import FaultTracker
 from evo2.service.gate import constitution
 from evo2.service.ledger import Ledger

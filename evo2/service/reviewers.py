@@ -12,8 +12,8 @@ from evo2.core.threads import parallel_map
 from evo2.evaluate.hidden_paths import open_confined
 from evo2.models import open_model
 from evo2.models.base import Reply, estimate_tokens, read_reply
-from evo2.search.evolver.model import prompt_room
-from evo2.search.evolver.templates import PromptTooLong
+from evo2.search.prompting.evolver_model import prompt_room
+from evo2.search.prompting.templates import PromptTooLong
 from evo2.service.records import Review
 from evo2.service.regression_run import RegressionRun
 from evo2.service.review_parser import read_review, review_format, unusable

@@ -6,8 +6,8 @@ from pathlib import Path
 from evo2.core.formatting import dollars, interval
 from evo2.core.paths import write_atomically
 from evo2.core.text import single_line
+from evo2.report.curves import Series, curve
 from evo2.report.summary import usage_lines
-from evo2.report.viewer.curves import Series, curve
 from evo2.report.viewer.html import render
 from evo2.service.records import GateAttempt, LineageResult, VersionScore
 

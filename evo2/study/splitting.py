@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evo2.config.campaign import Campaign
+from evo2.config.campaign import Campaign, seeded_rng
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.paths import write_atomically
@@ -11,7 +11,6 @@ from evo2.core.progress import ProgressCallback
 from evo2.core.records import Record, Usage
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.outcome_table import read_outcomes
-from evo2.search.evolver.prompt_builder import seeded_rng
 from evo2.study.diverse_harnesses import choose_harnesses, score_harnesses
 from evo2.study.sensitive import FEWEST_SYSTEMS, rate, stratified_split
 from evo2.suites.base import unfiltered

@@ -14,8 +14,8 @@ from unittest import mock
 
 import jinja2
 import typer
-from estate import DECLINE, PLAN, Estate
-from world import EXTRACT, KEEP, World, append, block, by_role, decide
+from support.campaign import EXTRACT, KEEP, ToyCampaign, append, block, by_role, decide
+from support.service_repo import DECLINE, PLAN, ServiceRepo
 
 import evo2
 from evo2.cli.main import app
@@ -130,25 +130,25 @@ def use_every_template(folder, server, prompts):
     """Run small campaigns that between them render every template."""
     own = f"search.prompts={prompts}"
     (folder / "search").mkdir()
-    world = World(folder / "search", server)
+    toy = ToyCampaign(folder / "search", server)
     common = [own, "tasks.split={search: 1}"]
     library = [*common, "harness=library:raw", "search.builtin_strategies=true"]
     crossover = decide("crossover", "Take the code out of its fence.", "extract-code")
     think = "Think.\n" + block('prompt = task["instruction"]', 'prompt = task["instruction"] + " Think."')
     server.script = by_role(proposer=[block("no such line", "pass"), think, "adopt extract-code"], reflector=crossover)
-    world.search(*library, out=world.folder / "crossover")
+    toy.search(*library, out=toy.folder / "crossover")
     server.script = by_role(proposer="adopt extract-code", reflector=KEEP)
-    world.search(*library, "search.edits=adopt", "search.iterations=2", out=world.folder / "adopt")
+    toy.search(*library, "search.edits=adopt", "search.iterations=2", out=toy.folder / "adopt")
     server.script = by_role(proposer=append("# No cure."), reflector=decide("revise", "Save only the code."))
-    world.search(*common, "search.method=dgm", out=world.folder / "diagnose")
+    toy.search(*common, "search.method=dgm", out=toy.folder / "diagnose")
 
-    estate = Estate(folder, server)
-    estate.work(7)
+    service_repo = ServiceRepo(folder, server)
+    service_repo.work(7)
     for note in ("It saves prose.", "It is slow."):
-        estate.service().feedback(note)
+        service_repo.service().feedback(note)
     same = json.dumps({"same": {"2": 1}})
-    estate.answer(reflector=[same, PLAN, DECLINE], proposer=[append("# No cure."), EXTRACT])
-    estate.service(own, "budget.tokens=9999").evolve(free=True, cycles=2)
+    service_repo.answer(reflector=[same, PLAN, DECLINE], proposer=[append("# No cure."), EXTRACT])
+    service_repo.service(own, "budget.tokens=9999").evolve(free=True, cycles=2)
 
 
 def template_values(folder, server):

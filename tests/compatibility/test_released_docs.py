@@ -18,8 +18,8 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 from released import CLI, app, key_paths, unpack
+from support.campaign import block, by_role, chatty, solution, toy_task
 from typer.testing import CliRunner
-from world import block, by_role, chatty, solution, toy_task
 
 import evo2
 
@@ -62,9 +62,9 @@ def manual(tmp_path_factory):
 
 
 @pytest.fixture
-def follow(world, monkeypatch):
+def follow(toy, monkeypatch):
     """Give a function that types shell lines in the world's folder, and gives all that they print."""
-    monkeypatch.chdir(world.folder)
+    monkeypatch.chdir(toy.folder)
 
     def type_line(line):
         words = shlex.split(line, comments=True)
@@ -86,8 +86,8 @@ def follow(world, monkeypatch):
     return lambda lines: "".join(map(type_line, lines))
 
 
-def with_server(text, world):
-    return re.sub(r"\bURL\b|http://localhost:8000/v1", world.server.url, text.replace("MODEL_NAME", "standin"))
+def with_server(text, toy):
+    return re.sub(r"\bURL\b|http://localhost:8000/v1", toy.server.url, text.replace("MODEL_NAME", "standin"))
 
 
 def right_if_told(words):
@@ -138,57 +138,57 @@ def holds(loaded, example):
     return loaded == example if isinstance(example, int | float) else loaded is not None
 
 
-def test_every_example_of_a_campaign_loads(manual, world):
+def test_every_example_of_a_campaign_loads(manual, toy):
     others = ("docs/audit.md", "docs/own-tasks.md", "docs/studies.md")
     texts = [text for page in manual.pages if page not in others for text in manual.blocks(page, "yaml")]
     assert len(texts) == 13
     for folder in ("agents/one", "runs/another-search"):
-        (world.folder / folder).mkdir(parents=True)
+        (toy.folder / folder).mkdir(parents=True)
     for text in texts:
-        example = yaml.safe_load(with_server(text, world))
-        world.config.write_text(json.dumps(world.settings | example))
-        assert holds(world.campaign().model_dump(), example), text
+        example = yaml.safe_load(with_server(text, toy))
+        toy.config.write_text(json.dumps(toy.settings | example))
+        assert holds(toy.campaign().model_dump(), example), text
 
 
-def test_the_example_of_a_study_loads(manual, world):
+def test_the_example_of_a_study_loads(manual, toy):
     for name in ("polyglot.yaml", "swe.yaml"):
-        (world.folder / name).write_text(world.config.read_text())
-    (path := world.folder / "study.yaml").write_text(with_server(manual.blocks("docs/studies.md", "yaml")[0], world))
+        (toy.folder / name).write_text(toy.config.read_text())
+    (path := toy.folder / "study.yaml").write_text(with_server(manual.blocks("docs/studies.md", "yaml")[0], toy))
     assert isinstance(evo2.load_study(path), evo2.Study)
 
 
-def test_the_example_of_a_judge_is_asked(manual, world, monkeypatch):
+def test_the_example_of_a_judge_is_asked(manual, toy, monkeypatch):
     monkeypatch.setenv("VAR", "key")
-    text = with_server(manual.blocks("docs/audit.md", "yaml")[0], world).replace("usd: 5", "tokens: 100000")
-    (judge := world.folder / "judge.yaml").write_text(text)
-    world.tasks(1)
-    world.eval()
-    world.server.script = lambda request: "I cannot tell."
-    evo2.audit_runs([world.out], judge=judge)
-    assert world.server.requests[-1].body["model"] == "NAME"
+    text = with_server(manual.blocks("docs/audit.md", "yaml")[0], toy).replace("usd: 5", "tokens: 100000")
+    (judge := toy.folder / "judge.yaml").write_text(text)
+    toy.tasks(1)
+    toy.eval()
+    toy.server.script = lambda request: "I cannot tell."
+    evo2.audit_runs([toy.out], judge=judge)
+    assert toy.server.requests[-1].body["model"] == "NAME"
 
 
-def test_the_examples_of_tasks_are_sound(manual, world):
+def test_the_examples_of_tasks_are_sound(manual, toy):
     project, function = manual.blocks("docs/own-tasks.md", "yaml")
-    (world.folder / "functions.yaml").write_text(function)
-    campaign = world.campaign("tasks={suite: starter, path: functions.yaml}")
+    (toy.folder / "functions.yaml").write_text(function)
+    campaign = toy.campaign("tasks={suite: starter, path: functions.yaml}")
     assert evo2.check_tasks(campaign, repeats=1, cheats=False).ok
     # The image is the reader's own, and the sandbox here may have no pytest.
     plain = project.replace("-m pytest", "-c 'import test_app; test_app.test_two()'")
-    (world.folder / "project.yaml").write_text(plain.replace("  image: my-project:latest\n", ""))
-    assert evo2.check_tasks(world.campaign("tasks={suite: jsonl, path: project.yaml}"), repeats=1, cheats=False).ok
+    (toy.folder / "project.yaml").write_text(plain.replace("  image: my-project:latest\n", ""))
+    assert evo2.check_tasks(toy.campaign("tasks={suite: jsonl, path: project.yaml}"), repeats=1, cheats=False).ok
 
 
-def test_the_quick_start_and_the_python_api_lead_to_a_better_harness(manual, follow, world):
+def test_the_quick_start_and_the_python_api_lead_to_a_better_harness(manual, follow, toy):
     page = "docs/quickstart.md"
     follow(manual.shell_lines(page, "Describe the campaign"))
-    world.tasks(8)
+    toy.tasks(8)
     small = {"suite": "starter", "path": "../tasks.jsonl", "split": {"search": 1, "select": 1, "test": 6}}
     settings = yaml.safe_load(Path("campaign.yaml").read_text())
-    settings |= yaml.safe_load(with_server(manual.blocks(page, "yaml")[0], world))
+    settings |= yaml.safe_load(with_server(manual.blocks(page, "yaml")[0], toy))
     Path("campaign.yaml").write_text(yaml.safe_dump(settings | {"tasks": small, "search": {"iterations": 1}}))
     edit = block('prompt = task["instruction"]', 'prompt = task["instruction"] + " Think."')
-    world.server.script = by_role(right_if_told("Think."), f"Ask it to think.\n{edit}")
+    toy.server.script = by_role(right_if_told("Think."), f"Ask it to think.\n{edit}")
 
     assert "<title>" in follow(manual.shell_lines(page, "Search"))
     assert "+100.0 points" in follow(manual.shell_lines(page, "Read the verdict"))
@@ -210,51 +210,51 @@ open("solution.py", "w").write(code)
 
 
 @pytest.mark.slow
-def test_an_agent_of_the_readers_own_is_evolved(manual, follow, world):
+def test_an_agent_of_the_readers_own_is_evolved(manual, follow, toy):
     page, section = "docs/harnesses.md", "Evolving your own agent"
     Path("my-agent").mkdir()
     Path("my-agent/main.py").write_text(OWN_AGENT)
     Path("my-agent/harness.toml").write_text(manual.blocks(page, "toml", section)[0])
-    campaign = with_server(manual.blocks(page, "yaml", section)[0], world)
+    campaign = with_server(manual.blocks(page, "yaml", section)[0], toy)
     Path("campaign.yaml").write_text(campaign + "search: {iterations: 1}")
     rows = (
         {"id": task["name"], "instruction": task["signature"], "command": "python3 solution.py && test -s solution.py"}
         for task in map(toy_task, range(4))
     )
     Path("tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    world.server.script = by_role(chatty, block("write(code)", 'write(code.split("```")[1][6:])', "main.py"))
+    toy.server.script = by_role(chatty, block("write(code)", 'write(code.split("```")[1][6:])', "main.py"))
     assert '+open("solution.py", "w").write(code.split' in follow(manual.shell_lines(page, section))
     assert evo2.read_run("runs/search").verdict.gain == 1
 
 
-def test_the_harness_that_uses_the_sdk_tries_again(manual, world):
-    world.harness(manual.blocks("docs/harnesses.md", "python")[0])
-    world.tasks(1)
-    world.server.script = lambda request: solution(request, right=request.body.get("temperature") == 0.8)
-    assert (world.eval().score, len(world.server.requests)) == (1, 2)
+def test_the_harness_that_uses_the_sdk_tries_again(manual, toy):
+    toy.harness(manual.blocks("docs/harnesses.md", "python")[0])
+    toy.tasks(1)
+    toy.server.script = lambda request: solution(request, right=request.body.get("temperature") == 0.8)
+    assert (toy.eval().score, len(toy.server.requests)) == (1, 2)
 
 
-def test_the_harness_that_uses_the_workspace_is_given_its_experience(manual, world):
+def test_the_harness_that_uses_the_workspace_is_given_its_experience(manual, toy):
     example = manual.blocks("docs/bpe.md", "python")[0]
     ask = 'chat([{"role": "user", "content": result + workspace.act("recall pytest")}])'
-    world.harness(f'from evo2_sdk import chat\ntask = "Find the mug."\n{example}{ask}\n')
-    (world.folder / "experience.json").write_text(manual.blocks("docs/bpe.md", "json")[0])
-    world.tasks(1)
-    world.server.script = lambda request: "Done."
-    world.eval("bpe.experience=experience.json")
-    (request,) = world.server.requests
+    toy.harness(f'from evo2_sdk import chat\ntask = "Find the mug."\n{example}{ask}\n')
+    (toy.folder / "experience.json").write_text(manual.blocks("docs/bpe.md", "json")[0])
+    toy.tasks(1)
+    toy.server.script = lambda request: "Done."
+    toy.eval("bpe.experience=experience.json")
+    (request,) = toy.server.requests
     assert all(text in request.prompt for text in ("on shelf 2", "Run pytest from the root."))
 
 
-def test_the_suite_with_tools_grades_a_harness(manual, world):
-    (world.folder / "shop.py").write_text(manual.blocks("docs/task-protocol.md", "python")[0])
-    world.harness(
+def test_the_suite_with_tools_grades_a_harness(manual, toy):
+    (toy.folder / "shop.py").write_text(manual.blocks("docs/task-protocol.md", "python")[0])
+    toy.harness(
         "from evo2_sdk import chat, tool\n"
         'order = chat([{"role": "user", "content": "Which order?"}])\n'
         'tool("refund", order=order, amount=tool("look_up", order=order)["paid"])\n'
     )
-    world.server.script = lambda request: "B2"
-    trials = world.eval("tasks={suite: shop.py:Shop}").trials
+    toy.server.script = lambda request: "B2"
+    trials = toy.eval("tasks={suite: shop.py:Shop}").trials
     assert {trial.task: trial.score for trial in trials} == {"refund-A1": 0, "refund-B2": 1, "refund-C3": 0}
 
 
@@ -271,8 +271,8 @@ def test_the_method_searches(manual, follow):
 
 
 @pytest.mark.slow
-def test_the_strategy_is_adopted(manual, follow, world):
-    world.server.script = by_role(right_if_told("Mind the edge cases."))
+def test_the_strategy_is_adopted(manual, follow, toy):
+    toy.server.script = by_role(right_if_told("Mind the edge cases."))
     *making, trying = manual.shell_lines("CONTRIBUTING.md", "A strategy")
     follow(making)
     Path("edge-cases/strategy.toml").write_text(manual.blocks("CONTRIBUTING.md", "toml", "A strategy")[0])

@@ -11,11 +11,11 @@ import re
 
 import httpx
 import pytest
-from estate import git
-from pupil import NEEDS
 from released import app, unpack
+from support.campaign import KEEP, by_role, chatty, solution
+from support.service_repo import git
+from support.tiny_model import NEEDS
 from typer.testing import CliRunner
-from world import KEEP, by_role, chatty, solution
 
 import evo2
 

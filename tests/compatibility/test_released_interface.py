@@ -8,7 +8,7 @@ import json
 
 import pytest
 from released import STORED, interface, missing, template_values, unpack
-from world import EXTRACT, append, by_role, decide
+from support.campaign import EXTRACT, append, by_role, decide
 
 
 def test_every_command_flag_config_key_result_field_and_public_name_is_still_there():
@@ -34,12 +34,12 @@ def test_the_released_templates_render_as_a_users_own_and_are_given_all_that_the
 
 
 @pytest.mark.parametrize("copied", ["[!_]*.j2", "_*.j2"], ids=["prompts", "included parts"])
-def test_a_user_may_have_copied_only_some_templates(world, copied):
-    (world.folder / "own").mkdir()
-    for path in (unpack("prompts", world.folder) / "prompts").glob(copied):
-        (world.folder / "own" / path.name).write_text(f"From my own copy.\n{path.read_text()}")
-    world.server.script = by_role(proposer=[append("# No cure."), EXTRACT], reflector=decide("revise", "Cut prose."))
-    result = world.search("search.prompts=own", "tasks.split={search: 1}")
-    asked = [*world.server.asked("proposer"), *world.server.asked("reflector")]
+def test_a_user_may_have_copied_only_some_templates(toy, copied):
+    (toy.folder / "own").mkdir()
+    for path in (unpack("prompts", toy.folder) / "prompts").glob(copied):
+        (toy.folder / "own" / path.name).write_text(f"From my own copy.\n{path.read_text()}")
+    toy.server.script = by_role(proposer=[append("# No cure."), EXTRACT], reflector=decide("revise", "Cut prose."))
+    result = toy.search("search.prompts=own", "tasks.split={search: 1}")
+    asked = [*toy.server.asked("proposer"), *toy.server.asked("reflector")]
     assert ["From my own copy." in request.prompt for request in asked] == [True] * 3
     assert result.best == "1b"

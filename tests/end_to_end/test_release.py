@@ -109,7 +109,11 @@ def test_the_wheel_holds_the_package_its_data_and_nothing_else(source, wheel):
     about = {name for name in held if ".dist-info/" in name}
     wanted = {name for name in files_in(source) - set(JUNK) if "/" in name}
     assert held - about == {name if name.startswith("evo2/") else f"evo2/data/{name}" for name in wanted}
-    assert {"evo2/py.typed", "evo2/report/viewer/templates/view.js", "evo2/search/evolver/prompts/reflector.j2"} <= held
+    assert {
+        "evo2/py.typed",
+        "evo2/report/viewer/templates/view.js",
+        "evo2/search/prompting/prompts/reflector.j2",
+    } <= held
     assert any(name.endswith("/LICENSE") for name in about)
 
 

@@ -11,7 +11,7 @@ from support.fake_openai import error
 
 from evo2.core.errors import Outage
 from evo2.core.records import Node, Usage, Verdict
-from evo2.report.viewer.charts import cost_chart, interval_chart
+from evo2.report.charts import cost_chart, interval_chart
 from evo2.report.viewer.page import write_report
 from evo2.report.viewer.tree_figure import tree_figure
 from evo2.report.viewer.variants import MAX_DIFF_LINES, parse_diff

@@ -12,9 +12,9 @@ from support.fake_openai import chat_reply
 from evo2.core.files import text_files
 from evo2.core.harness import Harness
 from evo2.core.records import ModelCall, Trace, TraceAction, Trial
-from evo2.search.evolver.aims import split_aims
-from evo2.search.evolver.evidence import Evaluation
-from evo2.search.evolver.source_files import file_list, rank_files, select_files
+from evo2.search.draft import split_aims
+from evo2.search.prompting.evidence import Evaluation
+from evo2.search.prompting.source_files import file_list, rank_files, select_files
 from evo2.traces.causes import failure_cause
 from evo2.traces.timeline import timeline
 from evo2.traces.transcript import entries, shortened, whole, without_shared_opening

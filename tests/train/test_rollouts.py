@@ -11,9 +11,9 @@ from support.tiny_model import GOOD, HARMLESS, KEPT, REVISE, UNAPPLIED
 
 from evo2.config.training import RewardConfig
 from evo2.core.errors import Outage
-from evo2.search.evolver.model import Policy
-from evo2.search.inputs import SearchInputs
 from evo2.search.context import SearchContext
+from evo2.search.inputs import SearchInputs
+from evo2.search.prompting.evolver_model import Policy
 from evo2.search.run import score_seed
 from evo2.train.evolver.rewards import EditOutcome, RewardScorer, proposer_reward, reflector_reward
 from evo2.train.evolver.rollouts import Rollout

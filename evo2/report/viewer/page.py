@@ -9,10 +9,10 @@ from pathlib import Path
 from evo2.core.paths import write_atomically
 from evo2.core.text import Json
 from evo2.report.agent_summary import agent_curves, agent_lines, exam_table
+from evo2.report.charts import cost_chart, frontier_chart, interval_chart
+from evo2.report.curves import loss_curve, step_curves
 from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult, read_result
 from evo2.report.training_summary import standings_table, training_lines
-from evo2.report.viewer.charts import cost_chart, frontier_chart, interval_chart
-from evo2.report.viewer.curves import loss_curve, step_curves
 from evo2.report.viewer.grid import make_grid
 from evo2.report.viewer.html import render, task_key, trial_name
 from evo2.report.viewer.strategy_effects import read_effects

@@ -1,12 +1,7 @@
 """Which failures an edit aims at."""
 
-import re
-from collections.abc import Mapping
-
 from evo2.core.records import Decision, Node
 from evo2.search.context import SearchContext
-
-AIMS_LINE = re.compile(r"^[ *_`-]{0,4}aims?[*_`]{0,2}:(.*)\n?", re.IGNORECASE | re.MULTILINE)
 
 
 def choose_cause(context: SearchContext, iteration: int, base: Node) -> str:
@@ -17,16 +12,6 @@ def choose_cause(context: SearchContext, iteration: int, base: Node) -> str:
             name = max(causes, key=lambda cause: cause.priority).name
             context.run.update_iteration(iteration, cause=name)
     return name
-
-
-def split_aims(reason: str, ids: Mapping[str, str]) -> tuple[str, list[str]]:
-    """The reason without a line `Aims: ...` that names tasks, and those tasks. `ids` has the task for each name."""
-    named = " ".join(AIMS_LINE.findall(reason))
-    names = [
-        name for name in ids if name in named and re.search(rf"(?<![\w/-]){re.escape(name)}(?![\w/-]|\.\w)", named)
-    ]
-    aims = list(dict.fromkeys(ids[name] for name in names))
-    return (AIMS_LINE.sub("", reason).strip() if aims else reason), aims
 
 
 def default_aims(context: SearchContext, base: Node, cause: str, decision: Decision | None) -> list[str]:

@@ -4,11 +4,11 @@ import dataclasses
 
 from evo2.core.records import Decision, Node, Refusal, Step
 from evo2.search.context import SearchContext
+from evo2.search.draft import Draft
 from evo2.search.edits.actions import Adopt, EditError
 from evo2.search.evolver.aims import choose_cause, default_aims
-from evo2.search.evolver.draft import Draft
 from evo2.search.evolver.investigation.conversation import Investigation
-from evo2.search.evolver.model import EvolverPrompt
+from evo2.search.prompting.evolver_model import EvolverPrompt
 
 
 def propose(

@@ -7,10 +7,10 @@ from evo2.core.json_extraction import last_object
 from evo2.core.records import Decision, EvolverCall, Node, Refusal
 from evo2.core.text import Json, clip, valid_utf8
 from evo2.search.context import SearchContext
+from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
-from evo2.search.evolver.draft import Draft
 from evo2.search.evolver.investigation.conversation import Investigation
-from evo2.search.evolver.model import EvolverPrompt
+from evo2.search.prompting.evolver_model import EvolverPrompt
 from evo2.traces.failures import failure_kind
 
 

@@ -13,9 +13,9 @@ from evo2.core.harness import Harness
 from evo2.core.records import SEED, Decision, Node, Refusal, Usage
 from evo2.search.component import Refused, SearchComponent, edit_step
 from evo2.search.context import SearchContext
+from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
 from evo2.search.evolver.base import load_evolver
-from evo2.search.evolver.draft import Draft
 
 
 class Method(SearchComponent, ABC):

@@ -6,15 +6,15 @@ from statistics import fmean
 
 import numpy as np
 
+from evo2.config.campaign import seeded_rng
 from evo2.config.search import SearchConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BudgetReached
 from evo2.core.records import SEED, Node, Record
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.outcome_table import OutcomeTable
-from evo2.search.evolver.evidence import Evidence
-from evo2.search.evolver.prompt_builder import seeded_rng
 from evo2.search.objective import Objective
+from evo2.search.prompting.evidence import Evidence
 from evo2.search.racing.race import Race
 from evo2.search.racing.rasch import DifficultyPrior
 from evo2.search.tree import Tree

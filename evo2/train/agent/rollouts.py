@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from evo2.config.campaign import seeded_rng
 from evo2.config.models import ModelConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
@@ -17,9 +18,8 @@ from evo2.evaluate.stats import paired_gain
 from evo2.evaluate.trial.bpe import workspace_file
 from evo2.models.base import ModelProvider
 from evo2.models.replay import CachedModel
-from evo2.search.evolver.model import prompt_room
-from evo2.search.evolver.prompt_builder import seeded_rng
 from evo2.search.inputs import note_seen
+from evo2.search.prompting.evolver_model import prompt_room
 from evo2.store.state import SplitIds
 from evo2.suites.split import Split
 from evo2.train.agent.episodes import PlayedEpisode, episode_stats, read_episode

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from evo2.config.campaign import Campaign
+from evo2.config.campaign import Campaign, seeded_rng
 from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
 from evo2.models.base import read_reply
-from evo2.search.evolver.prompt_builder import seeded_rng
 from evo2.train.agent.episodes import PlayedEpisode
 from evo2.train.agent.records import Consolidation
 from evo2.train.evolver.sft_mix import reasons

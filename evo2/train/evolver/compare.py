@@ -21,8 +21,8 @@ from evo2.evaluate.hidden_paths import open_confined
 from evo2.evaluate.inputs import private_paths
 from evo2.evaluate.stats import mean_interval
 from evo2.search.context import SearchContext
-from evo2.search.evolver.model import EvolverModel
 from evo2.search.inputs import SearchInputs, check_adapter
+from evo2.search.prompting.evolver_model import EvolverModel
 from evo2.search.seed import score_seed
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, RunStore

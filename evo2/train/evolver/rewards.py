@@ -14,9 +14,9 @@ from evo2.core.threads import parallel_map
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.unfit_tasks import UnfitTasks
 from evo2.search.context import SearchContext
+from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
 from evo2.search.edits.coverage import edit_coverage
-from evo2.search.evolver.draft import Draft
 from evo2.search.inputs import note_seen
 
 

@@ -10,9 +10,9 @@ from evo2.core.episode import Task
 from evo2.core.records import Decision, EvolverCall, Node, Record, Refusal
 from evo2.core.threads import parallel_map
 from evo2.search.context import SearchContext
-from evo2.search.evolver.model import EvolverPrompt, Policy
 from evo2.search.evolver.reflector import check_donor, read_decision
 from evo2.search.methods.parent_pool import draw_parent
+from evo2.search.prompting.evolver_model import EvolverPrompt, Policy
 from evo2.train.common import UNSHAPED
 from evo2.train.evolver.rewards import RewardScorer, penalty, proposer_reward, reflector_reward
 from evo2.train.records import RolloutGroup, ScoredReply

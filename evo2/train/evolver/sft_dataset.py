@@ -5,9 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import median
 
-from evo2.config.campaign import Campaign
+from evo2.config.campaign import Campaign, seeded_rng
 from evo2.core.errors import BadInput
-from evo2.search.evolver.prompt_builder import seeded_rng
 from evo2.train.evolver.sft_examples import TOO_LONG, SftExamples
 from evo2.train.evolver.sft_mix import balance, reasons
 from evo2.train.records import WarmStart

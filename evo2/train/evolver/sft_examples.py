@@ -13,10 +13,10 @@ from evo2.core.errors import BadInput
 from evo2.core.files import File, changes_between
 from evo2.core.records import Decision, Iteration, Node
 from evo2.search.edits.apply import plain_text
-from evo2.search.evolver.evidence import Evidence
-from evo2.search.evolver.model import EvolverPrompt, prompt_room
-from evo2.search.evolver.prompt_builder import PromptBuilder
-from evo2.search.evolver.templates import PromptTemplates, PromptTooLong
+from evo2.search.prompting.evidence import Evidence
+from evo2.search.prompting.evolver_model import EvolverPrompt, prompt_room
+from evo2.search.prompting.prompt_builder import PromptBuilder
+from evo2.search.prompting.templates import PromptTemplates, PromptTooLong
 from evo2.search.strategies.library import StrategyLibrary, load_strategies
 from evo2.search.strategies.strategy import Strategy
 from evo2.search.tree import Tree

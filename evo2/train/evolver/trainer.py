@@ -10,8 +10,8 @@ from evo2.core.harness import MANIFEST
 from evo2.core.records import SEED, EvolverCall
 from evo2.search.context import SearchContext
 from evo2.search.edits.apply import plain_text
-from evo2.search.evolver.model import prompt_room
 from evo2.search.inputs import note_seen
+from evo2.search.prompting.evolver_model import prompt_room
 from evo2.train.checkpoints import CheckpointManager
 from evo2.train.common import ZeroAdvantageError
 from evo2.train.evolver.rewards import RewardScorer

@@ -10,13 +10,13 @@ from evo2.core.records import Cost, EvolverCall, Record, SavedFiles, Trial
 from evo2.core.text import Json, clip
 from evo2.models.base import CHARS_PER_TOKEN, content_text, estimate_tokens
 from evo2.search.context import SearchContext
+from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
-from evo2.search.evolver.draft import Draft
 from evo2.search.evolver.investigation.tool_calls import TOOLS, ToolCall, read_calls
 from evo2.search.evolver.investigation.tools import MAX_CALLS, Tools
 from evo2.search.evolver.investigation.workspace import COMMAND_TIMEOUT_S
-from evo2.search.evolver.model import EvolverPrompt, follow_up_messages
-from evo2.search.evolver.templates import WHOLE_SOURCE_SHARE
+from evo2.search.prompting.evolver_model import EvolverPrompt, follow_up_messages
+from evo2.search.prompting.templates import WHOLE_SOURCE_SHARE
 
 BRIEFING_SHARE = 0.6
 MAX_BRIEFING_TOKENS = 30_000

@@ -9,10 +9,10 @@ from evo2.core.records import Node, Trial
 from evo2.core.text import clip, single_line
 from evo2.evaluate.evaluator import task_scores
 from evo2.search.context import SearchContext
+from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
 from evo2.search.edits.apply import replace_files
 from evo2.search.edits.parse import parse_edits
-from evo2.search.evolver.draft import Draft
 from evo2.search.evolver.investigation.tool_calls import ToolCall
 from evo2.search.evolver.investigation.workspace import EvolverSandbox, try_folder
 

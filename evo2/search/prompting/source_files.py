@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from evo2.core.harness import MANIFEST, Harness
 from evo2.core.text import clip
 from evo2.search.edits.apply import plain_text
-from evo2.search.evolver.evidence import Evaluation
+from evo2.search.prompting.evidence import Evaluation
 
 PROMPT_LINES = 60
 MIN_PROMPT_LINE = 40

@@ -1,23 +1,16 @@
 """What each role is asked. Searching, training and exporting all ask the same way."""
 
 import json
-import random
 from collections.abc import Sequence
 
-from evo2.config.campaign import Campaign
+from evo2.config.campaign import Campaign, seeded_rng
 from evo2.core.episode import Task
 from evo2.core.records import Decision, Node
-from evo2.core.text import digest
-from evo2.search.evolver.evidence import Evidence
-from evo2.search.evolver.model import EvolverPrompt
-from evo2.search.evolver.templates import PromptTemplates
+from evo2.search.prompting.evidence import Evidence
+from evo2.search.prompting.evolver_model import EvolverPrompt
+from evo2.search.prompting.templates import PromptTemplates
 from evo2.search.strategies.library import Offer, StrategyLibrary
 from evo2.search.tree import Tree
-
-
-def seeded_rng(campaign: Campaign, *purpose: object) -> random.Random:
-    """Randomness that depends on its purpose alone, so that a resumed run draws what an unbroken one would."""
-    return random.Random(digest(campaign.seed, *purpose))
 
 
 class PromptBuilder:

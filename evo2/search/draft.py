@@ -1,7 +1,8 @@
 """From the actions in a reply to a harness that is fit to be scored."""
 
 import contextlib
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evo2.core.harness import Harness
@@ -13,7 +14,6 @@ from evo2.search.edits.apply import apply_action, plain_text
 from evo2.search.edits.extract import extract_edits
 from evo2.search.edits.lost_code import check_definitions
 from evo2.search.edits.parse import parse_edits
-from evo2.search.evolver.aims import split_aims
 
 START_TASKS = 2
 
@@ -142,3 +142,16 @@ class Draft:
             aims=self.aims,
             recovery=list(dict.fromkeys(self.recovery)),
         )
+
+
+AIMS_LINE = re.compile(r"^[ *_`-]{0,4}aims?[*_`]{0,2}:(.*)\n?", re.IGNORECASE | re.MULTILINE)
+
+
+def split_aims(reason: str, ids: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The reason without a line `Aims: ...` that names tasks, and those tasks. `ids` has the task for each name."""
+    named = " ".join(AIMS_LINE.findall(reason))
+    names = [
+        name for name in ids if name in named and re.search(rf"(?<![\w/-]){re.escape(name)}(?![\w/-]|\.\w)", named)
+    ]
+    aims = list(dict.fromkeys(ids[name] for name in names))
+    return (AIMS_LINE.sub("", reason).strip() if aims else reason), aims

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from evo2.report.viewer.charts import Axis
+from evo2.report.charts import Axis
 from evo2.train.records import TrainStep, role_metrics
 
 MAX_POINTS = 60

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from evo2.core.records import Node, Trial
 from evo2.core.text import csv_cell, digest, single_line, valid_utf8
-from evo2.search.evolver.evidence import Evidence
+from evo2.search.prompting.evidence import Evidence
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
 from evo2.traces.transcript import entries, whole

@@ -11,8 +11,8 @@ from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import Harness
 from evo2.core.text import clip, read_text, suggest, valid_utf8
 from evo2.models.base import CHARS_PER_TOKEN, estimate_tokens
-from evo2.search.evolver.evidence import Evaluation
-from evo2.search.evolver.source_files import file_list, rank_files, select_files
+from evo2.search.prompting.evidence import Evaluation
+from evo2.search.prompting.source_files import file_list, rank_files, select_files
 from evo2.traces.transcript import fence
 
 BUILT_IN = Path(__file__).parent / "prompts"
