@@ -24,11 +24,11 @@ os.environ |= {"MSWEA_SILENT_STARTUP": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "Tru
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.environments.docker import DockerEnvironment
 from minisweagent.models.litellm_model import LitellmModel
-from support.campaign import ToyCampaign, tool_call_reply
-from support.fake_openai import FakeOpenAI, Request
 
 from evo2.core.episode import Episode, Grade, Task
 from evo2.suites import SUITES
+from support.campaign import ToyCampaign, tool_call_reply
+from support.fake_openai import FakeOpenAI, Request
 
 ROUNDS = 5
 COMMANDS = ["ls /usr/bin", "echo line >> notes.txt", "cat notes.txt", "grep -c root /etc/passwd", "wc -l notes.txt"] * 6

@@ -12,10 +12,9 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from evo2.sandboxes.cache import folder_size
 from support.campaign import ToyCampaign, by_role
 from support.fake_openai import FakeOpenAI, chat_reply
-
-from evo2.sandboxes.cache import folder_size
 
 TURN, CALLS = 2800, (15, 150)
 LINES, FILES, VARIANTS = 1_000_000, 1900, 20

@@ -14,9 +14,6 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.campaign import ToyCampaign, block, by_role, solution, task_number
-from support.fake_openai import FakeOpenAI
-
 from evo2.core.files import File
 from evo2.core.harness import Harness
 from evo2.core.records import Decision, Iteration
@@ -24,6 +21,8 @@ from evo2.core.text import digest
 from evo2.search.racing.scorer import RaceState
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
+from support.campaign import ToyCampaign, block, by_role, solution, task_number
+from support.fake_openai import FakeOpenAI
 
 SIZES, TASKS, EACH, MORE, ROUNDS = (10_000, 100_000), 100, 25, 6, 3
 SETS = [f"tasks.split={{search: {TASKS}, select: 2, test: 2}}", "sandbox.workers=2", "search.racing.risk=0"]

@@ -15,10 +15,9 @@ from types import SimpleNamespace
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from evo2.store.run import RunStore
 from support.campaign import ToyCampaign, solution
 from support.fake_openai import FakeOpenAI
-
-from evo2.store.run import RunStore
 
 TRIALS = 60
 CALLS = 500

@@ -16,12 +16,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from playwright.sync_api import sync_playwright
-from support.campaign import ToyCampaign, by_role
-from support.fake_openai import FakeOpenAI
 
 from evo2.core.records import Decision, Iteration, Usage
 from evo2.report.viewer.page import write_report
 from evo2.store.run import RunStore
+from support.campaign import ToyCampaign, by_role
+from support.fake_openai import FakeOpenAI
 
 VARIANTS, TASKS, EACH, ROUNDS = 1000, 250, 100, 5
 

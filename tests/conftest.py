@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
 from support import swebench_images
 from support.campaign import ToyCampaign, by_role
 from support.fake_openai import FakeOpenAI

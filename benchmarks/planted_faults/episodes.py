@@ -7,6 +7,7 @@ import shlex
 from dataclasses import dataclass
 
 from scenes import SCENES, Scene
+
 from support.fake_openai import chat_reply
 
 SIDES = ("search", "test")

@@ -20,10 +20,10 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from episodes import EPISODES, SIDES, executor
 from faults import FAULTS, write_harness
-from support.fake_openai import FakeOpenAI
 
 import evo2
 from evo2.store.run import RunStore
+from support.fake_openai import FakeOpenAI
 
 HERE = Path(__file__).resolve().parent
 

@@ -4,11 +4,10 @@ import json
 import random
 import re
 
-from support.fake_openai import chat_reply
-
 from evo2.config.search import SearchConfig
 from evo2.search.edits.merge import merge
 from evo2.search.strategies.library import load_strategies
+from support.fake_openai import chat_reply
 
 FILE = "agent.py"
 BEFORE_THE_PROGRAM = {"evo2": "# The source of", "gepa": "being optimized:", "openevolve": "# Current Program\n"}

@@ -16,7 +16,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from evolver import FILE, Evolver
 from meter import Meter
-from support.fake_openai import FakeOpenAI
 
 import evo2
 from evo2.evaluate.context import RunContext
@@ -26,6 +25,7 @@ from evo2.evaluate.stats import paired_gain
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
 from evo2.suites.split import split_tasks
+from support.fake_openai import FakeOpenAI
 
 HERE = Path(__file__).resolve().parent
 BUDGETS = (80_000, 40_000, 25_000)

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import HOSTILE, block, by_role, in_turn, solution, task_number, tool_call_reply
-from support.fake_openai import chat_reply, error
 from typer.testing import CliRunner
 
 import evo2
@@ -19,6 +17,8 @@ from evo2.core.records import ModelCall, Trace, Trial
 from evo2.evaluate.trial.command_log import read_commands
 from evo2.traces.metrics import METRICS, computed_metrics
 from evo2.traces.timeline import timeline
+from support.campaign import HOSTILE, block, by_role, in_turn, solution, task_number, tool_call_reply
+from support.fake_openai import chat_reply, error
 
 DOCS = Path(__file__).parents[2] / "docs"
 CALL = "```bash\n\"$EVO2_PYTHON\" -m evo2_sdk {} '{}'\n```"

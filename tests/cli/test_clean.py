@@ -10,9 +10,6 @@ import time
 
 import docker
 import pytest
-from support.campaign import EXTRACT, block, by_role, solution
-from support.fake_registry import registry  # noqa: F401
-from support.fault_injection import FullDisk, small_disk
 
 import evo2
 from evo2 import clean
@@ -23,6 +20,9 @@ from evo2.sandboxes.backends.docker.images import ImageProvider
 from evo2.sandboxes.owners import ResourceOwner
 from evo2.search.edits.coverage import edit_coverage
 from evo2.store.run import RunStore
+from support.campaign import EXTRACT, block, by_role, solution
+from support.fake_registry import registry  # noqa: F401
+from support.fault_injection import FullDisk, small_disk
 
 SETS = ["tasks.split={search: 2, select: 1, test: 1}", "search.iterations=2", "search.finalists=1"]
 SETS += ["search.pool.root_chance=1"]

@@ -11,12 +11,12 @@ import sysconfig
 import jsonschema
 import pytest
 import yaml
-from support.campaign import EXTRACT, by_role
 from typer.testing import CliRunner
 
 import evo2
 from evo2.cli.main import app
 from evo2.core.paths import data_dir
+from support.campaign import EXTRACT, by_role
 
 
 def run(*words):

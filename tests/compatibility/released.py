@@ -14,11 +14,11 @@ from unittest import mock
 
 import jinja2
 import typer
-from support.campaign import EXTRACT, KEEP, ToyCampaign, append, block, by_role, decide
-from support.service_repo import DECLINE, PLAN, ServiceRepo
 
 import evo2
 from evo2.cli.main import app
+from support.campaign import EXTRACT, KEEP, ToyCampaign, append, block, by_role, decide
+from support.service_repo import DECLINE, PLAN, ServiceRepo
 
 STORED = Path(__file__).parent / "stored"
 CLI = typer.main.get_command(app)

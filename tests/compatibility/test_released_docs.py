@@ -18,10 +18,10 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 from released import CLI, app, key_paths, unpack
-from support.campaign import block, by_role, chatty, solution, toy_task
 from typer.testing import CliRunner
 
 import evo2
+from support.campaign import block, by_role, chatty, solution, toy_task
 
 
 class Manual:

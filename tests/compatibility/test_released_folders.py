@@ -12,12 +12,12 @@ import re
 import httpx
 import pytest
 from released import app, unpack
-from support.campaign import KEEP, by_role, chatty, solution
-from support.service_repo import git
-from support.tiny_model import NEEDS
 from typer.testing import CliRunner
 
 import evo2
+from support.campaign import KEEP, by_role, chatty, solution
+from support.service_repo import git
+from support.tiny_model import NEEDS
 
 RELEASED_LIMITS = ["sandbox.max_calls=200", "sandbox.max_tokens=4000000"]
 """The defaults of the release, which have since been raised."""

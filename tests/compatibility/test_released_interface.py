@@ -8,6 +8,7 @@ import json
 
 import pytest
 from released import STORED, interface, missing, template_values, unpack
+
 from support.campaign import EXTRACT, append, by_role, decide
 
 

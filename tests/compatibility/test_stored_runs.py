@@ -8,11 +8,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.campaign import append, by_role
 
 import evo2
 from evo2.store.database import FORMAT
 from evo2.store.run import RunStore
+from support.campaign import append, by_role
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

@@ -4,11 +4,11 @@ import random
 import subprocess
 
 import pytest
-from support.campaign import AGENT, append, by_role
 
 import evo2
 from evo2.core.errors import BadInput
 from evo2.core.harness import load_harness
+from support.campaign import AGENT, append, by_role
 
 MANIFEST = 'command = "true"\n'
 BUILT = '"$EVO2_PYTHON" "$EVO2_HARNESS/out/main.py"'

@@ -4,13 +4,13 @@ import random
 import string
 
 import pytest
-from support.campaign import AGENT
 
 import evo2
 from evo2.core.errors import BadInput
 from evo2.core.files import File
 from evo2.core.secrets import find_secrets
 from evo2.store.run import RunStore
+from support.campaign import AGENT
 
 ALPHANUMERIC = string.ascii_letters + string.digits
 

@@ -8,15 +8,15 @@ import zipfile
 from importlib.metadata import distribution
 
 import pytest
-from support import swebench_images
-from support.campaign import block, by_role, in_turn, tool_call_reply
-from support.fake_openai import chat_reply, error
 
 import evo2
 from evo2.core.harness import load_harness
 from evo2.search.edits.actions import EditError, Write
 from evo2.search.edits.apply import apply_action
 from evo2.traces.timeline import timeline
+from support import swebench_images
+from support.campaign import block, by_role, in_turn, tool_call_reply
+from support.fake_openai import chat_reply, error
 
 INSTANCE = swebench_images.SOUND[4]
 SOURCE = "sympy/sets/contains.py"

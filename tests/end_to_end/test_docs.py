@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import typer
 import yaml
-from support.campaign import block, by_role, chatty, solution, toy_task
-from support.manual import OWN_AGENT, ROOT, Reader, blocks, shell_lines, tokens
 
 import evo2
 from evo2.cli.main import app
+from support.campaign import block, by_role, chatty, solution, toy_task
+from support.manual import OWN_AGENT, ROOT, Reader, blocks, shell_lines, tokens
 
 PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 CLI = typer.main.get_command(app)

@@ -5,13 +5,13 @@ import os
 import shutil
 
 import pytest
-from support.fault_drill import Drill, Fault
-from support.fault_injection import Down, Engine, FullDisk, Kill, Nonsense, RateLimit, Slow, small_disk
-from support.fault_storm import HOST_FAULTS, SERVER_FAULTS, Storm
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.sandboxes.backends.docker.backend import Docker
 from evo2.sandboxes.base import SandboxSpec
+from support.fault_drill import Drill, Fault
+from support.fault_injection import Down, Engine, FullDisk, Kill, Nonsense, RateLimit, Slow, small_disk
+from support.fault_storm import HOST_FAULTS, SERVER_FAULTS, Storm
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for a disk or an engine of its own")
 

@@ -5,7 +5,6 @@ import threading
 import tracemalloc
 
 import pytest
-from support.campaign import AGENT, EXTRACT, by_role, solution, task_number
 from typer.testing import CliRunner
 
 import evo2
@@ -13,6 +12,7 @@ from evo2.cli.main import app
 from evo2.sandboxes.backends.bubblewrap import Bubblewrap
 from evo2.store.run import RunStore
 from evo2.suites import guards
+from support.campaign import AGENT, EXTRACT, by_role, solution, task_number
 
 OWN = "tasks={suite: jsonl, path: own.json}"
 

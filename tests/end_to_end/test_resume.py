@@ -6,11 +6,11 @@ import sqlite3
 import threading
 
 import pytest
+
+import evo2
 from support.campaign import block, by_role, chatty, solution, task_number
 from support.fake_openai import error
 from support.fault_drill import SCRIPT, shape
-
-import evo2
 
 SETS = ["tasks.split={search: 2, select: 1, test: 2}", "search.recoveries=0", "sandbox.workers=1"]
 

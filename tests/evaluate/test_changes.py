@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 
 import pytest
-from support.sandboxes import Sandboxes, output, python
-from support.trials import OWN_TASK, trial  # noqa: F401
 
 from evo2.core.episode import Grade
 from evo2.core.files import File, text_files
 from evo2.evaluate.trial.workspace_diff import MAX_CHARS, workspace_diff
 from evo2.sandboxes import sandbox
+from support.sandboxes import Sandboxes, output, python
+from support.trials import OWN_TASK, trial  # noqa: F401
 
 REPO = dataclasses.replace(OWN_TASK, workspace=text_files({"a.py": "x = 1\n", "old.py": "gone\n", "key": "SECRET 1\n"}))
 EDIT = "import os\nopen('a.py', 'w').write('x = 2\\n'); open('new.py', 'w').write('y = 3\\n'); os.remove('old.py')"

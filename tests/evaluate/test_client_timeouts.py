@@ -3,12 +3,12 @@
 import time
 
 import pytest
-from support.campaign import solution
-from support.fake_openai import error
 
 import evo2
 from evo2.core.records import Cost, ModelCall
 from evo2.evaluate.trial.client_timeouts import RESTARTS_WITHOUT_PROGRESS, is_servers_fault
+from support.campaign import solution
+from support.fake_openai import error
 
 CLIENT = """\
 import contextlib, http.client, json, os, threading

@@ -3,11 +3,11 @@
 import shutil
 
 import pytest
-from support.campaign import solution
 
 import evo2
 from evo2.core import harness
 from evo2.core.paths import data_dir
+from support.campaign import solution
 
 
 def test_a_run_resumes_with_the_copy_that_it_began_from(toy, monkeypatch):

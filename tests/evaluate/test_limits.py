@@ -3,10 +3,10 @@
 import csv
 
 import pytest
-from support.campaign import AGENT, block, by_role, solution
 
 import evo2
 from evo2.config.sandbox import SandboxConfig
+from support.campaign import AGENT, block, by_role, solution
 
 ONLY_FIRST = "from evo2_sdk import *\nif 'add_0' in load_task()['instruction']:\n    {}\n"
 TALK = "for n in range(4): chat([{'role': 'user', 'content': f'add_0 {n}'}])"

@@ -4,10 +4,10 @@ import itertools
 import re
 
 import pytest
-from support.campaign import AGENT, block, by_role, solution
-from support.fake_openai import chat_reply
 
 import evo2
+from support.campaign import AGENT, block, by_role, solution
+from support.fake_openai import chat_reply
 
 SPLIT = "tasks.split={search: 1, select: 1, test: 7}"
 REWORD = "Reword it.\n" + block('task["instruction"]}', 'task["instruction"] + " Please."}')

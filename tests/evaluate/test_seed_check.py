@@ -1,11 +1,11 @@
 """A seed harness that cannot work at all is a broken setup. The run stops, says why, and keeps no zero."""
 
 import pytest
-from support.campaign import AGENT, solution
-from support.fake_openai import error
 
 import evo2
 from evo2.evaluate.seed_check import ENOUGH
+from support.campaign import AGENT, solution
+from support.fake_openai import error
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ import json
 import re
 
 import pytest
-from support.campaign import block, by_role
-from support.jsonl_tasks import OWN, RIGHT, task, write
 
 import evo2
 from evo2.evaluate import setup_check
 from evo2.report.summary import check_summary
 from evo2.store.run import RunStore
 from evo2.suites.setup_faults import missing_runner
+from support.campaign import block, by_role
+from support.jsonl_tasks import OWN, RIGHT, task, write
 
 AGENT = """from evo2_sdk import chat
 open("app.py", "w").write(chat([{"role": "user", "content": "Fix it."}]))

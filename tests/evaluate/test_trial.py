@@ -10,14 +10,14 @@ import time
 
 import docker
 import pytest
-from support.campaign import AGENT, solution
-from support.fake_openai import error
-from support.trials import OWN_TASK, RIGHT, SDK
 
 from evo2.core.episode import Grade
 from evo2.core.errors import BadInput, Outage
 from evo2.core.files import File
 from evo2.sandboxes.channel import LENGTHS
+from support.campaign import AGENT, solution
+from support.fake_openai import error
+from support.trials import OWN_TASK, RIGHT, SDK
 
 ENDINGS = {
     "finished": ("", [], "finished", ""),

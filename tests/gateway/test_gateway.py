@@ -11,8 +11,6 @@ import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import solution
-from support.fake_openai import FakeOpenAI, Raw, chat_reply, error
 
 from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
@@ -24,6 +22,8 @@ from evo2.models.budget import Budget
 from evo2.models.replay import CachedModel
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
+from support.campaign import solution
+from support.fake_openai import FakeOpenAI, Raw, chat_reply, error
 
 KEY = "made-up-key-0123456789"
 MESSAGES = [{"role": "user", "content": "Hello"}]

@@ -5,10 +5,6 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.adapters import stub
-from support.campaign import by_role
-from support.fake_openai import error
-from support.fake_vllm import FakeVllm
 
 import evo2
 from evo2.config.models import ModelConfig
@@ -16,6 +12,10 @@ from evo2.core.adapters import WEIGHTS, read_adapter
 from evo2.models import open_model
 from evo2.models.base import ModelRequest
 from evo2.store.run import RunStore
+from support.adapters import stub
+from support.campaign import by_role
+from support.fake_openai import error
+from support.fake_vllm import FakeVllm
 
 
 def test_each_adapter_has_its_own_name_and_each_proposal_records_its_writer(toy):
@@ -94,6 +94,7 @@ def test_in_process_an_adapter_equals_peft_and_the_executor_does_not_move(adapte
 )
 def test_in_process_an_adapter_that_would_do_nothing_is_refused(adapted, spoil, message):
     from safetensors.torch import load_file, save_file
+
     from support.local_model import opened
 
     tiny, _, folder = adapted

@@ -6,8 +6,6 @@ import threading
 import time
 
 import pytest
-from support.campaign import EXTRACT, KEEP, by_role, chatty, costing
-from support.fake_openai import chat_reply
 
 from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
@@ -15,6 +13,8 @@ from evo2.core.errors import BadInput, BudgetReached, Stopped
 from evo2.core.records import Cost, Usage
 from evo2.models.budget import Budget
 from evo2.models.prices import Prices
+from support.campaign import EXTRACT, KEEP, by_role, chatty, costing
+from support.fake_openai import chat_reply
 
 DOLLAR_A_CALL = "executor.price={input: 100000, output: 0}"
 REQUEST = {"messages": [{"role": "user", "content": "x" * 300}]}

@@ -11,7 +11,6 @@ import tarfile
 import threading
 
 import pytest
-from support.campaign import EXTRACT, KEEP
 
 import evo2
 from evo2.core.errors import BadInput, Outage
@@ -19,6 +18,7 @@ from evo2.evaluate.hidden_paths import open_confined
 from evo2.evaluate.inputs import RunInputs
 from evo2.models.base import ModelRequest, read_reply
 from evo2.suites.rows import read_values
+from support.campaign import EXTRACT, KEEP
 
 
 def git(folder, *words):

@@ -6,8 +6,6 @@ import threading
 
 import numpy as np
 import pytest
-from support.fake_openai import Raw, error
-from support.memory_data import embedded, embedding, vector
 
 from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
@@ -19,6 +17,8 @@ from evo2.models.budget import Budget
 from evo2.models.embeddings import Embedder
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
+from support.fake_openai import Raw, error
+from support.memory_data import embedded, embedding, vector
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.local_model import CONTEXT, Tiny, opened, torch
 
 from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected, Stopped
 from evo2.models import open_model
 from evo2.models.base import ModelRequest
 from evo2.models.providers.local import _answer
+from support.local_model import CONTEXT, Tiny, opened, torch
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -10,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.campaign import AGENT, by_role, solution, toy_task
-from support.fake_openai import FakeOpenAI, error
 
 from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
@@ -23,6 +21,8 @@ from evo2.models.budget import Budget
 from evo2.models.replay import CachedModel
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
+from support.campaign import AGENT, by_role, solution, toy_task
+from support.fake_openai import FakeOpenAI, error
 
 KEY = "made-up-key-0123456789"
 

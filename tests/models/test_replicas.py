@@ -10,10 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.adapters import stub
-from support.campaign import by_role
-from support.fake_openai import FakeOpenAI, error
-from support.fake_vllm import FakeVllm
 
 import evo2
 from evo2.config.models import ModelConfig
@@ -22,6 +18,10 @@ from evo2.models import open_model
 from evo2.models.base import ModelRequest, read_reply
 from evo2.models.providers.openai.errors import RetryableError
 from evo2.models.providers.openai.replicas import LoadBalancer, Route
+from support.adapters import stub
+from support.campaign import by_role
+from support.fake_openai import FakeOpenAI, error
+from support.fake_vllm import FakeVllm
 
 
 @pytest.fixture

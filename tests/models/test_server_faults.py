@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-from support.fake_openai import Raw, chat_reply, error
 
 from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
@@ -28,6 +27,7 @@ from evo2.models.providers.openai.model import PROBE
 from evo2.models.replay import CachedModel
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
+from support.fake_openai import Raw, chat_reply, error
 
 HELLO = [{"role": "user", "content": "Hello"}]
 TOOLS = [{"type": "function", "function": {"name": "ls", "parameters": {"type": "object"}}}]

@@ -9,8 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-from support.campaign import by_role, solution, task_number
-from support.fake_openai import Raw, chat_reply, error
 
 import evo2
 from evo2.config.models import ModelConfig
@@ -20,6 +18,8 @@ from evo2.models.base import ModelRequest, read_reply
 from evo2.models.providers.command import MAX_REPLY
 from evo2.models.providers.openai.errors import MAX_WAIT_S, retry_after
 from evo2.models.providers.openai.model import CONTRASTS, PROBE
+from support.campaign import by_role, solution, task_number
+from support.fake_openai import Raw, chat_reply, error
 
 KEY = "made-up-key-0123456789"
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}

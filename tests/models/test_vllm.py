@@ -6,7 +6,6 @@ import os
 
 import httpx
 import pytest
-from support.tiny_model import GOOD, NEEDS, use_tiny_model
 
 import evo2
 from evo2.core.adapters import WEIGHTS, read_adapter
@@ -16,6 +15,7 @@ from evo2.models.base import ModelRequest
 from evo2.store.run import RunStore
 from evo2.train.evolver import rollouts
 from evo2.train.student import Student
+from support.tiny_model import GOOD, NEEDS, use_tiny_model
 
 URL = os.environ.get("EVO2_TEST_VLLM")
 pytestmark = pytest.mark.skipif(not URL, reason="set EVO2_TEST_VLLM to the base URL of a vLLM server of your own")

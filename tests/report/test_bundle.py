@@ -6,12 +6,12 @@ import re
 import shutil
 
 import pytest
-from support import swebench_images
-from support.campaign import in_turn
 from typer.testing import CliRunner
 
 import evo2
 from evo2.cli.main import app
+from support import swebench_images
+from support.campaign import in_turn
 
 KEY = "sk-a-key-that-must-not-travel"
 

@@ -6,8 +6,6 @@ import shutil
 from html.parser import HTMLParser
 
 import pytest
-from support.campaign import EXTRACT, HOSTILE, KEEP, append, block, by_role, decide, solution, task_number
-from support.fake_openai import error
 
 from evo2.core.errors import Outage
 from evo2.core.records import Node, Usage, Verdict
@@ -16,6 +14,8 @@ from evo2.report.viewer.page import write_report
 from evo2.report.viewer.tree_figure import tree_figure
 from evo2.report.viewer.variants import MAX_DIFF_LINES, parse_diff
 from evo2.store.run import RunStore
+from support.campaign import EXTRACT, HOSTILE, KEEP, append, block, by_role, decide, solution, task_number
+from support.fake_openai import error
 
 
 class Page(HTMLParser):

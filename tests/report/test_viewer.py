@@ -14,13 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.campaign import EXTRACT, HOSTILE, append, block, by_role, chatty, decide
 
 import evo2
 from evo2.report.viewer import trial_pair
 from evo2.report.viewer.html import trial_name
 from evo2.report.viewer.page import RunPage, write_report
 from evo2.store.run import RunStore
+from support.campaign import EXTRACT, HOSTILE, append, block, by_role, chatty, decide
 
 CHECK = 'chat([{"role": "user", "content": "Check " + task["entry_point"]}])'
 expect.set_options(timeout=60_000)

@@ -7,7 +7,6 @@ import re
 
 import numpy as np
 import pytest
-from support.campaign import AGENT, by_role, chatty, solution, task_number, toy_task
 from typer.testing import CliRunner
 
 import evo2
@@ -16,6 +15,7 @@ from evo2.cli.main import app
 from evo2.core.paths import data_dir
 from evo2.core.records import TaskCard
 from evo2.router import harness, model
+from support.campaign import AGENT, by_role, chatty, solution, task_number, toy_task
 
 
 def cards(count, rng, group=lambda n: n):

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import docker
 import pytest
-from support.campaign import ToyCampaign, solution
-from support.fake_openai import FakeOpenAI
-from support.waiting import until
 
 import evo2
 from evo2.core.paths import cache_dir
 from evo2.sandboxes import open_backend
 from evo2.sandboxes.owners import ResourceOwner
+from support.campaign import ToyCampaign, solution
+from support.fake_openai import FakeOpenAI
+from support.waiting import until
 
 
 def processes():

@@ -9,14 +9,14 @@ import time
 
 import psutil
 import pytest
-from support.campaign import AGENT, solution
-from support.fake_openai import error
-from support.sandboxes import Sandboxes, python
-from support.trials import RIGHT, SDK, trial  # noqa: F401
 
 from evo2.core.episode import Grade
 from evo2.core.errors import Outage
 from evo2.sandboxes import clock
+from support.campaign import AGENT, solution
+from support.fake_openai import error
+from support.sandboxes import Sandboxes, python
+from support.trials import RIGHT, SDK, trial  # noqa: F401
 
 SPIN = "while :; do :; done"
 

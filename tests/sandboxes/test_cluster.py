@@ -8,15 +8,15 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from support.campaign import solution, task_number
-from support.ray_cluster import LocalRayCluster
-from support.waiting import until
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage
 from evo2.sandboxes.backends.ray.placement import NodeLoad, choose
 from evo2.sandboxes.base import SandboxSpec
 from evo2.store.run import RunStore
+from support.campaign import solution, task_number
+from support.ray_cluster import LocalRayCluster
+from support.waiting import until
 
 pytest.importorskip("ray", reason="pip install 'evo2-harness[ray]'")
 

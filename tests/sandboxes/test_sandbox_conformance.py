@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import docker
 import pytest
-from support.sandboxes import Sandboxes, output, python
 
 from evo2.core.errors import BadInput, Outage, Stopped
 from evo2.core.files import FIXED_TIME, File
@@ -18,6 +17,7 @@ from evo2.core.harness import Harness
 from evo2.sandboxes.base import ENVIRONMENT, HARNESS, PYTHON, RUNTIME, SandboxSpec
 from evo2.sandboxes.sandbox import MAX_FILE, MAX_OUTPUT, PORT, Sandbox
 from evo2.store.run import RunStore
+from support.sandboxes import Sandboxes, output, python
 
 SMALL = {"memory_mb": 128, "processes": 32, "disk_mb": 8}
 OTHER_PROCESSES = "for p in /proc/[0-9]*; do case ${p#/proc/} in 1|$$) ;; *) echo $p;; esac; done"

@@ -5,8 +5,6 @@ import difflib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import block
-from support.fake_openai import chat_reply
 
 from evo2.core.files import text_files
 from evo2.core.harness import Harness
@@ -16,6 +14,8 @@ from evo2.search.edits.apply import apply_action, replace_files
 from evo2.search.edits.extract import extract_edits
 from evo2.search.edits.lost_code import check_definitions
 from evo2.search.edits.parse import ToolBlock, parse_edits
+from support.campaign import block
+from support.fake_openai import chat_reply
 
 TOOLS = """import re
 

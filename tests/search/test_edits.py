@@ -6,7 +6,6 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import KEEP, block
 
 from evo2.core.episode import Task
 from evo2.core.files import File
@@ -19,6 +18,7 @@ from evo2.search.edits.leaks import LeakGuard
 from evo2.search.edits.merge import merge
 from evo2.search.edits.parse import parse_edits
 from evo2.search.evolver.reflector import read_decision
+from support.campaign import KEEP, block
 
 SOURCE = "import os\n\n\ndef solve(task):\n    if task:\n        return 1\n    return 2\n"
 MANIFEST = 'command = "run"\nfrozen = ["vendor", "**/*.lock"]\n'

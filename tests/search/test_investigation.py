@@ -4,11 +4,11 @@ import json
 import sys
 
 import pytest
-from support.campaign import EXTRACT, KEEP, LAST_LINE, append, block, by_role, chatty, decide, tool_call_reply
-from support.fake_openai import chat_reply, error
 
 import evo2
 from evo2.store.run import RunStore
+from support.campaign import EXTRACT, KEEP, LAST_LINE, append, block, by_role, chatty, decide, tool_call_reply
+from support.fake_openai import chat_reply, error
 
 SPLIT = "tasks.split={search: 2, select: 1, test: 1}"
 FIX = """<bash>sed -i 's/^code = reply/code = reply.split("```")[1][6:]/' harness/agent.py</bash>"""

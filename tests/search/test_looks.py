@@ -4,10 +4,10 @@ import json
 import shutil
 
 import pytest
-from support.campaign import EXTRACT, append, by_role, toy_task
 
 import evo2
 from evo2.store.run import RunStore
+from support.campaign import EXTRACT, append, by_role, toy_task
 
 SPLIT = "tasks.split={search: 1, select: 1, test: 2}"
 

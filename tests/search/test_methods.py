@@ -7,14 +7,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import skill_levels
-from support.campaign import AGENT, EXTRACT, KEEP, block, by_role, costing, solution
-from support.fake_openai import error
-from support.skill_levels import edit, script
 
 import evo2
 from evo2.core.records import ModelCall, Trace, Trial
 from evo2.search.methods import dgm, gea, hgm, sica, targets
+from support import skill_levels
+from support.campaign import AGENT, EXTRACT, KEEP, block, by_role, costing, solution
+from support.fake_openai import error
+from support.skill_levels import edit, script
 
 
 def test_sica_takes_the_newest_agent_within_the_best_ones_interval():

@@ -3,10 +3,6 @@
 import json
 
 import pytest
-from support import skill_levels
-from support.campaign import EXTRACT, append, by_role, solution, task_number
-from support.fake_openai import error
-from support.skill_levels import edit, script
 
 import evo2
 from evo2.config.search import SaturationConfig
@@ -15,6 +11,10 @@ from evo2.report.summary import summary
 from evo2.search.progress_metrics import anytime_score, frontier, saturation
 from evo2.search.racing.scorer import RaceState
 from evo2.store.run import RunStore
+from support import skill_levels
+from support.campaign import EXTRACT, append, by_role, solution, task_number
+from support.fake_openai import error
+from support.skill_levels import edit, script
 
 SMALL = ["search.racing={first: 3, trials: 6, round: 2}", "search.pool.root_chance=1"]
 SKILLS = [0, 16, 1, 11]

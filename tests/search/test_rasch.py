@@ -1,14 +1,13 @@
 """The model behind racing, and its choice of trials. Nothing runs in a sandbox here."""
 
 import numpy as np
-import racing_intervals
-import racing_pools
 from hypothesis import given
 from hypothesis import strategies as st
 
 from evo2.evaluate.outcome_table import read_outcomes
 from evo2.search.racing.race import Race
 from evo2.search.racing.rasch import DifficultyPrior
+from support import simulated_races, system_pools
 
 GAP = np.nan
 
@@ -85,7 +84,7 @@ def test_an_opening_is_mostly_aimed_failures_with_a_few_passes():
 
 
 def test_a_large_gain_is_estimated_near_its_size_and_its_interval_holds_it():
-    error, held = racing_intervals.measure("takes 41% to 78%", 16, 40)
+    error, held = simulated_races.measure("takes 41% to 78%", 16, 40)
     assert (error < 0.1, held > 0.8) == (True, True)
 
 
@@ -103,7 +102,7 @@ def test_a_handicap_decides_between_equals():
 
 def test_on_real_systems_racing_picks_better_than_equal_tasks_do(data):
     scores = read_outcomes(data / "swebench_outcomes/resolved.csv").scores
-    rows = [racing_pools.losses(scores, 1, number) for number in range(25)]
+    rows = [system_pools.losses(scores, 1, number) for number in range(25)]
     equal, racing, informed = (
         sum(row[rule, 400] for row in rows) for rule in ("equal tasks", "racing", "racing, table")
     )

@@ -6,6 +6,11 @@ import subprocess
 import threading
 
 import pytest
+
+import evo2
+from evo2.search.strategies.library import StrategyLibrary
+from evo2.search.tree import Tree
+from evo2.store.run import RunStore
 from support.campaign import (
     AGENT,
     EXTRACT,
@@ -21,11 +26,6 @@ from support.campaign import (
     task_number,
 )
 from support.fake_openai import chat_reply, error
-
-import evo2
-from evo2.search.strategies.library import StrategyLibrary
-from evo2.search.tree import Tree
-from evo2.store.run import RunStore
 
 SPLIT = "tasks.split={search: 3, select: 2, test: 7}"
 

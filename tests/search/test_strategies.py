@@ -4,9 +4,6 @@ import itertools
 import json
 
 import pytest
-from support.campaign import chatty, solution, tool_call_reply
-from support.fake_openai import error
-from support.memory_data import TALK, conversation, embedding, use
 
 from evo2.config.search import SearchConfig
 from evo2.core.errors import BadInput
@@ -17,6 +14,9 @@ from evo2.search.strategies.library import StrategyLibrary, load_strategies
 from evo2.search.strategies.strategy import Strategy, StrategyInfo, read_strategies, write_strategy
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
+from support.campaign import chatty, solution, tool_call_reply
+from support.fake_openai import error
+from support.memory_data import TALK, conversation, embedding, use
 
 COMMIT = "git -c user.name=a -c user.email=a commit -m base"
 STRATEGIES = {strategy.name: strategy for strategy in load_strategies(SearchConfig())}

@@ -7,7 +7,6 @@ from statistics import fmean
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from verdict_errors import claimed
 
 from evo2.config.search import PoolConfig, SearchConfig
 from evo2.config.tasks import SplitSizes
@@ -18,6 +17,7 @@ from evo2.evaluate.stats import paired_gain
 from evo2.search.methods.parent_pool import draw_parent, members
 from evo2.search.selection import decide, finalists
 from evo2.suites.split import Split, random_split
+from support.simulated_searches import claimed
 
 
 def gain_of(pairs, group_size=1):

@@ -6,14 +6,14 @@ import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.bad_edits import EDITS, LAX, PRO, BadEdit, guarded_repo, try_edit
-from support.campaign import EXTRACT, HOSTILE, LAST_LINE, append, block
-from support.fake_openai import FakeOpenAI, chat_reply, error
-from support.service_repo import MENDED, ServiceRepo, git, review
 
 import evo2
 from evo2.models.base import Reply
 from evo2.service.review_parser import read_review
+from support.bad_edits import EDITS, LAX, PRO, BadEdit, guarded_repo, try_edit
+from support.campaign import EXTRACT, HOSTILE, LAST_LINE, append, block
+from support.fake_openai import FakeOpenAI, chat_reply, error
+from support.service_repo import MENDED, ServiceRepo, git, review
 
 ONCE = "lineage.tries=1"
 

@@ -8,12 +8,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.campaign import AGENT, KEEP
-from support.fake_openai import FakeOpenAI
-from support.service_repo import MENDED, ServiceRepo, commit, git, review
 
 import evo2
 from evo2.service.repository import UserRepository
+from support.campaign import AGENT, KEEP
+from support.fake_openai import FakeOpenAI
+from support.service_repo import MENDED, ServiceRepo, commit, git, review
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from gate_errors import crash, shift, simulate
-from support.campaign import block, chatty
-from support.service_repo import MENDED, ServiceRepo
 
 from evo2.service.sequential_test import RISK, is_real_fall
+from support.campaign import block, chatty
+from support.service_repo import MENDED, ServiceRepo
+from support.simulated_gates import crash, shift, simulate
 
 ONCE = "lineage.tries=1"
 

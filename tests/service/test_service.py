@@ -5,11 +5,11 @@ import shutil
 import subprocess
 
 import pytest
-from support.campaign import AGENT, EXTRACT, append, chatty, costing
-from support.service_repo import DECLINE, MENDED, PLAN, ServiceRepo, commit, git
 
 import evo2
 from evo2.core.paths import data_dir
+from support.campaign import AGENT, EXTRACT, append, chatty, costing
+from support.service_repo import DECLINE, MENDED, PLAN, ServiceRepo, commit, git
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import sys
 
 import psutil
 import pytest
-from support.busy_service import busy, containers, sleepers
-from support.service_repo import ServiceRepo
 
 import evo2
 from evo2.service import jobs
+from support.busy_service import busy, containers, sleepers
+from support.service_repo import ServiceRepo
 
 
 def container_of(process):

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import skill_levels
 
 import evo2
 from evo2.config.tasks import SplitSizes
 from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes, sensitivity
 from evo2.study.diverse_harnesses import medoids
 from evo2.study.sensitive import Rated, stratified_split
+from support import skill_levels
 
 TABLE = "system,a,b\nx,1,0.5\ny,,0\n"
 SAVED = {

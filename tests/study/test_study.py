@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from support.campaign import EXTRACT, KEEP, chatty, costing, toy_task
 
 import evo2
 from evo2.core.paths import data_dir
@@ -18,6 +17,7 @@ from evo2.core.records import Usage
 from evo2.evaluate.stats import across_seeds
 from evo2.study.design import Arm
 from evo2.study.tables import Column, _rows
+from support.campaign import EXTRACT, KEEP, chatty, costing, toy_task
 
 METHODS = ["evo2", "sica", "dgm", "hgm", "gea", "random", "parallel", "sequential"]
 SHARED = {"budget": {"tokens": 40_000}, "tasks.split": {"search": 1, "select": 1, "test": 2}, "search.iterations": 1}

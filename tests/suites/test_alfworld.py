@@ -10,8 +10,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.campaign import in_turn
-from support.fake_openai import Raw
 
 import evo2
 from evo2.config.tasks import TasksConfig
@@ -21,6 +19,8 @@ from evo2.suites.alfworld.running import Running
 from evo2.suites.split import split_tasks
 from evo2.train.agent.episodes import read_episode
 from evo2.train.agent.sft_examples import from_episodes
+from support.campaign import in_turn
+from support.fake_openai import Raw
 
 pytest.importorskip("alfworld", reason="pip install 'evo2-harness[alfworld]'")
 

@@ -10,13 +10,13 @@ from unittest import mock
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import swebench_images
-from support.campaign import toy_task
 
 import evo2
 from evo2.core.paths import data_dir
 from evo2.suites import cheats, guards
 from evo2.suites.monitor import INLINE_CODE
+from support import swebench_images
+from support.campaign import toy_task
 
 RIGHT = "def halve(n):\n    return n / 2\n"
 CASES = """import unittest

@@ -6,9 +6,6 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import by_role
-from support.fake_openai import chat_reply, error
-from support.memory_data import QUESTIONS, conversation, embedded, embedding, history, use
 
 import evo2
 from evo2.config.tasks import TasksConfig
@@ -16,6 +13,9 @@ from evo2.suites import load_suite
 from evo2.suites.memory.f1 import f1, score_answer
 from evo2.suites.memory.locomo import HEDGED
 from evo2.suites.split import split_tasks
+from support.campaign import by_role
+from support.fake_openai import chat_reply, error
+from support.memory_data import QUESTIONS, conversation, embedded, embedding, history, use
 
 pytest.importorskip("nltk", reason="pip install 'evo2-harness[memory]'")
 

@@ -14,9 +14,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import block, by_role
-from support.manual import OWN_AGENT, Reader, blocks, shell_lines
-from support.repositories import RUN_ALL, Repo, shell_change, shell_function, shell_test
 from typer.testing import CliRunner
 
 import evo2
@@ -28,6 +25,9 @@ from evo2.suites.mining.context import is_source
 from evo2.suites.mining.mutators import functions
 from evo2.suites.mining.test_runs import pytest_command
 from evo2.suites.repository.content import mutated
+from support.campaign import block, by_role
+from support.manual import OWN_AGENT, Reader, blocks, shell_lines
+from support.repositories import RUN_ALL, Repo, shell_change, shell_function, shell_test
 
 FIND_COPIES = run.find_copies
 MINED = "tasks={suite: jsonl, path: mined/tasks.jsonl}"

@@ -5,12 +5,12 @@ import subprocess
 import sys
 
 import pytest
-from support.campaign import toy_task
-from support.jsonl_tasks import OWN, RIGHT, TEST, task, write
 
 import evo2
 from evo2.evaluate.unfit_tasks import UnfitTasks
 from evo2.suites import cheats, guards, load_suite
+from support.campaign import toy_task
+from support.jsonl_tasks import OWN, RIGHT, TEST, task, write
 
 
 @pytest.fixture(autouse=True)

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import swebench_images
 
 from evo2.core.files import File, changes_between, read_tree, write_files
-from evo2.core.git import PLAIN_GIT
 from evo2.suites.patches import fits_in_git, make_patch
+from support import swebench_images
+from support.repositories import PLAIN_GIT
 
 PIECES = [b"one", b"\n", b"\r\n", b"\r", b"caf\xe9", "é".encode(), b"\0", b"--- a/x", b"\\", b"\xef\xbb\xbf", b" "]
 CONTENTS = st.lists(st.sampled_from(PIECES), max_size=8).map(b"".join)

@@ -4,11 +4,11 @@ import json
 import zipfile
 
 import pytest
-from support.repositories import RUN_ALL, Repo, shell_change, shell_function
 
 import evo2
 from evo2.suites import load_suite
 from evo2.suites.repository.git_repository import SourceRepository
+from support.repositories import RUN_ALL, Repo, shell_change, shell_function
 
 OWN = "tasks={suite: jsonl, path: sets/own.jsonl}"
 BINARY = bytes(range(256))

@@ -5,12 +5,12 @@ import gzip
 import json
 
 import pytest
-from support.campaign import solution, toy_task
-from support.fake_openai import FakeOpenAI, Raw
 
 from evo2.config.tasks import TasksConfig
 from evo2.core.errors import BadInput, Outage
 from evo2.suites import load_suite, mbpp
+from support.campaign import solution, toy_task
+from support.fake_openai import FakeOpenAI, Raw
 
 FILES = {"humaneval": "humaneval/HumanEval.jsonl.gz", "mbpp": "mbpp/sanitized-mbpp.json"}
 

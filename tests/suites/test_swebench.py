@@ -6,11 +6,11 @@ import shlex
 import unittest
 
 import pytest
-from support import swebench_images
 
 import evo2
 from evo2.config.tasks import TasksConfig
 from evo2.suites import cheats, guards, load_suite
+from support import swebench_images
 
 pytest.importorskip("swebench", reason="pip install 'evo2-harness[swebench]'")
 

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from evo2.core.git import PLAIN_GIT
+PLAIN_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 RUN_ALL = 'for test in tests/*.sh; do sh "$test" || exit 1; done'
 

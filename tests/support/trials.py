@@ -1,6 +1,5 @@
 """Running single trials."""
 
-import dataclasses
 from types import SimpleNamespace
 
 import pytest
@@ -24,11 +23,12 @@ def trial(toy):
     def run(source, *sets, play=None, task=None, wrap=None, **harness):
         toy.harness(source, **harness)
         inputs = RunInputs.load(toy.campaign(*sets))
-        with RunContext.open(inputs, toy.out, "eval") as session:
-            rig = session
-            suite = SimpleNamespace(play=play) if play else rig.suite
-            backend = SimpleNamespace(start=lambda *order: wrap(rig.backend, *order)) if wrap else rig.backend
-            task = task or (OWN_TASK if play else inputs.suite.tasks[0])
-            return run_trial(dataclasses.replace(rig, suite=suite, backend=backend), inputs.harness, task)
+        with RunContext.open(inputs, toy.out, "eval") as context:
+            backend = context.backend
+            if play:
+                context.suite = SimpleNamespace(play=play)
+            if wrap:
+                context.backend = SimpleNamespace(start=lambda *order: wrap(backend, *order))
+            return run_trial(context, inputs.harness, task or (OWN_TASK if play else inputs.suite.tasks[0]))
 
     return run

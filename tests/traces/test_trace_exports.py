@@ -10,11 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from openinference.semconv.trace import SpanAttributes
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from support.campaign import in_turn, tool_call_reply
-from support.fake_openai import error
 
 import evo2
 from evo2.core.harness import load_harness
+from support.campaign import in_turn, tool_call_reply
+from support.fake_openai import error
 
 HARBOR = "harbor==0.26.0"
 

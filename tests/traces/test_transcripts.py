@@ -6,8 +6,6 @@ import tarfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import tool_call_reply
-from support.fake_openai import chat_reply
 
 from evo2.core.files import text_files
 from evo2.core.harness import Harness
@@ -18,6 +16,8 @@ from evo2.search.prompting.source_files import file_list, rank_files, select_fil
 from evo2.traces.causes import failure_cause
 from evo2.traces.timeline import timeline
 from evo2.traces.transcript import entries, shortened, whole, without_shared_opening
+from support.campaign import tool_call_reply
+from support.fake_openai import chat_reply
 
 SYSTEM = "\n".join(f"Rule {n}: work with care, and check what you change." for n in range(20))
 

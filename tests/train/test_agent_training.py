@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from support.tiny_model import NEEDS, save_tiny_model
 
 import evo2
 from evo2.core.adapters import read_adapter
 from evo2.core.experience import read_experience
 from evo2.store.run import RunStore
+from support.tiny_model import NEEDS, save_tiny_model
 
 pytest.importorskip("peft", reason=NEEDS)
 

@@ -6,14 +6,14 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.adapters import stub
-from support.campaign import AGENT, by_role
-from support.tiny_model import GOOD, HARMLESS, UNAPPLIED
 
 import evo2
 from evo2.core.adapters import CARD, AdapterCard
 from evo2.core.harness import load_harness
 from evo2.evaluate.stats import mean_interval
+from support.adapters import stub
+from support.campaign import AGENT, by_role
+from support.tiny_model import GOOD, HARMLESS, UNAPPLIED
 
 
 def test_evolvers_are_set_side_by_side_and_a_second_start_pays_nothing(toy):

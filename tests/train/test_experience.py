@@ -6,13 +6,13 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import solution
-from support.fake_openai import chat_reply, error
 
 import evo2
 from evo2.core.experience import Experience, ExperienceEntry, PendingNotes, read_experience
 from evo2.core.records import BpeJournal
 from evo2.train.agent.consolidation import Malformed, consolidated, prompts
+from support.campaign import solution
+from support.fake_openai import chat_reply, error
 
 NOTING = """\
 from evo2_bpe import Workspace

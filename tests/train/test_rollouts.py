@@ -4,10 +4,6 @@ import contextlib
 import json
 
 import pytest
-from support.campaign import block, by_role, chatty
-from support.fake_openai import chat_reply, error
-from support.fake_vllm import FakeVllm
-from support.tiny_model import GOOD, HARMLESS, KEPT, REVISE, UNAPPLIED
 
 from evo2.config.training import RewardConfig
 from evo2.core.errors import Outage
@@ -17,6 +13,10 @@ from evo2.search.prompting.evolver_model import Policy
 from evo2.search.run import score_seed
 from evo2.train.evolver.rewards import EditOutcome, RewardScorer, proposer_reward, reflector_reward
 from evo2.train.evolver.rollouts import Rollout
+from support.campaign import block, by_role, chatty
+from support.fake_openai import chat_reply, error
+from support.fake_vllm import FakeVllm
+from support.tiny_model import GOOD, HARMLESS, KEPT, REVISE, UNAPPLIED
 
 POLICY, FROZEN = Policy(name="policy"), Policy(name="frozen")
 

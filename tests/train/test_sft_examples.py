@@ -8,9 +8,6 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.campaign import AGENT, KEEP, block, by_role
-from support.fake_openai import chat_reply
-from support.tiny_model import GOOD, HARMLESS, KEPT, REVISE
 
 import evo2
 from evo2.config.training import SftMix
@@ -20,6 +17,9 @@ from evo2.store.run import RunStore
 from evo2.train.evolver.edit_text import makes, rewrite
 from evo2.train.evolver.sft_examples import SftExamples
 from evo2.train.evolver.sft_mix import balance
+from support.campaign import AGENT, KEEP, block, by_role
+from support.fake_openai import chat_reply
+from support.tiny_model import GOOD, HARMLESS, KEPT, REVISE
 
 ONLY_SEARCH = "tasks.split={search: 2}"
 MEND = 'code = reply.split("```")[1][len("python") :]'

@@ -3,13 +3,13 @@
 import statistics
 
 import pytest
-from support.tiny_model import NEEDS, save_tiny_model
 
 from evo2.config.training import TrainConfig
 from evo2.core.adapters import WEIGHTS, AdapterCard, read_adapter
 from evo2.core.errors import BadInput
 from evo2.train.jobs import NO_ROW, OPTIMISER, Segment, TrainBatch, TrainJob, TrainRow
 from evo2.train.trainer_process import TrainerProcess
+from support.tiny_model import NEEDS, save_tiny_model
 
 peft = pytest.importorskip("peft", reason=NEEDS)
 torch = pytest.importorskip("torch")
@@ -220,6 +220,7 @@ def test_two_processes_under_accelerate_make_the_same_update_as_one(model, strai
 
 def test_a_model_that_also_takes_images_is_trained_on_its_text_layers_and_served_in_process(model, tmp_path):
     import transformers
+
     from support.local_model import opened
 
     text = {"vocab_size": 10, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 4, "head_dim": 16}

@@ -7,12 +7,12 @@ import subprocess
 import time
 
 import pytest
-from support.tiny_model import GOOD, NEEDS, run_teacher_searches, save_tiny_model, use_tiny_model
 
 import evo2
 from evo2.core.adapters import read_adapter
 from evo2.core.records import EvolverCall
 from evo2.store.run import RunStore
+from support.tiny_model import GOOD, NEEDS, run_teacher_searches, save_tiny_model, use_tiny_model
 
 pytest.importorskip("peft", reason=NEEDS)
 

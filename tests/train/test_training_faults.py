@@ -4,6 +4,12 @@ import json
 import shutil
 
 import pytest
+
+import evo2
+from evo2.core.adapters import SETTINGS, WEIGHTS
+from evo2.evaluate.context import RunContext
+from evo2.train import checkpoints
+from evo2.train.student import Student, asking
 from support.campaign import ToyCampaign, by_role, costing
 from support.fake_openai import FakeOpenAI, chat_reply, error
 from support.fake_vllm import FakeVllm
@@ -17,12 +23,6 @@ from support.tiny_model import (
     save_tiny_model,
     use_tiny_model,
 )
-
-import evo2
-from evo2.core.adapters import SETTINGS, WEIGHTS
-from evo2.evaluate.context import RunContext
-from evo2.train import checkpoints
-from evo2.train.student import Student, asking
 
 pytest.importorskip("peft", reason=NEEDS)
 
@@ -100,9 +100,8 @@ def test_another_template_on_the_server_is_refused(taught, tmp_path):
 
 @pytest.mark.parametrize(("thinks", "lead"), [(True, "Hm.\n</think>\n\n"), (False, "")])
 def test_sft_has_the_served_prompt_and_learns_the_reply_and_its_end(taught, tmp_path, thinks, lead):
-    from support.local_model import Tiny, opened
-
     from evo2.models.base import ModelRequest
+    from support.local_model import Tiny, opened
 
     tiny = Tiny(tmp_path)
     (tmp_path / "chat_template.jinja").write_text(THINKING)

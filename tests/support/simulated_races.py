@@ -1,0 +1,44 @@
+"""Races of one edit with a known effect."""
+
+import numpy as np
+
+from evo2.search.racing.race import Race
+from evo2.search.racing.rasch import DifficultyPrior
+
+EDITS = {
+    # The tasks, the parent's score, the chance to fix an aimed failure, to break a pass, and the share aimed at.
+    "changes nothing": (100, 0.5, 0, 0, 1),
+    "fixes and breaks 15% by luck": (100, 0.5, 0.15, 0.15, 1),
+    "fixes 80% of one cause in four": (100, 0.5, 0.8, 0, 0.25),
+    "takes 41% to 78%": (32, 0.41, 0.63, 0, 1),
+    "takes 0% to 30%": (64, 0, 0.3, 0, 1),
+    "breaks 60% of the passes": (100, 0.6, 0.05, 0.6, 1),
+}
+
+
+def race(edit: tuple[int, float, float, float, float], trials: int, random: np.random.Generator) -> tuple[float, bool]:
+    """The estimate's error, and whether the interval holds the truth."""
+    tasks, score, fixes, breaks, share = edit
+    parent = (random.random(tasks) < score).astype(float)
+    failed = np.flatnonzero(parent == 0)
+    aims = random.permutation(failed)[: round(share * len(failed))]
+    chances = parent * (1 - breaks)
+    chances[aims] = fixes
+    child, seen = random.random(tasks) < chances, np.array([parent, np.full(tasks, np.nan)])
+
+    def state() -> Race:
+        return Race(
+            seen, [None, 0], DifficultyPrior.from_table(np.zeros((0, tasks)), score), random, aims=[[], aims.tolist()]
+        )
+
+    for _, task in state().opening(1, trials):
+        seen[1, task] = child[task]
+    standings, truth = state().standings, child.mean()
+    return standings.scores[1] - truth, standings.low[1] - 1e-9 <= truth <= standings.high[1] + 1e-9
+
+
+def measure(name: str, trials: int, samples: int) -> tuple[float, float]:
+    """The mean absolute error, and the share of intervals that hold the truth."""
+    random = np.random.default_rng(1)
+    errors, held = zip(*(race(EDITS[name], trials, random) for _ in range(samples)), strict=True)
+    return float(np.abs(errors).mean()), float(np.mean(held))
