@@ -25,6 +25,7 @@ from .config.models import ModelConfig as ModelConfig
 from .config.sandbox import SandboxConfig as SandboxConfig
 from .config.search import SearchConfig as SearchConfig
 from .config.tasks import TasksConfig as TasksConfig
+from .core.adapters import Adapter as Adapter
 from .core.episode import Answer as Answer
 from .core.episode import Episode as Episode
 from .core.episode import ExecResult as ExecResult
@@ -38,6 +39,7 @@ from .core.errors import Outage as Outage
 from .core.errors import RequestRejected as RequestRejected
 from .core.errors import SandboxLost as SandboxLost
 from .core.files import File as File
+from .core.files import write_files as write_files
 from .core.harness import Harness as Harness
 from .core.images import ImageRecipe as ImageRecipe
 from .core.progress import Progress as Progress

@@ -181,14 +181,9 @@ def test_an_agent_that_knows_nothing_of_us_is_evolved_as_its_guide_says(reader, 
     assert (result.verdict.gain, result.usage.executor_calls, len(toy.server.asked())) == (1, 3, 4)
 
 
-def test_the_contributors_suite_is_sound(reader):
-    Path("sums.py").write_text(blocks("CONTRIBUTING.md", "python", "A suite")[0])
-    assert "Of 2 tasks, 2 are sound" in reader.follow("CONTRIBUTING.md", "A suite")
-
-
 def test_the_contributors_method_searches(reader):
     Path("greedy.py").write_text(blocks("docs/extending.md", "python")[0])
-    reader.follow("CONTRIBUTING.md", "A method")
+    reader.follow("CONTRIBUTING.md", "A suite, method, provider, backend, evolver or objective")
     result = evo2.read_run("runs/greedy")
     assert (result.method, result.best) == ("Greedy", "1a")
 
@@ -201,10 +196,3 @@ def test_the_contributors_strategy_is_adopted(reader, toy):
     Path("edge-cases/strategy.toml").write_text(blocks("CONTRIBUTING.md", "toml", "A strategy")[0])
     reader.type(trying)
     assert [(node.origin, node.score) for node in evo2.read_run("runs/edge").nodes[1:]] == [("adopted", 1)]
-
-
-def test_the_contributors_model_can_be_the_evolver(toy, monkeypatch):
-    exec(blocks("CONTRIBUTING.md", "python", "A model backend")[0], names := {})
-    monkeypatch.setattr("evo2.models.providers.command.CommandModel", lambda *_: names["Constant"]())
-    result = toy.search("harness=library:raw", "search.builtin_strategies=true", "evolver.command=false")
-    assert (result.verdict.gain, result.usage.evolver_calls, result.iterations[0].refusal) == (1, 2, None)

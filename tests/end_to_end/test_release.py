@@ -6,15 +6,12 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
 import venv
 import zipfile
-from importlib import metadata
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -57,28 +54,6 @@ def wheel(source, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def link_dependencies(requirements, site, extras=frozenset()):
-    """Lend a new environment these packages of ours and what they need, as an install would but in no time."""
-    for requirement in map(Requirement, requirements):
-        if requirement.marker and not any(requirement.marker.evaluate({"extra": each}) for each in {"", *extras}):
-            continue
-        package = metadata.distribution(requirement.name)
-        tops = {file.parts[0] for file in package.files} - {"..", "__pycache__"}
-        if new := [top for top in tops if not (site / top).is_symlink()]:
-            for top in new:
-                (site / top).symlink_to(package.locate_file(top))
-            link_dependencies(package.requires or [], site, requirement.extras)
-
-
-@pytest.fixture(scope="module")
-def linked(wheel, tmp_path_factory):
-    venv.create(home := tmp_path_factory.mktemp("linked"), symlinks=True)
-    site = Path(sysconfig.get_path("purelib", "venv", {"base": str(home)}))
-    link_dependencies(PROJECT["project"]["dependencies"], site)
-    run(home / "bin/python", "-m", "pip", *PIP_INSTALL, "--no-index", "--no-deps", wheel, cwd=home)
-    return home
-
-
 @pytest.fixture(scope="module")
 def from_wheel(wheel, tmp_path_factory):
     venv.create(home := tmp_path_factory.mktemp("from_wheel"), symlinks=True, with_pip=True)
@@ -97,7 +72,7 @@ def from_git(source, tmp_path_factory):
     return home
 
 
-@pytest.fixture(params=["linked", *(pytest.param(how, marks=pytest.mark.slow) for how in ("from_wheel", "from_git"))])
+@pytest.fixture(params=["from_wheel", "from_git"])
 def home(request):
     """A virtual environment that holds the product."""
     return request.getfixturevalue(request.param)
@@ -167,7 +142,6 @@ def test_a_missing_extra_is_one_line_that_names_its_install_command(home, toy):
     assert toy.server.requests == []
 
 
-@pytest.mark.slow
 def test_that_command_works_though_no_index_has_the_distribution(from_git, tmp_path):
     """Pip takes the extra's requirements from the copy that is installed."""
     plan = run(
@@ -207,11 +181,10 @@ if result.verdict.shown:
 """
 
 
-@pytest.mark.slow
-def test_a_users_program_is_type_checked_against_the_installed_copy(linked, tmp_path):
+def test_a_users_program_is_type_checked_against_the_installed_copy(from_wheel, tmp_path):
     (tmp_path / "right.py").write_text(PROGRAM)
     (tmp_path / "wrong.py").write_text("import evo2\nevo2.run_search('campaign.yaml', 'run')\nevo2.run_serach\n")
-    mypy = [sys.executable, "-m", "mypy", "--strict", f"--python-executable={linked}/bin/python"]
+    mypy = [sys.executable, "-m", "mypy", "--strict", f"--python-executable={from_wheel}/bin/python"]
     printed = run(*mypy, "right.py", "wrong.py", cwd=tmp_path, status=1)
     assert re.findall(r"^(\S+): error: .*\[(.+)\]$", printed, re.MULTILINE) == [
         ("wrong.py:2", "arg-type"),

@@ -15,7 +15,6 @@ from support.fault_drill import SCRIPT, shape
 SETS = ["tasks.split={search: 2, select: 1, test: 2}", "search.recoveries=0", "sandbox.workers=1"]
 
 
-@pytest.mark.slow
 def test_more_iterations_later_equal_one_longer_run(toy):
     toy.tasks(5)
     toy.server.script = SCRIPT

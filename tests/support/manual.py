@@ -33,7 +33,7 @@ def shell_lines(page, section=None):
 
 
 class Reader:
-    """Follows a page in the world's folder, with the scripted server as the model."""
+    """Follows a page in the toy campaign's folder, with the scripted server as the model."""
 
     def __init__(self, toy, monkeypatch):
         self.toy, self.cd = toy, monkeypatch.chdir
