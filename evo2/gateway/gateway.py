@@ -1,4 +1,4 @@
-"""One trial's door to the executor: it pins the model, enforces the trial's limits and records the trace."""
+"""One trial's endpoint for model calls. It pins the model, enforces the trial's limits and records the trace."""
 
 import json
 import re
@@ -13,11 +13,11 @@ from evo2.core.errors import ContextOverflow, RequestRejected
 from evo2.core.records import Cost, ModelCall, TraceAction
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest, single_line, valid_utf8
-from evo2.gateway.request_fields import select_fields
+from evo2.gateway.request_fields import parse_chat, parse_json, select_fields
 from evo2.models import streams
 from evo2.models.embeddings import Embedder, read_texts
-from evo2.models.providers.local import SamplingSettings as LocalSettings
-from evo2.models.providers.openai.truncation import PromptCut
+from evo2.models.providers.local import SamplingSettings
+from evo2.models.providers.openai.truncation import PromptTruncated
 from evo2.models.replay import CachedModel
 
 TEMPERATURE_ROUTE = re.compile(r"/temperature/(\d(?:\.\d{1,20})?)(?=/)")
@@ -51,7 +51,7 @@ class Gateway:
         others: Sequence[CachedModel] = (),
         embedder: Embedder | None = None,
     ) -> None:
-        """One of the `others` answers a request that names it."""
+        """One of the `others` answers a request that names it. If `dry`, a call that is not stored raises CacheMiss."""
         self._others = {str(other.config.model): other for other in others}
         self.began = time.monotonic()
         self._executor, self._limits, self._task, self._repeat, self._dry = executor, limits, task, repeat, dry
@@ -65,6 +65,7 @@ class Gateway:
         self.embedding_costs: dict[str, Cost] = {}
         self.other_models: set[str] = set()
         self.held = Stopwatch()
+        """The time that the trial has spent waiting for an overloaded or failing server."""
         self.refusal = ""
         """The server's words, if it refused the latest call. A context that it says is full does not count."""
         self.warnings: set[str] = set()
@@ -72,16 +73,17 @@ class Gateway:
 
     @property
     def calls(self) -> list[ModelCall]:
-        """In the order they were asked."""
+        """The finished calls, in the order in which they began."""
         with self._lock:
             return [self._calls[number] for number in sorted(self._calls)]
 
     def handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
-        heated = TEMPERATURE_ROUTE.match(path)
-        route = path[heated.end() if heated else 0 :].partition("?")[0].rstrip("/").removeprefix("/v1")
+        """Answer a request with a status and a body. The earlier parts of a stream go to `send`."""
+        prefix = TEMPERATURE_ROUTE.match(path)
+        route = path[prefix.end() if prefix else 0 :].partition("?")[0].rstrip("/").removeprefix("/v1")
         try:
             if route == "/chat/completions":
-                return 200, self._chat(body, send, {"temperature": float(heated[1])} if heated else {})
+                return 200, self._chat(body, send, {"temperature": float(prefix[1])} if prefix else {})
             if route == "/embeddings":
                 return 200, self._embed(body)
             if route == "/models":
@@ -96,17 +98,17 @@ class Gateway:
 
     def _chat(self, body: bytes, send: Callable[[bytes], None], forced: Json) -> bytes:
         number, began = self._admit(len(body)), time.monotonic()
-        asked = _parse(body) | forced
-        other = str(asked.get("model")) if str(asked.get("model")) in self._others else ""
+        received = parse_chat(body) | forced
+        other = str(received.get("model")) if str(received.get("model")) in self._others else ""
         executor = self._others.get(other, self._executor)
-        request = self._pin(asked, executor.config) | executor.forced
-        request["messages"] = [{key: self._once(each[key]) for key in each} for each in request["messages"]]
+        request = self._build_request(received, executor.config) | executor.forced
+        request["messages"] = [{key: self._intern(each[key]) for key in each} for each in request["messages"]]
         request_digest = digest(request)
         with self._lock:
             key = executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
             self._sent[request_digest] += 1
-            if asked.get("model") not in (None, executor.config.model):
-                self.other_models.add(str(asked["model"])[:100])
+            if received.get("model") not in (None, executor.config.model):
+                self.other_models.add(str(received["model"])[:100])
         streamed = []
 
         def relay(chunk: Json) -> None:
@@ -119,7 +121,7 @@ class Gateway:
             if self._dry and not call:
                 raise CacheMiss(request)
             optional = list(forced.keys() - executor.forced.keys())
-            call = call or executor.call(key, request, relay if asked.get("stream") else None, self.held, optional)
+            call = call or executor.call(key, request, relay if received.get("stream") else None, self.held, optional)
         except RequestRejected as refusal:
             self._record(number, ModelCall(key=key, request=request, response=error_body(refusal)), began, other)
             self._note_refusal(refusal)
@@ -128,11 +130,11 @@ class Gateway:
             raise
         self.refusal = ""
         self._record(number, call, began, other)
-        if not asked.get("stream"):
+        if not received.get("stream"):
             return json.dumps(call.response).encode()
         for chunk in [] if streamed else streams.disassemble(call.response):
             send(streams.event(chunk))
-        options = asked.get("stream_options")
+        options = received.get("stream_options")
         if isinstance(options, dict) and options.get("include_usage"):
             send(streams.event(streams.usage_chunk(call.response)))
         return streams.DONE
@@ -141,9 +143,9 @@ class Gateway:
         if not self._embedder:
             self.lacked_embedder = True
             raise RequestRejected("this campaign has no `embedder`; add one to its file", status=404, code="not_found")
-        asked, began, after = _read_json(body), time.monotonic(), self.asked
-        texts = read_texts(asked)
-        for name in select_fields(asked)[0].keys() - {"input", "encoding_format", *self._embedder.config.params}:
+        received, began, after = parse_json(body), time.monotonic(), self.asked
+        texts = read_texts(received)
+        for name in select_fields(received)[0].keys() - {"input", "encoding_format", *self._embedder.config.params}:
             self._warn(
                 f"the field `{single_line(name, 60)}` of a request for embeddings was dropped; set embedder.params"
             )
@@ -166,12 +168,12 @@ class Gateway:
             self.embeddings.append(action)
             self.embedding_costs[digest(texts)[:32]] = cost
             self._tokens += cost.tokens
-        return json.dumps(found.response(action.name, asked.get("encoding_format"))).encode()
+        return json.dumps(found.response(action.name, received.get("encoding_format"))).encode()
 
     def _note_refusal(self, refusal: RequestRejected) -> None:
-        is_cut = isinstance(refusal, PromptCut)
-        self.refusal = valid_utf8(str(refusal)) if is_cut or not isinstance(refusal, ContextOverflow) else ""
-        if is_cut:
+        is_truncated = isinstance(refusal, PromptTruncated)
+        self.refusal = valid_utf8(str(refusal)) if is_truncated or not isinstance(refusal, ContextOverflow) else ""
+        if is_truncated:
             self._warn(f"{refusal}. The harness was told that its context is full")
 
     def _warn(self, message: str) -> None:
@@ -179,8 +181,8 @@ class Gateway:
             if len(self.warnings) < MAX_WARNINGS:
                 self.warnings = self.warnings | {message}
 
-    def _once(self, value: object) -> object:
-        """Each call repeats the conversation so far. Its texts are held once, not once a call."""
+    def _intern(self, value: object) -> object:
+        """Return one shared copy of a text, since each call repeats the conversation so far."""
         return self._texts.setdefault(value, value) if isinstance(value, str) else value
 
     def _check_tokens(self) -> None:
@@ -199,13 +201,14 @@ class Gateway:
             return self.asked
 
     def _record(self, number: int, call: ModelCall, began: float, model: str) -> None:
-        facts = {"began_s": began - self.began, "seconds": time.monotonic() - began, "model": model}
+        timing = {"began_s": began - self.began, "seconds": time.monotonic() - began, "model": model}
         with self._lock:
-            self._calls[number] = call.model_copy(update=facts)
+            self._calls[number] = call.model_copy(update=timing)
             self._tokens += call.cost.tokens
 
-    def _pin(self, asked: Json, config: ModelConfig) -> Json:
-        fields, reserved = select_fields(asked)
+    def _build_request(self, received: Json, config: ModelConfig) -> Json:
+        """Build the request to send: the config's `params`, the harness's allowed fields, and a bounded reply."""
+        fields, reserved = select_fields(received)
         for name in reserved:
             if name not in config.params:
                 self._warn(
@@ -213,11 +216,11 @@ class Gateway:
                     "or a limit, or reach a network; to send it, set it in executor.params"
                 )
         request = {**config.params, **fields}
-        for name in LocalSettings.ignored(request) if config.is_local else []:
+        for name in SamplingSettings.ignored(request) if config.is_local else []:
             self._warn(
                 f"a model in process ignores the request field `{single_line(name, 60)}`; use a server, such as vLLM"
             )
-        wanted = asked.get("max_completion_tokens") or asked.get("max_tokens") or request.get("max_tokens")
+        wanted = received.get("max_completion_tokens") or received.get("max_tokens") or request.get("max_tokens")
         if wanted is not None and (type(wanted) is not int or wanted < 1):
             raise RequestRejected("max_tokens must be a whole number above 0")
         if limits := [limit for limit in (wanted, config.max_tokens) if limit]:
@@ -229,52 +232,3 @@ class Gateway:
 
 def error_body(refusal: RequestRejected) -> Json:
     return {"error": {"message": valid_utf8(str(refusal)), "type": "invalid_request_error", "code": refusal.code}}
-
-
-def _read_json(body: bytes) -> Json:
-    try:
-        # Once more through UTF-8: stray surrogates become "?", and NaN, which no server takes, is refused.
-        asked = json.loads(valid_utf8(json.dumps(json.loads(body), ensure_ascii=False, allow_nan=False)))
-    except (ValueError, RecursionError):
-        raise RequestRejected("the request is not JSON") from None
-    return asked if isinstance(asked, dict) else {}
-
-
-def _parse(body: bytes) -> Json:
-    asked = _read_json(body)
-    messages = asked.get("messages")
-    if not messages or not isinstance(messages, list) or not all(isinstance(item, dict) for item in messages):
-        raise RequestRejected("`messages` must be a list of messages")
-    if _depth(asked) > 64:
-        raise RequestRejected("the request is nested over 64 levels deep")
-    if any(_is_link(part) for item in messages if isinstance(item.get("content"), list) for part in item["content"]):
-        raise RequestRejected(
-            "the sandbox has no network, so the server may not fetch an address for it; use a data: URL"
-        )
-    tools = asked.get("tools") or []
-    if not isinstance(tools, list) or not all(map(_is_own_tool, tools)):
-        raise RequestRejected(
-            "`tools` must be a list of functions; the server may not run a tool, such as a web search"
-        )
-    return asked
-
-
-def _depth(value: object) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
-        level = [child for item in level if isinstance(item, dict | list) for child in _children(item)]
-        depth += 1
-    return depth
-
-
-def _children(item: Json | list[object]) -> list[object]:
-    return list(item.values()) if isinstance(item, dict) else item
-
-
-def _is_own_tool(tool: object) -> bool:
-    return isinstance(tool, dict) and tool.get("type", "function") in ("function", "custom")
-
-
-def _is_link(part: object) -> bool:
-    links = [value for key, value in part.items() if value and key.endswith("_url")] if isinstance(part, dict) else []
-    return any(not str(link.get("url") if isinstance(link, dict) else link).startswith("data:") for link in links)

@@ -1,8 +1,13 @@
-"""Which fields of a harness's request reach the server. A provider's own settings do, or the agent would be another."""
+"""Checking a harness's request, and choosing which of its fields reach the server.
 
+Fields that are particular to a provider are passed on, since the agent would behave differently without them.
+"""
+
+import json
 import re
 
-from evo2.core.text import Json
+from evo2.core.errors import RequestRejected
+from evo2.core.text import Json, valid_utf8
 
 STANDARD = {
     *("messages", "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format"),
@@ -30,11 +35,57 @@ RESERVED = re.compile(
 ADDRESS = re.compile(r"\b[a-z][a-z0-9+]{1,15}://", re.IGNORECASE)
 
 
-def select_fields(asked: Json) -> tuple[Json, list[str]]:
+def parse_json(data: bytes) -> Json:
+    try:
+        # Once more through UTF-8: stray surrogates become "?", and NaN, which no server takes, is refused.
+        body = json.loads(valid_utf8(json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False)))
+    except (ValueError, RecursionError):
+        raise RequestRejected("the request is not JSON") from None
+    return body if isinstance(body, dict) else {}
+
+
+def parse_chat(data: bytes) -> Json:
+    """Read a chat request. Raises RequestRejected if it is malformed, or would make the server use its network."""
+    body = parse_json(data)
+    messages = body.get("messages")
+    if not messages or not isinstance(messages, list) or not all(isinstance(item, dict) for item in messages):
+        raise RequestRejected("`messages` must be a list of messages")
+    if _depth(body) > 64:
+        raise RequestRejected("the request is nested over 64 levels deep")
+    if any(_is_link(part) for item in messages if isinstance(item.get("content"), list) for part in item["content"]):
+        raise RequestRejected(
+            "the sandbox has no network, so the server may not fetch an address for it; use a data: URL"
+        )
+    tools = body.get("tools") or []
+    if not isinstance(tools, list) or not all(map(_is_function_tool, tools)):
+        raise RequestRejected(
+            "`tools` must be a list of functions; the server may not run a tool, such as a web search"
+        )
+    return body
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while nested := [item for item in level if isinstance(item, dict | list)]:
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+        depth += 1
+    return depth
+
+
+def _is_function_tool(tool: object) -> bool:
+    return isinstance(tool, dict) and tool.get("type", "function") in ("function", "custom")
+
+
+def _is_link(part: object) -> bool:
+    links = [value for key, value in part.items() if value and key.endswith("_url")] if isinstance(part, dict) else []
+    return any(not str(link.get("url") if isinstance(link, dict) else link).startswith("data:") for link in links)
+
+
+def select_fields(body: Json) -> tuple[Json, list[str]]:
     """The fields to pass on, and the names of those that only the campaign file may set."""
     given = {
         name: value
-        for name, value in asked.items()
+        for name, value in body.items()
         if value is not None and name not in REWRITTEN and not LABELS.fullmatch(name)
     }
     reserved = [name for name, value in given.items() if name not in STANDARD and _is_reserved({name: value})]

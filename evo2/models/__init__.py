@@ -28,7 +28,7 @@ PROVIDERS = Registry[ModelProvider](
 def open_model(
     config: ModelConfig, name: str, folder: Path, hidden_paths: Callable[[], Sequence[Path]] = tuple
 ) -> ModelProvider:
-    """`name` is the config section, for messages. Nothing is loaded or called yet."""
+    """Create a model's provider, without loading or calling anything. `name` is the config section, for messages."""
     if config.is_local:
         _check_installed(name, "torch", "transformers")
     return PROVIDERS.create(config.provider_name, f"{name}.provider", ProviderSetup(config, name, folder, hidden_paths))

@@ -33,19 +33,20 @@ class ModelRequest:
     adapter: str = ""
     """A name from `AdapterLoader.load`. Only host code can set it, never a harness."""
     on_chunk: Callable[[Json], None] | None = None
-    """Gets each chunk as it comes, from a model that can stream."""
-    on_waste: Callable[[Json], None] = lambda response: None
-    """Gets each response that was billed but is not the one returned. It may raise, to stop further tries."""
+    """Gets each chunk as it comes, if the provider can stream."""
+    on_discarded: Callable[[Json], None] = lambda response: None
+    """Call this with each response that was paid for but is not returned, to bill it. It may raise to end the call."""
     stop: threading.Event = field(default_factory=threading.Event)
-    held: Stopwatch = field(default_factory=Stopwatch)
-    """Runs while the call waits for a crowded or failing server."""
+    """This is set when the campaign is ending, and the provider should stop waiting."""
+    server_wait: Stopwatch = field(default_factory=Stopwatch)
+    """Run this while the call waits for an overloaded or failing server, so that the harness is not charged for it."""
     before_retry: Callable[[], None] = lambda: None
-    """It may raise, to stop further tries, as when the campaign's time is up."""
+    """Call this before each retry. It may raise to end the call, as when the campaign's time is up."""
     optional: Sequence[str] = ()
-    """Fields of the body that are our choice, not the user's. One that the server refuses by name is left out."""
+    """The fields of the body that Evo2 added. One that the server refuses by name may be left out."""
     stream: bool = False
     """Fetch the reply as a stream, though no one reads the chunks."""
-    took_tools: bool = False
+    tools_accepted: bool = False
     """The server has accepted tools in this run, so it is at fault if it now refuses even a harmless one."""
 
 
@@ -53,12 +54,13 @@ class AdapterLoader(Protocol):
     """LoRA adapters beside a base model, whose own weights never change."""
 
     def load(self, adapter: Adapter) -> str:
-        """Gives a name that has never been used. Raises BadInput if the adapter does not take effect."""
+        """Load an adapter and return a new, unique name for it. Raises BadInput if it does not take effect."""
 
-    def unload(self, name: str) -> None: ...
+    def unload(self, name: str) -> None:
+        """Free the adapter that `load` gave this name."""
 
     def prompt_ids(self, body: Json) -> list[int]:
-        """The tokens that a chat request becomes. Loads no weights."""
+        """Return the prompt tokens of a chat request, without loading any weights."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class ProviderSetup:
     section: str = "executor"
     """The config key that holds `config`, for messages."""
     folder: Path = Path()
-    """The campaign's."""
+    """The folder of the campaign's file."""
     hidden_paths: Callable[[], Sequence[Path]] = tuple
     """The paths that hold tests and results. A provider that lets its model read files must hide them."""
 
@@ -100,7 +102,7 @@ class ModelProvider(ABC):
         return None
 
     def adapters(self) -> AdapterLoader:
-        """For LoRA adapters and training. Raises BadInput if the provider has no such thing."""
+        """Return the loader of LoRA adapters, which training needs. Raises BadInput if the provider has none."""
         raise BadInput("this model's provider takes no adapter and cannot be trained; use a local model or vLLM")
 
     def close(self) -> None:
@@ -117,7 +119,7 @@ class Reply:
 
 
 def read_reply(completion: Json) -> Reply:
-    """Part the answer from the reasoning, wherever the server put that."""
+    """Separate the answer from the reasoning, wherever the server put that."""
     choice = completion["choices"][0]
     message, finish = choice["message"], choice.get("finish_reason")
     answer, inline, is_open = split_reasoning(content_text(message.get("content")))

@@ -1,4 +1,4 @@
-"""One budget for both models, over all the starts of a campaign."""
+"""One budget for all models, over all the starts of a campaign."""
 
 import contextlib
 import threading
@@ -23,7 +23,7 @@ class Budget:
         self._in_flight: list[str] = []
         self._highest: dict[str, Cost] = {}
         self.held_back = Usage()
-        """What the search must leave for the verdict."""
+        """The part of the budget that the search must leave for the verdict."""
 
     def seconds(self) -> float:
         return time.monotonic() - self._began
@@ -32,7 +32,7 @@ class Budget:
         return self._stored().model_copy(update={"seconds": self.seconds()})
 
     def passed(self, more: Usage) -> str:
-        """Which cap would be used up after spending `more`; "" for none."""
+        """The config key of a cap that would be used up after spending `more`, or "" if there is none."""
         caps, spent = self._caps, self._stored()
         if caps.usd and spent.usd + more.usd >= caps.usd:
             return "budget.usd"
@@ -43,7 +43,7 @@ class Budget:
         return ""
 
     def check_time(self) -> None:
-        """Replayed work costs no money, but it does take time."""
+        """Raise BudgetReached if the time is up. Replayed work costs no money, but it does take time."""
         if self._caps.hours and self.seconds() + self.held_back.seconds >= self._caps.hours * 3600:
             raise BudgetReached("budget.hours")
 
@@ -61,7 +61,7 @@ class Budget:
                 self._changed.notify_all()
 
     def readmit(self, payer: str) -> None:
-        """Inside `call`, once the cost of a useless response is stored: to ask again is to pay for another call."""
+        """Inside `call`, wait for room again. A retry after a billed response is another paid call."""
         with self._changed:
             self._in_flight.remove(payer)
             try:
@@ -89,8 +89,8 @@ class Budget:
             return True
         if not self._highest.keys() >= set(self._in_flight):
             return False
-        flying = [self._highest[payer] for payer in self._in_flight]
-        tokens, usd = sum(cost.tokens for cost in flying), sum(cost.usd for cost in flying)
+        reserved = [self._highest[payer] for payer in self._in_flight]
+        tokens, usd = sum(cost.tokens for cost in reserved), sum(cost.usd for cost in reserved)
         return not self.passed(Usage(executor_tokens=self.held_back.tokens + tokens, usd=self.held_back.usd + usd))
 
     def observe(self, payer: str, cost: Cost) -> None:

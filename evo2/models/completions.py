@@ -19,7 +19,7 @@ def is_empty(answer: Json) -> bool:
 
 
 def never_ran(answer: Json) -> bool:
-    """An empty reply for which the model did not even write the token that ends a reply."""
+    """Whether the reply is empty, and the model did not even write the token that ends a reply."""
     has_ended = all(choice.get("finish_reason") for choice in answer["choices"])
     return is_empty(answer) and (not has_ended or token_count(answer.get("usage"), "completion_tokens") == 0)
 
@@ -45,7 +45,7 @@ def _has_content(value: object) -> bool:
 
 
 def _is_choice(choice: Any) -> bool:
-    """A reply that the server gave up on is none."""
+    """Whether this is a well-formed choice that the server did not give up on."""
     message = choice.get("message") if isinstance(choice, dict) else None
     if not isinstance(message, dict) or choice.get("finish_reason") in ("error", "abort"):
         return False

@@ -1,4 +1,4 @@
-"""The embedder: each text is paid for once in a campaign, whichever trial sends it and in whatever company."""
+"""The embedder: each text is paid for once in a campaign, whichever trial sends it and in whichever batch."""
 
 import base64
 import threading
@@ -24,7 +24,7 @@ LOCKS = 64
 
 class Encoder(Protocol):
     def embed(self, texts: Sequence[str], stop: threading.Event) -> tuple[np.ndarray, int]:
-        """A row for each text, and the tokens that they took. Raises Rejected or Outage."""
+        """Return a row for each text, and the tokens that they took. Raises RequestRejected or Outage."""
 
     def check(self) -> str: ...
 
@@ -36,7 +36,7 @@ class Embedded:
     vectors: list[str]
     """Little-endian float32 in base64, as OpenAI sends them."""
     cost: Cost
-    """Of the different texts, whether they were paid for now or before."""
+    """The cost of the distinct texts, whether they were paid for now or before."""
     replayed_tokens: int
 
     def response(self, model: str, encoding: object) -> Json:
@@ -48,8 +48,8 @@ class Embedded:
         return {"object": "list", "model": model, "data": data, "usage": usage}
 
 
-def read_texts(asked: Json) -> list[str]:
-    given = asked.get("input")
+def read_texts(body: Json) -> list[str]:
+    given = body.get("input")
     texts = given if isinstance(given, list) else [given]
     if not 0 < len(texts) <= MAX_TEXTS or not all(isinstance(text, str) and text for text in texts):
         raise RequestRejected(f"`input` must be a text, or a list of 1 to {MAX_TEXTS} texts, and none may be empty")
@@ -64,7 +64,7 @@ class Embedder:
         self._locks = [threading.Lock() for _ in range(LOCKS)]
 
     def embed(self, texts: Sequence[str], *, dry: bool = False) -> Embedded | None:
-        """None if it is `dry`, and something would have to be paid for."""
+        """Embed the texts, paying only for new ones. If `dry` and there is a new one, return None."""
         keys = {text: digest(self._scope, text)[:32] for text in texts}
         found = {text: stored for text, key in keys.items() if (stored := self._replies.find(key))}
         replayed = sum(cost.tokens for _, cost in found.values())
@@ -78,9 +78,8 @@ class Embedder:
                 known = {text: stored for text in batch if (stored := self._replies.find(keys[text]))}
                 replayed += sum(cost.tokens for _, cost in known.values())
                 found |= known | self._pay({text: keys[text] for text in batch if text not in known})
-        costs = [cost for _, cost in found.values()]
-        whole = Cost(input_tokens=sum(cost.tokens for cost in costs), usd=sum(cost.usd for cost in costs))
-        return Embedded([found[text][0]["embedding"] for text in texts], whole, replayed)
+        total = sum((cost for _, cost in found.values()), Cost())
+        return Embedded([found[text][0]["embedding"] for text in texts], total, replayed)
 
     def _pay(self, keys: dict[str, str]) -> dict[str, tuple[Json, Cost]]:
         if not keys:

@@ -1,8 +1,9 @@
 """The one path of a paid call: admitted by the budget, priced, and billed in the transaction that stores its result."""
 
 import contextlib
-import dataclasses
+import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 from evo2.config.models import ModelConfig
@@ -49,21 +50,17 @@ class Meter:
         return self._budget.call(self._payer)
 
     def send(self, model: ModelProvider, request: ModelRequest) -> Json:
-        """The provider's failed tries are billed. The response itself is not, yet."""
-        return model.complete(
-            dataclasses.replace(
-                request,
-                stop=self._budget.stop,
-                on_waste=lambda response: self.discard(request.body, response),
-                before_retry=self._budget.check_time,
-            )
-        )
+        """Call the provider, and bill its failed tries. The caller must bill the response that is returned."""
+        discard, budget = functools.partial(self.discard, request.body), self._budget
+        return model.complete(replace(request, stop=budget.stop, on_discarded=discard, before_retry=budget.check_time))
 
     def bill(self, cost: Cost, save: Callable[[], None]) -> None:
+        """Run `save` and bill the cost in one transaction."""
         with self._run.db.transaction():
             save()
             self._add(cost)
-        self._budget.observe(self._payer, cost)
+        if cost.tokens:  # a refused prompt is free, and says nothing about what later calls should reserve
+            self._budget.observe(self._payer, cost)
 
     def discard(self, body: Json, response: Json) -> None:
         """Bill a response that is not kept. To ask again is to pay for another call, which needs room too."""
@@ -72,5 +69,4 @@ class Meter:
 
     def _add(self, cost: Cost) -> None:
         calls = {f"{self._payer}_calls": 1} if self._payer in ("executor", "evolver") else {}
-        with self._run.db.transaction():
-            self._run.add_usage(**calls, **{f"{self._payer}_tokens": cost.tokens}, usd=cost.usd)
+        self._run.add_usage(**calls, **{f"{self._payer}_tokens": cost.tokens}, usd=cost.usd)

@@ -10,7 +10,7 @@ from evo2.models.completions import token_count
 
 
 class Prices:
-    """The config's price; else nothing for a model in process; else the genai-prices package's, if it has one."""
+    """A model's price is the config's. With none, a model in process is free, and genai-prices is asked for others."""
 
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
@@ -19,7 +19,7 @@ class Prices:
         self.known = bool(config.price or self._is_free or self._provider)
 
     def usd(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0, written_tokens: int = 0) -> float:
-        """The tokens that were read from the provider's cache, and those written to it, are parts of the input."""
+        """The price of a call. The tokens read from the provider's cache and written to it are parts of the input."""
         cached_tokens = min(cached_tokens, input_tokens)
         written_tokens = min(written_tokens, input_tokens - cached_tokens)
         if price := self._config.price:
@@ -39,14 +39,13 @@ class Prices:
         return float(genai_prices.calc_price(usage, str(self._config.model), provider_id=self._provider).total_price)
 
     def cost(self, request: Json, response: Json) -> Cost:
-        """A server that reports no usage, or only zeros, is metered by the length of the text."""
+        """The cost of a call. If the server reports no usage, or only zeros, it is estimated from the text."""
         usage = response.get("usage")
         input_tokens, output_tokens = token_count(usage, "prompt_tokens"), token_count(usage, "completion_tokens")
-        if not (input_tokens or output_tokens):
-            input_tokens = output_tokens = None
-        if input_tokens is None:
+        is_reported = input_tokens or output_tokens
+        if input_tokens is None or not is_reported:
             input_tokens = estimate_tokens([request.get("messages"), request.get("tools")])
-        if output_tokens is None:
+        if output_tokens is None or not is_reported:
             output_tokens = estimate_tokens(response.get("choices"))
         # Some servers count reasoning in the total alone.
         output_tokens = max(output_tokens, (token_count(usage, "total_tokens") or 0) - input_tokens)
@@ -57,7 +56,7 @@ class Prices:
         return Cost(input_tokens=input_tokens, output_tokens=output_tokens, usd=usd)
 
     def _find_provider(self) -> str | None:
-        """By address only: the same model name on the user's own server has another price."""
+        """Find the provider by address only, since the same model name on the user's own server has another price."""
         import genai_prices
 
         try:

@@ -1,4 +1,4 @@
-"""Parting reasoning from the answer in the text of a reply, for servers that leave the two together."""
+"""Separating reasoning from the answer in the text of a reply, for servers that leave the two together."""
 
 import re
 from typing import NamedTuple
@@ -16,24 +16,24 @@ BLOCK_MARKER = re.compile(
 MAX_TAGS = 200
 
 
-class Parts(NamedTuple):
+class SplitReply(NamedTuple):
     answer: str
     reasoning: str
     is_open: bool
     """The text ends inside reasoning."""
 
 
-def split_reasoning(text: str) -> Parts:
-    """A closing tag needs no opening one, since a chat template may put that in the prompt.
+def split_reasoning(text: str) -> SplitReply:
+    """Split a reply at its reasoning tags. A closing tag needs no opening one, which a template may put in the prompt.
 
-    A tag that is quoted or mentioned is only text: an edit to a harness may well be about such tags.
+    A tag that is quoted or mentioned is only text, since an edit to a harness may well be about such tags.
     """
     tags = list(TAG.finditer(text))
     tags = tags if len(tags) <= MAX_TAGS else [*tags[: MAX_TAGS // 2], *tags[-MAX_TAGS // 2 :]]
     answer, reasoning, start, is_open = "", "", 0, False
     for tag in tags:
         is_first = not (answer + text[start : tag.start()]).strip()
-        if (is_open and tag["opening"]) or not (is_first or _is_meant(tag, start)):
+        if (is_open and tag["opening"]) or not (is_first or _is_real_tag(tag, start)):
             continue
         part, start = text[start : tag.start()], tag.end()
         if tag["opening"]:
@@ -44,10 +44,10 @@ def split_reasoning(text: str) -> Parts:
             answer, reasoning = "", f"{reasoning}\n{answer}{part}"
         is_open = bool(tag["opening"])
     rest = text[start:]
-    return Parts(answer, f"{reasoning}\n{rest}", True) if is_open else Parts(answer + rest, reasoning, False)
+    return SplitReply(answer, f"{reasoning}\n{rest}", True) if is_open else SplitReply(answer + rest, reasoning, False)
 
 
-def _is_meant(tag: re.Match[str], start: int) -> bool:
+def _is_real_tag(tag: re.Match[str], start: int) -> bool:
     before, after = tag.string[start : tag.start()], tag.string[tag.end() :]
     left, right = before.rpartition("\n")[2], after.partition("\n")[0]
     is_quoted = any(left.count(mark) % 2 and mark in right.replace("```", "") for mark in '`"')
@@ -61,7 +61,7 @@ def _is_meant(tag: re.Match[str], start: int) -> bool:
 
 
 def _is_in_block(before: str, after: str) -> bool:
-    """Reasoning may give up a draft halfway, so a block counts only if it also ends after the tag."""
+    """Whether a tag is in a code or edit block. The block must end after it, as reasoning may abandon a draft."""
     earlier, later = list(BLOCK_MARKER.finditer(before)), BLOCK_MARKER.search(after)
     if earlier and earlier[-1]["opening"] and later and not later["opening"]:
         return True

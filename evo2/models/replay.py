@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 
 from evo2.config.models import ModelConfig
 from evo2.core.adapters import read_adapter
-from evo2.core.errors import RequestRejected
+from evo2.core.errors import RequestRejected, Stopped
 from evo2.core.records import Cost, ModelCall
 from evo2.core.registry import plugin_label
 from evo2.core.stopwatch import Stopwatch
@@ -25,7 +25,7 @@ CHECKED = "evo2_checked"
 
 
 def model_identity(config: ModelConfig) -> Json:
-    """What makes two executors the same one. An address does not."""
+    """The settings that make two models the same one for replay. The address is not among them."""
     more = {
         "adapter": config.adapter and read_adapter(config.adapter).id,
         "command": config.command and digest(config.command),
@@ -50,17 +50,17 @@ class CachedModel:
         self.config, self.forced, self._model = config, forced or {}, model
         self._role = "" if payer == "executor" else payer
         self._replies, self._state = replies.for_helpers() if self._role else replies, replies.run.state
-        self._meter = Meter(config, payer, replies.run, budget)
+        self._meter, self._stop = Meter(config, payer, replies.run, budget), budget.stop
         self._scope = digest(model_identity(config), seed)
         self._adapter, self._loading = "", threading.Lock()
         self._lock = threading.Lock()
-        self._flights: dict[str, tuple[Future[None], Stopwatch]] = {}
+        self._running: dict[str, tuple[Future[None], Stopwatch]] = {}
         # A command names no model, and a server names an adapter anew each time. Other helpers make no scores.
         self.is_pinned = not config.command and not config.adapter and payer in ("executor", "judge")
         self._pinned = PinnedModel(self._state, self._scope, payer)
         self.borrowed: set[str] = set()
         """The keys of replies that this start was billed for, though they came from another run."""
-        self._took_tools = bool(self._state.accepted_features[self._scope])
+        self._tools_accepted = bool(self._state.accepted_features[self._scope])
 
     def key(self, request_digest: str, task: str, repeat: int, times_sent: int) -> str:
         return digest(self._scope, request_digest, task, repeat, times_sent)[:32]
@@ -75,49 +75,47 @@ class CachedModel:
         key: str,
         request: Json,
         on_chunk: Callable[[Json], None] | None,
-        held: Stopwatch | None = None,
+        server_wait: Stopwatch | None = None,
         optional: Sequence[str] = (),
     ) -> ModelCall:
-        """Trials that miss the same key at once share one call, and its failure too."""
-        mine, held = Future[None](), held or Stopwatch()
+        """Replay a call, or pay for it. Trials that miss the same key at once share one call, and its failure too."""
+        mine, server_wait, seed = Future[None](), server_wait or Stopwatch(), int(key[:12], 16)
+        new = ModelRequest(request, seed=seed, on_chunk=on_chunk, server_wait=server_wait, optional=optional)
         while True:
             with self._lock:
-                flight, its_held = self._flights.setdefault(key, (mine, held))
-            if flight is mine:
+                first, its_wait = self._running.setdefault(key, (mine, server_wait))
+            if first is mine:
                 break
-            while not flight.done():
-                before = its_held.seconds()
-                wait([flight], 0.2)
-                held.add(its_held.seconds() - before)
-            flight.result()
+            while not first.done():
+                before = its_wait.seconds()
+                wait([first], 0.2)
+                server_wait.add(its_wait.seconds() - before)
+            first.result()
         try:
-            ask = ModelRequest(request, seed=int(key[:12], 16), on_chunk=on_chunk, held=held, optional=optional)
-            call = self.stored(key, request) or self._pay(key, ask)
-            if not self._took_tools and request.get("tools") and request.get("tool_choice", "auto") == "auto":
+            call = self.stored(key, request) or self._pay(key, new)
+            if not self._tools_accepted and request.get("tools") and request.get("tool_choice", "auto") == "auto":
                 self._state.accepted_features[self._scope] = ["tools"]
-                self._took_tools = True
+                self._tools_accepted = True
         except BaseException as error:
-            self._end_flight(key)
-            mine.set_exception(error)
+            self._end_call(key).set_exception(error)
             raise
-        self._end_flight(key)
-        mine.set_result(None)
+        self._end_call(key).set_result(None)
         return call
 
     def ask(self, prompt: str, defaults: Json, *scope: object) -> ModelCall:
-        """For a helper. Within a `scope`, a prompt always gets the same reply."""
+        """Send one prompt to a helper model. Within a `scope`, a prompt always gets the same reply."""
         limit = {"max_tokens": self.config.max_tokens} if self.config.max_tokens else {}
         request = {**defaults, **self.config.params, **limit, "messages": [{"role": "user", "content": prompt}]}
         optional = ["temperature"] * ("temperature" not in self.config.params)
         return self.call(self.key(digest(request, *scope), self._role, 0, 0), request, None, optional=optional)
 
     def versions_now(self) -> set[ModelVersion]:
-        """What the server answers with at present. This costs a few short calls."""
+        """The versions of the model that the server answers with at present. This costs a few short calls."""
         with self._meter.admit():
             return set(self._sample_versions())
 
     def load(self) -> str:
-        """The model's name for the adapter, if there is one. Raises BadInput if it does not take effect."""
+        """Load the adapter, if there is one, and return its name. Raises BadInput if it does not take effect."""
         with self._loading:
             if self.config.adapter and not self._adapter:
                 self._adapter = self._model.adapters().load(read_adapter(self.config.adapter))
@@ -129,9 +127,9 @@ class CachedModel:
                 self._model.adapters().unload(self._adapter)
             self._adapter = ""
 
-    def _end_flight(self, key: str) -> None:
+    def _end_call(self, key: str) -> Future[None]:
         with self._lock:
-            del self._flights[key]
+            return self._running.pop(key)[0]
 
     def _replayable(self, stored: Json | None) -> Json | None:
         if not stored or (is_empty(stored) and CHECKED not in stored) or not self._is_same_model(stored):
@@ -159,10 +157,12 @@ class CachedModel:
         return ModelCall(key=key, request=request.body, response=response, cost=cost)
 
     def _prepared(self, request: ModelRequest) -> ModelRequest:
-        return dataclasses.replace(request, role=self._role, adapter=self.load(), took_tools=self._took_tools)
+        if self._stop.is_set():  # the adapter may have been unloaded, and must not be loaded again
+            raise Stopped
+        return dataclasses.replace(request, role=self._role, adapter=self.load(), tools_accepted=self._tools_accepted)
 
     def _sample_versions(self) -> Iterator[ModelVersion]:
-        """The texts differ, to reach several replicas. Half are streamed, as some proxies then give another name."""
+        """Probe the server. Texts differ, to reach several replicas. Half stream, as proxies may then rename models."""
         for number in range(SAMPLES):
             message = {"role": "user", "content": f"Say OK. ({number})"}
             request = {**self.config.params, "messages": [message]}

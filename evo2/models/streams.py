@@ -1,4 +1,4 @@
-"""Between a stream of chunks and the whole completion that is stored and replayed."""
+"""Converting between a stream of chunks and the whole completion that is stored and replayed."""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ def event(chunk: Json) -> bytes:
 
 
 def parse(parts: Iterable[bytes]) -> Iterator[Json]:
-    """Lines are split as bytes, because text may hold characters that Python takes for line ends."""
+    """Yield a stream's chunks. Lines are split as bytes, as Python takes more characters for line ends in text."""
     rest = b""
     for data in itertools.chain(parts, [b"\n"]):
         *lines, rest = (rest + data).split(b"\n")
@@ -51,7 +51,7 @@ def assemble(chunks: Iterable[Json]) -> Json:
 
 
 def disassemble(completion: Json) -> list[Json]:
-    """Chunks for all but the usage."""
+    """Turn a completion into chunks, which hold everything but the usage."""
     chunks = []
     for index, choice in enumerate(completion["choices"]):
         delta = dict(choice["message"])
@@ -74,7 +74,7 @@ def _chunk(completion: Json, choices: list[Json]) -> Json:
 
 
 def _add_call(calls: list[Json], delta: Json) -> None:
-    """Some servers give every call the same index, or none. A name with a new id then starts the next call."""
+    """Add part of a tool call. A name with a new id starts the next call, as some servers do not number calls."""
     named = delta.get("id") and (delta.get("function") or {}).get("name")
     if not calls or (named and calls[-1].get("id", delta["id"]) != delta["id"]):
         calls.append({})

@@ -41,7 +41,7 @@ class PinnedModel:
         return not name or name in self._names
 
     def confirm(self, response: Json, sample: Callable[[], Iterable[ModelVersion]]) -> None:
-        """For a paid reply that names another model. Raises Outage if that has taken the pinned one's place.
+        """Accept the new model name in a paid reply, or raise Outage if that model has replaced the pinned one.
 
         The host's own requests decide, so a request that is routed elsewhere cannot stop the run.
         """

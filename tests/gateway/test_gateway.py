@@ -51,7 +51,7 @@ def trial(server, run, monkeypatch):
     )
     stop = threading.Event()
     with contextlib.closing(open_model(config, "executor", Path())) as model:
-        executor = CachedModel(config, model, StoredReplies(run), Budget(BudgetConfig(), run.usage, stop), 0, stop)
+        executor = CachedModel(config, model, StoredReplies(run), Budget(BudgetConfig(), run.usage, stop), 0)
         yield lambda **limits: Gateway(executor, SandboxConfig(**limits), "task", 0)
 
 
@@ -90,8 +90,8 @@ def chunk(finish_reason=None, **delta):
 
 
 def test_the_model_is_pinned_and_the_key_added(client, server):
-    extra = {"service_tier": "priority", "user": "me", "models": ["dearer"], "temperature": 0.3}
-    reply = client.chat.completions.create(model="dearer", messages=MESSAGES, extra_body=extra)
+    extra = {"service_tier": "priority", "user": "me", "models": ["larger"], "temperature": 0.3}
+    reply = client.chat.completions.create(model="larger", messages=MESSAGES, extra_body=extra)
     assert reply.choices[0].message.content == "Hi"
     [request] = server.requests
     assert request.body == {

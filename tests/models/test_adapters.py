@@ -2,15 +2,21 @@
 
 import contextlib
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import evo2
+from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
 from evo2.core.adapters import WEIGHTS, read_adapter
+from evo2.core.errors import Stopped
 from evo2.models import open_model
 from evo2.models.base import ModelRequest
+from evo2.models.budget import Budget
+from evo2.models.replay import CachedModel
+from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
 from support.adapters import stub
 from support.campaign import by_role
@@ -28,7 +34,7 @@ def test_each_adapter_has_its_own_name_and_each_proposal_records_its_writer(toy)
     assert (len(set(server.names)), server.loaded) == (2, {})
     assert {request.body["model"] for request in toy.server.asked() if "messages" in request.body} == {"standin"}
     with RunStore(toy.out) as run:
-        assert [exchange.adapter for exchange in run.exchanges()] == [adapter.id for adapter in adapters]
+        assert [call.adapter for call in run.exchanges()] == [adapter.id for adapter in adapters]
 
 
 @pytest.mark.parametrize(
@@ -101,3 +107,16 @@ def test_in_process_an_adapter_that_would_do_nothing_is_refused(adapted, spoil, 
     save_file(dict(spoil(*each) for each in load_file(folder / WEIGHTS).items()), folder / WEIGHTS)
     with opened(tiny.folder) as model, pytest.raises(evo2.BadInput, match=message):
         model.adapters().load(read_adapter(folder))
+
+
+def test_a_call_after_the_campaign_has_stopped_does_not_load_the_adapter_again(server, tmp_path):
+    server.script = script = FakeVllm(by_role())
+    config = ModelConfig(model="standin", base_url=server.url, adapter=stub(tmp_path / "one").folder)
+    (stop := threading.Event()).set()
+    with (
+        RunStore(tmp_path / "run", writable=True) as run,
+        contextlib.closing(open_model(config, "executor", tmp_path)) as model,
+        pytest.raises(Stopped),
+    ):
+        CachedModel(config, model, StoredReplies(run), Budget(BudgetConfig(), run.usage, stop), 0).ask("Hello", {})
+    assert script.names == []

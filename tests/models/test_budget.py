@@ -63,14 +63,14 @@ def test_hours_stop_a_run_and_count_over_its_starts(toy):
 def test_calls_run_at_once_while_the_cap_is_far_and_wait_when_it_is_near():
     stop = threading.Event()
     budget = Budget(BudgetConfig(usd=3.5), lambda: Usage(usd=1), stop)
-    with budget.call("executor") as learn:
-        learn(Cost(usd=1))
-    with contextlib.ExitStack() as flying:
+    with budget.call("executor"):
+        budget.observe("executor", Cost(usd=1))
+    with contextlib.ExitStack() as running:
         for _ in range(3):
-            flying.enter_context(budget.call("executor"))
+            running.enter_context(budget.call("executor"))
         threading.Timer(0.1, stop.set).start()
         with pytest.raises(Stopped):
-            flying.enter_context(budget.call("evolver"))
+            running.enter_context(budget.call("evolver"))
 
 
 @pytest.mark.parametrize(

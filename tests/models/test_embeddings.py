@@ -34,7 +34,7 @@ def embedder(run, server):
     stop = threading.Event()
     with contextlib.closing(open_encoder(config)) as encoder:
         budget = Budget(BudgetConfig(tokens=1000), run.usage, stop)
-        yield Embedder(config, encoder, StoredReplies(run).of("embedder"), budget, stop)
+        yield Embedder(config, encoder, StoredReplies(run), budget)
 
 
 def post(embedder, body, **terms):
@@ -43,7 +43,7 @@ def post(embedder, body, **terms):
     return status, json.loads(reply)
 
 
-def test_a_text_is_paid_for_once_in_whatever_company(embedder, server, run):
+def test_a_text_is_paid_for_once_in_whichever_batch(embedder, server, run):
     _, first = post(embedder, {"input": ["a b", "c d e f", "a b"]})
     _, second = post(embedder, {"input": ["g", "c d e f"]})
     assert [each["embedding"] for each in first["data"]] == list(map(vector, ["a b", "c d e f", "a b"]))

@@ -13,7 +13,7 @@ from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected, Stopped
 from evo2.models import open_model
 from evo2.models.base import ModelRequest
-from evo2.models.providers.local import _answer
+from evo2.models.providers.local import _message
 from support.local_model import CONTEXT, Tiny, opened, torch
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -189,12 +189,12 @@ def test_half_a_surrogate_pair_in_a_tool_call_is_replaced(model):
 
 def test_tool_calls_are_read_from_the_text_only_when_whole():
     text = 'Look.<tool_call>{"name": "ls", "arguments": {"path": "."}}</tool_call>'
-    message, reason = _answer(text, "stop", has_tools=True)
+    message, reason = _message(text, "stop", has_tools=True)
     [call] = message["tool_calls"]
     assert (message["content"], reason, call["function"]["name"]) == ("Look.", "tool_calls", "ls")
     assert json.loads(call["function"]["arguments"]) == {"path": "."}
     broken = text.replace("}}", "}")
-    assert _answer(broken, "stop", has_tools=True) == ({"content": broken}, "stop")
+    assert _message(broken, "stop", has_tools=True) == ({"content": broken}, "stop")
 
 
 def test_a_failed_pass_is_an_outage_that_the_engine_survives(tiny, model):

@@ -38,7 +38,7 @@ def executor(server, tmp_path):
         def make(seed=0, **settings):
             config = ModelConfig(**{"model": "standin", "base_url": server.url, **settings})
             model = stack.enter_context(contextlib.closing(open_model(config, "executor", Path())))
-            return CachedModel(config, model, StoredReplies(run), Budget(BudgetConfig(), run.usage, stop), seed, stop)
+            return CachedModel(config, model, StoredReplies(run), Budget(BudgetConfig(), run.usage, stop), seed)
 
         yield make
 

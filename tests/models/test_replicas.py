@@ -31,7 +31,7 @@ def pair():
 
 
 @pytest.fixture
-def nobody():
+def dead_url():
     """An address of ours at which nothing listens."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
@@ -67,22 +67,22 @@ def test_a_conversation_stays_where_its_prefix_is_cached(pair):
         assert set(collections.Counter(each.body["messages"][1]["content"] for each in server.requests).values()) == {3}
 
 
-def test_a_replica_that_is_down_costs_no_retry(server, nobody):
+def test_a_replica_that_is_down_costs_no_retry(server, dead_url):
     server.script = lambda request: "ok"
-    with connect(nobody, server.url, retries=0) as model:
+    with connect(dead_url, server.url, retries=0) as model:
         assert {say(model, f"task {task}") for task in range(20)} == {"ok"}
-        with pytest.raises(Outage, match=nobody):
+        with pytest.raises(Outage, match=dead_url):
             model.check()
 
 
-def test_when_no_replica_has_ever_answered_the_run_pauses_at_once(nobody):
-    with connect(nobody, f"{nobody}/other") as model, pytest.raises(Outage, match="cannot reach") as raised:
+def test_when_no_replica_has_ever_answered_the_run_pauses_at_once(dead_url):
+    with connect(dead_url, f"{dead_url}/other") as model, pytest.raises(Outage, match="cannot reach") as raised:
         say(model, "hello")
     assert raised.value.lasting
 
 
 @pytest.mark.parametrize("status", [404, 500, 503])
-def test_a_broken_replica_is_rested_and_no_request_gets_the_blame(pair, status):
+def test_a_broken_replica_is_paused_and_no_request_gets_the_blame(pair, status):
     pair[0].script = lambda request: error(status, "broken")
     with connect(*(server.url for server in pair), retries=0) as model:
         assert [say(model, f"task {task}") for task in range(30)] == ["ok"] * 30
@@ -127,26 +127,26 @@ def test_a_429_costs_no_retry_while_other_calls_are_answered(server):
 
 def take(replicas, stack, count):
     for _ in range(count):
-        stack.enter_context(replicas.turn(Route(threading.Event())))
+        stack.enter_context(replicas.slot(Route(threading.Event())))
 
 
 def has_room(replicas):
     (stop := threading.Event()).set()
-    with contextlib.suppress(Stopped), replicas.turn(Route(stop)):
+    with contextlib.suppress(Stopped), replicas.slot(Route(stop)):
         return True
     return False
 
 
 @pytest.mark.parametrize("sign", ["429", "slow"])
-def test_a_sign_of_crowding_sets_a_limit_and_answers_lift_it(sign):
+def test_a_sign_of_overload_sets_a_limit_and_answers_lift_it(sign):
     replicas = LoadBalancer(["a"], timeout_s=1 if sign == "slow" else 1000)
     with contextlib.ExitStack() as others:
-        with contextlib.suppress(RetryableError), replicas.turn(Route(threading.Event())):
+        with contextlib.suppress(RetryableError), replicas.slot(Route(threading.Event())):
             if sign == "slow":
                 time.sleep(0.6)
             take(replicas, others, 3)
             if sign == "429":
-                raise RetryableError("busy", crowded=True)
+                raise RetryableError("busy", overloaded=True)
         assert not has_room(replicas)
     assert all(has_room(replicas) for _ in range(10))
     with contextlib.ExitStack() as others:
@@ -154,18 +154,18 @@ def test_a_sign_of_crowding_sets_a_limit_and_answers_lift_it(sign):
         assert has_room(replicas)
 
 
-def test_a_search_starts_though_one_replica_of_its_evolver_is_down(toy, nobody):
+def test_a_search_starts_though_one_replica_of_its_evolver_is_down(toy, dead_url):
     toy.server.script = by_role()
-    evolver = {"model": "standin", "base_url": nobody, "replicas": [toy.server.url]}
+    evolver = {"model": "standin", "base_url": dead_url, "replicas": [toy.server.url]}
     result = toy.search(f"evolver={json.dumps(evolver)}")
-    assert (result.best, any(nobody in warning for warning in result.warnings)) == ("1a", True)
+    assert (result.best, any(dead_url in warning for warning in result.warnings)) == ("1a", True)
 
 
-def test_an_adapter_is_loaded_on_the_replicas_that_are_up(server, nobody, tmp_path):
-    server.script = served = FakeVllm(by_role())
-    with connect(nobody, server.url) as model:
-        assert [model.adapters().load(stub(tmp_path / "one"))] == list(served.loaded)
-    with connect(nobody) as model, pytest.raises(Outage, match="cannot reach"):
+def test_an_adapter_is_loaded_on_the_replicas_that_are_up(server, dead_url, tmp_path):
+    server.script = fake_vllm = FakeVllm(by_role())
+    with connect(dead_url, server.url) as model:
+        assert [model.adapters().load(stub(tmp_path / "one"))] == list(fake_vllm.loaded)
+    with connect(dead_url) as model, pytest.raises(Outage, match="cannot reach"):
         model.adapters().load(stub(tmp_path / "two"))
 
 

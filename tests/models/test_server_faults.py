@@ -63,10 +63,9 @@ def model(server):
 def executor(model, run):
     """Each is a new start of one run."""
 
-    def make(role="", caps=None, **settings):
-        stop = NoPause()
-        budget = Budget(caps or BudgetConfig(), run.usage, stop)
-        return CachedModel(*model(role or "executor", **settings), StoredReplies(run), budget, 0, stop, role=role)
+    def make(payer="executor", caps=None, **settings):
+        budget = Budget(caps or BudgetConfig(), run.usage, NoPause())
+        return CachedModel(*model(payer, **settings), StoredReplies(run), budget, 0, payer=payer)
 
     return make
 
@@ -124,7 +123,7 @@ def test_an_empty_reply_to_one_request_alone_is_the_models_own_and_is_replayed(e
 def test_an_empty_reply_that_an_earlier_version_stored_is_paid_for_again(executor, server, run):
     server.script = lambda request: "Hi"
     key = post(executor())[0].calls[0].key
-    StoredReplies(run).pay(key, chat_reply(""), Cost())
+    StoredReplies(run).save(key, chat_reply(""), Cost())
     assert [post(executor())[1], post(executor())[1], len(server.requests)] == ["Hi", "Hi", 2]
 
 
@@ -275,8 +274,8 @@ def test_tools_that_a_server_stops_taking_are_its_fault_but_a_bad_tool_is_the_ha
 def test_our_temperature_is_left_out_where_it_is_refused_and_a_harnesss_own_is_not(executor, server):
     server.script = lambda request: NO_TEMPERATURE if request.body.get("temperature", 0.5) != 0.5 else "Hi"
     shared = executor()
-    for words, heat in enumerate(["0.8", "0.8", "0.5"], 1):
-        assert post(shared, f"/temperature/{heat}/v1/chat/completions", messages=prompt(words))[1] == "Hi"
+    for words, temperature in enumerate(["0.8", "0.8", "0.5"], 1):
+        assert post(shared, f"/temperature/{temperature}/v1/chat/completions", messages=prompt(words))[1] == "Hi"
     assert [request.body.get("temperature") for request in server.requests] == [0.8, None, None, 0.5]
     assert "Unsupported value" in post(shared, temperature=0.8)[0].refusal
 
@@ -406,4 +405,4 @@ def test_failures_that_a_request_causes_do_not_count_as_waiting_for_the_server(m
     ask = ModelRequest({"messages": HELLO}, stop=NoPause())
     with pytest.raises(RequestRejected):
         model(retries=4)[1].complete(ask)
-    assert abs(ask.held.seconds()) < 0.7
+    assert abs(ask.server_wait.seconds()) < 0.7

@@ -17,7 +17,7 @@ from evo2.models import open_model
 from evo2.models.base import ModelRequest, read_reply
 from evo2.models.providers.command import MAX_REPLY
 from evo2.models.providers.openai.errors import MAX_WAIT_S, retry_after
-from evo2.models.providers.openai.model import CONTRASTS, PROBE
+from evo2.models.providers.openai.model import CONFIRMATIONS, PROBE
 from support.campaign import by_role, solution, task_number
 from support.fake_openai import Raw, chat_reply, error
 
@@ -179,7 +179,7 @@ def test_a_request_that_alone_causes_500s_counts_against_the_harness(toy):
     toy.server.script = unless_probe(lambda request: solution(request) if task_number(request) else error(500, "ow"))
     result = toy.eval("executor.retries=0")
     assert [(trial.outcome, trial.score) for trial in result.trials] == [("crashed", 0), ("finished", 1)]
-    assert result.usage.executor_calls == 1 + CONTRASTS, "the probes are billed too"
+    assert result.usage.executor_calls == 1 + CONFIRMATIONS, "the probes are billed too"
 
 
 @pytest.mark.parametrize(
@@ -294,7 +294,7 @@ PROMPT_EDIT = "p.txt\n<<<<<<< SEARCH\nx\n=======\nReply as:\n<think>\nplan\n</th
         (chat_reply(PROMPT_EDIT), PROMPT_EDIT, "", False),
     ],
 )
-def test_the_answer_is_parted_from_the_reasoning(completion, text, reasoning, truncated):
+def test_the_answer_is_separated_from_the_reasoning(completion, text, reasoning, truncated):
     reply = read_reply(completion)
     assert (reply.text, reply.reasoning, reply.truncated) == (text, reasoning, truncated)
 

@@ -51,7 +51,7 @@ def error(status, message, **headers):
 
 
 class FakeOpenAI(ThreadingHTTPServer):
-    """`script` takes a Request and gives text, a completion from `said`, or a Raw."""
+    """`script` takes a Request and gives text, a completion from `chat_reply`, or a Raw."""
 
     request_queue_size = 256
 

@@ -11,14 +11,7 @@ import time
 
 from evo2.core.errors import BadInput, Outage, Stopped, one_line
 from evo2.core.text import Json
-from evo2.models.base import (
-    ModelProvider,
-    ModelRequest,
-    ProviderSetup,
-    completion,
-    content_text,
-    estimate_tokens,
-)
+from evo2.models.base import ModelProvider, ModelRequest, ProviderSetup, completion, content_text, estimate_tokens
 from evo2.models.providers.confinement import confined
 
 MAX_REPLY = 4 << 20
@@ -45,12 +38,12 @@ class CommandModel(ModelProvider):
         return completion(self._config.model or "command", [answer], estimate_tokens(prompt), estimate_tokens(text))
 
     def check(self) -> str:
-        """Only a plain first word is looked up: what other shell syntax runs shows only when it is run."""
+        """Look up the command's program, if it begins with a plain word. Other shell syntax is not checked."""
         confined([], self._hidden(), self._name)
         if word := re.match(r"\s*([\w./~+-]+)(\s|$)", self._command):
-            ask_shell = ["sh", "-c", 'command -v "$0"', os.path.expanduser(word[1])]
-            if subprocess.run(ask_shell, cwd=self._folder, capture_output=True).returncode:
-                raise BadInput(f"{self._name}.command starts with '{word[1]}', which is not a program here; mend it")
+            lookup = ["sh", "-c", 'command -v "$0"', os.path.expanduser(word[1])]
+            if subprocess.run(lookup, cwd=self._folder, capture_output=True).returncode:
+                raise BadInput(f"{self._name}.command starts with '{word[1]}', which is not a program here; fix it")
         return f"the command `{self._command}`"
 
     def close(self) -> None:
@@ -58,11 +51,7 @@ class CommandModel(ModelProvider):
             _kill(process)
 
     def _run(self, prompt: str, request: ModelRequest) -> bytes:
-        env = {
-            "EVO2_ROLE": request.role,
-            "EVO2_SEED": str(request.seed),
-            "EVO2_CHOICES": json.dumps(list(request.choices)),
-        }
+        env = {"EVO2_ROLE": request.role, "EVO2_SEED": str(request.seed)}
         hidden = self._hidden()
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             stdin.write(prompt.encode(errors="replace"))
@@ -70,7 +59,7 @@ class CommandModel(ModelProvider):
             process = subprocess.Popen(
                 confined(["/bin/sh", "-c", self._command], hidden, self._name),
                 cwd=self._folder,
-                env={**os.environ, **env},
+                env={**os.environ, **env, "EVO2_CHOICES": json.dumps(list(request.choices))},
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
@@ -84,12 +73,11 @@ class CommandModel(ModelProvider):
                 self._running.discard(process)
             if status:
                 stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 300))
-                said = one_line(stderr.read().decode(errors="replace")) or "it printed no error"
-                message = f"{self._name}.command ended with status {status} ({said}); mend it"
-                if missed := [path for path in hidden if re.search(rf"(?<![\w.]){re.escape(path.name)}\b", said)]:
-                    message += (
-                        f". {missed[0]} is hidden from it; if that holds no tests, add it to {self._name}.allow_paths"
-                    )
+                detail = one_line(stderr.read().decode(errors="replace")) or "it printed no error"
+                message = f"{self._name}.command ended with status {status} ({detail}); fix it"
+                if mentioned := [path for path in hidden if re.search(rf"(?<![\w.]){re.escape(path.name)}\b", detail)]:
+                    message += f". {mentioned[0]} is hidden from it; "
+                    message += f"if that holds no tests, add it to {self._name}.allow_paths"
                 raise BadInput(message) if status in CANNOT_RUN else Outage(message)
             stdout.seek(0)
             return stdout.read(MAX_REPLY + 1)

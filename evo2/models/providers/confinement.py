@@ -10,24 +10,24 @@ from pathlib import Path
 from evo2.core.errors import BadInput, one_line
 
 # With its own process ids, it cannot reach the host's view of the files through /proc.
-VIEW = ("--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--die-with-parent", "--cap-drop", "ALL")
-ROOTS_FILE_RIGHTS = ("--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER", "--cap-add", "CAP_CHOWN")
+BWRAP_OPTIONS = ("--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--die-with-parent", "--cap-drop", "ALL")
+ROOT_CAPABILITIES = ("--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER", "--cap-add", "CAP_CHOWN")
 
 
 def confined(command: Sequence[str], hidden: Sequence[Path], name: str) -> list[str]:
-    """A hidden folder is empty and read-only, and a hidden file cannot be opened. `name` is the config section."""
+    """Wrap a command so that hidden folders are empty and hidden files cannot be opened. `name` is for messages."""
     if not hidden:
         return list(command)
     try:
-        words = list(_bubblewrap(shutil.which("bwrap")))
+        arguments = list(_bubblewrap(shutil.which("bwrap")))
     except BadInput as error:
         raise BadInput(
             f"the tests cannot be hidden from {name}.command, because {error}. If the command has no tools and "
             f"reads only its prompt, set {name}.allow_paths=[/]"
         ) from None
     for path in map(str, hidden):
-        words += ["--tmpfs", path, "--remount-ro", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
-    return [*words, "--", *command]
+        arguments += ["--tmpfs", path, "--remount-ro", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+    return [*arguments, "--", *command]
 
 
 @functools.cache
@@ -35,8 +35,8 @@ def _bubblewrap(program: str | None) -> tuple[str, ...]:
     if not program:
         raise BadInput("bubblewrap is not installed (on Debian or Ubuntu: apt install bubblewrap)")
     # In a user namespace, root would lose its access to other users' files. Root in a container has no other way.
-    for rights in [ROOTS_FILE_RIGHTS] * (os.geteuid() == 0) + [("--unshare-user",)]:
-        probe = subprocess.run([program, *VIEW, *rights, "true"], capture_output=True, text=True, check=False)
+    for rights in [ROOT_CAPABILITIES] * (os.geteuid() == 0) + [("--unshare-user",)]:
+        probe = subprocess.run([program, *BWRAP_OPTIONS, *rights, "true"], capture_output=True, text=True, check=False)
         if not probe.returncode:
-            return (program, *VIEW, *rights)
+            return (program, *BWRAP_OPTIONS, *rights)
     raise BadInput(f"bubblewrap does not work here ({one_line(probe.stderr)}): it needs user namespaces")

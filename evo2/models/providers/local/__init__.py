@@ -19,7 +19,7 @@ DEFAULT_MAX_TOKENS = 2048
 
 _loading = threading.Lock()
 _engines: dict[str, tuple["InferenceEngine", set[object]]] = {}
-"""Loaded models and their users: an executor and an evolver of the same name share the weights and the batches."""
+"""The loaded models and their users. An executor and an evolver of the same name share weights and batches."""
 
 
 class SamplingSettings(BaseModel):
@@ -39,7 +39,7 @@ class SamplingSettings(BaseModel):
 
     @classmethod
     def ignored(cls, body: Json) -> list[str]:
-        """The fields that would have changed a server's reply."""
+        """The fields of a request that are ignored here, but would have changed a server's reply."""
         usual = {
             "tool_choice": "auto",
             "parallel_tool_calls": True,
@@ -58,7 +58,7 @@ class SamplingSettings(BaseModel):
 
 
 class LocalModel(ModelProvider):
-    """Loads on first use, so a run that only replays never imports torch."""
+    """The model loads on first use, so a run that only replays never imports torch."""
 
     def __init__(self, setup: ProviderSetup) -> None:
         self._model, self._name = str(setup.config.model), setup.section
@@ -66,7 +66,7 @@ class LocalModel(ModelProvider):
     def complete(self, request: ModelRequest) -> Json:
         settings = SamplingSettings.read(request.body)
         prompt, samples = self._engine().generate(settings, request)
-        answers = [_answer(sample.text, sample.finish_reason, bool(settings.tools)) for sample in samples]
+        answers = [_message(sample.text, sample.finish_reason, bool(settings.tools)) for sample in samples]
         reply = completion(self._model, answers, len(prompt), sum(len(sample.tokens) for sample in samples))
         reply["system_fingerprint"] = self._engine().fingerprint
         if settings.return_token_ids:
@@ -121,8 +121,8 @@ class LocalModel(ModelProvider):
             return engine
 
 
-def _answer(text: str, finish_reason: str, has_tools: bool) -> tuple[Json, str]:
-    """Tool calls are read in the `<tool_call>` form that Qwen and most open chat templates ask for."""
+def _message(text: str, finish_reason: str, has_tools: bool) -> tuple[Json, str]:
+    """Build a message and its finish reason. Tool calls have the `<tool_call>` form of Qwen and most open templates."""
     pattern = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
     try:
         found = [json.loads(call) for call in pattern.findall(text)] if has_tools else []

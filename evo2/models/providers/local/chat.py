@@ -18,7 +18,7 @@ from evo2.models.providers.local import SamplingSettings
 
 @contextlib.contextmanager
 def loading(model: str, key: str) -> Iterator[None]:
-    """Quietly, and with one line for a failure. `key` is the setting that names the model."""
+    """Silence the libraries while a model loads, and turn a failure into BadInput. `key` is the model's config key."""
     library: Any = transformers
     library.logging.set_verbosity_error()
     huggingface_hub.logging.set_verbosity_error()
@@ -28,9 +28,9 @@ def loading(model: str, key: str) -> Iterator[None]:
         yield
     except Exception as error:  # noqa: BLE001 - each file format's reader has errors of its own
         section = key.rpartition(".")[0]
-        mend = "set train.model to its weights" if section == "train" else f"give {section}.base_url if a server has it"
+        fix = "set train.model to its weights" if section == "train" else f"give {section}.base_url if a server has it"
         raise BadInput(
-            f"cannot load {key} '{model}' in process ({one_line(error, 120)}); check the name, or {mend}"
+            f"cannot load {key} '{model}' in process ({one_line(error, 120)}); check the name, or {fix}"
         ) from None
 
 
@@ -43,7 +43,7 @@ def load_tokenizer(model: str, key: str) -> Any:
 
 
 def render(tokenizer: Any, settings: SamplingSettings, reply: Json | None = None) -> str:
-    """The prompt; or with `reply`, the finished conversation."""
+    """Apply the chat template. The result is the prompt or, with a `reply`, the finished conversation."""
     flags = {key: value for key, value in settings.chat_template_kwargs.items() if "think" in key or "reason" in key}
     try:
         text = tokenizer.apply_chat_template(
@@ -66,7 +66,7 @@ def prompt_ids(tokenizer: Any, settings: SamplingSettings) -> list[int]:
 
 
 def _for_template(message: Json) -> Json:
-    """Templates want plain text, and a tool call's arguments as an object."""
+    """Convert a message for a template, which wants plain text, and a tool call's arguments as an object."""
     calls = [
         {**call, "function": {**call["function"], "arguments": json.loads(call["function"]["arguments"] or "{}")}}
         for call in message.get("tool_calls") or []

@@ -13,7 +13,7 @@ BATCH = 32
 
 
 class LocalEncoder:
-    """Loads on first use, so a run that only replays never imports torch."""
+    """The model loads on first use, so a run that only replays never imports torch."""
 
     def __init__(self, model: str) -> None:
         self._name, self._lock = model, threading.Lock()
@@ -32,9 +32,8 @@ class LocalEncoder:
 
     def check(self) -> str:
         with self._lock:
-            return (
-                f"{self._name} in process on {self._model.device}; it reads {self._model.max_seq_length} tokens a text"
-            )
+            model = self._model
+        return f"{self._name} in process on {model.device}; it reads {model.max_seq_length} tokens a text"
 
     def close(self) -> None:
         """Waits for the batch in progress: Python cannot exit cleanly while a thread is inside torch."""

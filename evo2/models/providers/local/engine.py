@@ -14,10 +14,16 @@ from evo2.core.errors import ContextOverflow, Outage, Stopped, one_line
 from evo2.core.text import digest
 from evo2.models.base import ModelRequest
 from evo2.models.providers.local import SamplingSettings
-from evo2.models.providers.local.batch import DecodeBatch, Past, UnbatchedDecoder, can_batch, next_logits
 from evo2.models.providers.local.chat import prompt_ids
-from evo2.models.providers.local.lora import Loras
-from evo2.models.providers.local.sample import Generation
+from evo2.models.providers.local.decoding import (
+    DecodeBatch,
+    Generation,
+    KeyValues,
+    UnbatchedDecoder,
+    can_batch,
+    next_logits,
+)
+from evo2.models.providers.local.lora import LoraHooks
 
 MAX_SAMPLES = 48
 KEPT_PROMPT_TOKENS = 8192
@@ -25,7 +31,7 @@ SHORT_PROMPT = 512
 
 
 def _fingerprint(config: Any) -> str:
-    """It changes with the weights: a Hub model's revision, or the sizes and dates of a folder's files."""
+    """Identify the weights by a Hub model's revision, or the sizes and dates of a folder's files."""
     folder = Path(config.name_or_path)
     if not folder.is_dir():
         return str(getattr(config, "_commit_hash", None) or "")
@@ -40,13 +46,13 @@ class InferenceEngine:
         self.context_tokens = int(getattr(network.config.get_text_config(), "max_position_embeddings", 4096))
         self.fingerprint = _fingerprint(network.config)
         self.batches = can_batch(network)
-        self.loras = Loras(network)
-        ends = network.generation_config.eos_token_id
-        ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
-        self._ends = [end for end in ends if end is not None]
+        self.loras = LoraHooks(network)
+        eos = network.generation_config.eos_token_id
+        eos = [tokenizer.eos_token_id, *(eos if isinstance(eos, list) else [eos])]
+        self._eos = [end for end in eos if end is not None]
         self._waiting: queue.SimpleQueue[Generation | None] = queue.SimpleQueue()
         self._running: dict[object, DecodeBatch | UnbatchedDecoder] = {}
-        self._prompts: deque[tuple[Generation, Past]] = deque()
+        self._prompts: deque[tuple[Generation, KeyValues]] = deque()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -59,7 +65,7 @@ class InferenceEngine:
                 f"this model's maximum context length is {self.context_tokens} tokens; the messages have {len(prompt)}"
             )
         settings = settings.model_copy(update={"max_tokens": min(settings.max_tokens, room)})
-        samples = [Generation(prompt, settings, request, n, self._tokenizer, self._ends) for n in range(settings.n)]
+        samples = [Generation(prompt, settings, request, n, self._tokenizer, self._eos) for n in range(settings.n)]
         for sample in samples:
             self._waiting.put(sample)
         for sample in samples:

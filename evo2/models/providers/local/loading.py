@@ -41,7 +41,7 @@ class PackedLinear(torch.nn.Module):
 
 
 def _pack(network: Any) -> None:
-    """Only layers whose weights already fit in 16 bits, as those of published chat models do."""
+    """Pack the layers whose weights already fit in 16 bits, as those of published chat models do."""
     for module in list(network.modules()):
         for name, child in module.named_children():
             if type(child) is torch.nn.Linear and name in PROJECTIONS:

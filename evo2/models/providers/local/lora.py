@@ -21,7 +21,7 @@ KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 Factors = dict[torch.nn.Module, tuple[torch.Tensor, torch.Tensor]]
 
 
-class Loras:
+class LoraHooks:
     def __init__(self, network: Any) -> None:
         self._network = network
         self._loaded: dict[str, Factors] = {"": {}}
@@ -44,7 +44,7 @@ class Loras:
         self._loaded.pop(name, None)
 
     def use(self, name: str) -> None:
-        """For the forward passes that follow. Only the engine's thread makes any."""
+        """Choose the adapter for the forward passes that follow. Only the engine's thread makes any."""
         self._active = self._loaded[name]
 
     def _add(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:

@@ -20,7 +20,7 @@ CONNECT_S = 10
 
 
 def endpoint(base_url: str, path: str) -> str:
-    """A query, such as Azure's `?api-version=`, stays at the end."""
+    """Join an address and a path. A query, such as Azure's `?api-version=`, stays at the end."""
     address, mark, query = base_url.partition("?")
     return f"{address.rstrip('/')}/{path}{mark}{query}"
 
@@ -65,11 +65,8 @@ def _transport(url: str, name: str) -> httpx.HTTPTransport:
         raise BadInput(f"cannot load certificates ({one_line(error)}); check SSL_CERT_FILE and SSL_CERT_DIR") from None
     except (ImportError, ValueError, httpx.InvalidURL) as error:
         # The proxy's address is not quoted, as it may hold a password.
-        fix = (
-            "run: pip install 'httpx[socks]'"
-            if isinstance(error, ImportError)
-            else "use http://, https:// or socks5://"
-        )
+        lacks_socks = isinstance(error, ImportError)
+        fix = "run: pip install 'httpx[socks]'" if lacks_socks else "use http://, https:// or socks5://"
         raise BadInput(
             f"the proxy in the variable {variable} (or {variable.upper()}) cannot be used for the {name}'s server; "
             f"add {urlsplit(url).hostname} to no_proxy, or {fix}"
@@ -77,7 +74,7 @@ def _transport(url: str, name: str) -> httpx.HTTPTransport:
 
 
 class _DeadlineTransport(httpx.BaseTransport):
-    """httpx times each read, so a server that trickles keep-alives would hold a request for ever."""
+    """Limits a whole request's time. httpx limits each read, so a trickle of keep-alives could last for ever."""
 
     def __init__(self, by_host: dict[bytes, httpx.HTTPTransport]) -> None:
         self._by_host = by_host

@@ -4,6 +4,7 @@ import email.utils
 import json
 import re
 import time
+from dataclasses import dataclass
 
 import httpx
 
@@ -25,81 +26,70 @@ class ReplyTooLong(RequestRejected):
     """The server wrote at a good pace until the time-out."""
 
 
+@dataclass(eq=False)
 class RetryableError(Exception):
-    """A failure that may pass."""
+    """A failure that may go away on another try."""
 
-    def __init__(
-        self,
-        message: str,
-        *,
-        wait_s: float | None = None,
-        crowded: bool = False,
-        doubtful: bool = False,
-        bad_input: bool = False,
-        timed_out: bool = False,
-        unreached: bool = False,
-        empty: Json | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.wait_s = wait_s
-        self.crowded = crowded
-        """The server says that it has too many calls."""
-        self.doubtful = doubtful
-        """The request itself may have caused it, so it is an outage only if a harmless request fails too."""
-        self.bad_input = bad_input
-        """If a harmless request fails too, the config is wrong, and waiting cannot help."""
-        self.timed_out = timed_out
-        """Our time-out or a proxy's ended it."""
-        self.unreached = unreached
-        self.empty = empty
-        """The reply, if its only fault is that it holds nothing."""
+    message: str
+    wait_s: float | None = None
+    overloaded: bool = False
+    """The server says that it has too many calls."""
+    maybe_bad_request: bool = False
+    """The request itself may have caused it, so it is an outage only if a harmless request fails too."""
+    maybe_bad_config: bool = False
+    """If a harmless request fails too, the config is wrong, and waiting cannot help."""
+    timed_out: bool = False
+    """Our time-out or a proxy's ended it."""
+    unreachable: bool = False
+    empty_reply: Json | None = None
+    """The reply, if its only fault is that it holds nothing."""
 
     @classmethod
     def from_error(cls, error: Exception) -> "RetryableError":
-        """For an error of httpx, or of reading what it received."""
+        """Wrap an error of httpx, or an error in reading what it received."""
         garbled = not isinstance(error, httpx.HTTPError)
         what = "sent something that is not a reply" if garbled else "failed"
         return cls(
             f"{what} ({one_line(error, 100) or type(error).__name__})",
-            doubtful=garbled,
+            maybe_bad_request=garbled,
             timed_out=isinstance(error, httpx.ReadTimeout),
-            unreached=isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError),
+            unreachable=isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError),
         )
 
 
 def classify(response: httpx.Response, name: str, key: str) -> Evo2Error | RetryableError:
-    """`name` is the config section. Servers echo a wrong key, so `key` is blanked in whatever is passed on."""
+    """Return the error for a failed response of the model `name`. Servers echo a wrong key, so `key` is blanked."""
     return _classify(response.status_code, response.text, retry_after(response.headers.get("retry-after")), name, key)
 
 
-def classify_within(answer: Json, name: str, key: str) -> Evo2Error | RetryableError:
-    """For an error inside a 200, as proxies and streams send it. Its code is often the status that it stands for."""
+def classify_embedded(answer: Json, name: str, key: str) -> Evo2Error | RetryableError:
+    """Classify an error inside a 200, as proxies and streams send it. Its code is often an HTTP status."""
     code = answer["error"].get("code") if isinstance(answer["error"], dict) else None
     status = code if isinstance(code, int) and 400 <= code < 600 else 500
     return _classify(status, json.dumps({"error": answer["error"]}), None, name, key)
 
 
 def _classify(status: int, body: str, wait_s: float | None, name: str, key: str) -> Evo2Error | RetryableError:
-    said = one_line(_blank(_message(body), key), 500)
-    answered = f"answered {status} ({said[:200]})"
+    detail = one_line(_redact(_message(body), key), 500)
+    answered = f"answered {status} ({detail[:200]})"
     if status == 401:
         return Outage(f"the {name}'s server {answered}; check the key that {name}.api_key_env names", lasting=True)
     if status == 402 or (status == 429 and "insufficient_quota" in body):
         return Outage(f"the {name}'s server {answered}; add credit to the account", lasting=True)
     if status in (404, 405) or 300 <= status < 400:
         # Routers also answer 404 to a request that no provider supports, such as one with an image.
-        return RetryableError(answered, doubtful=True, bad_input=True)
-    if status == 413 or "request too large" in said.lower() or (status in (400, 422, 500) and OVERFLOW.search(body)):
-        return ContextOverflow(said)
+        return RetryableError(answered, maybe_bad_request=True, maybe_bad_config=True)
+    if status == 413 or "request too large" in detail.lower() or (status in (400, 422, 500) and OVERFLOW.search(body)):
+        return ContextOverflow(detail)
     if status in (403, 500):
-        return RetryableError(answered, doubtful=True)
+        return RetryableError(answered, maybe_bad_request=True)
     if status in (408, 409, 429) or status > 500:
-        return RetryableError(answered, wait_s=wait_s, crowded=status in (429, 529), timed_out=status in (504, 524))
-    return RequestRejected(said, status=status)
+        return RetryableError(answered, wait_s=wait_s, overloaded=status in (429, 529), timed_out=status in (504, 524))
+    return RequestRejected(detail, status=status)
 
 
 def retry_after(header: str | None) -> float | None:
-    """The header holds seconds or a date."""
+    """The seconds to wait, from a Retry-After header, which holds seconds or a date."""
     if header is None:
         return None
     try:
@@ -112,8 +102,8 @@ def retry_after(header: str | None) -> float | None:
     return min(max(0.0, seconds), MAX_WAIT_S)
 
 
-def _blank(text: str, key: str) -> str:
-    """A placeholder such as `x` is blanked only as a whole word, or it would garble the words that we look for."""
+def _redact(text: str, key: str) -> str:
+    """Hide the key. A placeholder such as `x` is hidden only as a whole word, or it would garble the message."""
     if len(key) >= SHORT_KEY:
         return text.replace(key, "[key]")
     return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text

@@ -19,7 +19,7 @@ from evo2.models.providers.openai.chat_request import ChatSender
 from evo2.models.providers.openai.connection import endpoint, open_client, proxy_for
 from evo2.models.providers.openai.errors import ReplyTooLong, RetryableError, classify
 from evo2.models.providers.openai.replicas import LoadBalancer, Route
-from evo2.models.providers.openai.truncation import PromptCut, TruncationCheck
+from evo2.models.providers.openai.truncation import PromptTruncated, TruncationCheck
 from evo2.models.providers.openai.vllm_adapters import VllmAdapters
 
 PROBE = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
@@ -31,12 +31,12 @@ PROBE_TOOL = {
         "parameters": {"type": "object", "properties": {"text": {"type": "string"}}},
     },
 }
-DOUBTS = 3
-"""After a request has failed so often, probes tell whether the server or the request is at fault."""
-CONTRASTS = 5
-"""So many times in a row a probe must work and the request fail. A server that fails at random seldom does that."""
-PATIENCE = 50
-"""So many 429s cost a call no retry, if the server answers other calls meanwhile."""
+FAILURES_BEFORE_PROBE = 3
+"""After a request has failed this often, probes tell whether the server or the request is at fault."""
+CONFIRMATIONS = 5
+"""To blame a request, a probe must work and the request fail this often in a row. Random failures seldom do that."""
+FREE_RETRIES = 50
+"""Up to this many 429s do not count as retries, if the server answers other calls meanwhile."""
 SCORED_ROLES = ("", "judge")
 """A harness shapes these requests, and their replies become scores."""
 
@@ -53,10 +53,10 @@ def read_key(config: ModelConfig, name: str) -> str:
 def back_off(failure: RetryableError, retries: int, route: Route) -> None:
     pause = min(30, 0.5 * 2**retries) * random.uniform(0.75, 1.25) if failure.wait_s is None else failure.wait_s
     began = time.monotonic()
-    with route.held:
+    with route.server_wait:
         if route.stop.wait(pause):
             raise Stopped from None
-    route.failed_s += (time.monotonic() - began) * (failure.doubtful or failure.timed_out)
+    route.failed_s += (time.monotonic() - began) * (failure.maybe_bad_request or failure.timed_out)
 
 
 class OpenAIModel(ModelProvider):
@@ -69,13 +69,13 @@ class OpenAIModel(ModelProvider):
         self._truncation = TruncationCheck()
 
     def complete(self, request: ModelRequest) -> Json:
-        route = Route(request.stop, request.held, digest(request.body.get("messages", [])[:2]))
+        route = Route(request.stop, request.server_wait, digest(request.body.get("messages", [])[:2]))
         try:
-            answer = self._retrying(request, route)
+            answer = self._send_with_retries(request, route)
         except RequestRejected:
-            request.held.add(-route.failed_s)  # the request was at fault, so the server did not hold the trial up
+            request.server_wait.add(-route.failed_s)  # the delay was the request's fault, not the server's
             raise
-        self._check_read_whole(request, route, answer)
+        self._check_not_truncated(request, route, answer)
         return answer
 
     def adapters(self) -> AdapterLoader:
@@ -83,24 +83,25 @@ class OpenAIModel(ModelProvider):
 
     def context_tokens(self) -> int | None:
         try:
-            entry = model_list.find_entry(self._listed(self._config.urls[0]), str(self._config.model))
+            entry = model_list.find_entry(self._list_models(self._config.urls[0]), str(self._config.model))
         except Outage:
             return None
         return model_list.context_size(entry or {})
 
     def check(self) -> str:
-        model = str(self._config.model)
-        return "; ".join(model_list.describe(self._listed(url), model, url, self._name) for url in self._config.urls)
+        model, urls = str(self._config.model), self._config.urls
+        return "; ".join(model_list.describe(self._list_models(url), model, url, self._name) for url in urls)
 
     def close(self) -> None:
         self._client.close()
 
     def _send(self, request: ModelRequest, route: Route) -> Json:
-        """One try."""
+        """Try once. The embedder overrides this to share the retry loop."""
         return self._chat.send(request, route)
 
-    def _retrying(self, request: ModelRequest, route: Route) -> Json:
-        retries = doubts = contrasts = turned_away = 0
+    def _send_with_retries(self, request: ModelRequest, route: Route) -> Json:
+        """Try until there is a reply, the request proves to be at fault, or the retries run out."""
+        retries = suspect_failures = confirmations = free_retries = 0
         answers, as_stream = self._replicas.answers_to_others(route), False
         while True:
             try:
@@ -108,51 +109,52 @@ class OpenAIModel(ModelProvider):
             except RetryableError as failure:
                 logger.debug("the %s's server %s", self._name, failure)
                 self._check_reached(failure, route)
-                if failure.doubtful and contrasts >= CONTRASTS:
-                    if not failure.empty:
+                if failure.maybe_bad_request and confirmations >= CONFIRMATIONS:
+                    if not failure.empty_reply:
                         raise RequestRejected(f"the server {failure}", status=500, code="server_error") from None
-                    request.held.add(-route.failed_s)
-                    return failure.empty
+                    request.server_wait.add(-route.failed_s)
+                    return failure.empty_reply
                 _bill_empty(request, failure)
                 request.before_retry()
                 as_stream |= failure.timed_out and not request.role and not request.body.get("return_token_ids")
-                if self._replicas.move_on(route, failure):
+                if self._replicas.fail_over(route, failure):
                     continue
                 before, answers = answers, self._replicas.answers_to_others(route)
-                if failure.crowded and answers > before and turned_away < PATIENCE:
-                    turned_away += 1
+                if failure.overloaded and answers > before and free_retries < FREE_RETRIES:
+                    free_retries += 1
                     back_off(failure, retries, route)
                     continue
-                doubts += failure.doubtful
-                is_last = retries >= self._config.retries or failure.bad_input
-                others_work = failure.doubtful and (is_last or doubts >= DOUBTS) and self._is_well(request, route)
-                if contrasts := (contrasts + 1) * others_work:
+                suspect_failures += failure.maybe_bad_request
+                is_last = retries >= self._config.retries or failure.maybe_bad_config
+                should_probe = failure.maybe_bad_request and (is_last or suspect_failures >= FAILURES_BEFORE_PROBE)
+                confirmations = confirmations + 1 if should_probe and self._is_healthy(request, route) else 0
+                if confirmations:
                     continue
-                if is_last and failure.bad_input and request.adapter:
+                if is_last and failure.maybe_bad_config and request.adapter:
                     raise Outage(f"the {self._name}'s server has lost the adapter, as after a restart") from None
                 if is_last:
-                    raise self._given_up(failure, route) from None
+                    raise self._final_error(failure, route) from None
                 back_off(failure, retries, route)
                 retries += 1
 
     def _try(self, request: ModelRequest, route: Route, as_stream: bool) -> Json:
-        """After a time-out, a stream keeps a proxy from giving up, and tells a slow server from an endless reply."""
+        """Try once. After a time-out, a stream keeps a proxy waiting, and tells a slow server from an endless reply."""
         if as_stream:
             try:
                 return self._try(dataclasses.replace(request, stream=True), route, as_stream=False)
             except RequestRejected as refusal:
                 if isinstance(refusal, ReplyTooLong | ContextOverflow):
                     raise
-        answer = self._send_or_blame(request, route)
+        answer = self._send_checked(request, route)
         if request.role in SCORED_ROLES and is_empty(answer):
             route.pinned = True
             with contextlib.suppress(RequestRejected):
                 if is_empty(self._probe(request, route, PROBE)):
-                    raise RetryableError("sent an empty reply", empty=answer)
+                    raise RetryableError("sent an empty reply", empty_reply=answer)
         return answer
 
-    def _send_or_blame(self, request: ModelRequest, route: Route) -> Json:
-        """Some servers answer 400 to all requests, for want of credit or for a wrong setting. That is no score of 0."""
+    def _send_checked(self, request: ModelRequest, route: Route) -> Json:
+        """Send, and probe after a refusal. A server with no credit may refuse everything, and that is an outage."""
         try:
             return self._send(request, route)
         except (ContextOverflow, ReplyTooLong):
@@ -160,42 +162,41 @@ class OpenAIModel(ModelProvider):
         except RequestRejected as refusal:
             # The user's own limit, since a thinking budget in `params` may be refused beside a lower one.
             limit = self._config.max_tokens or self._config.params.get("max_tokens") or PROBE["max_tokens"]
-            tools = {"tools": [PROBE_TOOL]} if request.took_tools and request.body.get("tools") else {}
+            tools = {"tools": [PROBE_TOOL]} if request.tools_accepted and request.body.get("tools") else {}
             route.pinned = True
             try:
                 self._probe(request, route, {**self._config.params, **PROBE, "max_tokens": limit, **tools})
-            except RequestRejected as general:
+            except RequestRejected as probe_refusal:
                 raise Outage(
-                    f"the {self._name}'s server refuses even a harmless request ({one_line(general, 200)}); "
+                    f"the {self._name}'s server refuses even a harmless request ({one_line(probe_refusal, 200)}); "
                     f"check the server, the account's credit, and {self._name}.model, .params and .max_tokens",
                     lasting=True,
                 ) from None
             raise refusal from None
 
-    def _is_well(self, request: ModelRequest, route: Route) -> bool:
+    def _is_healthy(self, request: ModelRequest, route: Route) -> bool:
         route.pinned = True
         try:
-            is_well = not is_empty(self._probe(request, route, PROBE))
+            is_healthy = not is_empty(self._probe(request, route, PROBE))
         except (RetryableError, RequestRejected):
-            is_well = False
-        route.pinned = is_well
-        return is_well
+            is_healthy = False
+        route.pinned = is_healthy
+        return is_healthy
 
     def _probe(self, request: ModelRequest, route: Route, body: Json) -> Json:
-        """A request of the host's own to the same weights. It goes on the bill."""
+        """Send a harmless request of the host's own to the same weights, and bill it."""
+        probe = ModelRequest(body, role=request.role, adapter=request.adapter, on_discarded=request.on_discarded)
         try:
-            answer = self._send(
-                ModelRequest(body, role=request.role, adapter=request.adapter, on_waste=request.on_waste), route
-            )
+            answer = self._send(probe, route)
         except RetryableError as failure:
             _bill_empty(request, failure)
-            failure.empty = None  # it is no reply to the request
+            failure.empty_reply = None  # it is no reply to the request
             raise
-        request.on_waste(answer)
+        request.on_discarded(answer)
         return answer
 
-    def _check_read_whole(self, request: ModelRequest, route: Route, answer: Json) -> None:
-        """A prompt that the server cut is an overflow, so that a harness gains nothing by sending one."""
+    def _check_not_truncated(self, request: ModelRequest, route: Route, answer: Json) -> None:
+        """Raise if the server cut the prompt. That counts as an overflow, so that a harness gains nothing by it."""
 
         def count(text: str) -> int | None:
             route.pinned = True
@@ -207,9 +208,10 @@ class OpenAIModel(ModelProvider):
                 return None
             return token_count(reply.get("usage"), "prompt_tokens")
 
-        if not self._truncation.was_cut(request.body, token_count(answer.get("usage"), "prompt_tokens") or 0, count):
+        read = token_count(answer.get("usage"), "prompt_tokens") or 0
+        if not self._truncation.was_truncated(request.body, read, count):
             return
-        request.on_waste(answer)
+        request.on_discarded(answer)
         window = self._truncation.window
         message = f"the {self._name}'s server cuts a long prompt to {window} tokens, and gives no error"
         # Ollama may cut a prompt to half of its context.
@@ -219,9 +221,9 @@ class OpenAIModel(ModelProvider):
             "; give it a larger context (in Ollama, OLLAMA_CONTEXT_LENGTH), "
             f"or accept this one with {self._name}.context_tokens={window}"
         )
-        raise PromptCut(message) if request.role in SCORED_ROLES else Outage(message, lasting=True)
+        raise PromptTruncated(message) if request.role in SCORED_ROLES else Outage(message, lasting=True)
 
-    def _listed(self, url: str) -> dict[str, Json]:
+    def _list_models(self, url: str) -> dict[str, Json]:
         try:
             response = self._client.get(endpoint(url, "models"), timeout=20)
         except httpx.HTTPError as error:
@@ -234,8 +236,8 @@ class OpenAIModel(ModelProvider):
             return {}
 
     def _check_reached(self, failure: RetryableError, route: Route) -> None:
-        """A server that has never answered is taken for a wrong address, and not waited for."""
-        if failure.unreached and not self._chat.has_answered.is_set() and not self._replicas.has_another(route):
+        """Raise Outage at once if the server has never answered, since its address is probably wrong."""
+        if failure.unreachable and not self._chat.has_answered.is_set() and not self._replicas.has_another(route):
             raise self._unreachable(failure, route.url) from None
 
     def _unreachable(self, failure: RetryableError, url: str) -> Outage:
@@ -246,14 +248,14 @@ class OpenAIModel(ModelProvider):
             lasting=True,
         )
 
-    def _given_up(self, failure: RetryableError, route: Route) -> BadInput | Outage:
-        if failure.empty:
+    def _final_error(self, failure: RetryableError, route: Route) -> BadInput | Outage:
+        if failure.empty_reply:
             return Outage(
                 f"the {self._name}'s reply was empty, even to a harmless request; check its server, {route.url}",
                 lasting=True,
             )
         message = f"the {self._name}'s server at {route.url} {failure}"
-        if failure.bad_input:
+        if failure.maybe_bad_config:
             return BadInput(f"{message}; check {self._name}.model, and that {self._name}.base_url ends in /v1")
         if failure.timed_out:
             message += f"; if it is well, raise {self._name}.timeout_s or limit replies with {self._name}.max_tokens"
@@ -261,5 +263,5 @@ class OpenAIModel(ModelProvider):
 
 
 def _bill_empty(request: ModelRequest, failure: RetryableError) -> None:
-    if failure.empty and token_count(failure.empty.get("usage"), "prompt_tokens"):
-        request.on_waste(failure.empty)
+    if failure.empty_reply and token_count(failure.empty_reply.get("usage"), "prompt_tokens"):
+        request.on_discarded(failure.empty_reply)

@@ -8,19 +8,19 @@ from evo2.core.text import Json, suggest
 
 
 def find_entry(listed: dict[str, Json], model: str) -> Json | None:
-    """Ollama lists a name with `:latest`, Gemini under `models/`, and Anthropic lists an alias with a date."""
+    """Find a model in the list. Ollama adds `:latest` to a name, Gemini adds `models/`, and Anthropic adds a date."""
     spelling = re.compile(rf"(models/)?{re.escape(model.removesuffix('-latest'))}(:latest|-latest|-\d{{8}})?")
     return listed.get(model) or next((entry for name, entry in listed.items() if spelling.fullmatch(name)), None)
 
 
 def context_size(entry: Json) -> int | None:
-    """By the names of vLLM, OpenRouter, Groq, Mistral and Anthropic."""
+    """The size of the context, in the field that vLLM, OpenRouter, Groq, Mistral or Anthropic uses."""
     names = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
     return next((size for name in names if type(size := entry.get(name)) is int and size > 0), None)
 
 
 def describe(listed: dict[str, Json], model: str, url: str, section: str) -> str:
-    """Raises BadInput if the server does not offer the model."""
+    """Describe the model in a line. Raises BadInput if the server does not offer the model."""
     if not listed:
         return f"{model} at {url} (it lists no models, so the name is unchecked)"
     if not (entry := find_entry(listed, model)):

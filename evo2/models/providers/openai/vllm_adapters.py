@@ -15,7 +15,7 @@ from evo2.models.providers.openai.connection import endpoint
 
 CLEAR_SHIFT = 0.2
 """A root-mean-square change of log-probability that rounding in 16 bits does not explain."""
-START = (
+VLLM_HINT = (
     "start vLLM with --enable-lora, a large enough --max-lora-rank and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, "
     "where it sees the adapter's folder at the same path"
 )
@@ -61,7 +61,7 @@ class VllmAdapters:
             return [int(token) for token in response.json()["tokens"]]
 
     def _check(self, url: str, adapter: Adapter, name: str) -> None:
-        """A server takes an adapter whose layer names it does not know, and then answers as the base model."""
+        """Check that the adapter has its effect. With unknown layer names it loads, but the base model answers."""
         card = adapter.card
         tokens = card.probe_prompt + card.probe_reply if card else self.prompt_ids({"messages": PROBE})
         base, adapted = (self._log_probabilities(url, model, tokens) for model in (self._model, name))
@@ -96,8 +96,8 @@ class VllmAdapters:
             raise Outage(f"cannot reach the {self._name}'s server at {url} ({one_line(error, 100)})") from None
         if response.is_success:
             return response
-        said = one_line(response.text.replace(self._key, "***") if self._key else response.text, 200)
-        message = f"the {self._name}'s server answered {response.status_code} at {url} ({said})"
+        detail = one_line(response.text.replace(self._key, "***") if self._key else response.text, 200)
+        message = f"the {self._name}'s server answered {response.status_code} at {url} ({detail})"
         if response.status_code in (401, 403, 408, 429, 502, 503, 504):
             raise Outage(message)
-        raise BadInput(f"{message}; {START}")
+        raise BadInput(f"{message}; {VLLM_HINT}")

@@ -1,32 +1,97 @@
-"""Decoding many samples in one forward pass, while others join and leave."""
+"""Decoding: picking each sample's next token, for many samples in one forward pass while others join and leave."""
 
 import inspect
+import threading
 from typing import Any
 
 import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-from evo2.models.providers.local.sample import Generation
+from evo2.models.base import ModelRequest
+from evo2.models.providers.local import SamplingSettings
 
-Past = list[tuple[torch.Tensor, torch.Tensor]]
+KeyValues = list[tuple[torch.Tensor, torch.Tensor]]
 """Keys and values for each layer, shaped (1, heads, tokens, size)."""
+
+
+class Generation:
+    def __init__(
+        self,
+        prompt: list[int],
+        settings: SamplingSettings,
+        request: ModelRequest,
+        index: int,
+        tokenizer: Any,
+        eos: list[int],
+    ) -> None:
+        self.prompt, self.tokens, self.adapter = prompt, list[int](), request.adapter
+        self.text, self.finish_reason = "", ""
+        self.error: BaseException | None = None
+        self.done = threading.Event()
+        self._settings, self._tokenizer, self._eos = settings, tokenizer, eos
+        self._stops = [stop for stop in ([settings.stop] if isinstance(settings.stop, str) else settings.stop) if stop]
+        self._choices = [[*tokenizer.encode(choice, add_special_tokens=False), eos[0]] for choice in request.choices]
+        # A generator of its own keeps a sample the same whatever shares its batch.
+        self._random = torch.Generator().manual_seed(request.seed + index)
+
+    def advance(self, logits: torch.Tensor) -> None:
+        if self._choices:
+            self._advance_choice(logits)
+            return
+        self.tokens.append(self._pick(logits))
+        ended = self.tokens[-1] in self._eos
+        if ended or self._stops or len(self.tokens) >= self._settings.max_tokens:
+            text = self._decode(self.tokens[:-1] if ended else self.tokens)
+            stops = [text.index(stop) for stop in self._stops if stop in text]
+            if ended or stops:
+                self._finish(text[: min(stops, default=None)], "stop")
+            elif len(self.tokens) >= self._settings.max_tokens:
+                self._finish(text, "length")
+
+    def _advance_choice(self, logits: torch.Tensor) -> None:
+        at = len(self.tokens)
+        allowed = sorted({choice[at] for choice in self._choices})
+        self.tokens.append(allowed[self._pick(logits[allowed])])
+        self._choices = [choice for choice in self._choices if choice[at] == self.tokens[-1]]
+        if all(choice == self._choices[0] for choice in self._choices):
+            self.tokens = self._choices[0]
+            self._finish(self._decode(self.tokens[:-1]), "stop")
+
+    def _pick(self, logits: torch.Tensor) -> int:
+        settings = self._settings
+        if settings.temperature < 1e-4:
+            return int(logits.argmax())
+        probs = torch.softmax(logits / settings.temperature, dim=-1)
+        if settings.top_p == 1 and settings.top_k <= 0:
+            return int(torch.multinomial(probs, 1, generator=self._random))
+        probs, tokens = (part[: settings.top_k if settings.top_k > 0 else None] for part in probs.sort(-1, True))
+        kept = probs.cumsum(-1) - probs < settings.top_p * probs.sum()
+        kept[0] = True  # a tiny top_p rounds to zero
+        probs = probs * kept
+        return int(tokens[torch.multinomial(probs, 1, generator=self._random)])
+
+    def _decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+    def _finish(self, text: str, reason: str) -> None:
+        self.text, self.finish_reason = text, reason
+        self.done.set()
 
 
 def next_logits(network: Any, tokens: list[list[int]], cache: Any, **more: Any) -> torch.Tensor:
     """One row of logits for each row of tokens."""
-    # transformers renamed this argument within version 5.
-    more["cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"] = cache
-    output = network(input_ids=torch.tensor(tokens, device=network.device), use_cache=True, logits_to_keep=1, **more)
+    inputs = torch.tensor(tokens, device=network.device)
+    output = network(input_ids=inputs, cache=cache, use_cache=True, logits_to_keep=1, **more)
     logits: torch.Tensor = output.logits[:, -1].float().cpu()
     return logits
 
 
 def can_batch(network: Any) -> bool:
-    """A batch needs plain attention in every layer, and a model that can be told each row's position."""
-    told = "position_ids" in inspect.signature(network.forward).parameters
+    """Whether the model has plain attention in every layer, and can be told each row's position."""
+    takes_positions = "position_ids" in inspect.signature(network.forward).parameters
     plain = all(type(layer) is DynamicLayer for layer in DynamicCache(config=network.config).layers)
-    return told and plain and not getattr(network.config, "alibi", False)
+    return takes_positions and plain and not getattr(network.config, "alibi", False)
 
 
 class DecodeBatch(DynamicCache):
@@ -43,7 +108,7 @@ class DecodeBatch(DynamicCache):
         self._rows = self._positions = torch.empty(0)
         self._width = 0
 
-    def join(self, sample: Generation, past: Past) -> None:
+    def join(self, sample: Generation, past: KeyValues) -> None:
         row, length = len(self.samples), len(sample.prompt)
         if not self._buffers:
             self._buffers = [[part.new_zeros(0, part.shape[1], 0, part.shape[3]) for part in pair] for pair in past]
