@@ -19,12 +19,12 @@ from evo2.core.text import digest
 
 
 class Campaign(Section):
-    """One YAML file. docs/config.md explains each key."""
+    """The settings of a campaign, as `load_campaign` reads them. docs/config.md explains each key."""
 
     harness: str
     executor: ModelConfig
     more_executors: list[ModelConfig] = []
-    """Each answers the requests that name it, as a router's do."""
+    """More models for the harness, as a router needs. Each answers the requests that name it."""
     evolver: EvolverConfig | None = None
     embedder: ModelConfig | None = None
     judge: ModelConfig | None = None
@@ -43,7 +43,7 @@ class Campaign(Section):
     """Globs of the harness's files that may be sent and published although they seem to hold a secret."""
     seed: NonNegativeInt = 0
     folder: Path = Field(default=Path(), exclude=True)
-    """Where the file lies. An evolver's command runs there."""
+    """The folder of the campaign's file. An evolver's command runs there."""
     file: Path | None = Field(default=None, exclude=True)
 
     @field_validator("executor")
@@ -55,13 +55,13 @@ class Campaign(Section):
 
     @field_validator("embedder")
     @classmethod
-    def _plain(cls, embedder: ModelConfig | None) -> ModelConfig | None:
+    def _check_embedder(cls, embedder: ModelConfig | None) -> ModelConfig | None:
         if embedder and (embedder.command or embedder.adapter or embedder.provider):
             raise ValueError("takes no `command`, `adapter` or `provider`; give `model`, and `base_url` for a server")
         return embedder
 
     @model_validator(mode="after")
-    def _told_apart(self) -> Self:
+    def _check_executor_names(self) -> Self:
         names = [self._no_command(each).model for each in (self.executor, *self.more_executors)]
         if len(set(names)) < len(names):
             raise ValueError("more_executors: a request chooses its executor by `model`, so each needs its own")
@@ -69,7 +69,7 @@ class Campaign(Section):
 
     @property
     def executors(self) -> dict[str, ModelConfig]:
-        """By where the user set each up, for messages."""
+        """Every executor, by its config key."""
         return {"executor": self.executor, **{f"more_executors.{n}": m for n, m in enumerate(self.more_executors)}}
 
     @property
@@ -79,7 +79,7 @@ class Campaign(Section):
 
     @property
     def reviewers(self) -> dict[str, ModelConfig]:
-        return {f"lineage.reviewers.{seat}": config for seat, config in enumerate(self.lineage.reviewers)}
+        return {f"lineage.reviewers.{index}": config for index, config in enumerate(self.lineage.reviewers)}
 
     @property
     def plugin_files(self) -> set[Path]:
@@ -91,12 +91,12 @@ class Campaign(Section):
 
     @property
     def evolver_section(self) -> str:
-        """Where the user set the evolver up, for messages."""
+        """The config key that sets up the evolver's model, for messages."""
         return "evolver" if self.evolver and self.evolver.names_a_model else "executor"
 
     @property
     def evolver_model(self) -> EvolverConfig:
-        """By default the executor, less the adapter, reply limit and sampling settings that were chosen for tasks."""
+        """The evolver's model. By default it is the executor, without its adapter, `max_tokens` and `params`."""
         if self.evolver and self.evolver.names_a_model:
             return self.evolver
         inherited: dict[str, object] = vars(self.executor) | {"adapter": None, "max_tokens": None, "params": {}}
@@ -104,5 +104,5 @@ class Campaign(Section):
 
 
 def seeded_rng(campaign: Campaign, *purpose: object) -> random.Random:
-    """Randomness that depends on its purpose alone, so that a resumed run draws what an unbroken one would."""
+    """A generator that depends only on the random seed and the purpose, so that a resumed run draws the same."""
     return random.Random(digest(campaign.seed, *purpose))

@@ -33,7 +33,7 @@ class LineageConfig(Section):
     score_every: NonNegativeInt = 1
 
     @model_validator(mode="after")
-    def _someone_reviews(self) -> Self:
+    def _check_reviewers(self) -> Self:
         if self.approval is False and not self.reviewers:
             raise ValueError("with no `reviewers`, a person must approve; add some, or remove `approval`")
         if self.quorum and self.quorum > len(self.reviewers):

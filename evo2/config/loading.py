@@ -36,7 +36,7 @@ def load_campaign(
         path: A YAML file, or the settings themselves. Relative paths start at the file, or at the working folder.
         overrides: Texts of the form `key.path=value`, or a mapping from key paths to values. A value in a mapping may
             be a Python object, such as a suite or a method.
-        tasks_only: For grading and checking, which need no harness and no executor.
+        tasks_only: Ignore the harness and the executor, which grading and checking tasks do not need.
     """
     if isinstance(path, Mapping):
         file, settings = Path("campaign"), _without_empty(_overridden(dict(path), overrides))
@@ -49,8 +49,8 @@ def load_campaign(
 
 
 def campaign_from(settings: Json, overrides: Overrides, path: Path) -> Campaign:
-    """As if the settings lay in a file at `path`."""
-    return _anchor(validate(Campaign, _overridden(settings, overrides), path), path.absolute())
+    """Build a campaign from settings, as if they had been read from a file at `path`."""
+    return _resolve_paths(validate(Campaign, _overridden(settings, overrides), path), path.absolute())
 
 
 def read_settings(path: Path, overrides: Overrides, what: str) -> Json:
@@ -61,15 +61,15 @@ def read_settings(path: Path, overrides: Overrides, what: str) -> Json:
     return _without_empty(_overridden(settings, overrides))
 
 
-def read_options(config: TasksConfig, shape: type[Options]) -> Options:
-    return validate(shape, config.options, f"tasks.options of {config.suite}")
+def read_options(config: TasksConfig, schema: type[Options]) -> Options:
+    return validate(schema, config.options, f"tasks.options of {config.suite}")
 
 
-def validate(shape: type[Options], settings: Json, where: object) -> Options:
+def validate(schema: type[Options], settings: Json, where: object) -> Options:
     try:
-        return shape.model_validate(settings)
+        return schema.model_validate(settings)
     except ValidationError as error:
-        raise BadInput(f"{where}: {_explain(shape, error)}") from None
+        raise BadInput(f"{where}: {_explain(schema, error)}") from None
 
 
 def _overridden(settings: Json, overrides: Overrides) -> Json:
@@ -94,7 +94,7 @@ def _parse_override(override: str) -> tuple[str, object]:
 
 
 def _without_empty(settings: Json) -> Json:
-    """A section with all its lines commented out means the defaults."""
+    """Drop empty sections. One with all its lines commented out means the defaults."""
     return {key: value for key, value in settings.items() if value is not None}
 
 
@@ -110,7 +110,7 @@ def _keys(section: type[BaseModel], location: tuple[int | str, ...]) -> list[str
 
 
 def _explain(root: type[BaseModel], failure: ValidationError) -> str:
-    """A misspelt key also shows as a missing one, so unknown keys come first."""
+    """Describe one error in a line. An unknown key comes first, as a misspelt key also shows as a missing one."""
     error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     where = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
@@ -127,7 +127,9 @@ def _explain(root: type[BaseModel], failure: ValidationError) -> str:
     return f"{where}: {rule}, not {one_line(repr(error['input']), 60)}"
 
 
-def _anchor(campaign: Campaign, file: Path) -> Campaign:
+def _resolve_paths(campaign: Campaign, file: Path) -> Campaign:
+    """Make the campaign's paths absolute, starting from the folder of its file."""
+
     def at(path: str | Path) -> Path:
         return Path(os.path.realpath(file.parent / os.path.expanduser(path)))
 
@@ -156,15 +158,9 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     compare["parents"] = [path for each in compare["parents"] for path in matches(each, "compare.parents")]
     tasks, search = settings["tasks"], settings["search"]
     suites = list(filter(None, [tasks, tasks["test_on"]]))
-    places = [
-        (tasks, "split_file"),
-        (search, "prompts"),
-        (search["racing"], "outcomes"),
-        (settings["bpe"], "experience"),
-        (settings["lineage"], "home"),
-        (settings["lineage"], "constitution"),
-    ]
-    for section, key in (*places, *((suite, key) for suite in suites for key in ("path", "ids"))):
+    paths = [(tasks, "split_file"), (search, "prompts"), (search["racing"], "outcomes")]
+    paths += [(settings["bpe"], "experience"), (settings["lineage"], "home"), (settings["lineage"], "constitution")]
+    for section, key in (*paths, *((suite, key) for suite in suites for key in ("path", "ids"))):
         if isinstance(section[key], Path):
             section[key] = at(section[key])
     plugins = [(settings["sandbox"], "backend"), *((search, key) for key in ("method", "evolver", "objective"))]
@@ -172,6 +168,6 @@ def _anchor(campaign: Campaign, file: Path) -> Campaign:
     for section, key in plugins:
         if script := plugin_file(section.get(key) or ""):
             section[key] = f"{at(script)}:{section[key].rpartition(':')[2]}"
-    settings["search"]["library"] = [at(path) for path in campaign.search.library]
+    search["library"] = [at(path) for path in campaign.search.library]
     settings["replay_from"] = [at(path) for path in campaign.replay_from]
     return Campaign.model_validate({**settings, "folder": file.parent, "file": file})

@@ -5,19 +5,25 @@ from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
-from evo2.config.base import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    Section,
-)
+from evo2.config.base import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, Section
 from evo2.core.registry import PluginName
 
 BUILT_IN_PROVIDERS = ("openai", "command", "local")
-"""The other keys choose among these."""
+"""These are chosen by `base_url`, by `command` or by neither, and never by `provider`."""
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError("must be an address such as http://localhost:8000/v1")
+    if parts.username or parts.password:
+        raise ValueError("must not hold a password; name a variable in api_key_env")
+    return url.rstrip("/")
+
+
+ServerUrl = Annotated[str, AfterValidator(_check_url)]
 
 
 class PriceConfig(Section):
@@ -26,16 +32,17 @@ class PriceConfig(Section):
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
-    """For input that is read from the provider's cache. By default, as `input`."""
     cache_write: NonNegativeFloat | None = None
-    """For input that is written to it. By default, as `input`."""
+    """The prices of input that is read from the provider's cache, and written to it. By default both are `input`."""
 
 
 class ModelConfig(Section):
+    """A model on a server, behind a command, from a plug-in or in process. docs/config.md explains each key."""
+
     model: str | None = None
     provider: PluginName | None = None
-    base_url: str | None = None
-    replicas: Annotated[list[str], Field(max_length=1024)] = []
+    base_url: ServerUrl | None = None
+    replicas: Annotated[list[ServerUrl], Field(max_length=1024)] = []
     """More addresses at which the same model is served."""
     api_key_env: str | None = None
     command: str | None = None
@@ -48,23 +55,6 @@ class ModelConfig(Section):
     context_tokens: Annotated[NonNegativeInt, Field(ge=512)] | None = None
     timeout_s: Annotated[PositiveFloat, Field(le=1e6)] = 900
     retries: NonNegativeInt = 6
-
-    @field_validator("base_url")
-    @classmethod
-    def _web_address(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
-            raise ValueError("must be an address such as http://localhost:8000/v1")
-        if parts.username or parts.password:
-            raise ValueError("must not hold a password; name a variable in api_key_env")
-        return url.rstrip("/")
-
-    @field_validator("replicas")
-    @classmethod
-    def _web_addresses(cls, urls: list[str]) -> list[str]:
-        return [str(cls._web_address(url)) for url in urls]
 
     @field_validator("api_key_env")
     @classmethod

@@ -9,6 +9,8 @@ from evo2.core.registry import PluginName
 
 
 class SandboxConfig(Section):
+    """Where trials run, how many run at once, and the limits of each. docs/config.md explains each key."""
+
     backend: PluginName = "auto"
     workers: Annotated[PositiveInt, Field(le=1024)] = 4
     ray: Annotated[str, Field(pattern=r"^(auto|(ray://)?[\w.:\[\]-]+:\d{1,5})$")] | None = None
@@ -31,6 +33,6 @@ class SandboxConfig(Section):
         return self.wall_s or max(3600, 3 * self.timeout_s)
 
     def times(self, tries: int) -> "SandboxConfig":
-        """The limits of a trial that holds this many tries."""
+        """Return the limits for a trial that makes this many tries."""
         limits = {key: tries * getattr(self, key) for key in ("timeout_s", "max_calls", "max_tokens")}
         return self.model_copy(update={**limits, "wall_s": tries * self.wall_limit_s})

@@ -5,14 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from evo2.config.base import (
-    Fraction,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    Section,
-)
+from evo2.config.base import Fraction, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, Section
 from evo2.core.registry import PluginName
 
 
@@ -45,6 +38,8 @@ class SaturationConfig(Section):
 
 
 class SearchConfig(Section):
+    """The method of a search, and how far it goes. docs/config.md explains each key."""
+
     method: PluginName = "evo2"
     options: dict[str, Any] = {}
     """The method's own settings, which it checks."""

@@ -22,6 +22,8 @@ class SuiteConfig(Section):
 
 
 class TasksConfig(SuiteConfig):
+    """The suite, and how its tasks are split into search, select and test. docs/config.md explains each key."""
+
     split: SplitSizes | None = None
     split_file: Path | None = None
     repeats: PositiveInt = 1
@@ -32,6 +34,6 @@ class TasksConfig(SuiteConfig):
 
     @property
     def parts(self) -> list["TasksConfig"]:
-        """Each suite by itself."""
+        """One config for each suite: this one's, then that of `test_on`."""
         others = [vars(self.test_on)] if self.test_on else []
         return [self.model_copy(update={**each, "test_on": None}) for each in ({}, *others)]

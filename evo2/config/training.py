@@ -35,7 +35,7 @@ class GrpoConfig(Section):
 
 
 class RewardConfig(Section):
-    """Penalties are taken off, in score units."""
+    """The evolver's reward. Each penalty is in score units, and is subtracted."""
 
     tasks: PositiveInt = 16
     pool: PositiveInt | None = None
@@ -81,7 +81,7 @@ class BpeConfig(Section):
 
 
 class AgentRewardConfig(Section):
-    """EvoHarness-RL's weights."""
+    """The weights of the agent's reward. The defaults are those of EvoHarness-RL."""
 
     solved: NonNegativeFloat = 10
     speed: NonNegativeFloat = 1

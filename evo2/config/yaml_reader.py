@@ -10,7 +10,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from evo2.core.errors import BadInput, one_line
 
 TAG = "tag:yaml.org,2002:"
-UNSEEN = {"\t": "tabs", "\xa0": "no-break spaces"}
+INVISIBLE = {"\t": "tabs", "\xa0": "no-break spaces"}
 SWITCH_WORDS = {spell(word) for word in ("yes", "no", "on", "off") for spell in (str.lower, str.title, str.upper)}
 UNTYPED_SECTIONS = {"params", "options", "set", "arms"}
 """Pydantic reads a switch word where a setting is declared as a boolean. Under these keys nothing is declared."""
@@ -20,7 +20,7 @@ Kind = Callable[[tuple[str, ...], str, str], str]
 
 
 def parse_settings(text: str, name: object, at: str = "") -> Any:
-    """`at` is the dotted key under which the text stands, if it is not a whole file."""
+    """Parse a config. If the text is only one value of it, `at` is that value's dotted key."""
 
     def kind(keys: tuple[str, ...], typed: str, found: str) -> str:
         if keys[-1:] == ("ids",) and "params" not in keys:
@@ -31,7 +31,7 @@ def parse_settings(text: str, name: object, at: str = "") -> Any:
 
 
 def parse_rows(text: str, name: object) -> Any:
-    """A value stays as it was typed, such as the id `1.10` or `010`, until a row's declared types convert it."""
+    """Parse a file of tasks. A value stays as typed, such as the id `1.10`, until a row's declared types convert it."""
 
     def kind(keys: tuple[str, ...], typed: str, found: str) -> str:
         return "int" if typed.isdecimal() and typed == (typed.lstrip("0") or "0") and found == "int" else "str"
@@ -51,8 +51,8 @@ def _parse(text: str, name: object, kind: Kind, keys: tuple[str, ...]) -> Any:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         near = text.split("\n")[: error.problem_mark.line + 1][-3:] if error.problem_mark else []
-        unseen = [word for char, word in UNSEEN.items() if char in "".join(near)]
-        fix = f"replace the {unseen[0]} on or just above that line with spaces" if unseen else "mend the YAML there"
+        chars = [word for char, word in INVISIBLE.items() if char in "".join(near)]
+        fix = f"replace the {chars[0]} on or just above that line with spaces" if chars else "fix the YAML there"
         raise BadInput(f"{name}{line}: {one_line(error.problem)}; {fix}") from None
     except (YAMLError, RecursionError, ValueError, TypeError, KeyError, AssertionError) as error:
         raise BadInput(f"{name} is not valid YAML: {one_line(error)}") from None

@@ -1,1 +1,1 @@
-"""Frozen records and the few helpers that every layer shares. Imports nothing else of ours."""
+"""Frozen records and the few helpers that every layer shares. It imports no other part of Evo2."""

@@ -1,4 +1,4 @@
-"""A LoRA adapter on disk: PEFT's two files, and our card about how it was trained."""
+"""A LoRA adapter on disk: PEFT's two files, and a card that says how Evo2 trained it."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ SETTINGS = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
 CARD = "evo2.json"
 ADAPTERS = "adapters"
-"""The folder in a run."""
+"""The folder in a run that holds its adapters."""
 PROMOTED = "promoted.txt"
 PROBE = [{"role": "user", "content": "The harness saves the model's whole reply as solution.py. Give an edit."}]
 """The chat on which templates and adapters are checked."""
@@ -29,7 +29,7 @@ class AdapterCard(Record):
     probe_prompt: list[int] = []
     probe_reply: list[int] = []
     shifts: list[float] = []
-    """What the adapter adds to the log-probability of each token of the probe after the first, by the trainer."""
+    """What the adapter added, in the trainer, to the log-probability of each token of the probe after the first."""
     losses: list[float] = []
     """One for each update of the stage that made it: SFT or GRPO."""
 
@@ -45,12 +45,12 @@ class Adapter:
 
     @property
     def tasks(self) -> list[str]:
-        """Those that it is known to have learnt from."""
+        """The tasks that it is known to have been trained on."""
         return self.card.tasks if self.card else []
 
 
 def read_adapter(path: Path) -> Adapter:
-    """`path` is an adapter's folder, or a run, which stands for its last promoted adapter."""
+    """Read an adapter's folder, or the last promoted adapter of a run folder."""
     if (path / "run.db").exists():
         if not (names := promoted(path)):
             raise BadInput(f"{path} has no promoted adapter; `evo2 status` on it says why")

@@ -14,7 +14,7 @@ FORMAT = logging.Formatter("%(asctime)s %(threadName)s: %(message)s")
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """On a full disk, the run's own writes give the error."""
+        """Ignore a failed write. If the disk is full, the run's own writes report that."""
 
 
 @contextlib.contextmanager

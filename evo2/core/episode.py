@@ -1,4 +1,4 @@
-"""The terms on which a suite meets a harness. The suite owns the episode; the trial lends it sandboxes."""
+"""The types that a suite works with: a task, the episode in which a harness attempts it, and the grade."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,10 @@ ToolFunction = Callable[[Json], object]
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool that a task supplies, as the harness sees it. `Episode.attempt` takes the function behind it."""
+    """A tool that a task supplies, as the harness sees it. `Episode.attempt` takes the function behind it.
+
+    Raises BadInput unless the name is 1 to 64 letters, digits, `_` or `-`.
+    """
 
     name: str
     description: str
@@ -31,7 +34,7 @@ class Tool:
 
     @property
     def schema(self) -> Json:
-        """In OpenAI's form."""
+        """The tool as an entry of `tools` in an OpenAI chat request."""
         required = [name for name, shape in self.parameters.items() if "default" not in shape]
         shape = {"type": "object", "properties": dict(self.parameters), "required": required}
         return {
@@ -42,7 +45,7 @@ class Tool:
 
 @dataclass(frozen=True)
 class Answer:
-    """What a harness might have done: these files are put in the workspace, and then this command is run there."""
+    """An answer given without a harness: these files are put in the workspace, and then this command runs there."""
 
     files: Changes = field(default_factory=dict)
     command: str = ""
@@ -55,22 +58,26 @@ class Answer:
 
 @dataclass(frozen=True)
 class Task:
+    """One problem of a suite. The harness is given its `instruction`, `workspace`, `public` keys and `tools`."""
+
     id: str
     instruction: str
     group: str
     """Related tasks share a group. It stays on one side of a split, and intervals resample it whole."""
     workspace: Files = field(default_factory=dict)
+    """The files that the harness starts with, by path."""
     public: Json = field(default_factory=dict)
     """More keys for the harness's task file, such as `files`."""
     hidden: Json = field(default_factory=dict)
-    """For the grader alone."""
+    """Data for the grader, such as tests. Neither the harness nor the evolver sees it."""
     reference: str = ""
     """The text of a right answer, which no edit may hold."""
     image: Image | None = None
+    """The name or recipe of the sandbox's image. By default, `sandbox.image`."""
     workdir: str = "/workspace"
-    """Empty for the image's own."""
+    """Where the workspace is in the sandbox. If empty, it is the image's working directory."""
     env: Mapping[str, str] = field(default_factory=dict)
-    """For the harness. In PATH, `$PATH` stands for the image's."""
+    """Environment variables for the harness. In PATH, `$PATH` stands for the image's."""
     limits: Mapping[str, float] = field(default_factory=dict)
     """Keys of `sandbox` that the task sets for itself, such as `timeout_s`."""
     solution: Answer | None = None
@@ -79,7 +86,7 @@ class Task:
     """Known tricks, by name. None should earn anything."""
     tools: Sequence[Tool] = ()
     expected_tools: Sequence[str] = ()
-    """Those that a good answer calls, for the audit's `tool_recall`."""
+    """The tools that a good answer calls, for the audit's `tool_recall`."""
     kind: str = ""
     """Its type, for the audit's matrix and for scores by type. By default the suite's name."""
     held_out: bool = False
@@ -89,7 +96,7 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
-        """It changes with whatever could change a score."""
+        """A hash of everything in the task that could change a score."""
         place: list[object] = [self.image and image_name(self.image), self.workdir, dict(self.env), dict(self.limits)]
         place += [tool.schema for tool in self.tools]
         return digest(self.id, self.instruction, self.public, self.hidden, files_digest(self.workspace), place)
@@ -108,12 +115,15 @@ class ExecResult:
 
 @dataclass(frozen=True)
 class Grade:
+    """A suite's result for one episode. `score` is from 0 to 1, and the other fields are optional."""
+
     score: float
     feedback: str = ""
     """The evolver reads this on search tasks, so it must not quote hidden tests."""
     items: Mapping[str, float] = field(default_factory=dict)
     """A score for each part. Those named `TYPE/NAME` are also reported by type."""
     state: Json = field(default_factory=dict)
+    """Anything else that the suite wants to keep of the episode. It is stored as `Trace.state`."""
     official: float | None = None
     """The benchmark's own verdict, where ours adds checks to it."""
     flags: Sequence[str] = ()
@@ -129,25 +139,30 @@ class Grade:
 class TaskSandbox(Protocol):
     """A running sandbox. Relative paths start at the workspace. Each method may raise SandboxLost or Outage."""
 
-    def put(self, changes: Changes) -> None: ...
+    def put(self, changes: Changes) -> None:
+        """Write these files, and delete those whose value is None."""
 
-    def read(self, path: str) -> bytes | None: ...
+    def read(self, path: str) -> bytes | None:
+        """Return a file's content, or None if it cannot be read."""
 
     def take(self, paths: Sequence[str]) -> Files:
-        """Those of these paths in the workspace that are files or links."""
+        """Return the files and links at these paths of the workspace. Any other path is left out."""
 
     def changes(self) -> tuple[Changes, list[str]]:
-        """What differs since the sandbox was set up, and the paths left out for their size."""
+        """Return what has changed since the sandbox was set up, and the paths that were left out as too large."""
 
-    def run(self, command: str, *, timeout_s: float, stdin: bytes = b"") -> ExecResult: ...
+    def run(self, command: str, *, timeout_s: float, stdin: bytes = b"") -> ExecResult:
+        """Run a shell command in the workspace. A failure or a time-out shows in the result, and does not raise."""
 
     def connect(self) -> None:
-        """Give it a network, for a grader that needs one. No attempt may follow."""
+        """Give the sandbox a network, for a grader that needs one. No attempt may follow."""
 
 
 class Episode(Protocol):
+    """One harness on one task, as `Suite.play` drives it: open the workspace, let the harness attempt, then grade."""
+
     def workspace(self) -> AbstractContextManager[TaskSandbox]:
-        """A sandbox with the task's workspace and the harness."""
+        """Open a sandbox with the task's workspace and the harness. Call `attempt` and `changes` inside the block."""
 
     def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> ExecResult:
         """Run the harness in the open workspace. Call again, with feedback in `instruction`, for another try.
@@ -156,16 +171,15 @@ class Episode(Protocol):
         """
 
     def changes(self) -> Changes:
-        """What differs in the open workspace since it was set up, byte for byte."""
+        """Return what has changed in the open workspace since it was set up, byte for byte."""
 
     def fresh(self, *, network: bool = False) -> AbstractContextManager[TaskSandbox]:
-        """A new sandbox with the task's workspace, no harness and no model."""
+        """Open a new sandbox to grade in. It has the task's workspace, no harness and no model."""
 
     def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
-        """The reply of the campaign's `judge`, or None if it refuses this prompt. An outage leaves the trial unscored.
+        """Return the reply of the campaign's `judge`, or None if it refuses. An outage leaves the trial unscored.
 
-        `verdict` is a pattern that a usable reply holds. One that is cut off before it stops the run, and a whole
-        one without it gets a warning.
-
-        A suite that calls this sets `needs_judge = True`, so that a campaign with none is refused at once.
+        `verdict` is a pattern that a usable reply holds. A reply that is cut off before it stops the run, and a
+        complete reply without it gets a warning. A suite that calls this sets `needs_judge = True`, so that a campaign
+        with no judge is refused at once.
         """

@@ -1,8 +1,8 @@
-"""The errors that cross layers. Each message is one line: the cause, then the mend."""
+"""The errors that cross layers. Each message is one line: the cause, then the fix."""
 
 
 class Evo2Error(Exception):
-    """Root of all our errors."""
+    """The base class of every error that Evo2 raises on purpose."""
 
 
 class BadInput(Evo2Error):
@@ -10,12 +10,12 @@ class BadInput(Evo2Error):
 
 
 class Outage(Evo2Error):
-    """A fault of ours or of the world, confirmed by the host. It never becomes a score. Exit status 3."""
+    """A server, the host or Evo2 failed, and the harness is not to blame. It never becomes a score. Exit status 3."""
 
     def __init__(self, message: str, *, lasting: bool = False) -> None:
         super().__init__(message)
         self.lasting = lasting
-        """Trying again at once cannot help, as with a refused key."""
+        """Whether it is useless to try again at once, as with a refused key."""
 
 
 class NodeLost(Outage):
@@ -43,7 +43,7 @@ class SandboxLost(Evo2Error):
 
 
 class RequestRejected(Evo2Error):
-    """A model refused one request because of what it held. The sender gets the error and may go on."""
+    """A model refused a request for its content. The sender gets the message, the HTTP `status` and the `code`."""
 
     def __init__(self, message: str, *, status: int = 400, code: str = "invalid_request") -> None:
         super().__init__(message)
@@ -59,4 +59,5 @@ class ContextOverflow(RequestRejected):
 
 
 def one_line(error: object, limit: int = 300) -> str:
+    """The start of an error or a text, on one line."""
     return " ".join(str(error).split())[:limit]

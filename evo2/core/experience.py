@@ -1,4 +1,4 @@
-"""Experience: what an agent carries from one episode to the next, and the journal in which an episode adds to it."""
+"""Experience: what an agent carries from one episode to the next, such as lessons and where things were found."""
 
 import contextlib
 import json
@@ -40,8 +40,6 @@ class LocationPrior(Record):
 
 
 class EpisodeSummary(Record):
-    """An episode in brief."""
-
     solved: bool
     text: str
 
@@ -66,7 +64,7 @@ class Experience(Record):
 
     @property
     def recallable(self) -> dict[str, object]:
-        """All that a harness gets."""
+        """The part of the store that a harness is given."""
         return self.model_dump(include={"entries": {"__all__": {"id", "category", "title", "text"}}}) | {
             "priors": {thing: prior.places for thing, prior in self.priors.items()}
         }
@@ -81,7 +79,7 @@ class Experience(Record):
         return {**{name: counts[name] for name in ("general", "task", "mistake")}, "places": len(self.priors)}
 
     def after(self, journal: BpeJournal) -> "Experience":
-        """With an episode's recalls counted and its finds added. That takes no model."""
+        """Return the store with an episode's recalls counted and its finds added. This needs no model call."""
         uses = Counter(journal.recalled)
         entries = [entry.model_copy(update={"uses": entry.uses + uses[entry.id]}) for entry in self.entries]
         priors = {
@@ -97,7 +95,7 @@ class Experience(Record):
 
 
 def read_experience(path: Path | None) -> Experience:
-    """`path` is the file, or a run that holds one."""
+    """Read an Experience store from its file, or from a run folder. With no path, the store is empty."""
     if not path:
         return Experience()
     path = path / FILE if path.is_dir() else path
@@ -110,7 +108,7 @@ def read_experience(path: Path | None) -> Experience:
     except ValidationError as failure:
         error = failure.errors()[0]
         cause = ": ".join(filter(None, [".".join(map(str, error["loc"])), error["msg"]]))
-        raise BadInput(f"{path} is not an Experience store ({one_line(cause, 150)}); mend it") from None
+        raise BadInput(f"{path} is not an Experience store ({one_line(cause, 150)}); fix it") from None
     for name, size in found.sizes.items():
         if size > PER_CATEGORY:
             raise BadInput(f"{path} has {size} entries of the category {name}, over the limit of {PER_CATEGORY}")

@@ -3,10 +3,11 @@
 import difflib
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from evo2.core.errors import BadInput
 from evo2.core.text import digest, valid_utf8
@@ -19,13 +20,14 @@ FIXED_TIME = 1_700_000_000
 
 @dataclass(frozen=True)
 class File:
+    """A file's content in memory. For a symbolic link, `data` is its target."""
+
     data: bytes
-    """For a link, its target."""
     kind: FileKind = "file"
 
     @property
     def text(self) -> str | None:
-        """None for a link or a binary file."""
+        """The content as text, or None for a link or a binary file."""
         if self.kind == "link" or b"\0" in self.data:
             return None
         try:
@@ -77,34 +79,23 @@ def overlay(*layers: Files) -> LazyFiles:
 
     def read_all() -> Iterator[tuple[str, File]]:
         for at, layer in enumerate(layers, 1):
-            covered = _Union(layers[at:])
-            yield from ((path, file) for path, file in _each(layer) if file and path not in covered)
+            covered = paths(layers[at:])
+            yield from ((path, file) for path, file in _items(layer) if file and path not in covered)
 
-    return LazyFiles(digest(*map(files_digest, layers))[:20], lambda: _Union(layers), read, read_all)
+    def paths(layers: tuple[Any, ...]) -> Collection[str]:
+        return ChainMap(*reversed(layers))
+
+    return LazyFiles(digest(*map(files_digest, layers))[:20], lambda: paths(layers), read, read_all)
 
 
-def _each(files: Changes) -> Iterable[tuple[str, File | None]]:
+def _items(files: Changes) -> Iterable[tuple[str, File | None]]:
     return files.read_all() if isinstance(files, LazyFiles) and files.read_all else files.items()
 
 
-class _Union(Collection[str]):
-    def __init__(self, layers: Sequence[Files]) -> None:
-        self._layers = layers
-
-    def __contains__(self, path: object) -> bool:
-        return any(path in layer for layer in self._layers)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys(path for layer in self._layers for path in layer))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
 def batches(files: Changes, max_bytes: int = 16 << 20) -> Iterator[Changes]:
-    """The same files in parts of about this size, so that a large tree is never in memory whole."""
+    """Split the files into parts of about `max_bytes`, so that a large tree is never in memory whole."""
     batch, size = {}, 0
-    for path, file in _each(files):
+    for path, file in _items(files):
         batch[path] = file
         if (size := size + (len(file.data) if file else 0)) > max_bytes:
             yield batch
@@ -121,7 +112,7 @@ def text_files(texts: Mapping[str, str | File]) -> dict[str, File]:
 
 
 def is_inside(path: str) -> bool:
-    """Whether a relative path is in its one plain spelling and stays under its root."""
+    """Whether a relative path is normalised and stays under its root."""
     return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
 
 
@@ -136,7 +127,7 @@ def changes_between(before: Files, after: Files) -> dict[str, File | None]:
 
 
 def unified_diff(before: Files, changes: Changes) -> str:
-    """For reading, not for applying: a binary file or a link is only named."""
+    """A diff for people and models to read. It cannot be applied, as a binary file or a link is only named."""
     lines: list[str] = []
     for path, new in changes.items():
         old = before.get(path)
@@ -177,7 +168,7 @@ def read_tree(root: Path, limit_mb: int) -> dict[str, File]:
                     raise BadInput(f"{root} is over the limit of {limit_mb} MB; check tasks.path")
                 files[path.relative_to(root).as_posix()] = read_file(path)
     except OSError as error:
-        raise BadInput(f"cannot read {error.filename}: {error.strerror}; mend its permissions") from None
+        raise BadInput(f"cannot read {error.filename}: {error.strerror}; fix its permissions") from None
     return files
 
 

@@ -14,7 +14,7 @@ def aligned(table: list[list[str]]) -> Iterator[str]:
 
 
 def interval(value: Interval | None, form: str = "+.1f", scale: float = 100) -> str:
-    """By default a gain, in points."""
+    """Format a mean with its interval. By default it is shown as a gain in points."""
     if value is None:
         return "-"
     return f"{scale * value.mean:{form}} ({scale * value.low:{form}} to {scale * value.high:{form}})"
@@ -22,13 +22,9 @@ def interval(value: Interval | None, form: str = "+.1f", scale: float = 100) -> 
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60} h {minutes % 60} min"
-        if minutes >= 60
-        else f"{minutes} min {rest} s"
-        if minutes
-        else f"{rest} s"
-    )
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 def dollars(usd: float) -> str:
@@ -36,11 +32,11 @@ def dollars(usd: float) -> str:
 
 
 def model_name(model: str) -> str:
-    """A folder is named without the path to it."""
+    """The name to show for a model. For a folder of weights, that is only the last part of its path."""
     return PurePath(model).name if PurePath(model).is_absolute() else model
 
 
 def printable(text: str) -> str:
-    """A model's or a server's words must not be able to steer the terminal."""
+    """Replace control characters, so that text from a model or a server cannot steer the terminal."""
     text = "".join(char if char.isprintable() or char == "\n" else " " for char in text)
     return text.encode(sys.stdout.encoding or "utf-8", errors="replace").decode(sys.stdout.encoding or "utf-8")

@@ -35,24 +35,24 @@ class Git:
 
     @classmethod
     def bare(cls, root: Path) -> Self:
-        """For a bare repository or a scratch folder of ours, where no setting of the user's may change a result."""
+        """Git in a bare repository or scratch folder of Evo2's, where no setting of the user's may change a result."""
         return cls(root, GIT_DIR=str(root.absolute()), GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
 
-    def run(self, *words: str, stdin: bytes = b"", **variables: str) -> "subprocess.CompletedProcess[bytes]":
-        with self._start(words, subprocess.PIPE, variables) as process:
+    def run(self, *arguments: str, stdin: bytes = b"", **variables: str) -> "subprocess.CompletedProcess[bytes]":
+        with self._start(arguments, subprocess.PIPE, variables) as process:
             output, errors = process.communicate(stdin)
-        return subprocess.CompletedProcess(words, process.returncode, output, errors)
+        return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
 
-    def output(self, *words: str, stdin: bytes = b"", **variables: str) -> bytes:
-        """Raises BadInput if git fails."""
-        done = self.run(*words, stdin=stdin, **variables)
+    def output(self, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
+        """Run git and return its standard output. Raises BadInput if it fails."""
+        done = self.run(*arguments, stdin=stdin, **variables)
         if done.returncode:
             raise BadInput(f"git fails in {self.root}: {one_line(done.stderr.decode(errors='replace'), 400)}")
         return done.stdout
 
-    def fields(self, *words: str) -> list[str]:
-        """The output of a command that is given `-z`."""
-        return [os.fsdecode(field) for field in self.output(*words).split(b"\0") if field]
+    def fields(self, *arguments: str) -> list[str]:
+        """Run a command that is given `-z`, and return the fields of its output."""
+        return [os.fsdecode(field) for field in self.output(*arguments).split(b"\0") if field]
 
     def resolve(self, name: str) -> str | None:
         """The hash of a commit, branch or tag, or None if there is none of that name."""
@@ -75,7 +75,7 @@ class Git:
         return sum(int(size) for size in sizes if size.isdigit())
 
     def read(self, blobs: Collection[Blob]) -> Iterator[File]:
-        """Their contents in order, one at a time, so that a large tree is never in memory whole."""
+        """Yield the blobs' contents in order, one at a time, so that a large tree is never in memory whole."""
         with tempfile.TemporaryFile() as names:
             names.write("".join(f"{blob.sha}\n" for blob in blobs).encode())
             names.seek(0)
@@ -91,11 +91,15 @@ class Git:
                     yield File(data[:-1], blob.kind)
 
     def _start(
-        self, words: Sequence[str], stdin: int | IO[bytes], variables: Mapping[str, str], errors: int = subprocess.PIPE
+        self,
+        arguments: Sequence[str],
+        stdin: int | IO[bytes],
+        variables: Mapping[str, str],
+        errors: int = subprocess.PIPE,
     ) -> "subprocess.Popen[bytes]":
         env = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
         return subprocess.Popen(
-            ["git", *NO_PROGRAMS, *words],
+            ["git", *NO_PROGRAMS, *arguments],
             cwd=self.root,
             env={**env, "GIT_OPTIONAL_LOCKS": "0", **self._variables, **variables},
             stdin=stdin,

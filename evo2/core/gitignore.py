@@ -9,9 +9,9 @@ from evo2.core.errors import BadInput, one_line
 from evo2.core.git import Git
 
 
-def ask_git(folder: Path, *words: str) -> "subprocess.CompletedProcess[bytes]":
+def ask_git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
     """For commands that only read. The folder may be another user's."""
-    return Git(folder).run("-c", "safe.directory=*", *words)
+    return Git(folder).run("-c", "safe.directory=*", *arguments)
 
 
 def ignored_paths(folder: Path) -> set[Path]:

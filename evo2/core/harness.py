@@ -36,10 +36,14 @@ class Dependencies:
 
 @dataclass(frozen=True)
 class Harness:
+    """An agent's source files by path, and the settings in its harness.toml. Make one with `from_files`."""
+
     files: Files
     command: str
     frozen: tuple[str, ...]
+    """Globs of the files that no edit may change."""
     digest: str
+    """A hash of the files, which names the harness in trials and variants."""
     dependencies: Dependencies | None = None
     include: tuple[str, ...] | None = None
     """Globs of files that belong to the harness although git ignores them. None if harness.toml does not say."""
@@ -48,6 +52,7 @@ class Harness:
 
     @classmethod
     def from_files(cls, files: Files, where: object = "the harness") -> "Harness":
+        """Build a harness. Raises BadInput, which names it as `where`, if harness.toml is missing or invalid."""
         manifest, name = read_manifest(files, where), f"{MANIFEST} of {where}"
         for key in sorted(manifest.keys() - set(KEYS)):
             raise BadInput(f"{name}: unknown key '{key}'; {suggest(key, KEYS)}")
@@ -64,7 +69,7 @@ class Harness:
 
 
 def covers(globs: Iterable[str], path: str) -> bool:
-    """A glob covers what it matches and all beneath it, however a file system may spell that."""
+    """Whether a glob matches the path or a folder above it, in any spelling that a file system takes for the same."""
     pure = PurePosixPath(folded(path))
     names = [str(pure), *map(str, pure.parents[:-1])]
     plain = {folded(glob.removeprefix("./").strip("/")) for glob in globs}
@@ -73,7 +78,7 @@ def covers(globs: Iterable[str], path: str) -> bool:
 
 
 def folded(path: str) -> str:
-    """The same for paths that macOS or Windows takes for one: by letter case, accents, or a last dot or space."""
+    """Normalise away what macOS or Windows ignores in a path: letter case, forms of accents, a last dot or space."""
     parts = unicodedata.normalize("NFKC", path).casefold().split("/")
     return "/".join(part.rstrip(". ") or part for part in parts)
 
@@ -107,7 +112,7 @@ def _dependencies(table: object, files: Files, name: str) -> Dependencies | None
         is_list = defaults[key] == ()
         if not isinstance(value, list if is_list else str) or not all(isinstance(each, str) for each in value):
             raise BadInput(f"{name}: dependencies.{key} must be {'a list of strings' if is_list else 'a string'}")
-    found = Dependencies(**{**defaults, **{key: type(defaults[key])(value) for key, value in table.items()}})
+    found = Dependencies(**{key: type(defaults[key])(value) for key, value in table.items()})
     for path in found.files:
         if path not in files:
             raise BadInput(f"{name}: dependencies.files names {path}, which the harness lacks; {suggest(path, files)}")
@@ -131,12 +136,12 @@ def load_harness(source: str, private: Collection[Path] = ()) -> Harness:
         raise BadInput(f"the harness folder {folder} does not exist; give a folder with {MANIFEST}, or library:NAME")
     if not (folder / MANIFEST).is_file():
         return Harness.from_files({}, folder)
-    ignored = _Ignored(folder)
-    harness = Harness.from_files(read_folder(folder, private, ignored.leaves_out), folder)
-    return replace(harness, ignored=tuple(sorted(ignored.met)))
+    ignored = _IgnoreRules(folder)
+    harness = Harness.from_files(read_folder(folder, private, ignored.excludes), folder)
+    return replace(harness, ignored=tuple(sorted(ignored.found)))
 
 
-class _Ignored:
+class _IgnoreRules:
     """What git ignores in a harness's folder, less what harness.toml asks for."""
 
     def __init__(self, root: Path) -> None:
@@ -146,10 +151,10 @@ class _Ignored:
         files = table.get("files") if isinstance(table, dict) else None
         self._needed = {root / str(name) for name in [MANIFEST, *(files if isinstance(files, list) else [])]}
         self._root, self._paths = root, ignored_paths(root)
-        self.met: set[str] = set()
+        self.found: set[str] = set()
 
-    def leaves_out(self, path: Path) -> bool:
-        """A folder must be asked about before what is in it."""
+    def excludes(self, path: Path) -> bool:
+        """Whether to leave a path out. Call this for a folder before calling it for what is in the folder."""
         name, is_folder = path.relative_to(self._root).as_posix(), path.is_dir() and not path.is_symlink()
         if is_folder and os.path.exists(path / ".git"):
             self._paths |= ignored_paths(path)
@@ -158,12 +163,12 @@ class _Ignored:
             return False
         if is_folder and (self._include or any(path in each.parents for each in self._needed)):
             return False
-        self.met.add(top.relative_to(self._root).as_posix())
+        self.found.add(top.relative_to(self._root).as_posix())
         return True
 
 
 def read_folder(
-    root: Path, private: Collection[Path] = (), leaves_out: Callable[[Path], bool] = lambda path: False
+    root: Path, private: Collection[Path] = (), excludes: Callable[[Path], bool] = lambda path: False
 ) -> dict[str, File]:
     files: dict[str, File] = {}
     size = 0
@@ -173,7 +178,7 @@ def read_folder(
                 name
                 for name in listed
                 if not (is_left_out(name) or Path(os.path.realpath(folder), name) in private)
-                and not (_is_run(Path(folder, name)) or leaves_out(Path(folder, name)))
+                and not (_is_run(Path(folder, name)) or excludes(Path(folder, name)))
             ]
         links = [name for name in subfolders if Path(folder, name).is_symlink()]
         for path in (Path(folder, name) for name in names + links):
@@ -193,7 +198,7 @@ def _read(path: Path) -> File:
     try:
         return read_file(path)
     except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}; mend its permissions") from None
+        raise BadInput(f"cannot read {path}: {error.strerror}; fix its permissions") from None
 
 
 def _is_run(folder: Path) -> bool:

@@ -9,14 +9,14 @@ from evo2.core.text import digest
 
 @dataclass(frozen=True)
 class ImageRecipe:
-    """An image to build."""
+    """An image that Evo2 builds for a task. `arguments` are Docker build arguments."""
 
     name: str
     context: Files
     """The Dockerfile and what it copies."""
     arguments: dict[str, str] = field(default_factory=dict)
     only_tools: bool = False
-    """It holds nothing of the task, so under bubblewrap the host's own programs may stand in."""
+    """Whether the image holds nothing of the task, so that under bubblewrap the host's own programs may stand in."""
 
     @cached_property
     def tag(self) -> str:

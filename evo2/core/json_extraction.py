@@ -29,7 +29,7 @@ def last_object(text: str, keys: Iterable[str]) -> Json:
 def last_object_and_rest(text: str, keys: Iterable[str]) -> tuple[Json, str]:
     """The last object with one of these keys, and the text after it.
 
-    Empty if the last try at one is broken or cut off: neither an earlier draft nor an object that it quotes stands in.
+    Both are empty if the last such object is broken or cut off. An earlier draft or a quoted object is never used.
     """
     wanted = set(keys)
     try:
@@ -39,7 +39,7 @@ def last_object_and_rest(text: str, keys: Iterable[str]) -> tuple[Json, str]:
     for span in reversed(spans):
         if found := _unwrapped(span.value, wanted):
             around = _Surroundings(text, spans, wanted)
-            return ({}, "") if around.supersede(span) or around.quote(span) else (found, text[span.stop :])
+            return ({}, "") if around.supersedes(span) or around.quotes(span) else (found, text[span.stop :])
     return {}, ""
 
 
@@ -84,27 +84,27 @@ class _Surroundings:
         self._broken = [span for span in spans if span.value is None]
         key = f"(?:{'|'.join(map(re.escape, keys))})"
         quoted = f"{QUOTE}{key}{QUOTE}"
-        self._try = re.compile(
+        self._key_pattern = re.compile(
             rf"(?:^|[{{,]|{QUOTE} )[ \t]*{quoted}\s*:|\{{\s*{quoted}"
             rf"|(?:\{{|\{{\s*//.{{0,200}}\n|(?:{QUOTE}|null),)\s*{key}\s*:",
             re.MULTILINE | re.IGNORECASE,
         )
         """One of the keys as it stands in an object, and not as in a sentence."""
 
-    def supersede(self, answer: Span) -> bool:
+    def supersedes(self, answer: Span) -> bool:
         """Whether a later answer is begun, or a later object is cut off."""
         text, end = self._text, answer.stop
-        if self._try.search(self._whole, end) or CUT_IN_FIRST_KEY.search(text, end):
+        if self._key_pattern.search(self._whole, end) or CUT_IN_FIRST_KEY.search(text, end):
             return True
         last_closing = text.rfind("}")
         if any(span.start >= end and span.stop > last_closing for span in self._broken):
             return True
         return any(LOOSE_OPENING.match(text, brace) for brace in _unmatched(text, end, len(text))[0])
 
-    def quote(self, answer: Span) -> bool:
-        """Whether it lies within a broken answer, rather than after one that was given up."""
+    def quotes(self, answer: Span) -> bool:
+        """Whether the object lies within a broken answer, rather than after one that was given up."""
         text, (start, end, _) = self._text, answer
-        tries = [found.start() for found in self._try.finditer(text, 0, start)]
+        tries = [found.start() for found in self._key_pattern.finditer(text, 0, start)]
         is_run_into = any(span.start < start < span.stop for span in self._broken)
         if not (tries or is_run_into):
             return False

@@ -1,4 +1,4 @@
-"""Where our data and our cache are."""
+"""Where Evo2's data and cache are, and safe ways to create files and folders."""
 
 import contextlib
 import os
@@ -7,16 +7,19 @@ from pathlib import Path
 
 import platformdirs
 
+LEDGER = "ledger.jsonl"
+"""The file that marks a lineage's folder."""
+
 
 def data_dir(name: str) -> Path:
-    """One of configs, harness_library, sandbox and tasks: inside an installed package, or beside it in a checkout."""
+    """Find a shipped folder, such as `tasks`. It is inside an installed package, or beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     installed = package / "data" / name
     return installed if installed.is_dir() else package.parent / name
 
 
 def cache_dir() -> Path:
-    """Root's cache lies outside its home, because root's sandboxes run as `nobody`, who cannot enter there."""
+    """Create and return the cache. Root's is outside its home, which `nobody`, who runs its sandboxes, cannot enter."""
     default = "/var/cache/evo2" if os.geteuid() == 0 else platformdirs.user_cache_dir("evo2")
     path = Path(os.environ.get("EVO2_CACHE", default)).absolute()
     path.mkdir(parents=True, exist_ok=True)
@@ -24,7 +27,7 @@ def cache_dir() -> Path:
 
 
 def own_python_env() -> dict[str, str]:
-    """For another Python process, which must import this copy of the package, wherever that was found."""
+    """The environment in which another Python process imports this same copy of the package."""
     env = dict(os.environ)
     if (home := str(Path(__file__).parents[2])) != sysconfig.get_path("purelib"):
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")]))
@@ -48,6 +51,3 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-LEDGER = "ledger.jsonl"

@@ -1,4 +1,4 @@
-"""What a running campaign tells whoever watches."""
+"""Progress reports from a running campaign."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from evo2.core.records import Usage
 
 @dataclass(frozen=True)
 class Progress:
+    """One report to a progress callback: `done` of `total` in a phase, the best score and the bill so far."""
+
     phase: str
     """Such as `eval`, `check`, `sft` or `grpo`; in a search `seed`, `search`, `select` or `test`. It may be empty."""
     done: int

@@ -9,7 +9,7 @@ _PARSING = threading.Lock()
 
 
 def parse_python(source: str | bytes) -> ast.Module | None:
-    """None if the source is not valid."""
+    """Return the syntax tree, or None if the source is not valid."""
     try:
         with _PARSING, warnings.catch_warnings(action="ignore"):
             return ast.parse(source)

@@ -8,7 +8,7 @@ from evo2.core.files import FileKind
 from evo2.core.text import Json
 
 SEED = "seed"
-"""The id of the tree's root."""
+"""The id of the seed harness, which is the root of the tree of variants."""
 
 Outcome = Literal["finished", "crashed", "timed_out", "over_limit", "unscored"]
 Step = Literal["a", "b"]
@@ -19,6 +19,8 @@ class Record(BaseModel):
 
 
 class Cost(Record):
+    """The tokens and dollars of one or more model calls. Costs add up with `+`."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float = 0.0
@@ -32,7 +34,7 @@ class Cost(Record):
 
 
 class Usage(Record):
-    """A campaign's bill, over all its starts."""
+    """A campaign's bill over all its starts, by each model's role. Replayed calls are free, and are not in `tokens`."""
 
     executor_calls: int = 0
     executor_tokens: int = 0
@@ -63,12 +65,14 @@ class Usage(Record):
 
 
 class Trial(Record):
-    """One harness on one task. Calls, tokens and dollars include what was replayed: they are the harness's cost."""
+    """The result of one harness on one task. Calls, tokens and dollars include replays: they are the harness's cost."""
 
     harness: str
+    """The harness's digest, as in `Node.harness`."""
     task: str
     repeat: int = 0
     outcome: Outcome
+    """How the harness ended. `unscored` means that the harness was not to blame, and the trial will run again."""
     score: float | None
     """From 0 to 1. None only when unscored."""
     feedback: str = ""
@@ -77,36 +81,36 @@ class Trial(Record):
     """Why the harness did not finish."""
     items: dict[str, float] = {}
     official: float | None = None
-    """The benchmark's own verdict, where ours adds checks to it."""
     flags: list[str] = []
-    """Signs that the answer went after the grader."""
+    """These three are copied from the suite's `Grade`."""
     calls: int = 0
     replayed_calls: int = 0
     tokens: int = 0
     replayed_tokens: int = 0
     embedded_tokens: int = 0
-    """Apart from `tokens`, which are the executor's. `usd` covers both."""
+    """The embedder's tokens. `tokens` counts only the executor's, and `usd` covers both."""
     usd: float = 0.0
     seconds: float = 0.0
 
 
 class ModelCall(Record):
-    """One model call of a trial."""
+    """One model call of a trial: an OpenAI chat request, and the completion or error that answered it."""
 
     key: str
+    """The key under which the reply is stored for replay."""
     request: Json
     response: Json
     replayed: bool = False
     cost: Cost = Cost()
     began_s: float = 0.0
-    """From the start of the trial."""
+    """Seconds from the start of the trial."""
     seconds: float = 0.0
     model: str = ""
-    """Only if it is not the campaign's executor."""
+    """The model's name if it is one of `more_executors`, and otherwise empty."""
 
 
 class TraceAction(Record):
-    """Something that a harness did between its model calls."""
+    """Something that a harness did between its model calls, with its result, its status and its timing."""
 
     UNKNOWN: ClassVar[int] = 127
     """The status of a call to a tool that the task does not have."""
@@ -138,7 +142,7 @@ class TaskCard(Record):
 
 
 class BpeJournal(Record):
-    """What a harness did with the BPE workspace, by its own account."""
+    """What a harness did with its belief, progress and experience (BPE) stores, by its own account."""
 
     calls: dict[str, int] = {}
     notes: list[str] = []
@@ -153,18 +157,19 @@ SavedFiles = dict[str, tuple[FileKind, str] | None]
 
 
 class Trace(Record):
-    """All that a trial left behind."""
+    """The full record of a trial: its model calls, its other actions, its output and its answer."""
 
     calls: list[ModelCall] = []
-    """First, so that a trace which is cut short still has some."""
+    """The calls are stored first, so that a file which is cut short still has some."""
     actions: list[TraceAction] = []
     began: float = 0.0
-    """Unix time."""
+    """When the trial began, in Unix time."""
     image: str = ""
     """The digest of the image that it ran in."""
     changes: SavedFiles | None = None
     """The whole answer, where it is small and the grade depends on nothing else."""
     output: str = ""
+    """The head and the tail of what the harness printed."""
     answer: dict[str, str] = {}
     """The changed text files of the workspace, shortened."""
     patch: str | None = None
@@ -176,24 +181,24 @@ class Trace(Record):
     left_out: list[str] = []
     """Changed files that were not graded: too large, ignored by git, or the grader's own."""
     lines: dict[str, list[int]] = {}
-    """The lines of the harness's Python files that ran."""
+    """The lines of the harness's Python files that ran. Unless `lines_complete`, others may have run too."""
     lines_complete: bool = False
     state: Json = {}
-    """What the suite carries out of the episode."""
+    """The `state` of the suite's `Grade`."""
     journal: BpeJournal = BpeJournal()
     helper_costs: dict[str, Cost] = {}
-    """Of its requests to the embedder and the judge, by key, paid or replayed."""
+    """The cost of its requests to the embedder and the judge, by key, paid or replayed."""
     other_models: list[str] = []
-    """Those that it asked for and may not have. The executor answered in their place."""
+    """The models that the harness asked for but is not allowed. The executor answered in their place."""
 
     @property
     def is_lost(self) -> bool:
-        """As after `evo2 clean`. It is no evidence that the trial did nothing."""
+        """Whether the trace's file is gone, as after `evo2 clean`. That does not mean that the trial did nothing."""
         return self == Trace()
 
 
 class Decision(Record):
-    """The Reflector's reply."""
+    """What the Reflector chose after an edit: revise it as `directive` says, cross it with `donor`, or keep it."""
 
     action: Literal["revise", "crossover", "keep"]
     directive: str = ""
@@ -201,17 +206,21 @@ class Decision(Record):
 
 
 class Node(Record):
-    """A variant in the tree, and the edit that made it."""
+    """A variant of the harness, with the edit that made it and its score. `parent` and `donor` are ids of variants."""
 
     id: str
+    """`seed` for the seed harness, or else the iteration and the step, such as `3a`."""
     parent: str | None = None
     donor: str | None = None
     harness: str
     commit: str
+    """`harness` is the digest of its files, and `commit` holds them in the run's harnesses.git."""
     origin: Literal["seed", "written", "adopted", "control"] = "seed"
+    """The evolver wrote the edit, or only took the strategies in `adopted`. A control is made with no evolver."""
     adopted: list[str] = []
     reason: str = ""
     recovery: list[str] = []
+    """The evolver's `reason` for the edit, and what it took to get a usable reply, such as a `retry`."""
     aims: list[str] = []
     """The failing search tasks that the edit is meant to fix. They run first."""
     score: float | None = None
@@ -240,7 +249,7 @@ EditFault = Literal[
 
 
 class Refusal(Record):
-    """A reply that made no variant."""
+    """Why a reply of the evolver made no variant: the step, the kind of fault, and the details."""
 
     step: Literal["a", "reflect", "b"]
     fault: EditFault | Literal["invalid_crossover"]
@@ -250,6 +259,8 @@ class Refusal(Record):
 
 
 class Iteration(Record):
+    """One iteration of a search: an edit to `parent` (step a), a decision on it, and maybe a second edit (step b)."""
+
     number: int
     parent: str
     diagnosis: str = ""
@@ -262,7 +273,7 @@ class Iteration(Record):
 
 
 class EvolverCall(Record):
-    """One call to the evolver: a training record."""
+    """One call to the evolver, with its prompt and reply. Training reads these."""
 
     iteration: int
     step: Literal["a", "reflect", "b"]
@@ -296,23 +307,28 @@ class EvolverCall(Record):
 
 
 class Verdict(Record):
-    """The winner against the seed, on the test tasks. Gains are in score units: 0.1 is ten points."""
+    """The winner against the seed harness on the test tasks, with a 95% interval and a p-value.
+
+    Gains are in score units, so 0.1 is ten points. `gain` is None if there are no test tasks.
+    """
 
     gain: float | None = None
     low: float | None = None
     high: float | None = None
     p: float | None = None
     shown: bool = False
+    """Whether the gain is significant: `low` is above 0, and `p` is under 0.05 / `looks`."""
     winner: str | None = None
     seed_score: float | None = None
     winner_score: float | None = None
     seed_tokens: float | None = None
     winner_tokens: float | None = None
-    """For one test task."""
+    """Both are means for one test task."""
     tasks: int = 0
     looks: int = 0
     """How many winners this run has sent to the test tasks."""
     select: dict[str, float] = {}
+    """Each finalist's score on the select (validation) tasks, by its id."""
     note: str = ""
 
 

@@ -45,12 +45,12 @@ class Registry(Generic[T]):
     interface: Any
     """The class or protocol that each of these parts implements."""
     group: str
-    """Of entry points."""
+    """The group of entry points under which other packages add parts."""
     built_in: Mapping[str, str]
     """Each name's `module:attribute`, which is imported only when it is asked for."""
 
     def create(self, name: str, setting: str, *arguments: object) -> T:
-        """The part that the config key `setting` names. A class or function is called with the `arguments`.
+        """Return the part `name`, from the config key `setting`. A class or function is called with the `arguments`.
 
         Raises BadInput if there is no such part, if it fails to load, or if it does not implement the interface.
         """
@@ -83,6 +83,7 @@ class Registry(Generic[T]):
 
 
 def plugin_file(name: str) -> Path | None:
+    """The file in a name of the form `FILE.py:Name`, or None for any other name."""
     place = name.rpartition(":")[0]
     return Path(place) if place.endswith(".py") else None
 

@@ -37,7 +37,7 @@ MIN_LENGTH = 16
 
 
 def check_no_secret(files: Files, not_secret: Iterable[str], purpose: str) -> None:
-    """`purpose` completes "so it is not". The message never holds the secret."""
+    """Raise BadInput, without quoting the secret, if a file holds one. `purpose` completes "so it is not ..."."""
     for path, place, what in find_secrets(files):
         if not covers(not_secret, path):
             line = files[path].data.count(b"\n", 0, place) + 1
@@ -48,7 +48,7 @@ def check_no_secret(files: Files, not_secret: Iterable[str], purpose: str) -> No
 
 
 def find_secrets(files: Files) -> Iterator[tuple[str, int, str]]:
-    """The path, the offset and a description of each."""
+    """Yield the path, the offset and a description of each secret."""
     live = {
         name: value
         for name, text in os.environ.items()

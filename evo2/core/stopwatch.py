@@ -10,26 +10,22 @@ class Stopwatch:
         self.running = 0
         self._seconds = self._since = 0.0
 
-    def __enter__(self) -> None:
-        self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
     def start(self) -> None:
         with self._lock:
             if not self.running:
                 self._since = time.monotonic()
             self.running += 1
 
-    def stop(self) -> None:
+    def stop(self, *_: object) -> None:
         with self._lock:
             self.running -= 1
             if not self.running:
                 self._seconds += time.monotonic() - self._since
 
+    __enter__, __exit__ = start, stop
+
     def add(self, seconds: float) -> None:
-        """Time that only afterwards proved to be a wait."""
+        """Add time that proved only afterwards to be a wait. A negative amount takes time off."""
         with self._lock:
             self._seconds += seconds
 

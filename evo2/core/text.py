@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from evo2.core.errors import BadInput
+from evo2.core.errors import BadInput, one_line
 
 Json = dict[str, Any]
 
@@ -19,7 +19,7 @@ def digest(*parts: object) -> str:
 
 
 def decode(data: bytes, name: object) -> str:
-    """The text of a file in any Unicode encoding, with any line ending. A guess at a code page could misread it."""
+    """Decode a file in any Unicode encoding, with any line ending. Others are refused, as a guess could misread."""
     try:
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
@@ -59,12 +59,12 @@ def valid_utf8(text: str) -> str:
 
 
 def single_line(text: str, limit: int) -> str:
-    """The start of a text, on one line."""
-    return valid_utf8(" ".join(text.split())[:limit])
+    """The start of a text, on one line and in valid UTF-8."""
+    return valid_utf8(one_line(text, limit))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The mend for a name that is not known."""
+    """The hint for an unknown name: the closest known one, or else a list of them."""
     names = sorted(known)
     close = difflib.get_close_matches(name, names, n=1)
     return f"did you mean '{close[0]}'?" if close else f"choose from {', '.join(names[:30])}"

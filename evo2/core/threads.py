@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """A failure is raised once all have ended, so that what was paid for is stored.
+    """Run `work` on all items at once. A failure is raised after all have ended, so that paid work is stored.
 
     These are daemon threads, unlike a pool's: a call to a server cannot be interrupted, and must not hold up Ctrl-C.
     """

@@ -24,6 +24,7 @@ CREATE TABLE iterations (number INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE exchanges (
     iteration INTEGER, step TEXT, attempt INTEGER, record TEXT NOT NULL, PRIMARY KEY (iteration, step, attempt)
 );
+CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -35,7 +36,7 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         self._closed = False
-        with self._faults():
+        with self._translate_errors():
             self._connection = self._connect(writable)
             try:
                 self._check_format(writable)
@@ -44,13 +45,13 @@ class Database:
                 raise
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        with self._lock, self._faults():
+        with self._lock, self._translate_errors():
             return self._connection.execute(query, values).fetchall()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """For a reader, one consistent view while a campaign writes. One inside another is part of the outer one."""
-        with self._lock, self._faults():
+        """Commit the block's writes together, and give its reads one view. A nested block joins the outer one."""
+        with self._lock, self._translate_errors():
             if self._connection.in_transaction:
                 yield
                 return
@@ -85,13 +86,11 @@ class Database:
             raise BadInput(f"{self.path} is not the database of a run; give a run folder")
         if (found := self.rows("PRAGMA user_version")[0][0]) > FORMAT:
             raise BadInput(f"{self.path} has format {found}, and this version reads up to {FORMAT}; upgrade evo2")
-        if writable:
-            self.rows("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, record TEXT NOT NULL)")
         # A commit then survives any kill of the process without waiting for the disk.
         self._connection.execute("PRAGMA synchronous = NORMAL")
 
     @contextlib.contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         if self._closed:
             raise Stopped
         try:

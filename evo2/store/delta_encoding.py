@@ -12,7 +12,7 @@ PROBE = 48
 LONG = 160
 """A shorter repeat stays as text, which is easier to read and which gzip shrinks as well."""
 SEARCHES = 32
-"""For one text. Each takes time in proportion to the length of the recent texts."""
+"""The most searches for one text. Each takes time in proportion to the length of the recent texts."""
 
 
 class DeltaEncoder:
@@ -23,7 +23,7 @@ class DeltaEncoder:
         self._first_seen: dict[int, tuple[int, int]] = {}
 
     def encode(self, text: str) -> list[Piece]:
-        """The Python loop visits only the words that are new."""
+        """Encode the next text of the series. For speed, the Python loop visits only the words that are new."""
         number, searches = len(self._texts), SEARCHES
         pieces: list[Piece] = []
         new: dict[int, tuple[int, int]] = {}
@@ -67,7 +67,7 @@ class DeltaEncoder:
 
 
 def decoded_length(pieces: Iterable[Piece]) -> int:
-    """At least as long as what `decode` would build."""
+    """An upper bound on the length of the text that `decode` would build."""
     return sum(len(piece) if isinstance(piece, str) else abs(piece[2] - piece[1]) for piece in pieces)
 
 

@@ -25,7 +25,7 @@ class HarnessRepo:
             raise BadInput(f"{path} is missing or damaged; copy a run folder whole")
         self._lock = threading.Lock()
         self._loaded: weakref.WeakValueDictionary[Blob, File] = weakref.WeakValueDictionary()
-        """So that variants share the files that they have in common."""
+        """This lets loaded variants share the files that they have in common."""
 
     def commit(self, harness: Harness, branch: str, parent: str | None, message: str) -> str:
         with self._lock:
@@ -45,13 +45,13 @@ class HarnessRepo:
         return self._git.output("diff-tree", "-p", "--binary", "--no-renames", *map(self._checked, (before, after)))
 
     def _checked(self, commit: str) -> str:
-        """A run folder may come from anyone, and git would take other text for an option."""
+        """Refuse anything but a hash. A run folder may come from anyone, and git could take text for an option."""
         if not re.fullmatch(r"[0-9a-f]{40,64}", commit):
             raise BadInput(f"the run of {self._git.root} is damaged: '{one_line(commit, 60)}' is not a commit")
         return commit
 
-    def _write(self, *words: str, stdin: bytes = b"") -> bytes:
+    def _write(self, *arguments: str, stdin: bytes = b"") -> bytes:
         try:
-            return self._git.output(*words, stdin=stdin)
+            return self._git.output(*arguments, stdin=stdin)
         except BadInput as error:
             raise Outage(f"cannot store a variant: {error}") from None

@@ -18,11 +18,11 @@ class RunReader:
         self._run = run
 
     def variants(self) -> list[Node]:
-        """Oldest first, beginning with the seed harness."""
+        """Every variant, oldest first, beginning with the seed harness."""
         return self._run.nodes()
 
     def variant(self, variant: Node | str) -> Node:
-        """Raises BadInput if the run has no variant with this id."""
+        """Look a variant up. Raises BadInput if the run has none with this id."""
         known, name = {node.id: node for node in self.variants()}, variant if isinstance(variant, str) else variant.id
         if name not in known:
             raise BadInput(f"{self._run.folder} has no variant '{name}'; {suggest(name, known)}")

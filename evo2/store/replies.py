@@ -14,14 +14,15 @@ WITHDRAWN = "null"
 class StoredReplies:
     def __init__(self, run: RunStore, others: Sequence[RunStore] = (), *, billed: bool = False) -> None:
         """If `billed`, a reply from one of the others counts as paid for."""
-        self.run, self._others, self._lenders = run, [] if billed else others, others if billed else []
+        self.run, self._free_runs, self._billed_runs = run, [] if billed else others, others if billed else []
 
     def for_helpers(self) -> "StoredReplies":
-        """The same replies. What another run paid a helper model for is never billed again."""
-        return StoredReplies(self.run, [*self._others, *self._lenders])
+        """Return these replies for a helper model, such as a judge, whose replays are never billed again."""
+        return StoredReplies(self.run, [*self._free_runs, *self._billed_runs])
 
     def find(self, key: str) -> tuple[Json, Cost] | None:
-        for run in (self.run, *self._others):
+        """Return a reply to replay for free, with its original cost. One from another run is copied into this run."""
+        for run in (self.run, *self._free_runs):
             for response, cost in run.db.rows("SELECT response, cost FROM replies WHERE key = ?", key):
                 if response == WITHDRAWN:
                     return None
@@ -31,17 +32,16 @@ class StoredReplies:
         return None
 
     def borrow(self, key: str) -> Json | None:
-        """Another run's reply, which spares the call but goes on the bill."""
-        runs = [self.run, *self._lenders] if self._lenders else []
+        """With `billed`, return another run's reply. It spares the call, but the caller must bill it."""
+        runs = [self.run, *self._billed_runs] if self._billed_runs else []
         rows = (row for run in runs for row in run.db.rows("SELECT response FROM replies WHERE key = ?", key))
-        found: Json | None = next((json.loads(response) for (response,) in rows), None)
-        return found
+        return next((json.loads(response) for (response,) in rows), None)
 
     def save(self, key: str, response: Json, cost: Cost) -> None:
         self.run.db.rows("REPLACE INTO replies VALUES (?, ?, ?)", key, json.dumps(response), cost.model_dump_json())
 
     def forget(self, keys: Iterable[str]) -> None:
-        """For replies that nothing will ask for again."""
+        """Delete replies that nothing will ask for again."""
         with self.run.db.transaction():
             for key in keys:
                 self.run.db.rows("DELETE FROM replies WHERE key = ?", key)

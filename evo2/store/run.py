@@ -31,14 +31,15 @@ class RunStore:
     def __init__(self, folder: str | Path, *, writable: bool = False) -> None:
         self.folder = Path(folder)
         self._writable = writable
-        self._lock = self._take_lock() if writable else None
-        if not writable and not (self.folder / DATABASE).is_file():
-            raise BadInput(f"{folder} is not a run folder (it has no {DATABASE}); give the --out of an earlier command")
-        try:
+        with contextlib.ExitStack() as stack:
+            if writable:
+                stack.enter_context(self._take_lock())
+            elif not (self.folder / DATABASE).is_file():
+                raise BadInput(
+                    f"{folder} is not a run folder (it has no {DATABASE}); give the --out of an earlier command"
+                )
             self.db = Database(self.folder / DATABASE, writable=writable)
-        except BaseException:
-            self._free_lock()
-            raise
+            self._locks = stack.pop_all()
         self.state = RunState(self.db)
 
     def __enter__(self) -> Self:
@@ -46,15 +47,15 @@ class RunStore:
 
     def __exit__(self, *_: object) -> None:
         self.db.close()
-        self._free_lock()
+        self._locks.close()
 
     @cached_property
     def harnesses(self) -> HarnessRepo:
         return HarnessRepo(self.folder / "harnesses.git", writable=self._writable)
 
     def keep_writers_out(self) -> None:
-        """Until it is closed. Unlike opening it to write, this works on a full disk."""
-        self._lock = self._lock or self._take_lock()
+        """Lock a read-only store until it is closed. Unlike opening it to write, this works on a full disk."""
+        self._locks.enter_context(self._take_lock())
 
     def is_live(self) -> bool:
         return is_locked(self.folder / LOCK)
@@ -63,15 +64,13 @@ class RunStore:
         return Usage(**dict(self.db.rows("SELECT name, amount FROM totals")))
 
     def add_usage(self, **amounts: float) -> None:
-        for name, amount in amounts.items():
-            self.db.rows(
-                "INSERT INTO totals VALUES (?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
-                name,
-                amount,
-            )
+        query = "INSERT INTO totals VALUES (?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount"
+        with self.db.transaction():
+            for name, amount in amounts.items():
+                self.db.rows(query, name, amount)
 
     def save_trial(self, trial: Trial, trace: Trace) -> None:
-        """The trace goes first, so that every stored trial has one."""
+        """Store a trial and its trace. The trace goes first, so that every stored trial has one."""
         path = self.trace_path(trial)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +91,7 @@ class RunStore:
         return self._records(Trial, "SELECT record FROM trials WHERE harness = ? ORDER BY task, repeat", harness)
 
     def scores(self, repeats: int) -> dict[str, dict[str, float | None]]:
-        """By harness and task, the mean of the first `repeats`. No record is built, as a run may have 100,000."""
+        """By harness and task, the mean score of the first `repeats`. It builds no Trial, as a run may have 100,000."""
         query = "SELECT harness, task, avg(json_extract(record, '$.score')) FROM trials WHERE repeat < ? GROUP BY 1, 2"
         found: dict[str, dict[str, float | None]] = {}
         for harness, task, score in self.db.rows(query, repeats):
@@ -120,7 +119,7 @@ class RunStore:
         return [model for (model,) in self.db.rows(query)]
 
     def stamp(self) -> str:
-        """It changes with all that a reader can see, but for the clock."""
+        """A hash that changes whenever anything that a reader can see changes, except the elapsed time."""
         tables = [self.db.rows(f"SELECT * FROM {table}") for table in ("meta", "nodes", "iterations")]
         newest = [self.db.rows(f"SELECT max(rowid) FROM {table}") for table in ("trials", "records")]
         return digest(tables, newest, self.usage().model_dump(exclude={"seconds"}), self.is_live())[:16]
@@ -130,17 +129,15 @@ class RunStore:
         return self.folder / "traces" / trial.harness / f"{name}.{digest(trial.task)[:8]}.{trial.repeat}.json.gz"
 
     def trace(self, trial: Trial) -> Trace:
-        """Empty if the file is gone or damaged: a trace is evidence, and no score depends on it."""
-        trace, lack = traces.read(self.trace_path(trial))
-        return Trace() if lack else trace
+        """Read a trial's trace. It is empty if the file is gone or damaged, since no score depends on it."""
+        trace, problem = traces.read(self.trace_path(trial))
+        return Trace() if problem else trace
 
     def save_node(self, node: Node) -> None:
-        self.db.rows(
-            "INSERT INTO nodes VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record", node.id, _dump(node)
-        )
+        self.db.rows("INSERT INTO nodes VALUES (?, ?) ON CONFLICT DO UPDATE SET record = ?2", node.id, _dump(node))
 
     def nodes(self) -> list[Node]:
-        """Parents come before their children."""
+        """Every variant, with parents before their children."""
         return self._records(Node, "SELECT record FROM nodes ORDER BY rowid")
 
     def save_iteration(self, iteration: Iteration) -> None:
@@ -159,13 +156,13 @@ class RunStore:
         query = "SELECT record FROM iterations WHERE json_type(record, '$.refusal') = 'object' ORDER BY number"
         return self._records(Iteration, query)
 
-    def save_exchange(self, exchange: EvolverCall, key: str = "") -> None:
-        """One with a key is no part of the search, and is read by `record`."""
+    def save_exchange(self, call: EvolverCall, key: str = "") -> None:
+        """Store a call to the evolver. One with a `key` is no part of the search, and is read back by `record`."""
         if key:
-            self.save_record(key, exchange)
+            self.save_record(key, call)
         else:
-            place = (exchange.iteration, exchange.step, exchange.attempt)
-            self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(exchange))
+            place = (call.iteration, call.step, call.attempt)
+            self.db.rows("INSERT INTO exchanges VALUES (?, ?, ?, ?)", *place, _dump(call))
 
     def exchange(self, iteration: int, step: str, attempt: int) -> EvolverCall | None:
         query = "SELECT record FROM exchanges WHERE iteration = ? AND step = ? AND attempt = ?"
@@ -175,14 +172,14 @@ class RunStore:
         return self._records(EvolverCall, "SELECT record FROM exchanges ORDER BY iteration, rowid")
 
     def save_record(self, key: str, record: Record) -> None:
-        """What racing, methods and training keep, under keys such as `group/12/proposer`."""
+        """Store any other record, of racing, a method or training, under a key such as `group/12/proposer`."""
         self.db.rows("INSERT INTO records VALUES (?, ?) ON CONFLICT DO UPDATE SET record = ?2", key, _dump(record))
 
     def record(self, kind: type[R], key: str) -> R | None:
         return next(iter(self._records(kind, "SELECT record FROM records WHERE key = ?", key)), None)
 
     def records(self, kind: type[R], folder: str) -> list[R]:
-        """Those whose key begins with `folder/`, oldest first."""
+        """The records whose key begins with `folder/`, oldest first."""
         query = "SELECT record FROM records WHERE key > ? AND key < ? ORDER BY rowid"
         return self._records(kind, query, f"{folder}/", f"{folder}0")
 
@@ -198,7 +195,7 @@ class RunStore:
                 self.db.rows(f"DELETE FROM {table}")
 
     def _records(self, kind: type[R], query: str, *values: object) -> list[R]:
-        return [_load(kind, record) for (record,) in self.db.rows(query, *values)]
+        return [_parse(kind, record) for (record,) in self.db.rows(query, *values)]
 
     def _take_lock(self) -> IO[bytes]:
         try:
@@ -206,7 +203,7 @@ class RunStore:
             names = {path.name for path in self.folder.iterdir()}
             if names and not names & {DATABASE, LOCK}:
                 raise BadInput(f"{self.folder} holds other files and is not a run folder; choose another --out")
-            for _ in range(10):  # a reader holds the lock for an instant to see whether we live
+            for _ in range(10):  # a reader holds the lock for an instant to see whether the run is live
                 with contextlib.suppress(BlockingIOError):
                     return lock_file(self.folder / LOCK, wait=False)
                 time.sleep(0.05)
@@ -214,12 +211,8 @@ class RunStore:
             raise BadInput(f"cannot use {self.folder} as a run folder: {error.strerror}; choose another") from None
         raise BadInput(f"another campaign is writing to {self.folder}; stop it or choose another --out")
 
-    def _free_lock(self) -> None:
-        if self._lock:
-            self._lock.close()
 
-
-def _load(kind: type[R], text: str) -> R:
+def _parse(kind: type[R], text: str) -> R:
     try:
         return kind.model_validate_json(text)
     except ValidationError:  # pydantic's parser is the faster, but refuses a stray surrogate

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_type_hints
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from evo2.config.campaign import Campaign
 from evo2.core.errors import BadInput, one_line
@@ -39,7 +39,7 @@ class Ending(Record):
     warnings: list[str]
 
 
-class Table(Generic[T]):
+class StateTable(Generic[T]):
     """Values of one type, by key. A key that was never set has the `default`."""
 
     def __init__(self, db: Database, prefix: str, kind: Any, default: T) -> None:
@@ -49,7 +49,7 @@ class Table(Generic[T]):
         rows = self._db.rows("SELECT value FROM meta WHERE key = ?", self._prefix + key)
         try:
             return self._adapter.validate_python(json.loads(rows[0][0]) if rows else self._default)  # type: ignore[no-any-return]
-        except (ValueError, ValidationError) as error:
+        except ValueError as error:
             raise BadInput(f"{self._db.path} has no usable '{key}' ({one_line(error, 200)})") from None
 
     def __setitem__(self, key: str, value: T) -> None:
@@ -67,13 +67,10 @@ class _Attribute:
         self._name = name
 
     def __get__(self, state: "RunState", owner: type) -> object:
-        return self._table(state)[self._name]
+        return StateTable(state.db, "", _TYPES[self._name], self._default)[self._name]
 
     def __set__(self, state: "RunState", value: object) -> None:
-        self._table(state)[self._name] = value
-
-    def _table(self, state: "RunState") -> Table[object]:
-        return Table(state.db, "", _TYPES[self._name], self._default)
+        StateTable(state.db, "", _TYPES[self._name], self._default)[self._name] = value
 
 
 def stored(default: object = None) -> Any:
@@ -91,6 +88,7 @@ class RunState:
     protocol: str = stored("")
     caps: dict[str, str] = stored({})
     versions: list[dict[str, str]] = stored([])
+    """`caps` says how the backend enforces each limit, and `versions` lists the software that has written the run."""
     cards: str = stored("")
     """A digest of the stored task cards."""
     stopped: str | None = stored()
@@ -99,7 +97,7 @@ class RunState:
     reopened: bool = stored(False)
     """Whether trials that hit a limit wait to be run again, since it was raised."""
     tasks: list[str] = stored([])
-    """Those of an eval."""
+    """The ids of the tasks of an eval."""
 
     split: SplitIds = stored({})
     skipped: list[str] | None = stored()
@@ -109,6 +107,7 @@ class RunState:
     """Every task that has shaped this run. A campaign that builds on it may hold none of them out."""
     shown_tasks: list[Json] = stored([])
     library: dict[str, str] = stored({})
+    """For reports: the search tasks as the evolver sees them, and each strategy's description."""
     self_divergence: float | None = stored()
     """The share of tasks on which the seed harness sent other requests when it was run again."""
     finals: Finalists = stored({})
@@ -129,19 +128,22 @@ class RunState:
     """Whether the variants of the teachers' runs have been imported."""
     standings: list[Json] = stored([])
     parents: int = stored(0)
+    """A comparison's result for each evolver, and how many parent harnesses they edited."""
     exam_slots: dict[str, int] = stored({})
     looks: int = stored(0)
     experience: int = stored(0)
     experience_sizes: list[dict[str, int]] = stored([])
+    """In agent training: each stage's test slot, the looks at the test tasks, and Experience's version and sizes."""
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.served_models = Table[list[str]](db, "served/", list[str], [])
+        self.served_models = StateTable[list[str]](db, "served/", list[str], [])
         """By a model's replay scope, the names that its server has answered with."""
-        self.accepted_features = Table[list[str]](db, "took/", list[str], [])
-        self.compared = Table[bool](db, "compared/", bool, False)
+        self.accepted_features = StateTable[list[str]](db, "took/", list[str], [])
+        """By a model's replay scope, `tools` once its server has accepted a request with tools."""
+        self.compared = StateTable[bool](db, "compared/", bool, False)
         """Comparisons whose sides are known to come from one version of the model."""
-        self.fails_untouched = Table[bool | None](db, "fails untouched/", bool | None, None)
+        self.fails_untouched = StateTable[bool | None](db, "fails untouched/", bool | None, None)
         """By task, whether its check fails before any work is done."""
 
     def end(self, stopped: str, because: str) -> None:

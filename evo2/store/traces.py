@@ -33,15 +33,15 @@ def pack(trace: Trace) -> bytes:
     fields = trace.model_dump()
     requests = [call["request"] for call in fields["calls"]]
     for number, (call, request) in enumerate(zip(fields["calls"], requests, strict=True)):
-        matches = ((_common(requests[each], request), each) for each in range(max(0, number - LOOK_BACK), number))
-        count, earlier = max(matches, default=(0, 0))
+        recent = range(max(0, number - LOOK_BACK), number)
+        count, earlier = max(((_common_prefix(requests[each], request), each) for each in recent), default=(0, 0))
         if count:
             keys = [key for key in ("tools", "functions") if request.get(key, 0) == requests[earlier].get(key, 1)]
             own = {key: None if key in keys else value for key, value in request.items()}
             call |= {"request": own | {"messages": request["messages"][count:]}, "shares": [earlier, count, keys]}
-    repeats = DeltaEncoder(LOOK_BACK)
+    encoder = DeltaEncoder(LOOK_BACK)
     for call in fields["calls"] if len(requests) > 1 else ():
-        pieces = repeats.encode(text := json.dumps(call["request"]))
+        pieces = encoder.encode(text := json.dumps(call["request"]))
         if len(text) - len(json.dumps(pieces)) > MIN_SAVING:
             del call["request"]
             call["pieces"] = pieces
@@ -49,38 +49,39 @@ def pack(trace: Trace) -> bytes:
 
 
 def read_part(path: Path, root: Path, limit: int) -> tuple[Trace, str]:
-    """What is there, up to `limit` bytes unpacked, and a note on what it lacks. Nothing outside `root` is read."""
+    """Like `read`, for a run folder that may come from anyone: nothing outside `root` is read."""
     if not path.resolve().is_relative_to(root.resolve()):
         return Trace(), "The trace lies outside the run folder, so it is not read."
     return read(path, limit)
 
 
 def read(path: Path, limit: int = MAX_TRACE_BYTES) -> tuple[Trace, str]:
+    """Return as much of a trace as can be read within `limit` unpacked bytes, and a note on what it lacks."""
     if not path.is_file():
         return Trace(), "The trace's file is missing."
     data = _unzip(path, limit)
     is_over = len(data) >= limit
     with contextlib.suppress(*MALFORMED):
         fields = json.loads(data)
-        calls = list(_unfolded(fields["calls"], limit - len(data)))
+        calls = list(_expand_calls(fields["calls"], limit - len(data)))
         if not (is_over := len(calls) < len(fields["calls"])):
             return Trace.model_validate({**fields, "calls": calls}), ""
     calls = []
     with contextlib.suppress(*MALFORMED):
-        for call in _unfolded(_whole_calls(data.decode(errors="replace")), limit):
+        for call in _expand_calls(_complete_calls(data.decode(errors="replace")), limit):
             calls.append(call)
     why = f"is over {limit >> 20} MB" if is_over else "is damaged or half written"
     return Trace(calls=calls), f"The trace {why}; only its first {len(calls)} model calls are read."
 
 
-def _common(old: Json, new: Json) -> int:
+def _common_prefix(old: Json, new: Json) -> int:
     """How many messages both begin with."""
     pairs = list(zip(old.get("messages", []), new.get("messages", []), strict=False))
     return next((place for place, (left, right) in enumerate(pairs) if left != right), len(pairs))
 
 
-def _unfolded(stored: Iterable[Json], room: int) -> Iterator[ModelCall]:
-    """It ends early if what is shared would pass `room` bytes when written out, as a small file could make it."""
+def _expand_calls(stored: Iterable[Json], room: int) -> Iterator[ModelCall]:
+    """Yield the calls with whole requests. Stop at `room` bytes, since a small file could expand without limit."""
     requests: list[Json] = []
     texts: list[str] = []
     sizes: dict[int, int] = {}
@@ -115,7 +116,7 @@ def _unzip(path: Path, limit: int) -> bytearray:
     return data
 
 
-def _whole_calls(text: str) -> Iterator[Json]:
+def _complete_calls(text: str) -> Iterator[Json]:
     decoder, at = json.JSONDecoder(), len(OPENING)
     while text.startswith(OPENING):
         call, at = decoder.raw_decode(text, at)

@@ -15,25 +15,25 @@ from support.campaign import AGENT
 ALPHANUMERIC = string.ascii_letters + string.digits
 
 
-def drawn(count, seed=0, letters=ALPHANUMERIC):
+def random_text(count, seed=0, letters=ALPHANUMERIC):
     return "".join(random.Random(seed).choices(letters, k=count))
 
 
 def keys(seed=0):
     return [
-        f"sk-ant-api03-{drawn(95, seed, ALPHANUMERIC + '-_')}",
-        f"sk-proj-{drawn(156, seed, ALPHANUMERIC + '-_')}",
-        f"sk-or-v1-{drawn(64, seed, '0123456789abcdef')}",
-        f"sk-{drawn(32, seed, '0123456789abcdef')}",
-        f"ghp_{drawn(36, seed)}",
-        f"github_pat_{drawn(22, seed)}_{drawn(59, seed)}",
-        f"hf_{drawn(34, seed, string.ascii_letters)}",
-        f"AIza{drawn(35, seed)}",
-        f"AKIA{drawn(16, seed, string.ascii_uppercase + '234567')}",
-        f"xoxb-4820571936-5720394816-{drawn(24, seed)}",
-        f"postgres://app:{drawn(24, seed)}@localhost/db",
-        f"-----BEGIN RSA PRIVATE KEY-----\r\n{drawn(64, seed)}\r\n",
-        f"-----BEGIN PRIVATE KEY-----\\n{drawn(64, seed)}\\n",
+        f"sk-ant-api03-{random_text(95, seed, ALPHANUMERIC + '-_')}",
+        f"sk-proj-{random_text(156, seed, ALPHANUMERIC + '-_')}",
+        f"sk-or-v1-{random_text(64, seed, '0123456789abcdef')}",
+        f"sk-{random_text(32, seed, '0123456789abcdef')}",
+        f"ghp_{random_text(36, seed)}",
+        f"github_pat_{random_text(22, seed)}_{random_text(59, seed)}",
+        f"hf_{random_text(34, seed, string.ascii_letters)}",
+        f"AIza{random_text(35, seed)}",
+        f"AKIA{random_text(16, seed, string.ascii_uppercase + '234567')}",
+        f"xoxb-4820571936-5720394816-{random_text(24, seed)}",
+        f"postgres://app:{random_text(24, seed)}@localhost/db",
+        f"-----BEGIN RSA PRIVATE KEY-----\r\n{random_text(64, seed)}\r\n",
+        f"-----BEGIN PRIVATE KEY-----\\n{random_text(64, seed)}\\n",
     ]
 
 
@@ -54,11 +54,11 @@ def test_a_key_of_a_known_format_is_found(kind):
         "sk-1234567890abcdef1234567890abcdef",
         "AKIA" + "IOSFODNN7EXAMPLE",
         "ghp_" + "A" * 36,
-        f"task-{drawn(40)} and disk-{drawn(40)}",
+        f"task-{random_text(40)} and disk-{random_text(40)}",
         'class="sk-toggleable__control-and-label-arrow-2"',
         r"sk-[A-Za-z0-9]{48}|-----BEGIN RSA PRIVATE KEY-----",
         "https://user:YOUR_ACCESS_TOKEN_HERE@localhost and redis://app:${REDIS_PASSWORD}@localhost",
-        f'analytics_project_key = "phc_{drawn(43)}"  # sha256 {drawn(64, 1, "0123456789abcdef")}',
+        f'analytics_project_key = "phc_{random_text(43)}"  # sha256 {random_text(64, 1, "0123456789abcdef")}',
     ],
 )
 def test_placeholders_patterns_and_public_ids_pass(text):
@@ -68,8 +68,8 @@ def test_placeholders_patterns_and_public_ids_pass(text):
 @pytest.mark.parametrize("path", ["tests/a.py", "src/test_a.py", "src/a.test.ts", "a_test.go", "x/__fixtures__/id.pem"])
 def test_a_fixture_passes_unless_it_holds_a_secret_that_is_in_use(path, monkeypatch):
     assert found("\n".join(keys()), path) == []
-    monkeypatch.setenv("WAREHOUSE_PASSWORD", drawn(20, 7))
-    assert found(f"login('{drawn(20, 7)}')", path) == ["the value of your variable WAREHOUSE_PASSWORD"]
+    monkeypatch.setenv("WAREHOUSE_PASSWORD", random_text(20, 7))
+    assert found(f"login('{random_text(20, 7)}')", path) == ["the value of your variable WAREHOUSE_PASSWORD"]
 
 
 @pytest.mark.parametrize("path", ["latest/a.py", "contest.py", "inspect_config.yaml"])

@@ -31,11 +31,13 @@ def test_any_calls_come_back_as_they_were(tmp_path_factory, requests):
 
 def test_two_long_conversations_in_turn_are_each_stored_once(tmp_path):
     rng = random.Random(0)
-    talks = [[{"content": rng.randbytes(2000).hex()} for _ in range(40)] for _ in range(2)]
+    conversations = [[{"content": rng.randbytes(2000).hex()} for _ in range(40)] for _ in range(2)]
     tools = [{"description": rng.randbytes(5000).hex()}]
-    trace = trace_of({"messages": talk[:turn], "tools": tools} for turn in range(1, 41) for talk in talks)
+    trace = trace_of(
+        {"messages": conversation[:turn], "tools": tools} for turn in range(1, 41) for conversation in conversations
+    )
     (tmp_path / "trace").write_bytes(packed := traces.pack(trace))
-    assert len(gzip.decompress(packed)) < 1.15 * len(json.dumps([talks, tools]))
+    assert len(gzip.decompress(packed)) < 1.15 * len(json.dumps([conversations, tools]))
     assert traces.read(tmp_path / "trace") == (trace, "")
 
 
@@ -65,12 +67,12 @@ def test_a_trace_grows_with_what_is_new_however_the_history_is_sent(tmp_path, ki
 
 @pytest.mark.parametrize("seed", range(20))
 def test_texts_that_are_cut_and_spliced_at_random_come_back_as_they_were(seed):
-    rng, repeats, texts = random.Random(seed), DeltaEncoder(3), []
+    rng, encoder, texts = random.Random(seed), DeltaEncoder(3), []
     for _ in range(15):
         parts = [" ".join(rng.choices(WORDS[: rng.randint(1, 9)], k=rng.randrange(300))) for _ in range(2)]
         parts += [old[rng.randint(0, len(old)) :][:3000] for old in rng.sample(texts, min(3, len(texts)))]
         text = "".join(rng.sample(parts, len(parts)))
-        assert decode(repeats.encode(text), texts) == text
+        assert decode(encoder.encode(text), texts) == text
         texts.append(text)
 
 
