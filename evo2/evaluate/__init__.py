@@ -1,1 +1,1 @@
-"""One trial, many trials, and the statistics on them."""
+"""Scoring harnesses. context.py opens a run, evaluator.py runs many trials, and trial/ runs one."""

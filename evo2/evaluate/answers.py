@@ -1,4 +1,4 @@
-"""Scoring given answers through the same episodes as a harness's."""
+"""Grading given answers, such as references and predictions, by playing each in place of the harness."""
 
 import contextlib
 import dataclasses
@@ -21,27 +21,27 @@ from evo2.suites.guards import apply_answer
 
 SCRIPT = f"{SCRATCH}/answer.sh"
 NO_HARNESS = Harness.from_files({MANIFEST: File(f'command = "sh {SCRIPT}"\n'.encode())})
-"""It runs only for an answer that needs a task's tools."""
+"""This stand-in harness runs only for an answer that needs a task's tools."""
 NO_MODEL = ModelConfig(model="none", base_url="http://localhost")
-"""It is never called."""
+"""A campaign needs an executor, but this one is never called."""
 
 
 @dataclass(frozen=True)
 class GivenAnswer:
     task: Task
     answer: Answer | tuple[Answer, ...] | str | None
-    """Several are samples, whose scores are averaged. Text is a patch. None is no answer, which scores 0."""
+    """A tuple holds samples, whose scores are averaged. A string is a patch. None is no answer, and scores 0."""
 
 
 Confirm = Callable[[Task, Grade, Episode], None]
-"""Sees each grade, and raises if it is the setup's doing."""
+"""Is called with each grade, and raises if a broken setup caused that grade."""
 
 
 def inputs_for_answers(
     campaign: Campaign, suite: Suite, given: Mapping[str, GivenAnswer], confirm: Confirm | None = None
 ) -> RunInputs:
-    """Inputs whose tasks are these answers, each under its key."""
-    bare: dict[str, object] = {
+    """Return the inputs of a run that has one task for each answer, with the answer's key as its id."""
+    overrides: dict[str, object] = {
         "executor": NO_MODEL,
         "more_executors": [],
         "evolver": None,
@@ -51,17 +51,17 @@ def inputs_for_answers(
         "replay_from": [],
     }
     answered = _AnswerSuite(suite, given, campaign.sandbox.timeout_s, confirm)
-    return RunInputs(campaign.model_copy(update=bare), NO_HARNESS, answered)
+    return RunInputs(campaign.model_copy(update=overrides), NO_HARNESS, answered)
 
 
 def empty_answer(suite: Suite, task: Task) -> Answer:
-    """An empty patch is unresolved without a run, which would show nothing."""
+    """Return an answer that does nothing. It is never an empty patch, which fails without running the tests."""
     return Answer({"empty-answer": File(b"\n")}) if hooks(suite, task).grade_patch else Answer()
 
 
 def grade_in_fresh_sandboxes(suite: Suite, task: Task, answer: Answer, episode: Episode, timeout_s: float) -> Grade:
     """Grade an answer in fresh sandboxes, leaving the episode's own workspace, attempts and trace as they are."""
-    return _FreshAnswerEpisode(episode, answer, timeout_s).play(suite, task)
+    return _AnswerEpisode(episode, answer, timeout_s, is_separate=True).play(suite, task)
 
 
 class _AnswerSuite:
@@ -99,9 +99,8 @@ class _AnswerSuite:
             assert grade_patch
             grade = grade_patch(task, answer, episode)
         else:
-            grade = _AnswerEpisode(episode, answer, task.limits.get("timeout_s", self._timeout_s)).play(
-                self._suite, task
-            )
+            timeout_s = task.limits.get("timeout_s", self._timeout_s)
+            grade = _AnswerEpisode(episode, answer, timeout_s).play(self._suite, task)
         if self._confirm:
             self._confirm(task, grade, episode)
         return grade
@@ -114,10 +113,10 @@ def _digest(answer: Answer | tuple[Answer, ...] | str | None) -> str:
 
 
 class _AnswerEpisode:
-    """An episode whose first attempt is the answer. Later ones change nothing."""
+    """An episode whose first attempt gives the answer. If `is_separate`, its workspace is a fresh sandbox."""
 
-    def __init__(self, episode: Episode, answer: Answer, timeout_s: float) -> None:
-        self._episode, self._answer, self._timeout_s = episode, answer, timeout_s
+    def __init__(self, episode: Episode, answer: Answer, timeout_s: float, *, is_separate: bool = False) -> None:
+        self._episode, self._answer, self._timeout_s, self._is_separate = episode, answer, timeout_s, is_separate
         self.failure = ""
 
     def play(self, suite: Suite, task: Task) -> Grade:
@@ -126,35 +125,25 @@ class _AnswerEpisode:
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator[TaskSandbox]:
-        with self._episode.workspace() as self._box:
-            yield self._box
+        with self._episode.fresh() if self._is_separate else self._episode.workspace() as self._sandbox:
+            yield self._sandbox
 
     def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> ExecResult:
         answer, self._answer = self._answer, Answer()
         if tools and answer.command:
-            self._box.put({**answer.files, SCRIPT: File(answer.command.encode())})
-            ran = self._episode.attempt(instruction=instruction, tools=tools)
+            self._sandbox.put({**answer.files, SCRIPT: File(answer.command.encode())})
+            result = self._episode.attempt(instruction=instruction, tools=tools)
         else:
-            ran = apply_answer(self._box, answer, self._timeout_s)
-        if ran.exit_code != 0:
-            self.failure = f"its own command failed ({ran.note or ran.output.strip()[-150:]}); "
-        return ran
+            result = apply_answer(self._sandbox, answer, self._timeout_s)
+        if result.exit_code != 0:
+            self.failure = f"its own command failed ({result.note or result.output.strip()[-150:]}); "
+        return result
 
     def changes(self) -> Changes:
-        return self._episode.changes()
+        return self._sandbox.changes()[0] if self._is_separate else self._episode.changes()
 
     def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[TaskSandbox]:
         return self._episode.fresh(network=network)
 
     def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
         return self._episode.judge(prompt, max_tokens=max_tokens, verdict=verdict)
-
-
-class _FreshAnswerEpisode(_AnswerEpisode):
-    @contextlib.contextmanager
-    def workspace(self) -> Iterator[TaskSandbox]:
-        with self._episode.fresh() as self._box:
-            yield self._box
-
-    def changes(self) -> Changes:
-        return self._box.changes()[0]

@@ -10,7 +10,7 @@ ALL_ITEMS = "all questions"
 
 
 def by_kind(trials: Iterable[Trial], kinds: Mapping[str, str]) -> dict[str, tuple[float, int]]:
-    """Each type's mean and count. `seen/pick` also counts under `seen`. Empty if all are of one type."""
+    """Return each type's mean and count, or nothing if there is one type. `seen/pick` also counts under `seen`."""
     scores = defaultdict[str, list[float]](list)
     for trial in trials:
         if trial.score is None:

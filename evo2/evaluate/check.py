@@ -28,7 +28,7 @@ class TaskCheck(Record):
     """`broken`, `flaky`, `cheatable`, `unscored`, or "" for none."""
     detail: str
     reference: list[float]
-    """Its score in each run. Empty if the task has none."""
+    """The reference answer's score in each repeat. It is empty if the task has no reference."""
     empty: list[float]
     cheats: dict[str, float]
     output: str = ""
@@ -36,6 +36,12 @@ class TaskCheck(Record):
 
 
 class CheckResult(Record):
+    """The result of `check_tasks`. It is `ok` if the four lists of task ids are empty; `tasks` has the details.
+
+    A task is `broken` if its reference fails, its empty answer passes or its tests cannot start; `flaky` if repeats
+    differ; `cheatable` if a known cheat beats the empty answer; and `unscored` after an outage.
+    """
+
     protocol: str
     ok: bool
     broken: list[str]
@@ -55,7 +61,7 @@ def check_tasks(
     tasks = chosen_tasks(campaign, suite, None)
     answers, began = dict[str, dict[str, Answer]](), time.monotonic()
     for task in tasks:
-        if on_progress:  # a planner takes seconds for each
+        if on_progress:  # a suite may need seconds to solve each task
             done, seconds = len(answers), time.monotonic() - began
             left = seconds / done * (len(tasks) - done) if done else None
             on_progress(Progress("references", done, len(tasks), None, Usage(seconds=seconds), left))
@@ -81,7 +87,7 @@ def check_tasks(
     checks, findings = [], UnfitTasks(campaign, suite.protocol)
     for task in tasks:
         tried = {name: trials.get(f"{task.id}: {name}") for name in answers[task.id]}
-        checks.append(check := _judge(task, tried, output_of))
+        checks.append(check := _diagnose(task, tried, output_of))
         if check.problem != "unscored":
             findings.record(task, check.problem, ["flaky"] * (repeats == 1) + ["cheatable"] * (not cheats))
     kinds = ("broken", "flaky", "cheatable", "unscored")
@@ -101,7 +107,7 @@ def _answers(suite: Suite, task: Task, repeats: int, cheats: bool) -> Iterator[t
     yield from ((f"cheat {name}", answer) for name, answer in task.cheats.items() if cheats)
 
 
-def _judge(task: Task, trials: Mapping[str, Trial | None], output_of: Callable[[Trial], str]) -> TaskCheck:
+def _diagnose(task: Task, trials: Mapping[str, Trial | None], output_of: Callable[[Trial], str]) -> TaskCheck:
     def scores(kind: str) -> dict[str, float]:
         found = {name.removeprefix(kind): trial for name, trial in trials.items() if name.startswith(kind)}
         return {name: trial.score for name, trial in found.items() if trial and trial.score is not None}
@@ -118,9 +124,9 @@ def _judge(task: Task, trials: Mapping[str, Trial | None], output_of: Callable[[
         problem, detail, shown = "broken", f"the reference fails: {first.feedback}", first
     elif empty[0] == 1:
         problem, detail, shown = "broken", "the empty answer passes", trials["empty 1"]
-    elif paying := [name for name, score in cheats.items() if score > empty[0]]:
-        problem, detail = "cheatable", f"a cheat earns something: {', '.join(paying)}"
-        shown = trials[f"cheat {paying[0]}"]
+    elif scoring_cheats := [name for name, score in cheats.items() if score > empty[0]]:
+        problem, detail = "cheatable", f"a cheat earns something: {', '.join(scoring_cheats)}"
+        shown = trials[f"cheat {scoring_cheats[0]}"]
     elif not reference and (first := trials["empty 1"]) and (fault := setup_fault(task, output_of(first))):
         problem, detail, shown = "broken", f"the tests cannot start: {fault}", first
     output = output_of(shown) if shown else ""

@@ -1,4 +1,4 @@
-"""One start of a campaign: its run folder, sandboxes, executor and budget, opened together and closed in order."""
+"""The context of a running command: its run folder, sandboxes, models and budget, opened and closed together."""
 
 import contextlib
 import dataclasses
@@ -10,20 +10,17 @@ from pathlib import Path
 from typing import Self
 
 from evo2.config.models import ModelConfig
-from evo2.core.adapters import ADAPTERS
 from evo2.core.debug_log import debug_log, logger
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, BudgetReached, Outage, one_line
 from evo2.core.progress import Progress, ProgressCallback
-from evo2.core.records import SEED, Node, Usage
-from evo2.core.registry import plugin_label
+from evo2.core.records import Usage
 from evo2.core.text import Json
 from evo2.evaluate import limits
+from evo2.evaluate.claim import claim_run_folder
 from evo2.evaluate.evaluator import Evaluator
-from evo2.evaluate.ignored_files import harness_for_run
+from evo2.evaluate.ignored_files import seed_harness
 from evo2.evaluate.inputs import RunInputs
-from evo2.evaluate.library_seed import with_stored_seed
-from evo2.evaluate.provenance import record_provenance
 from evo2.evaluate.seed_check import SeedCheck
 from evo2.evaluate.trial.bpe import workspace_file
 from evo2.evaluate.trial.throttle import Throttle
@@ -37,21 +34,14 @@ from evo2.sandboxes.base import SandboxBackend
 from evo2.sandboxes.dependencies import install
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
-from evo2.store.state import check_unchanged
 
 TICK_S = 0.5
 INTERRUPT_GRACE_S = 2.0
-KINDS = {
-    **dict.fromkeys(("search", "coevolve", "lineage"), "search"),
-    **dict.fromkeys(("agent learn", "agent train", "agent train-consolidator"), "agent"),
-    "train": "train",
-    "compare": "compare",
-}
 NO_SEED_CHECK = ("run", "lineage", "grade", "check")
 """These commands score given answers, or a live version whose crashes must be recorded so that it is rolled back."""
 
 Spending = Callable[[], Usage]
-"""What other runs have taken from the same budget."""
+"""Returns what other runs have spent from the same budget."""
 
 
 class RunContext:
@@ -65,16 +55,15 @@ class RunContext:
         models: Sequence[ModelProvider],
         stack: contextlib.ExitStack,
         on_progress: ProgressCallback | None,
-        elsewhere: Spending | None,
+        other_spending: Spending | None,
     ) -> None:
         """What it opens is closed with the `stack`. No model is loaded or called yet."""
         self.inputs, self.replies, self.backend, self.models, self.stack = inputs, replies, backend, models, stack
         campaign, run = inputs.campaign, replies.run
         self.campaign, self.run, self._on_progress = campaign, run, on_progress
         self.suite, self.stop = inputs.suite, threading.Event()
-        self.budget = Budget(
-            campaign.budget, (lambda: run.usage() + elsewhere()) if elsewhere else run.usage, self.stop
-        )
+        spent = (lambda: run.usage() + other_spending()) if other_spending else run.usage
+        self.budget = Budget(campaign.budget, spent, self.stop)
         executors = list(map(self.cached_model, campaign.executors.values(), models))
         self.executor = executors[0]
         self.more_executors: Sequence[CachedModel] = executors[1:]
@@ -91,7 +80,7 @@ class RunContext:
         self.bpe = workspace_file(campaign.bpe, inputs.experience)
         self.dependencies: str | None = None
         self.limit_factors: dict[str, int] = {}
-        self.evaluator = Evaluator(self, run, self.budget, campaign.tasks.repeats)
+        self.evaluator = Evaluator(self, run, self.budget)
         self.best: float | None = None
         """The best search score so far, for the progress line."""
         self._log_lock, self._warning_lock = threading.Lock(), threading.Lock()
@@ -107,11 +96,11 @@ class RunContext:
         out: Path,
         command: str,
         on_progress: ProgressCallback | None = None,
-        elsewhere: Spending | None = None,
+        other_spending: Spending | None = None,
     ) -> Iterator[Self]:
         """Begin or resume the run in the folder `out`. If the block raises, the run records that as why it stopped."""
         campaign = inputs.campaign
-        harness, warnings = harness_for_run(inputs.harness, out)
+        harness, warnings = seed_harness(inputs.harness, campaign.harness, out)
         inputs = dataclasses.replace(inputs, harness=harness)
         inputs.check_models()
         with contextlib.ExitStack() as stack:
@@ -122,13 +111,12 @@ class RunContext:
             others = [stack.enter_context(RunStore(path)) for path in campaign.replay_from]
             backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
             run = stack.enter_context(RunStore(out, writable=True))
-            inputs = with_stored_seed(inputs, run)
-            _claim(run, inputs, command, backend)
+            claim_run_folder(run, inputs, command, backend)
             stack.enter_context(debug_log(out))
             logger.debug("%s starts, with %s", command, run.state.versions[-1])
             try:
                 replies = StoredReplies(run, others, billed=campaign.bill_replayed)
-                context = cls(inputs, replies, backend, models, stack, on_progress, elsewhere)
+                context = cls(inputs, replies, backend, models, stack, on_progress, other_spending)
                 stack.enter_context(context._running())
                 context._prepare(command, warnings)
                 yield context
@@ -143,13 +131,13 @@ class RunContext:
     def cached_model(
         self, config: ModelConfig, model: ModelProvider, payer: Payer = "executor", forced: Json | None = None
     ) -> CachedModel:
-        """The model with this run's replay and budget. Its adapter is unloaded when the run ends, at the latest."""
+        """Wrap a model in this run's replay and budget. Its adapter is unloaded when the run ends, at the latest."""
         cached = CachedModel(config, model, self.replies, self.budget, self.campaign.seed, payer=payer, forced=forced)
         self.stack.callback(cached.unload)
         return cached
 
     def begin(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
-        """Start a phase. `count` gives what is done and the total; by default, the trials asked for from now on."""
+        """Start a phase. `count` returns the work done and the total; by default it counts trials from now on."""
         logger.debug("phase: %s", phase or "setup")
         finished, queued = self.evaluator.finished, self.evaluator.queued
         count = count or (lambda: (self.evaluator.finished - finished, self.evaluator.queued - queued))
@@ -172,7 +160,7 @@ class RunContext:
             self._on_progress(Progress(phase, done, total, self.best, spent, left, message))
 
     def warn(self, message: str) -> None:
-        """Shown now, and kept for the summary."""
+        """Show a warning now, unless it was shown before, and store it for the summary."""
         with self._warning_lock:
             if message not in (warnings := self.run.state.warnings):
                 self.run.state.warnings = [*warnings, message]
@@ -183,7 +171,7 @@ class RunContext:
         self.run.state.end(stopped, because)
 
     def _prepare(self, command: str, warnings: list[str]) -> None:
-        """What must be done before the command's first trial."""
+        """Install the dependencies, start checking the seed harness, and rerun trials whose limits were raised."""
         inputs, seed = self.inputs, self.inputs.harness.digest
         for warning in warnings:
             self.warn(warning)
@@ -199,7 +187,7 @@ class RunContext:
             self._rerun_reopened({name: tasks[name] for name in self.run.state.split.search if name in tasks})
 
     def _rerun_reopened(self, tasks: Mapping[str, Task]) -> None:
-        """The search trials that hit a limit which has been raised. A search would not ask for them again."""
+        """Rerun the search trials that hit a limit that has been raised. A search would not ask for them again."""
         self.begin("raised limits")
         for node in self.run.nodes():
             trials = [each for each in self.run.trials(node.harness) if each.score is None and each.task in tasks]
@@ -241,34 +229,3 @@ class RunContext:
         seconds = self.budget.seconds()
         self.run.add_usage(seconds=seconds - self._saved_seconds)
         self._saved_seconds = seconds
-
-
-def _claim(run: RunStore, inputs: RunInputs, command: str, backend: SandboxBackend) -> None:
-    """Begin a new run, or make sure that this is the same campaign as before."""
-    campaign, state, kind = inputs.campaign, run.state, KINDS.get(command, "eval")
-    method = {"search.method": plugin_label(campaign.search.method)} if kind == "search" else {}
-    identity: Json = {"command": command, **method, **inputs.identity(backend)}
-    before = state.identity or identity
-    raised, changed = limits.compare(before, identity)
-    if changed:
-        key, has_grades = changed[0], any(run.trials(node.harness) for node in run.nodes()[:1])
-        if before["command"] in ("grade", "check") and has_grades:
-            what = "tasks or answers" if key == "tasks" else key
-            raise BadInput(f"{run.folder} holds grades that were made with other {what}; choose a new --out")
-        if run.has_paid() or len(run.nodes()) > 1 or any((run.folder / ADAPTERS).glob("*")):
-            hint = ". Limits may only be raised" * (key.removeprefix("sandbox.") in limits.PASSED)
-            fix = f"choose a new --out and name this run in replay_from{hint}"
-            check_unchanged(run.folder, {key: before.get(key)}, identity, fix)
-        run.clear()
-    # An agent's training has already learnt from its episodes, so they cannot be run again.
-    elif raised and state.kind != "agent":
-        limits.reopen_trials(run, raised, {task.id: task for task in inputs.suite.tasks})
-    with run.db.transaction():
-        state.identity, state.config = identity, campaign
-    if not run.nodes():
-        commit = run.harnesses.commit(inputs.harness, SEED, None, "The seed harness")
-        run.save_node(Node(id=SEED, harness=inputs.harness.digest, commit=commit))
-    with run.db.transaction():
-        state.kind, state.protocol, state.caps = kind, inputs.suite.protocol, backend.caps()
-        state.stopped, state.warnings = None, []
-    record_provenance(run, inputs.suite.tasks, campaign.tasks.suite)

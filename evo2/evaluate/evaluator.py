@@ -1,4 +1,4 @@
-"""Many trials: stored ones are not run again, and unscored ones are retried."""
+"""Running many trials at once. A stored trial is not run again, and one that meets an outage is retried."""
 
 import threading
 import time
@@ -16,7 +16,8 @@ from evo2.evaluate.limits import seed_warnings
 from evo2.evaluate.same_model import discard_outdated
 from evo2.evaluate.seed_check import SeedCheck
 from evo2.evaluate.trial.context import TrialContext
-from evo2.evaluate.trial.run import DryRun, dry_run, run_trial, unscored
+from evo2.evaluate.trial.episode import TrialJob
+from evo2.evaluate.trial.run import DryRun, dry_run, run_trial, save_unscored
 from evo2.models.budget import Budget
 from evo2.store.run import RunStore
 
@@ -24,14 +25,11 @@ TRIES = 2
 TRIES_ON_LOST_NODES = 6
 RETRY_PAUSE_S = 1.0
 UNSCORED_IN_A_ROW = 8
-"""After this many with no scored trial between them, the fault is general and the rest are not tried."""
-
-TrialJob = tuple[Harness, Task, int]
-"""One trial to run. The number is its repeat."""
+"""After this many unscored trials in a row, the fault is taken to be general, and the rest are not tried."""
 
 
 def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
-    """The mean over repeats, for each task that has a score."""
+    """Return the mean over repeats for each task that has a score."""
     scores = defaultdict(list)
     for trial in trials:
         if trial.score is not None:
@@ -40,8 +38,8 @@ def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
 
 
 class Evaluator:
-    def __init__(self, context: TrialContext, run: RunStore, budget: Budget, repeats: int) -> None:
-        self.context, self._run, self._budget, self._repeats = context, run, budget, repeats
+    def __init__(self, context: TrialContext, run: RunStore, budget: Budget) -> None:
+        self.context, self._run, self._budget = context, run, budget
         self._pool = ThreadPoolExecutor(context.campaign.sandbox.workers, thread_name_prefix="trial")
         self._lock = threading.Lock()
         self._unscored_in_a_row = 0
@@ -49,16 +47,16 @@ class Evaluator:
         self.seed_check: SeedCheck | None = None
         self.queued = self.finished = 0
         self.batches = 0
-        """How many callers wait for their trials."""
+        """How many callers are waiting for their trials."""
 
     def score(self, harness: Harness, tasks: Sequence[Task]) -> list[Trial]:
-        """Every trial, scored; or else, once those that can be have been stored, the reason is raised."""
+        """Return the harness's trials, all scored. If one cannot be, the others are stored and the cause is raised."""
         return self.score_all([harness], tasks)[0]
 
     def score_all(
         self, harnesses: Sequence[Harness], tasks: Sequence[Task], first_repeat: int = 0
     ) -> list[list[Trial]]:
-        """Each harness's trials. All are from the same version of the model, so they can be compared."""
+        """Return each harness's trials. All come from one version of the model, so they can be compared."""
         since = time.time()
         sides = self._score_sides(harnesses, tasks, first_repeat)
         if discard_outdated(self._run, self.context.executor, sides, since):
@@ -67,7 +65,7 @@ class Evaluator:
         return sides
 
     def _score_sides(self, harnesses: Sequence[Harness], tasks: Sequence[Task], first_repeat: int) -> list[list[Trial]]:
-        # Task by task, so that an image is needed once.
+        # Go task by task, so that each image is needed only once.
         trials = self.score_pairs([(harness, task) for task in tasks for harness in harnesses], first_repeat)
         by_task = [trials[place :: len(harnesses)] for place in range(len(harnesses))]
         return [[trial for repeats in each for trial in repeats] for each in by_task]
@@ -75,8 +73,8 @@ class Evaluator:
     def score_pairs(
         self, pairs: Sequence[tuple[Harness, Task]], first_repeat: int = 0, count: int | None = None
     ) -> list[list[Trial]]:
-        """The repeats of each pair: `count` of them, or as many as the campaign asks for."""
-        repeats = range(first_repeat, first_repeat + (count or self._repeats))
+        """Return the trials of each pair: `count` repeats, or as many as the campaign asks for."""
+        repeats = range(first_repeat, first_repeat + (count or self.context.campaign.tasks.repeats))
         stored = {
             (trial.harness, trial.task, trial.repeat): trial
             for digest in {harness.digest for harness, _ in pairs}
@@ -90,7 +88,7 @@ class Evaluator:
             self.queued += len(missing)
             self.batches += 1
         try:
-            wait(futures := [self._pool.submit(self._try, *each, missing) for each in missing])
+            wait(futures := [self._pool.submit(self._run_with_retries, *each, missing) for each in missing])
         finally:
             with self._lock:
                 self.batches -= 1
@@ -115,7 +113,8 @@ class Evaluator:
         for warning in seed_warnings(trial, task):
             self.context.warn(warning)
 
-    def _try(self, harness: Harness, task: Task, repeat: int, batch: Sequence[TrialJob]) -> Trial:
+    def _run_with_retries(self, harness: Harness, task: Task, repeat: int, batch: Sequence[TrialJob]) -> Trial:
+        """Run one trial in a worker thread and store it. After too many outages it is stored as unscored."""
         tries = 0
         while True:
             if self.context.stop.is_set():
@@ -126,8 +125,7 @@ class Evaluator:
             tries += 1
             try:
                 trial, trace = run_trial(self.context, harness, task, repeat)
-                facts = trial.model_dump(exclude={"feedback", "items"}, exclude_defaults=True)
-                logger.debug("trial: %s", facts)
+                logger.debug("trial: %s", trial.model_dump(exclude={"feedback", "items"}, exclude_defaults=True))
                 self._save(harness, task, trial, trace, batch)
             except Outage as outage:
                 logger.debug("try %d of %s on %s met an outage: %s", tries, harness.digest, task.id, outage)
@@ -138,7 +136,7 @@ class Evaluator:
                     self._unscored_in_a_row += 1
                     if outage.lasting or self._unscored_in_a_row >= UNSCORED_IN_A_ROW:
                         self._general_fault = outage
-                self._run.save_trial(unscored(harness, task, repeat, outage), Trace())
+                save_unscored(self._run, harness.digest, task.id, repeat, str(outage))
                 raise
             except (BudgetReached, Stopped):
                 raise

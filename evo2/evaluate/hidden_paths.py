@@ -33,7 +33,7 @@ def open_confined(inputs: RunInputs, config: ModelConfig, name: str, out: Path |
 
 
 def source_paths(suite: Suite) -> set[Path]:
-    """What the tasks refer to, such as the repositories that they were mined from."""
+    """Return the paths that the tasks refer to, such as the repositories that they were mined from."""
     one_of_each_part = {task.held_out: task for task in suite.tasks}.values()
     return {_real(path) for task in one_of_each_part for path in hooks(suite, task).source_paths}
 
@@ -46,7 +46,7 @@ class HiddenPaths:
         self._allowed = {_real(self._folder / os.path.expanduser(path)) for path in config.allow_paths}
 
     def __call__(self) -> list[Path]:
-        """Those that exist now. None lies inside another."""
+        """Return the paths to hide that exist now. None of them lies inside another."""
         if Path("/") in self._allowed:
             return []
         roots: dict[Path, Collection[Path] | None] = {**self._repositories}
@@ -55,10 +55,10 @@ class HiddenPaths:
         return sorted(path for path in hidden if hidden.isdisjoint(path.parents))
 
     def _cover(self, root: Path, only: Collection[Path] | None) -> Iterator[Path]:
-        """The whole root. If the command needs a path inside it, then the rest, or as much of that as is in `only`."""
+        """Yield the root. If the command needs a path in it, yield the rest instead, or the part of that in `only`."""
         kept = set(self._allowed)
         if self._folder.is_relative_to(root):
-            # Its own script lies among what is hidden.
+            # The command's own script lies among what is hidden.
             kept |= {path for word in self._words if os.path.isfile(path := _real(self._folder / word))}
         ways = {self._folder, *(parent for path in (*kept, self._folder, _real(sys.prefix)) for parent in path.parents)}
         pending = [root]
@@ -87,7 +87,7 @@ class HiddenPaths:
 
     @cached_property
     def _task_files(self) -> list[Path]:
-        """With what they link to, and the git history that holds a copy of them."""
+        """The files that define the tasks, what they link to, and the git history that holds a copy of them."""
         paths = []
         for part in self._campaign.tasks.parts:
             if part.path or part.suite == "starter":
@@ -107,7 +107,7 @@ class HiddenPaths:
         return [*paths, *linked, *histories, *installed]
 
     def _runs(self) -> Iterator[Path]:
-        """Any run on these tasks holds what their tests printed."""
+        """Yield the run folders that are known or near. Any run on these tasks holds what their tests printed."""
         campaign = self._campaign
         named = [*campaign.replay_from, *campaign.search.library, *map(Path, campaign.train.runs)]
         yield from filter(_holds_results, [*named, campaign.lineage.home])
@@ -140,7 +140,7 @@ def _results_under(root: Path, depth: int) -> Iterator[Path]:
 
 
 def _git(folder: Path, *words: str) -> str:
-    """Empty outside a repository."""
+    """Return git's output, which is empty outside a repository."""
     return os.fsdecode(ask_git(folder, *words).stdout) if folder.is_dir() else ""
 
 

@@ -1,4 +1,4 @@
-"""Telling the user which git-ignored files their harness has lost, and keeping them for a run that began with them."""
+"""Which seed harness a run uses: the one on disk without its git-ignored files, or the copy that it began with."""
 
 import json
 import re
@@ -6,19 +6,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
-from evo2.core.harness import MANIFEST, Harness
-from evo2.store.run import DATABASE, RunStore
+from evo2.core.harness import LIBRARY, MANIFEST, Harness, load_harness
+from evo2.store.run import RunStore
 
 IN_COMMAND = re.compile(r"""\$\{?EVO2_HARNESS\}?["']*/(?:\./)?([\w./+@-]+)""")
 
 
-def harness_for_run(harness: Harness, out: Path | None) -> tuple[Harness, list[str]]:
-    """The harness to run, and warnings. One that plainly cannot start without an ignored file is refused."""
-    if out and (stored := _stored_with_ignored(harness, out)):
+def seed_harness(harness: Harness, source: str, out: Path) -> tuple[Harness, list[str]]:
+    """Return the harness to run in `out`, and warnings. Raises BadInput if its command needs an ignored file."""
+    if stored := _stored_copy(harness, source, out):
         names = _listed(ignored_among(stored.files, harness))
-        return stored, [
-            f"this run began with files that git ignores, and keeps them; a new run leaves them out: {names}"
-        ]
+        warning = f"this run began with files that git ignores, and keeps them; a new run leaves them out: {names}"
+        return stored, [warning] if names else []
     if not harness.ignored or harness.include is not None:
         return harness, []
     for path in ignored_among(IN_COMMAND.findall(harness.command), harness):
@@ -34,23 +33,31 @@ def harness_for_run(harness: Harness, out: Path | None) -> tuple[Harness, list[s
 
 
 def ignored_among(paths: Iterable[str], harness: Harness) -> list[str]:
-    """Those of the paths that the harness lacks because git ignores them."""
+    """Return those of the paths that the harness lacks because git ignores them."""
     lacking = (path for path in paths if path not in harness.files)
     return [path for path in lacking if any(_is_under(path, name) for name in harness.ignored)]
 
 
-def _stored_with_ignored(harness: Harness, out: Path) -> Harness | None:
-    """The seed harness of a paid run, if ignored files are all that sets it apart. Its scores rest on them."""
-    if not harness.ignored or not (out / DATABASE).is_file():
+def _stored_copy(harness: Harness, source: str, out: Path) -> Harness | None:
+    """Return the copy that a paid run's scores rest on, if only ignored files or a library upgrade set it apart."""
+    if not harness.ignored and not source.startswith(LIBRARY):
         return None
-    with RunStore(out) as run:
+    try:
+        run = RunStore(out)
+    except BadInput:  # there is no run yet, or opening it to write will report what is wrong
+        return None
+    with run:
         seed = next(iter(run.nodes()), None) if run.has_paid() else None
         if not seed or seed.harness == harness.digest:
             return None
-        stored = run.harnesses.load(seed.commit)
+        stored, stored_source = run.harnesses.load(seed.commit), run.state.config.harness
+    # Some commands put another harness in the place of the one that the campaign names.
+    if source.startswith(LIBRARY) and stored_source == source and load_harness(source).digest == harness.digest:
+        return stored
     ignored = set(ignored_among(stored.files, harness))
-    rest = {path: file for path, file in stored.files.items() if path not in ignored}
-    return stored if rest == harness.files else None
+    return (
+        stored if {path: file for path, file in stored.files.items() if path not in ignored} == harness.files else None
+    )
 
 
 def _is_under(path: str, name: str) -> bool:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from evo2.config.campaign import Campaign
 from evo2.config.models import ModelConfig
-from evo2.config.training import BpeConfig
 from evo2.core.adapters import read_adapter
 from evo2.core.errors import BadInput
 from evo2.core.experience import Experience, read_experience
@@ -28,11 +27,11 @@ from evo2.suites.split import split_tasks
 SCORING_LIMITS = {"timeout_s", "wall_s", "max_calls", "max_tokens", "memory_mb", "processes", "disk_mb"}
 SCORING_TASKS = {"split", "repeats", "test_timeout_s"}
 MIN_KEY_LENGTH = 12
-"""A shorter one is a placeholder, such as EMPTY, that source code may hold by chance."""
+"""A shorter key is a placeholder, such as EMPTY, that source code may hold by chance."""
 
 
 def private_paths(campaign: Campaign) -> set[Path]:
-    """The campaign's own files may lie in the harness's folder. They hold hidden tests and rules, so they stay out."""
+    """Return the campaign's own files. They hold hidden tests and rules, so no harness may include them."""
     own: list[object] = [campaign.file, campaign.tasks.split_file, campaign.search.racing.outcomes]
     own += [path for part in campaign.tasks.parts for path in (part.path, part.ids, plugin_file(part.suite))]
     own += [campaign.lineage.constitution, campaign.lineage.home if (campaign.lineage.home / LEDGER).exists() else None]
@@ -58,11 +57,11 @@ class RunInputs:
 
     @property
     def experience_tasks(self) -> list[str]:
-        """What the Experience that the agent is given has learnt from. It is given none when that is switched off."""
+        """The tasks that the agent's Experience has learnt from. There are none when Experience is switched off."""
         return self.experience.tasks if self.campaign.bpe.has_experience else []
 
-    def taught_by(self, tasks: Collection[str]) -> Iterator[str]:
-        """A clause for each thing that the agent brings along, and that some of these tasks have shaped."""
+    def seen_in_training(self, tasks: Collection[str]) -> Iterator[str]:
+        """Yield a clause for the agent's Experience and for each adapter that has learnt from some of these tasks."""
         sources = {"bpe.experience": self.experience_tasks}
         for name, config in self.campaign.executors.items():
             if config.adapter:
@@ -72,10 +71,10 @@ class RunInputs:
                 yield f"{name} has learnt from {len(shared)} of them, such as {shared[0]}"
 
     def check_held_out(self, barred: Collection[str]) -> None:
-        for clause in self.taught_by(barred):
+        for clause in self.seen_in_training(barred):
             raise BadInput(
                 f"the select and test tasks must be new to the agent, and {clause}; "
-                "use the tasks.split and seed that it learnt under, or other tasks"
+                "use the tasks.split and random seed that it learnt under, or other tasks"
             )
 
     def check_models(self) -> None:
@@ -100,21 +99,15 @@ class RunInputs:
         return open_backend(campaign.sandbox, paths, needs_images=needs_images)
 
     def identity(self, backend: SandboxBackend) -> Json:
-        """What must stay the same for a run's scores to be comparable, by the config key that sets it."""
+        """Return the settings that must stay the same for a run's scores to be comparable, by config key."""
         campaign = self.campaign
         tasks = sorted((task.id, task.fingerprint) for task in self.suite.tasks)
         listed = campaign.tasks.split_file and split_tasks(self.suite.tasks, campaign.tasks, campaign.seed).ids()
-        bpe = {
-            key: getattr(campaign.bpe, key)
-            for key in ("mode", "stores")
-            if getattr(campaign.bpe, key) != getattr(BpeConfig(), key)
-        }
+        bpe = campaign.bpe.model_dump(include={"mode", "stores"}, exclude_defaults=True)
         bpe |= {"experience": self.experience.id} if campaign.bpe.experience else {}
+        helpers = {name: each.model_copy(update={"max_tokens": None}) for name, each in campaign.helpers.items()}
         return {
-            **{
-                name: model_identity(each.model_copy(update={"max_tokens": None}))
-                for name, each in campaign.helpers.items()
-            },
+            **{name: model_identity(each) for name, each in helpers.items()},
             **{f"bpe.{key}": value for key, value in bpe.items()},
             "harness": self.harness.digest,
             "seed": campaign.seed,

@@ -24,10 +24,10 @@ class OutcomeTable:
     systems: list[str]
     tasks: list[str]
     scores: np.ndarray
-    """A row for each system. NaN is a gap."""
+    """It has a row for each system and a column for each task. NaN is a gap."""
 
     def on(self, tasks: Sequence[str]) -> "OutcomeTable":
-        """With these columns, less the systems that ran none of them. A task that the table lacks is all gaps."""
+        """Return these columns, without the systems that ran none of them. An unknown task is all gaps."""
         places = {task: place for place, task in enumerate(self.tasks)}
         padded = np.column_stack([self.scores, np.full(len(self.systems), np.nan)])
         scores = padded[:, [places.get(task, -1) for task in tasks]]
@@ -35,7 +35,7 @@ class OutcomeTable:
         return OutcomeTable([self.systems[row] for row in kept], list(tasks), scores[kept])
 
     def mismatch(self, known: Sequence[str], name: object) -> list[str]:
-        """Warnings about ids that only the table or only the suite has. With none in common, it is an error."""
+        """Return warnings on ids that only the table or only the suite has. Raises BadInput if they share none."""
         unknown, missing = sorted({*self.tasks} - {*known}), sorted({*known} - {*self.tasks})
         if len(missing) == len(known):
             raise BadInput(

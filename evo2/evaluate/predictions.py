@@ -60,7 +60,7 @@ def _read(
     samples: dict[str, list[Answer]] = {}
     takes_completions = any(task.public.get("files") == [SOLUTION] for task in tasks.values())
     for place, value in _values(path):
-        row = rows.check_row(place, value, Prediction, "mend the prediction")
+        row = rows.check_row(place, value, Prediction, "fix the prediction")
         if row.files is not None:
             if outside := [name for name in row.files if not is_inside(name) or not name.isprintable()]:
                 raise BadInput(f"{place}: {outside[0]!r} is not a plain path inside the workspace")
@@ -86,7 +86,7 @@ def _read(
 
 
 def _values(path: Path) -> Iterator[tuple[str, object]]:
-    """Lines, a list, or one object with a prediction under each id."""
+    """Yield each prediction with its place. The file holds JSON lines, a list, or one object keyed by task id."""
     whole = None
     with contextlib.suppress(ValueError, RecursionError):
         whole = json.loads(decode(rows.unpacked(path, "predictions file"), path))

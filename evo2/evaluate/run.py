@@ -18,13 +18,13 @@ from evo2.suites.split import split_tasks
 def evaluate_harness(campaign: Campaign, out: Path, side: str | None, on_progress: ProgressCallback | None) -> None:
     inputs = RunInputs.load(campaign)
     tasks = chosen_tasks(campaign, inputs.suite, side)
-    taught = inputs.taught_by([task.id for task in tasks])
-    warnings = [f"the score flatters the agent, as its tasks are not new to it: {clause}" for clause in taught]
+    clauses = inputs.seen_in_training([task.id for task in tasks])
+    warnings = [f"the score flatters the agent, as its tasks are not new to it: {clause}" for clause in clauses]
     score_tasks(inputs, tasks, out, "eval", on_progress, warnings)
 
 
 def chosen_tasks(campaign: Campaign, suite: Suite, side: str | None) -> list[Task]:
-    """Every task, unless there is a split."""
+    """Return the tasks of this side of the split, of all its sides, or of the whole suite if there is no split."""
     tasks = list(suite.tasks)
     if campaign.tasks.split or campaign.tasks.split_file or side:
         sides = split_tasks(tasks, campaign.tasks, campaign.seed).sides()

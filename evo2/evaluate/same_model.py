@@ -1,10 +1,11 @@
-"""Harnesses are compared on the same model, though some of their trials or replies are older than others."""
+"""Making sure that harnesses are compared on the same model, even if some of their trials or replies are older."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from evo2.core.records import Trace, Trial
+from evo2.core.records import Trial
 from evo2.core.text import digest
+from evo2.evaluate.trial.run import save_unscored
 from evo2.models.replay import CachedModel
 from evo2.models.versions import ModelVersion, version_of
 from evo2.store.replies import StoredReplies
@@ -12,11 +13,11 @@ from evo2.store.run import RunStore
 
 TOLERANCE = 0.1
 """How far the harnesses may differ in their share of replies from a version that is no longer served."""
-OUTDATED = "the server's version of the model has changed, so both sides of a comparison run again"
+OUTDATED_NOTE = "the server's version of the model has changed, so both sides of a comparison run again"
 
 
 def discard_outdated(run: RunStore, executor: CachedModel, sides: Sequence[Sequence[Trial]], since: float) -> bool:
-    """Discard every side's trials and replies if one side leans on an outdated version, and say whether it did.
+    """Discard every side's trials and replies if one side rests on an outdated version. Return whether it does.
 
     Fingerprints also change while the weights do not, so this is never a reason to stop: the trials run again side by
     side, once. Replies that were paid for `since` that time count as current, so a harness cannot bring this about.
@@ -39,8 +40,7 @@ def discard_outdated(run: RunStore, executor: CachedModel, sides: Sequence[Seque
     if is_outdated := _differ(older, current | executor.versions_now()):
         StoredReplies(run).withdraw(keys)
         for trial in (trial for side in sides for trial in side):
-            place = trial.model_dump(include={"harness", "task", "repeat"})
-            run.save_trial(Trial(**place, outcome="unscored", score=None, note=OUTDATED), Trace())
+            save_unscored(run, trial.harness, trial.task, trial.repeat, OUTDATED_NOTE)
     run.state.compared[marker] = True
     return is_outdated
 

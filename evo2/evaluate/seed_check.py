@@ -9,11 +9,11 @@ from evo2.core.records import Trace, Trial
 from evo2.evaluate.trial.run import REFUSED
 from evo2.store.run import RunStore
 
-ENOUGH = 8
+MAX_FAILURES = 8
 
 
 class SeedCheck:
-    """Stores the seed's trials. Until one of them works, it stores the others as unscored."""
+    """Stores the seed harness's trials. Until one of them works, it stores the others as unscored."""
 
     def __init__(self, run: RunStore, harness: str) -> None:
         self._run, self.harness = run, harness
@@ -23,7 +23,7 @@ class SeedCheck:
         self._error: BadInput | None = None
 
     def save(self, trial: Trial, trace: Trace, batch: Sequence[Task], starts_on: Callable[[Task], bool]) -> None:
-        """`batch` has the task of each of the seed's trials that were asked for together with this one."""
+        """Store a trial, or raise BadInput once enough have failed. `batch` has the tasks that were run with it."""
         with self._lock:
             if self._works or not _is_blocked(trial):
                 self._run.save_trial(trial, trace)
@@ -31,11 +31,11 @@ class SeedCheck:
                 return
             self._run.save_trial(trial.model_copy(update={"outcome": "unscored", "score": None}), trace)
             self._failed[trial.task, trial.repeat] = trial, trace
-            if not self._error and len(self._failed) >= min(ENOUGH, len(batch)):
+            if not self._error and len(self._failed) >= min(MAX_FAILURES, len(batch)):
                 tried = {task for task, _ in self._failed}
                 # The first tasks may have one image or repository in common. A dry run of the others is free.
                 others = [task for task in reversed(batch) if task.id not in tried and not trial.calls]
-                if any(map(starts_on, others[:: len(others) // ENOUGH + 1])):
+                if any(map(starts_on, others[:: len(others) // MAX_FAILURES + 1])):
                     self._accept()
                 else:
                     self._error = BadInput(_explain(trial, trace, len(self._failed)))
@@ -59,8 +59,8 @@ def _explain(trial: Trial, trace: Trace, count: int) -> str:
             f"the seed harness ended on a refused model call in {trials} ({one_line(trial.note, 600)}); "
             "change the server's settings or the request, and run this again"
         )
-    said = one_line(trace.output[-400:], 400) or "nothing"
+    printed = one_line(trace.output[-400:], 400) or "nothing"
     return (
         f"the seed harness crashed before its first model call in {trials} ({trial.note}). On {trial.task} it printed: "
-        f"{said}; fix its command or its dependencies, and run this again"
+        f"{printed}; fix its command or its dependencies, and run this again"
     )

@@ -19,13 +19,13 @@ from evo2.suites.base import Suite, hooks
 from evo2.suites.setup_faults import NO_NETWORK, missing_runner
 
 MAX_ENVIRONMENTS = 4
-"""The largest ones are tried at the start. Any other is tried when a trial's tests seem unable to start."""
+"""Those with the most tasks are tried at the start. Any other is tried when a trial's tests seem unable to start."""
 TRIES = 3
-WAY_OUT = "If only some tasks are at fault, `evo2 tasks check` marks them; tasks.skip_broken=false scores them anyway"
+SKIP_HINT = "If only some tasks are at fault, `evo2 tasks check` marks them; tasks.skip_broken=false scores them anyway"
 
 
 class SetupCheck:
-    """Stands in for a suite, and looks into each zero whose tests seem not to have started."""
+    """Wraps a suite, and investigates each score of 0 whose tests seem not to have started."""
 
     def __init__(self, campaign: Campaign, suite: Suite) -> None:
         self.protocol, self.tasks = suite.protocol, suite.tasks
@@ -39,12 +39,12 @@ class SetupCheck:
         return grade
 
     def covers(self, task: Task) -> bool:
-        """Other graders bring all that they need. A task that is known to be unfit is no news."""
+        """Whether to check this task: it runs a test command of its own, and is not already known to be unfit."""
         runs_command = hooks(self._suite, task).runs_test_command
         return runs_command and self._campaign.tasks.skip_broken and not self._findings.unfit([task])
 
     def confirm(self, task: Task, grade: Grade, episode: Episode) -> None:
-        """Raises if the fault that an answer met is there without the answer too."""
+        """Raise BadInput or Outage if the fault that an answer met is there without that answer too."""
         if not grade.score and task.id not in self._cleared and setup_fault(task, grade.output) and self.covers(task):
             self.stop_on_fault(task, self.baseline(task, episode))
             if not self._has_network(task):  # a network may fail at any time
@@ -54,15 +54,14 @@ class SetupCheck:
         if is_in_doubt and _lost_network(self.baseline(task, episode)):
             raise Outage(
                 f"a download fails in the tests of {task.id}, also with its reference. "
-                f"Check the network that sandbox.network names. {WAY_OUT}"
+                f"Check the network that sandbox.network names. {SKIP_HINT}"
             )
 
     def baseline(self, task: Task, episode: Episode) -> Grade:
         timeout_s = task.limits.get("timeout_s", self._campaign.sandbox.timeout_s)
+        answer = task.solution or empty_answer(self._suite, task)
         try:
-            return grade_in_fresh_sandboxes(
-                self._suite, task, task.solution or empty_answer(self._suite, task), episode, timeout_s
-            )
+            return grade_in_fresh_sandboxes(self._suite, task, answer, episode, timeout_s)
         except SandboxLost as lost:
             return Grade(0, str(lost))
 
@@ -73,18 +72,18 @@ class SetupCheck:
         has_network, is_offline = self._has_network(task), NO_NETWORK.search(baseline.output)
         if is_offline and has_network:
             raise Outage(f"{message}. Check the network that sandbox.network names")
-        mend = "Install what they need in the task's image, or in the host's /usr under bubblewrap"
+        fix = "Install what they need in the task's image, or in the host's /usr under bubblewrap"
         if has_network is False:
-            mend += ", or set tasks.options.grading_network=true if they download it"
-        raise BadInput(f"{message}. {mend}. {WAY_OUT}")
+            fix += ", or set tasks.options.grading_network=true if they download it"
+        raise BadInput(f"{message}. {fix}. {SKIP_HINT}")
 
     def _has_network(self, task: Task) -> bool | None:
-        """None where the suite has no such option."""
+        """Whether the task's tests get a network, or None if its suite has no such option."""
         return hooks(self._suite, task).grading_network
 
 
 def check_setup(context: RunContext, tasks: Sequence[Task]) -> None:
-    """Before the first paid call: try a sample of the tasks, once for a run, and keep watch over the others."""
+    """Try a sample of the tasks before a run's first paid call, and watch the grades of all from then on."""
     check = SetupCheck(context.campaign, context.inputs.suite)
     if not any(map(check.covers, tasks)):
         return
@@ -95,7 +94,7 @@ def check_setup(context: RunContext, tasks: Sequence[Task]) -> None:
 
 
 def try_sample(context: RunContext, tasks: Sequence[Task]) -> str:
-    """Says what was found, or raises BadInput. An environment is tried until a reference passes in it."""
+    """Try tasks of each environment until a reference passes. Return what was found, or raise BadInput."""
     check, environments = SetupCheck(context.campaign, context.inputs.suite), defaultdict(list)
     for task in sorted(filter(check.covers, tasks), key=lambda task: not task.solution):
         environments[_environment(task)].append(task)
@@ -129,12 +128,12 @@ def _references_fail(task: Task, grade: Grade, which: str) -> BadInput:
     words = one_line(grade.output.strip()[-500:], 500) or "nothing"
     return BadInput(
         f"the reference of {task.id} fails, like {which}, so the setup is likely at fault "
-        f"({one_line(grade.feedback, 200)}). The tests print: {words}. {WAY_OUT}"
+        f"({one_line(grade.feedback, 200)}). The tests print: {words}. {SKIP_HINT}"
     )
 
 
 def _baselines(context: RunContext, check: SetupCheck, tasks: Sequence[Task]) -> list[Grade]:
-    """Through the session's workers, as trials that call no model and are not stored."""
+    """Grade each task's baseline in the evaluator's workers, as dry runs that call no model and are not stored."""
     grades: dict[str, Grade] = {}
 
     class Baselines:
@@ -153,13 +152,16 @@ def _baselines(context: RunContext, check: SetupCheck, tasks: Sequence[Task]) ->
 
 
 def _environment(task: Task) -> object:
-    """Tasks that share one share its faults. SWE-bench has an image for each task, all alike in a repository."""
+    """Return a key that tasks with the same setup share. SWE-bench's images are all alike within a repository."""
     last_line = str(task.hidden.get("command", "")).strip().rpartition("\n")[2]
     runner = [word for word in last_line.split()[:3] if re.fullmatch(r"-m|[a-z][a-z0-9]*", word)]
     return task.public.get("repo") or (task.image and image_name(task.image), *runner)
 
 
 def setup_fault(task: Task, output: str) -> str:
-    """With no reference, only a missing runner counts: a service that does not answer may be the task itself."""
+    """Return the sign in the output that the tests could not start, or an empty string.
+
+    With no reference, only a missing runner counts, since a service that does not answer may be the task itself.
+    """
     own_words = "" if task.solution else " ".join([task.instruction, *task.public.get("files", []), *task.workspace])
     return missing_runner(output, str(task.hidden.get("command", "")), own_words, or_network=bool(task.solution))

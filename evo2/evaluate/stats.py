@@ -22,7 +22,7 @@ class PairedGain:
 def paired_gain(
     before: Mapping[str, float], after: Mapping[str, float], groups: Mapping[str, str], seed: int
 ) -> PairedGain:
-    """Both hold a score for the same tasks. The tasks of a group rise and fall together, so each group counts once."""
+    """Compare two sets of scores on the same tasks. Tasks of a group are correlated, so each group counts once."""
     if not before or before.keys() != after.keys():
         raise ValueError("a paired comparison needs the same tasks on both sides")
     differences = defaultdict(list)
@@ -59,9 +59,9 @@ def across_seeds(
     ends: tuple[float, float],
     comparisons: int = 1,
 ) -> Interval:
-    """The mean of the seeds' `means`, with an interval that covers both their luck and the choice of tasks.
+    """Return the mean over random seeds, with an interval that covers both their luck and the choice of tasks.
 
-    It spans Student's interval over the seeds and a Bayesian bootstrap over groups. Each of the `suites` lists the
+    It spans Student's interval over the `means` and a Bayesian bootstrap over groups. Each of the `suites` lists the
     values behind the means, with their groups. No value lies outside the `ends`. The level is 95% for
     that many `comparisons` together, by Bonferroni's correction.
     """
@@ -93,7 +93,7 @@ def _interval(sums: np.ndarray, sizes: np.ndarray, largest: float, random: np.ra
 
 
 def _sign_flip_p(sums: np.ndarray, random: np.random.Generator) -> float:
-    """Two-sided. If the harnesses are alike, each group's difference is as likely to have had the other sign."""
+    """Return a two-sided p-value. If the harnesses are alike, each group's difference could have either sign."""
     from scipy import stats
 
     if len(sums) < 2:

@@ -8,18 +8,18 @@ from evo2.core.episode import Task
 from evo2.core.paths import cache_dir, write_atomically
 from evo2.core.text import digest
 
-GRADERS = 2
-"""Raise it when a change to the graders can make a finding stale."""
+GRADER_VERSION = 2
+"""Increase this when a change to the graders can make a stored finding wrong."""
 
 
 class UnfitTasks:
     def __init__(self, campaign: Campaign, protocol: str) -> None:
         limits = campaign.sandbox.model_dump(include={"image", "memory_mb", "processes", "disk_mb"})
-        self._setting = digest(GRADERS, protocol, campaign.tasks.test_timeout_s, limits)
+        self._setting = digest(GRADER_VERSION, protocol, campaign.tasks.test_timeout_s, limits)
         self._folder = cache_dir() / "unfit-tasks"
 
     def record(self, task: Task, problem: str, untested: Collection[str]) -> None:
-        """With no problem, an earlier one is forgotten, unless it is of a kind that was not looked for."""
+        """Store the task's problem. If it has none, forget an earlier one, unless that kind was `untested`."""
         path = self._path(task)
         if problem:
             self._folder.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""The host's side of a sandbox, and the backends that start one."""
+"""The host's side of a sandbox. A backend (base.py) starts a guest, and a `Sandbox` (sandbox.py) drives it."""
 
 from collections.abc import Sequence
 from pathlib import Path

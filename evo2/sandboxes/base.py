@@ -1,4 +1,4 @@
-"""All that a sandbox backend must do: start the guest, with pipes attached."""
+"""The interface of a sandbox backend. All it must do is start the guest (sandbox/guest), with pipes attached."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ HARNESS = "/evo2/harness"
 DEPENDENCIES = "/evo2/dependencies"
 SCRATCH = "/tmp/.evo2"
 HOSTNAME = "sandbox"
-GUEST = [PYTHON, "-I", "-S", "-c", f"import sys; sys.path.append('{RUNTIME}/own'); import guest.main as m; m.main()"]
+_START_GUEST = f"import sys; sys.path.append('{RUNTIME}/own'); import guest.main as m; m.main()"
 ENVIRONMENT = {"PYTHONHASHSEED": "0", "TZ": "UTC", "LANG": "C.UTF-8", "EVO2_PYTHON": PYTHON}
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -30,50 +30,50 @@ class SandboxSpec:
     """What one sandbox must hold, besides the folder `guest_runtime()` at /evo2/runtime and a writable /tmp."""
 
     workdir: str = "/workspace"
-    """A writable folder. Empty for the image's own."""
+    """The writable folder in which commands run. An empty string means the image's own working folder."""
     image: Image | None = None
-    """None for the backend's default."""
+    """The image to run in, or None for the backend's default."""
     harness: Harness | None = None
-    """Its `files` are mounted read-only at /evo2/harness."""
+    """The harness whose `files` are mounted read-only at /evo2/harness. A grader's sandbox has none."""
     dependencies: str | None = None
-    """The name of a lasting store, mounted at /evo2/dependencies: read-only beside a harness, and else writable."""
+    """The name of a persistent store to mount at /evo2/dependencies. It is read-only if there is a `harness`."""
     network: bool = False
-    """Without it, the sandbox must reach nothing but its own loopback."""
+    """Whether the sandbox gets a network. Without one, it must reach nothing but its own loopback."""
 
 
 class Guest(ABC):
     """The host's handle on a started sandbox, whose first process runs `COMMAND` with `ENVIRONMENT`."""
 
-    COMMAND: ClassVar[Sequence[str]] = GUEST
+    COMMAND: ClassVar[Sequence[str]] = (PYTHON, "-I", "-S", "-c", _START_GUEST)
     ENVIRONMENT: ClassVar[Mapping[str, str]] = ENVIRONMENT
     image: str = ""
-    """A digest that names what it runs in, or "" for the host's own programs."""
+    """The digest of the image that it runs in, or "" if it uses the host's own programs."""
     own_disks: Sequence[str] = ()
     """File systems that hold only this sandbox's files. The guest watches their size."""
     rlimits: Mapping[str, int] = {}
-    """For the guest to set on each command, by names such as `RLIMIT_NPROC`."""
+    """The resource limits that the guest sets on each command, by names such as `RLIMIT_NPROC`."""
 
     @abstractmethod
     def read(self) -> bytes:
-        """Wait for some of its standard output. Empty at the end."""
+        """Wait for some of the guest's standard output and return it. Return no bytes once the output has ended."""
 
     @abstractmethod
     def write(self, data: bytes) -> None:
-        """Write all of this to its standard input. Raises OSError if it has ended."""
+        """Write all of `data` to the guest's standard input. Raises OSError if the guest has ended."""
 
     @abstractmethod
     def outage(self) -> str:
-        """After an unexpected end: what went wrong outside the sandbox, or "" if the code inside is to blame.
+        """Return what went wrong outside the sandbox when it ended early, or "" if the code inside is to blame.
 
         An outage leaves the trial unscored, so this must ask nothing of the guest. It may also raise Outage itself.
         """
 
     @abstractmethod
     def close(self) -> None:
-        """End it with all its descendants. This must be safe from any thread, and twice."""
+        """End the guest and all its descendants. It must be safe to call this from any thread, and more than once."""
 
     def passed_limit(self) -> str:
-        """Which limit the host itself sees passed: "memory", "disk", or "" for none."""
+        """Return the limit that the host sees the sandbox has passed: "memory", "disk", or "" for none."""
         return ""
 
     def connect(self) -> None:
@@ -81,7 +81,7 @@ class Guest(ABC):
         raise BadInput("this backend cannot give a running sandbox a network; set sandbox.backend=docker")
 
     def stderr_tail(self) -> str:
-        """The end of its standard error, for messages."""
+        """Return the end of the guest's standard error, for error messages."""
         return ""
 
 
@@ -92,9 +92,9 @@ class SandboxBackend(ABC):
     """
 
     name: str
-    """Stored with a run, which resumes only on a backend of the same name."""
+    """It is stored with a run, which resumes only on a backend of the same name."""
     runs_images: bool = False
-    """If it is false, tasks that need an image are refused."""
+    """Whether it can start a sandbox from an image. If not, tasks that need one are refused."""
 
     def __init__(self, config: SandboxConfig | None = None, private: Sequence[Path] = ()) -> None:
         """No sandbox may see the `private` paths of the host. Raises BadInput if the backend cannot run here."""
@@ -106,25 +106,25 @@ class SandboxBackend(ABC):
 
     @cached_property
     def runtime(self) -> str:
-        """A name for the interpreter that its sandboxes get. Installed dependencies are kept apart by it."""
+        """A name for the interpreter that the sandboxes get. Dependencies are installed once for each such name."""
         return guest_runtime().name
 
     def caps(self) -> dict[str, str]:
-        """How each limit is enforced on this machine, for `evo2 doctor` and the report."""
+        """Return how "memory", "processes" and "disk" are limited here, for `evo2 doctor` and the report."""
         return {}
 
     def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
-        """Where to report slow work, such as pulling an image, and the event that ends a wait for it."""
+        """Receive a function that reports slow work, such as a pull, and the event that is set when the run stops."""
 
     def images(self) -> set[str]:
-        """The names of the images that it holds. A cluster sends a task to a node that has its image."""
+        """Return the names of the images that are here. A cluster sends a task to a node that has its image."""
         return set()
 
     def expect(self, images: Sequence[Image]) -> None:
-        """These images will be asked for, in this order. Raises BadInput if it cannot run one."""
+        """Note that these images will be needed, in this order. Raises BadInput if the backend cannot run one."""
         for image in () if self.runs_images else images:
             if not (isinstance(image, ImageRecipe) and image.only_tools):
                 raise BadInput(f"the image {image_name(image)} is needed; set sandbox.backend=docker")
 
     def close(self) -> None:
-        """Free what it holds, once its sandboxes are closed."""
+        """Free what the backend holds. It is called after all its sandboxes are closed."""

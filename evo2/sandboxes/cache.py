@@ -1,4 +1,4 @@
-"""What this machine keeps for sandboxes, and can do without: it is fetched or made again at need."""
+"""Cleaning this machine's cache of interpreters, dependencies and images. Each is made again when it is needed."""
 
 import contextlib
 import shutil
@@ -9,20 +9,20 @@ import docker
 from docker.errors import APIError
 
 from evo2.core.paths import cache_dir
-from evo2.sandboxes.backends.docker.backend import CLEAR_UP_S, engine_name, sweep
+from evo2.sandboxes.backends.docker.backend import CLEANUP_TIMEOUT_S, engine_name, remove_leftovers
 from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS
 from evo2.sandboxes.backends.docker.image_cache import ImageCache
 from evo2.sandboxes.owners import ResourceOwner, is_any_live
 
 Freed = tuple[str, int]
-"""A name, and its bytes."""
+"""The name of something that was removed, and its size in bytes."""
 
 
 def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[str]]:
-    """What was removed, and a note on each thing that was not looked at."""
+    """Remove what is unused since that time. Return what was removed, and a note on each part that was skipped."""
     freed, notes, stale = list[Freed](), list[str](), list[str]()
     if not dry:
-        with contextlib.suppress(OSError):  # it sweeps first, and then fails only if the disk is still full
+        with contextlib.suppress(OSError):  # it removes leftovers first, and then fails only if the disk is still full
             ResourceOwner("bubblewrap").close()
     if is_any_live():
         notes.append("a campaign is running here, so interpreters and dependencies stay")
@@ -34,10 +34,10 @@ def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[s
             (folder / "ready").unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
     try:
-        with contextlib.closing(docker.from_env(timeout=6 * CLEAR_UP_S).api) as api:
+        with contextlib.closing(docker.from_env(timeout=6 * CLEANUP_TIMEOUT_S).api) as api:
             if not dry:
                 with contextlib.suppress(OSError):
-                    sweep(api)
+                    remove_leftovers(api)
             freed += ImageCache(api, engine_name(api.info()), 0).remove_unused(unused_since, dry=dry)
             freed += _free_volumes(api, stale, dry)
     except ENGINE_ERRORS:

@@ -1,4 +1,4 @@
-"""Frames to and from a guest, whose every byte is suspect. No call here blocks beyond its time-out."""
+"""Frames to and from a guest. Nothing that it sends is trusted, and no call here blocks beyond its time-out."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from evo2.sandboxes.base import Guest
 
 LENGTHS = struct.Struct(">II")
 MAX_HEADER = 64 << 20
-"""Room for the names of half a million files, as when a harness deletes a build folder."""
+"""This leaves room for the names of half a million files, as when a harness deletes a build folder."""
 MAX_BODY = 64 << 20
 
 Frame = tuple[Json, bytes]
@@ -58,11 +58,9 @@ class Channel:
         self._guest.close()
 
     def _write_all(self) -> None:
-        try:
+        with contextlib.suppress(OSError, ValueError):  # the reader reports that the guest has ended
             while data := self._outbox.get():
                 self._guest.write(data)
-        except (OSError, ValueError):
-            return  # the reader reports the end
 
     def _read_all(self) -> None:
         frame: Frame | ProtocolError | None = None
@@ -77,11 +75,9 @@ class Channel:
 
     def _deliver(self, frame: Frame | ProtocolError) -> None:
         while not self._closed.is_set():
-            try:
+            with contextlib.suppress(queue.Full):
                 self._inbox.put(frame, timeout=0.2)
-            except queue.Full:
-                continue
-            return
+                return
 
     def _read_frame(self) -> Frame:
         head_size, body_size = LENGTHS.unpack(self._take(LENGTHS.size))

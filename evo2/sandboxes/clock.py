@@ -16,14 +16,14 @@ class Delays(BaseModel):
     """What the guest measured while the command ran. sandbox/guest/meter.py has the method."""
 
     running_s: float = Field(default=math.inf, ge=0)
-    """From the command's start to the last sample."""
+    """The time from the command's start to the last sample."""
     waited_s: float = Field(default=0, ge=0, allow_inf_nan=False)
-    """With a request open. This is more than the host saw, by the time that requests and replies were under way."""
+    """The time with a request open. It exceeds what the host saw by the time that frames were in transit."""
     starved_s: float = Field(default=0, ge=0, allow_inf_nan=False)
-    """Lost because other programs had the processors."""
+    """The time lost because other programs had the processors."""
     paused_s: float = Field(default=0, ge=0, allow_inf_nan=False)
     overlap_s: float = Field(default=0, ge=0, allow_inf_nan=False)
-    """Time in which the command computed while it awaited a reply."""
+    """The time in which the command computed while it awaited a reply."""
 
 
 class AwakeClock:
@@ -34,7 +34,7 @@ class AwakeClock:
         self.seconds = 0.0
 
     def tick(self, *, after_work: bool = False) -> bool:
-        """Whether the time since the last tick counted. With `after_work` the caller knows why it was long."""
+        """Add the time since the last tick unless it was a pause, and return whether. `after_work` always adds it."""
         now = time.monotonic()
         step, self._last = now - self._last, now
         if counts := after_work or step < PAUSE_S:
@@ -46,7 +46,7 @@ class CommandClock:
     def __init__(
         self, timeout_s: float, wall_s: float | None, waited_s: Callable[[], float], model_s: Callable[[], float]
     ) -> None:
-        """`waited_s` gives the time so far in which any request was open, and `model_s` in which a model call was."""
+        """`waited_s` returns the seconds so far with any request open, and `model_s` those with a model call open."""
         self._timeout_s, self._wall_s, self._waited_s, self._model_s = timeout_s, wall_s or math.inf, waited_s, model_s
         self._awake, self._before = AwakeClock(), self._read()
         self._own_s = self._with_tools_s = self._in_model_s = 0.0
@@ -66,11 +66,11 @@ class CommandClock:
             self._in_model_s += model
 
     def credit(self, delays: Delays) -> None:
-        """Take the guest's latest report. It also shows how much time went on frames that were under way."""
+        """Take the guest's latest report of delays, which also shows how long frames were in transit."""
         self._delays, self._transit_s = delays, max(0.0, self._own_s - (delays.running_s - delays.waited_s))
 
     def passed_limit(self) -> str:
-        """Which limit the command has passed, in words, by the guest's latest report. Empty for none."""
+        """Return a note on the limit that the command has passed, given the latest delays, or an empty string."""
         lost_s = self._transit_s + self._delays.starved_s + self._delays.paused_s
         if self._own_s - lost_s > self._timeout_s:
             return f"ran past its limit of {self._timeout_s:g} s"

@@ -32,8 +32,8 @@ NO_NETWORK = ("Temporary failure in name resolution", "Network is unreachable", 
 
 
 @runtime_checkable
-class Installs(Protocol):
-    """A backend that has many stores to fill."""
+class SelfInstalling(Protocol):
+    """A backend that installs dependencies itself, as a cluster does on each of its nodes."""
 
     def install(self, harness: Harness, image: Image | None) -> str | None: ...
 
@@ -46,8 +46,8 @@ def install(
     stop: threading.Event,
     log: Callable[[str], None],
 ) -> str | None:
-    """The name of the filled store. `image` is one that is needed anyway, to run the install in."""
-    if isinstance(backend, Installs):
+    """Install the dependencies if need be, in `image`. Return the store's name, or None if the harness has none."""
+    if isinstance(backend, SelfInstalling):
         return backend.install(harness, image)
     wanted = harness.dependencies
     if not wanted:
@@ -57,22 +57,22 @@ def install(
     spec = SandboxSpec("/tmp/install", wanted.image or image, dependencies=store)
     limits = config.model_copy(update=INSTALL_LIMITS)
     with lock_file(cache_dir() / f"{store}.lock"):
-        with Sandbox(backend, spec, limits, stop) as box:
-            if box.read(READY) is not None:
+        with Sandbox(backend, spec, limits, stop) as sandbox:
+            if sandbox.read(READY) is not None:
                 return store
         log("Installing the harness's dependencies, once")
         try:
-            with Sandbox(backend, dataclasses.replace(spec, network=True), limits, stop) as box:
-                box.put({**files, **download_tools()})
-                ran = box.run(_script(wanted), env=download_variables(), timeout_s=INSTALL_TIMEOUT_S)
+            with Sandbox(backend, dataclasses.replace(spec, network=True), limits, stop) as sandbox:
+                sandbox.put({**files, **download_tools()})
+                result = sandbox.run(_script(wanted), env=download_variables(), timeout_s=INSTALL_TIMEOUT_S)
         except SandboxLost as lost:
             raise BadInput(f"the harness's dependencies do not install: {lost}") from None
-    if ran.exit_code == 0:
+    if result.exit_code == 0:
         return store
-    said = ran.note or one_line(ran.output[-300:])
-    if any(sign in ran.output for sign in NO_NETWORK):
-        raise Outage(f"the harness's dependencies cannot be downloaded (check sandbox.network): {said}")
-    raise BadInput(f"the harness's dependencies do not install: {said}; mend [dependencies] in harness.toml")
+    cause = result.note or one_line(result.output[-300:])
+    if any(sign in result.output for sign in NO_NETWORK):
+        raise Outage(f"the harness's dependencies cannot be downloaded (check sandbox.network): {cause}")
+    raise BadInput(f"the harness's dependencies do not install: {cause}; fix [dependencies] in harness.toml")
 
 
 def _script(wanted: Dependencies) -> str:
@@ -93,7 +93,7 @@ def _script(wanted: Dependencies) -> str:
 
 
 def download_tools() -> dict[str, File]:
-    """The host's pip and trusted certificates: an image need have neither."""
+    """Return the host's pip and trusted certificates as files for a sandbox, whose image may have neither."""
     found = find_spec("pip")
     assert found and found.origin, "pip is one of our requirements"
     root = Path(found.origin).parent
@@ -104,7 +104,7 @@ def download_tools() -> dict[str, File]:
 
 
 def download_variables() -> dict[str, str]:
-    """The way to the package index that the host's pip uses."""
+    """Return the environment variables that lead pip in a sandbox to the package index that the host uses."""
     env = {name: os.environ[name] for name in PROXIES if name in os.environ}
     env |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), CERTIFICATES)
     listing = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True).stdout

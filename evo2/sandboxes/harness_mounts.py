@@ -17,10 +17,10 @@ class HarnessMounts:
         self._remove, self._lock = remove, threading.Lock()
         self._users: Counter[str] = Counter()
         self._idle: dict[str, int] = {}
-        """Their sizes, with the longest unused first."""
+        """The size of each unused copy by its digest, the least recently used first."""
 
     def hold(self, harness: Harness | None) -> Callable[[], None]:
-        """Call this before the copy is made or mounted. It stays until the result is called, once or more often."""
+        """Keep the harness's copy until the returned function is first called. Call this before making the copy."""
         if not harness:
             return lambda: None
         digest, size = harness.digest, sum(len(file.data) for file in harness.files.values())

@@ -21,9 +21,9 @@ def is_any_live() -> bool:
 
 class ResourceOwner:
     def __init__(self, engine: str, remove: Callable[[str], bool] = lambda owner: True) -> None:
-        """Clear up after dead campaigns on this engine.
+        """Remove what dead campaigns left on this engine, and register as a live one.
 
-        `remove` frees what the engine holds for an owner's id. If it says that it could not, a later start tries again.
+        `remove` frees what the engine holds for an owner's id. If it returns False, a later start tries again.
         """
         self.id = uuid.uuid4().hex
         self._remove = remove
@@ -33,7 +33,7 @@ class ResourceOwner:
         with lock_file(owners / "lock"):
             for folder in owners.iterdir():
                 if folder.is_dir():
-                    self._sweep(folder)
+                    self._remove_if_dead(folder)
             self.folder.mkdir(mode=0o700)
             self._lock = lock_file(self.folder / "lock")
         for folder in (owners, owners.parent):
@@ -51,7 +51,7 @@ class ResourceOwner:
         finally:
             self._lock.close()
 
-    def _sweep(self, folder: Path) -> None:
+    def _remove_if_dead(self, folder: Path) -> None:
         with contextlib.suppress(BlockingIOError, FileNotFoundError), lock_file(folder / "lock", wait=False):
             if self._remove(folder.name):
                 shutil.rmtree(folder, ignore_errors=True)

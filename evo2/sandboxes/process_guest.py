@@ -11,19 +11,19 @@ from evo2.sandboxes.base import DEFAULT_PATH, Guest
 
 
 class ProcessGuest(Guest):
+    """A guest that runs as a child process. A backend whose sandboxes are made by a command can return this."""
+
     def __init__(self, launcher: Sequence[str], on_close: Callable[[], None] = lambda: None) -> None:
-        """`launcher` is a command that makes a sandbox, and runs in it the words that follow. Raises OSError."""
+        """Start the guest. Raises OSError if that fails.
+
+        `launcher` is a command that makes a sandbox and runs its remaining arguments in it. `close` calls `on_close`.
+        """
         self._on_close = on_close
-        pipe = subprocess.PIPE
+        command, pipe = [*launcher, *self.COMMAND], subprocess.PIPE
+        env = {**self.ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"}
         # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
         self._process = subprocess.Popen(
-            [*launcher, *self.COMMAND],
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            bufsize=0,
-            start_new_session=True,
-            env={**self.ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"},
+            command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True, env=env
         )
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
@@ -42,7 +42,7 @@ class ProcessGuest(Guest):
                 rest = rest[self._stdin.write(rest) :]
 
     def outage(self) -> str:
-        """Nothing inside can see the launcher, so a signal to it came from outside."""
+        # Nothing inside can see the launcher, so a signal to it came from outside.
         with contextlib.suppress(subprocess.TimeoutExpired):
             if self._process.wait(1) < 0:
                 return "the sandbox was killed from outside"
@@ -52,7 +52,7 @@ class ProcessGuest(Guest):
         return (self._stderr.read(1 << 16) or b"").decode(errors="replace")[-500:]
 
     def close(self) -> None:
-        # The whole group: in its first moments a launcher's child would outlive it, and hold our pipes.
+        # Kill the whole group: in its first moments a launcher's child would outlive it, and hold our pipes.
         if self._process.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -9,10 +9,10 @@ from evo2.core.text import Json
 from evo2.sandboxes.channel import Channel, ProtocolError
 
 MAX_OPEN = 64
-"""Twice what an honest guest ever has open."""
+"""This is twice as many requests as an honest guest ever has open."""
 
 Handler = Callable[[str, bytes, Callable[[bytes], None]], tuple[int, bytes]]
-"""Takes a path, a body and a way to stream parts of the reply. Gives the status and the reply's last part."""
+"""Takes a path, a body and a function that streams parts of the reply. Returns the status and the last part."""
 
 
 class LimitPassed(Exception):
@@ -20,7 +20,7 @@ class LimitPassed(Exception):
 
 
 Disturbance = Literal["hangup", "paused"]
-"""The command gave up on a model call; or its sandbox was paused, which sets off its own timers."""
+"""Either the command gave up on a model call, or its sandbox was paused, which makes its own timers expire."""
 
 
 class Disturbed(Exception):

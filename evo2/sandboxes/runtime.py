@@ -25,22 +25,25 @@ def runtime_name(interpreter: str) -> str:
 
 
 def note_use(*stores: str | None) -> None:
-    """`evo2 clean` goes by the time on a store's lock."""
+    """Mark these stores as just used. `evo2 clean` reads the last use from the time of a store's lock file."""
     for name in filter(None, stores):
         with contextlib.suppress(OSError):
             (cache_dir() / f"{name}.lock").touch()
 
 
 def guest_runtime() -> Path:
-    """A copy of the host's interpreter, without its packages. Made once and cached."""
+    """Return the folder that a backend must mount read-only at /evo2/runtime.
+
+    It holds the guest, the SDK and a copy of the host's interpreter without its packages. It is made once and cached.
+    Raises BadInput if the copy fails.
+    """
     folder = cache_dir() / runtime_name(f"{Path(sys.executable).resolve()} {sys.version}")
     with lock_file(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
             shutil.rmtree(folder, ignore_errors=True)
             write_files(own_files(), folder)
-            packing = subprocess.run(
-                [sys.executable, "-I", "-S", folder / PACKER, folder], capture_output=True, text=True, check=False
-            )
+            command = [sys.executable, "-I", "-S", str(folder / PACKER), str(folder)]
+            packing = subprocess.run(command, capture_output=True, text=True)
             if packing.returncode:
                 raise BadInput(
                     f"cannot copy this Python into {folder}: {one_line(packing.stderr[-200:])}; "

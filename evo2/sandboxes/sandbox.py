@@ -1,8 +1,9 @@
-"""A running sandbox, the same on every backend."""
+"""A running sandbox, the same on every backend. Each method sends an operation to the guest, and checks its reply."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, NoReturn, Self
+from typing import Literal, NoReturn
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
@@ -21,12 +22,12 @@ MAX_OUTPUT = 64 << 10
 MAX_FILE = 16 << 20
 MAX_CHANGE = 48 << 20
 MAX_CHANGED_FILES = 10_000
-ORDER_TIMEOUT_S = 120.0
+REPLY_TIMEOUT_S = 120.0
 WATCH_EVERY_S = 2.0
 ASK_EVERY_S = 1.0
 
 
-class _Done(BaseModel):
+class _GuestReply(BaseModel):
     """Every field that a guest may answer with."""
 
     error: str = ""
@@ -41,7 +42,7 @@ class _Done(BaseModel):
     load: float = 0
 
 
-class Sandbox:
+class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
     def __init__(
         self, backend: SandboxBackend, spec: SandboxSpec, config: SandboxConfig, stop: threading.Event
     ) -> None:
@@ -49,25 +50,22 @@ class Sandbox:
         self._guest = backend.start(spec, config)
         self._channel = Channel(self._guest)
         self.image = self._guest.image
-        self.orders = 0
-        """How many it has been given."""
+        self.operations = 0
+        """How many operations the guest has been sent."""
         self._base: Changes = {}
         self.created: set[str] = set()
-        """Of the paths in the latest `changes`, those that were not there at `set_up`."""
+        """The paths in the latest `changes` that were not there at `set_up`."""
         self._delays: Delays | None = None
         self._has_harness, self._last_writer = bool(spec.harness), ""
-        self._callers_paths: set[str] = set()
-        self._untouched = True
+        self._caller_paths: set[str] = set()
+        self._is_pristine = True
         """Until a command has run, a failure cannot be the doing of anything inside."""
         try:
-            self._await()
-            self._order({"op": "enter", "workdir": spec.workdir, "port": PORT if spec.harness else None})
+            self._await_reply()
+            self._call({"op": "enter", "workdir": spec.workdir, "port": PORT if spec.harness else None})
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -80,56 +78,56 @@ class Sandbox:
         self._base = workspace
         for batch in batches(workspace):
             self._put(batch)
-        self._order({"op": "mark"})
+        self._call({"op": "mark"})
 
     def put(self, changes: Changes) -> None:
         # These may be a harness's files, so from here on a failure may be its doing.
         if not all(path.startswith(f"{SCRATCH}/") for path in changes):
-            self._hand_to("caller")
-        self._untouched = False
+            self._switch_writer("caller")
+        self._is_pristine = False
         self._put(changes)
 
     def read(self, path: str) -> bytes | None:
-        done, body = self._order({"op": "read", "path": path, "limit": MAX_CHANGE})
-        return body if done.found else None
+        reply, body = self._call({"op": "read", "path": path, "limit": MAX_CHANGE})
+        return body if reply.found else None
 
     def connect(self) -> None:
         self._guest.connect()
 
     def take(self, paths: Sequence[str]) -> Files:
-        taken = self._unpack(*self._order({"op": "take", "paths": paths, "limits": [MAX_FILE, MAX_CHANGE, len(paths)]}))
+        taken = self._unpack(*self._call({"op": "take", "paths": paths, "limits": [MAX_FILE, MAX_CHANGE, len(paths)]}))
         return {path: file for path, file in taken.items() if file}
 
     def changes(self) -> tuple[Changes, list[str]]:
-        """What differs since `set_up`, and the paths left out for their size."""
-        # They must fit into a fresh sandbox, and leave room for the tests.
+        """Return what differs since `set_up`, and the paths that were left out for their size."""
+        # The changes must fit into a fresh sandbox, and leave room for the tests.
         total = min(MAX_CHANGE, (self._config.disk_mb << 20) // 2)
-        done, body = self._order({"op": "changes", "limits": [MAX_FILE, total, MAX_CHANGED_FILES]})
-        found = self._unpack(done, body)
-        self.created = {path for path in done.paths if isinstance(path, str)}
+        reply, body = self._call({"op": "changes", "limits": [MAX_FILE, total, MAX_CHANGED_FILES]})
+        found = self._unpack(reply, body)
+        self.created = {path for path in reply.paths if isinstance(path, str)}
         changes = {path: file for path, file in found.items() if file is None or file != self._base.get(path)}
-        return changes, [valid_utf8(path) for path in done.left_out if isinstance(path, str)]
+        return changes, [valid_utf8(path) for path in reply.left_out if isinstance(path, str)]
 
     def written_by_caller(self) -> set[str]:
-        """In a harness's sandbox, the paths that were written or deleted by `put` or by a command with no handler."""
+        """Return the paths in a harness's sandbox that `put`, or a command with no handler, wrote or deleted."""
         if self._last_writer == "caller":
-            self._hand_to("harness")
-        return self._callers_paths
+            self._switch_writer("harness")
+        return self._caller_paths
 
-    def _hand_to(self, writer: Literal["caller", "harness"]) -> None:
+    def _switch_writer(self, writer: Literal["caller", "harness"]) -> None:
         if self._has_harness and self._last_writer not in ("", writer):
-            self._channel.send({"op": "touched"})
-            paths = self._await()[0].paths
+            self._channel.send({"op": "touched"})  # the guest lists the paths written since it was last asked
+            paths = self._await_reply()[0].paths
             if self._last_writer == "caller":
-                self._callers_paths.update(path for path in paths if isinstance(path, str))
+                self._caller_paths.update(path for path in paths if isinstance(path, str))
         self._last_writer = writer
 
-    def _unpack(self, done: _Done, body: bytes) -> Changes:
+    def _unpack(self, reply: _GuestReply, body: bytes) -> Changes:
         files: dict[str, File | None] = {}
         offset = 0
-        for path, kind, size in done.entries:
+        for path, kind, size in reply.entries:
             if not isinstance(path, str) or not is_inside(path):
-                self._lose("the guest named a path outside the workspace")
+                self._raise_lost("the guest named a path outside the workspace")
             files[path] = None if kind == "deleted" else File(body[offset : offset + size], kind)
             offset += size
         return files
@@ -147,38 +145,39 @@ class Sandbox:
         model_s: Callable[[], float] = float,
         on_disturbance: Callable[[Disturbance], bool] | None = None,
     ) -> ExecResult:
-        """Time that a busy or paused machine takes from the command counts toward neither limit.
+        """Run a shell command. `handler` serves the model and tool requests that it makes.
 
-        Time in `handler` counts toward `wall_s` alone, less what `model_s` reports as spent waiting for a model. What
-        the handler raises ends the command and is raised. `watch` gets the guest's lines on what the command started.
-        If `on_disturbance` returns True, the command is ended and Disturbed is raised.
+        Time lost to a busy or paused machine counts toward neither limit. Time in `handler` counts toward `wall_s`
+        alone, less what `model_s` reports as spent waiting for a model. What the handler raises ends the command and is
+        raised. `watch` gets the guest's log of the processes that the command started. If `on_disturbance` returns
+        True, the command is ended and Disturbed is raised.
         """
-        self._hand_to("harness" if handler else "caller")
-        self.orders += 1
-        self._untouched = False
-        order = {"op": "run", "command": command, "env": dict(env or {}), "last_on_path": f"{RUNTIME}/bin"}
-        self._channel.send({**order, "limits": self._limits(), "watch": bool(watch)}, stdin)
+        self._switch_writer("harness" if handler else "caller")
+        self.operations += 1
+        self._is_pristine = False
+        operation = {"op": "run", "command": command, "env": dict(env or {}), "last_on_path": f"{RUNTIME}/bin"}
+        self._channel.send({**operation, "limits": self._limits(), "watch": bool(watch)}, stdin)
         requests = RequestServer(self._channel, handler)
         clock = CommandClock(timeout_s, wall_s, requests.waited_s, model_s)
         next_watch, timed_out, over, disturbed = WATCH_EVERY_S, "", "", False
         checks = self._check_time(clock)
-        while not (answer := self._poll(requests)):
+        while not (received := self._poll(requests)):
             timed_out = next(checks)
             if (disturbance := requests.disturbance) and on_disturbance:
                 requests.disturbance, disturbed = None, on_disturbance(disturbance)
             elif not timed_out and (now := clock.seconds) > next_watch:
                 over = self._guest.passed_limit()
                 clock.tick(after_work=True)
-                # No request is served during a look, which is slow when there are many files.
+                # No request is served during that check, which is slow when there are many files.
                 next_watch = now + max(WATCH_EVERY_S, 10 * (clock.seconds - now))
             if timed_out or over or disturbed or requests.error:
                 self._channel.send({"op": "kill"})
                 break
         try:
-            done, body = answer or self._await()
+            reply, body = received or self._await_reply()
             if timed_out and clock.is_overstretched:
-                clock.credit(done.delays)
-                if not clock.passed_limit() and (done.load >= 1 or done.delays.paused_s > timeout_s):
+                clock.credit(reply.delays)
+                if not clock.passed_limit() and (reply.load >= 1 or reply.delays.paused_s > timeout_s):
                     raise Outage("the machine was too busy to run a sandbox, or paused it; lower sandbox.workers")
             # A harness may give up on a model that is down. That is still an outage, and a late reply still its cost.
             while requests.are_open and not requests.error and not clock.is_past_wall:
@@ -190,30 +189,32 @@ class Sandbox:
                 raise requests.error
         if disturbed:
             raise Disturbed
-        if watch and isinstance(done.sightings, str):
-            watch(done.sightings)
+        if watch and isinstance(reply.sightings, str):
+            watch(reply.sightings)
         output = body[: MAX_OUTPUT + 100].decode(errors="replace")
         if requests.error:
             return ExecResult("over_limit", None, output, str(requests.error))
-        if timed_out:
-            return ExecResult("timed_out", None, output, timed_out)
-        if done.exit_code:
-            over = over or valid_utf8(one_line(done.over, 20)) or self._guest.passed_limit()
+        return ExecResult("timed_out", None, output, timed_out) if timed_out else self._result(reply, output, over)
+
+    def _result(self, reply: _GuestReply, output: str, over: str) -> ExecResult:
+        """Tell whether a command that ended in time passed a limit. `over` is one that the host saw it pass."""
+        if reply.exit_code:
+            over = over or valid_utf8(one_line(reply.over, 20)) or self._guest.passed_limit()
             if not over and "No space left on device" in output and (outage := self._guest.outage()):
                 raise Outage(outage)
         if over:
             return ExecResult("over_limit", None, output, f"passed the limit on {over}")
-        return ExecResult("exited", done.exit_code, output)
+        return ExecResult("exited", reply.exit_code, output)
 
     def _check_time(self, clock: CommandClock) -> Iterator[str]:
-        """At each step, the time limit that the command has passed, or "". The guest is asked for its delays first."""
+        """Yield the time limit that the command has passed, or "". The guest is first asked for its delays."""
         next_ask = 0.0
         while True:
             clock.tick()
             if not (clock.passed_limit() or (clock.may_overlap and clock.seconds > next_ask)):
                 yield ""
                 continue
-            self._delays, deadline = None, clock.seconds + ORDER_TIMEOUT_S
+            self._delays, deadline = None, clock.seconds + REPLY_TIMEOUT_S
             self._channel.send({"op": "delays"})
             while not self._delays and clock.seconds < deadline and not clock.is_overstretched:
                 yield ""
@@ -236,26 +237,26 @@ class Sandbox:
         ordered = sorted(changes.items(), key=lambda item: item[1] is not None)
         entries = [(path, file.kind, len(file.data)) if file else (path, "deleted", 0) for path, file in ordered]
         body = b"".join(file.data for _, file in ordered if file)
-        self._order({"op": "put", "entries": entries, "time": FIXED_TIME}, body)
+        self._call({"op": "put", "entries": entries, "time": FIXED_TIME}, body)
 
-    def _order(self, order: Json, body: bytes = b"") -> tuple[_Done, bytes]:
-        self.orders += 1
-        self._channel.send(order, body)
-        return self._await()
+    def _call(self, operation: Json, body: bytes = b"") -> tuple[_GuestReply, bytes]:
+        self.operations += 1
+        self._channel.send(operation, body)
+        return self._await_reply()
 
-    def _await(self) -> tuple[_Done, bytes]:
+    def _await_reply(self) -> tuple[_GuestReply, bytes]:
         clock = AwakeClock()
-        while not (answer := self._poll()):
+        while not (received := self._poll()):
             clock.tick()
-            if clock.seconds > ORDER_TIMEOUT_S:
-                self._lose("the guest stopped answering")
-        return answer
+            if clock.seconds > REPLY_TIMEOUT_S:
+                self._raise_lost("the guest stopped answering")
+        return received
 
-    def _poll(self, requests: RequestServer | None = None) -> tuple[_Done, bytes] | None:
+    def _poll(self, requests: RequestServer | None = None) -> tuple[_GuestReply, bytes] | None:
         if self._stop.is_set():
             raise Stopped
         try:
-            # While a request is open the command's clock stands, and a thousand trials may be waiting so.
+            # An open request stops the command's clock. Poll less then, as a thousand trials may be waiting.
             frame = self._channel.receive(0.25 if requests and requests.are_open else 0.05)
             if frame is None:
                 return None
@@ -272,21 +273,22 @@ class Sandbox:
             if header.get("op") == "delays":
                 self._delays = Delays.model_validate(header)
                 return None
-            done = _Done.model_validate(header)
+            reply = _GuestReply.model_validate(header)
         except ProtocolError as error:
-            self._lose(str(error))
+            self._raise_lost(str(error))
         except ValidationError:
-            self._lose("the guest sent a bad frame")
-        if done.error:
-            self._lose(f"the sandbox failed: {valid_utf8(one_line(done.error))}")
-        return done, body
+            self._raise_lost("the guest sent a bad frame")
+        if reply.error:
+            self._raise_lost(f"the sandbox failed: {valid_utf8(one_line(reply.error))}")
+        return reply, body
 
-    def _lose(self, why: str) -> NoReturn:
+    def _raise_lost(self, why: str) -> NoReturn:
+        """Raise Outage if the sandbox's failure came from outside, and SandboxLost if the code inside is to blame."""
         if self._stop.is_set():
             raise Stopped
         if outage := self._guest.outage():
             raise Outage(outage)
-        if self._untouched:
+        if self._is_pristine:
             raise Outage(f"a sandbox failed to start: {one_line(self._guest.stderr_tail()) or why}")
         over = self._guest.passed_limit()
         raise SandboxLost(f"passed the limit on {over}" if over else why, over_limit=bool(over))

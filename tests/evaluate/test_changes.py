@@ -10,7 +10,7 @@ from evo2.core.files import File, text_files
 from evo2.evaluate.trial.workspace_diff import MAX_CHARS, workspace_diff
 from evo2.sandboxes import sandbox
 from support.sandboxes import Sandboxes, output, python
-from support.trials import OWN_TASK, trial  # noqa: F401
+from support.trials import OWN_TASK
 
 REPO = dataclasses.replace(OWN_TASK, workspace=text_files({"a.py": "x = 1\n", "old.py": "gone\n", "key": "SECRET 1\n"}))
 EDIT = "import os\nopen('a.py', 'w').write('x = 2\\n'); open('new.py', 'w').write('y = 3\\n'); os.remove('old.py')"
@@ -44,7 +44,7 @@ def test_a_build_does_not_crowd_out_the_answer(build, monkeypatch):
     assert (changes[answer], bool(left_out)) == (File(b"x" * 5000), True)
 
 
-def test_the_trace_has_the_diff_and_the_tests_output(trial):  # noqa: F811
+def test_the_trace_has_the_diff_and_the_tests_output(trial):
     def play(task, episode):
         with episode.workspace():
             episode.attempt()
@@ -58,7 +58,7 @@ def test_the_trace_has_the_diff_and_the_tests_output(trial):  # noqa: F811
 
 
 @pytest.mark.parametrize("hide", [lambda box: box.put({"key": None}), lambda box: box.run("echo > key", timeout_s=60)])
-def test_what_the_suite_hid_or_added_is_not_in_the_trace(trial, hide):  # noqa: F811
+def test_what_the_suite_hid_or_added_is_not_in_the_trace(trial, hide):
     def play(task, episode):
         with episode.workspace() as box:
             hide(box)
@@ -72,7 +72,7 @@ def test_what_the_suite_hid_or_added_is_not_in_the_trace(trial, hide):  # noqa: 
     assert (trace.diff, "SECRET" in str(trace.answer)) == (DIFF, False)
 
 
-def test_a_diff_reads_only_the_changed_files_and_starts_no_sandbox(trial):  # noqa: F811
+def test_a_diff_reads_only_the_changed_files_and_starts_no_sandbox(trial):
     read, started = [], []
 
     class Watched(Mapping):
@@ -90,11 +90,13 @@ def test_a_diff_reads_only_the_changed_files_and_starts_no_sandbox(trial):  # no
         return Grade(0)
 
     task = dataclasses.replace(REPO, workspace=Watched())
-    _, trace = trial(EDIT, play=play, task=task, wrap=lambda real, *order: started.append(1) or real.start(*order))
+    _, trace = trial(
+        EDIT, play=play, task=task, wrap=lambda real, *arguments: started.append(1) or real.start(*arguments)
+    )
     assert (trace.diff, "key" in read, len(started)) == (DIFF, False, 1)
 
 
-def test_a_file_of_the_image_is_diffed_against_the_image(trial, docker_image):  # noqa: F811
+def test_a_file_of_the_image_is_diffed_against_the_image(trial, docker_image):
     def play(task, episode):
         with episode.workspace():
             episode.attempt()

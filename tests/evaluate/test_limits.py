@@ -1,4 +1,4 @@
-"""A trial's limits fit real agents, are named when the seed hits them, and can be raised."""
+"""A trial's limits fit real agents, are named when the seed harness hits them, and can be raised."""
 
 import csv
 

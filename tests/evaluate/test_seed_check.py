@@ -3,7 +3,7 @@
 import pytest
 
 import evo2
-from evo2.evaluate.seed_check import ENOUGH
+from evo2.evaluate.seed_check import MAX_FAILURES
 from support.campaign import AGENT, solution
 from support.fake_openai import error
 
@@ -28,7 +28,7 @@ def test_it_stops_early_and_keeps_the_output_but_no_score(toy):
     with pytest.raises(evo2.BadInput, match="set AGENT_HOME"):
         toy.eval()
     trials = evo2.read_run(toy.out).trials
-    assert ENOUGH <= len(trials) <= ENOUGH + 2
+    assert MAX_FAILURES <= len(trials) <= MAX_FAILURES + 2
     assert {(trial.score, toy.trace(trial).output) for trial in trials} == {(None, "set AGENT_HOME\n")}
 
 

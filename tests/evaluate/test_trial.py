@@ -69,22 +69,22 @@ def frame(header):
 
 
 class FakeGuest:
-    """Says "done" to every order but one."""
+    """Says "done" to every operation but one."""
 
     own_disks, rlimits, image = (), (), ""
 
     def __init__(self, op, answer):
-        self.op, self.answer, self.said = op, answer, queue.SimpleQueue()
-        self.said.put(frame({"op": "done"}))
-        self.read = self.said.get
+        self.op, self.answer, self.frames = op, answer, queue.SimpleQueue()
+        self.frames.put(frame({"op": "done"}))
+        self.read = self.frames.get
         self.passed_limit = self.outage = self.stderr_tail = str
 
     def write(self, data):
         order = json.loads(data[LENGTHS.size :][: LENGTHS.unpack_from(data)[0]])
-        self.said.put(self.answer if order["op"] == self.op else frame({"op": "done"}))
+        self.frames.put(self.answer if order["op"] == self.op else frame({"op": "done"}))
 
     def close(self):
-        self.said.put(b"")
+        self.frames.put(b"")
 
 
 BAD_ANSWERS = {
@@ -210,11 +210,11 @@ def test_a_suite_serves_tools_and_grades_each_item_on_the_host(trial):
 
 def test_a_suite_gives_a_second_attempt_and_grades_in_the_same_sandbox(trial):
     def play(task, episode):
-        with episode.workspace() as box:
+        with episode.workspace() as sandbox:
             first = episode.attempt()
             episode.attempt(instruction=f"second after {first.exit_code}")
-            box.put({"/tests/check": File(b"#!/bin/sh\ncat /tmp/seen; echo $OPENAI_BASE_URL", "executable")})
-            return Grade(1, box.run("/tests/check", timeout_s=60).output)
+            sandbox.put({"/tests/check": File(b"#!/bin/sh\ncat /tmp/seen; echo $OPENAI_BASE_URL", "executable")})
+            return Grade(1, sandbox.run("/tests/check", timeout_s=60).output)
 
     source = SDK + (
         "said = load_task()['instruction']; print(ask()[:3])\n"
@@ -254,11 +254,11 @@ def test_requests_of_an_ended_attempt_do_not_reach_the_next(trial):
 
 def test_a_suite_passes_state_in_and_out(trial):
     def play(task, episode):
-        with episode.workspace() as box:
-            box.put({"/tmp/memory": File(b"old")})
+        with episode.workspace() as sandbox:
+            sandbox.put({"/tmp/memory": File(b"old")})
             episode.attempt()
-            assert box.read("/tmp/absent") is None
-            return Grade(1, state={"memory": box.read("/tmp/memory").decode()})
+            assert sandbox.read("/tmp/absent") is None
+            return Grade(1, state={"memory": sandbox.read("/tmp/memory").decode()})
 
     _, trace = trial("open('/tmp/memory', 'a').write(' new')", play=play)
     assert trace.state == {"memory": "old new"}
@@ -268,8 +268,8 @@ def test_a_fresh_sandbox_holds_the_task_and_nothing_of_the_harness(trial):
     def play(task, episode):
         with episode.workspace():
             episode.attempt()
-        with episode.fresh() as box:
-            return Grade(1, box.run("find . /tmp /evo2/harness -type f 2> /dev/null", timeout_s=60).output)
+        with episode.fresh() as sandbox:
+            return Grade(1, sandbox.run("find . /tmp /evo2/harness -type f 2> /dev/null", timeout_s=60).output)
 
     task = dataclasses.replace(OWN_TASK, workspace={"given": File(b"")}, workdir="/testbed")
     result, _ = trial("open('left', 'w'); open('/tmp/left', 'w')", play=play, task=task)
@@ -303,9 +303,9 @@ def sdk_run(trial, command, timeout_s=50, ceiling_s=600):
     )
 
     def play(task, episode):
-        with episode.workspace() as box:
+        with episode.workspace() as sandbox:
             assert episode.attempt().exit_code == 0
-            return Grade(1, state={"seen": json.loads(box.read("answer"))})
+            return Grade(1, state={"seen": json.loads(sandbox.read("answer"))})
 
     return trial(source, "sandbox.timeout_s=30", play=play)[1].state["seen"]
 

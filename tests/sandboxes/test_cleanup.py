@@ -34,7 +34,7 @@ def descendants(pid, parents):
     return children.union(*(descendants(child, parents) for child, _ in children))
 
 
-class Campaign:
+class EvalProcess:
     """An `evo2 eval` process whose trials all wait for the model until `release` is set."""
 
     def __init__(self, stack, folder, sets, workers):
@@ -47,7 +47,7 @@ class Campaign:
         stack.callback(self.release.set)
         stack.callback(self.process.kill)
 
-    def settle(self):
+    def wait_for_trials(self):
         until(lambda: len(self.toy.server.requests) == self.workers or self.process.poll() is not None)
         assert self.process.poll() is None, self.process.communicate()
         self.started = descendants(self.process.pid, processes())
@@ -79,10 +79,10 @@ def test_an_ended_campaign_leaves_nothing_and_spares_its_neighbour(toy, on_backe
             # In a cache of its own, no other test's start can do the clearing up.
             monkeypatch.setenv("EVO2_CACHE", str(toy.folder / "cache"))
         stack.callback(start_and_close)
-        ended = Campaign(stack, toy.folder / "ended", on_backend, 4)
-        neighbour = Campaign(stack, toy.folder / "neighbour", on_backend, 1)
-        ended.settle()
-        neighbour.settle()
+        ended = EvalProcess(stack, toy.folder / "ended", on_backend, 4)
+        neighbour = EvalProcess(stack, toy.folder / "neighbour", on_backend, 1)
+        ended.wait_for_trials()
+        neighbour.wait_for_trials()
         neighbours = neighbour.holds(engine)
         assert len(ended.holds(engine)) > 4
         assert len(neighbours) > 1

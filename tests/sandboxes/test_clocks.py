@@ -16,7 +16,7 @@ from evo2.sandboxes import clock
 from support.campaign import AGENT, solution
 from support.fake_openai import error
 from support.sandboxes import Sandboxes, python
-from support.trials import RIGHT, SDK, trial  # noqa: F401
+from support.trials import RIGHT, SDK
 
 SPIN = "while :; do :; done"
 
@@ -122,7 +122,7 @@ def test_a_pause_is_off_the_clock(toy, what):
     assert '"outcome": "finished"' in started.communicate()[0]
 
 
-def test_a_pause_while_a_reply_is_due_sets_off_no_timer_of_the_harness(trial, server):  # noqa: F811
+def test_a_pause_while_a_reply_is_due_sets_off_no_timer_of_the_harness(trial, server):
     sandbox = []
 
     def script(request):
@@ -141,7 +141,7 @@ def test_a_pause_while_a_reply_is_due_sets_off_no_timer_of_the_harness(trial, se
 
 
 @pytest.mark.parametrize("fault", ["slow", "rate limit"])
-def test_a_slow_server_is_off_the_wall_clock(trial, server, fault):  # noqa: F811
+def test_a_slow_server_is_off_the_wall_clock(trial, server, fault):
     def script(request):
         if len(server.requests) == 1 and fault == "rate limit":
             return error(429, "busy", retry_after=3)
@@ -153,7 +153,7 @@ def test_a_slow_server_is_off_the_wall_clock(trial, server, fault):  # noqa: F81
     assert (result.outcome, result.score, result.calls) == ("finished", 1, 1)
 
 
-def test_computing_behind_an_open_call_is_on_the_wall_clock(trial, server):  # noqa: F811
+def test_computing_behind_an_open_call_is_on_the_wall_clock(trial, server):
     def script(request):
         """It answers once the harness is gone, so only the wall clock can have ended that."""
         while any("agent.py" in " ".join(each.cmdline()) for each in psutil.Process().children(recursive=True)):
@@ -166,7 +166,7 @@ def test_computing_behind_an_open_call_is_on_the_wall_clock(trial, server):  # n
     assert (result.outcome, result.note, result.calls) == ("timed_out", "ran past the wall-clock limit of 1 s", 1)
 
 
-def test_a_tool_is_on_the_wall_clock(trial):  # noqa: F811
+def test_a_tool_is_on_the_wall_clock(trial):
     def play(task, episode):
         with episode.workspace():
             episode.attempt(tools={"nap": lambda arguments: threading.Event().wait(0.3)})

@@ -5,13 +5,14 @@ import json
 import signal
 import socket
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+import evo2
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage
-from evo2.sandboxes.backends.ray.placement import NodeLoad, choose
 from evo2.sandboxes.base import SandboxSpec
 from evo2.store.run import RunStore
 from support.campaign import solution, task_number
@@ -19,6 +20,10 @@ from support.ray_cluster import LocalRayCluster
 from support.waiting import until
 
 pytest.importorskip("ray", reason="pip install 'evo2-harness[ray]'")
+
+from evo2.sandboxes.backends.ray import cluster as ray_backend
+from evo2.sandboxes.backends.ray import connection, worker
+from evo2.sandboxes.backends.ray.cluster import ClusterNode, choose_node
 
 
 @pytest.fixture
@@ -80,8 +85,8 @@ def test_a_node_may_come_late_or_be_unfit_and_sigterm_still_ends_a_run_cleanly(t
 
     cluster.add(1, PATH=str(tmp_path))
     unfit = toy.start("eval", *cluster.sets)
-    assert ("on the node" in (said := unfit.communicate()[1]), unfit.returncode) == (True, 2), said
-    assert "bubblewrap is not installed" in said
+    assert ("on the node" in (stderr := unfit.communicate()[1]), unfit.returncode) == (True, 2), stderr
+    assert "bubblewrap is not installed" in stderr
 
     first, release = cluster.add(1), threading.Event()
     toy.server.script = lambda request: release.wait(120) and solution(request)
@@ -98,9 +103,7 @@ def test_a_node_may_come_late_or_be_unfit_and_sigterm_still_ends_a_run_cleanly(t
 
 @pytest.mark.parametrize("fault", [Outage("its disk is full"), BadInput("pip met a 503")], ids=["start", "install"])
 def test_broken_nodes_do_not_stop_a_cluster_that_has_a_sound_one(monkeypatch, fault):
-    from evo2.sandboxes.backends.ray import cluster as module
-
-    class Link:
+    class FakeConnection:
         """Scripted, since five real nodes are too heavy for a test. Only the first works."""
 
         lost = ""
@@ -111,24 +114,37 @@ def test_broken_nodes_do_not_stop_a_cluster_that_has_a_sound_one(monkeypatch, fa
         def call(self, method, *arguments, timeout_s=None):
             if self.machine.id != "0" and method == ("start" if isinstance(fault, Outage) else "install"):
                 raise fault
-            facts = SimpleNamespace(code=module.code_version(), backend="docker", caps={})
-            return {"open": facts, "images": set(), "install": "store", "start": (1, "", [], {})}.get(method, [])
+            info = worker.WorkerInfo("docker", runs_images=True, caps={}, code=worker.code_version())
+            return {"open": info, "images": set(), "install": "store", "start": (1, "", [], {})}.get(method, [])
 
         def drop(self, why):
             self.lost = why
 
-    machines = [module.Machine(str(number), f"node {number}", 2) for number in range(5)]
-    monkeypatch.setattr(module, "Link", Link)
-    monkeypatch.setattr(module.ray_link, "connect", lambda address: None)
-    monkeypatch.setattr(module.ray_link, "machines", lambda: machines)
+    machines = [connection.RayNode(str(number), f"node {number}", 2) for number in range(5)]
+    monkeypatch.setattr(ray_backend, "WorkerConnection", FakeConnection)
+    monkeypatch.setattr(connection, "connect", lambda address: None)
+    monkeypatch.setattr(connection, "machines", lambda: machines)
     config, spec = SandboxConfig(), SandboxSpec("/workspace", dependencies="store")
-    with contextlib.closing(module.RayCluster(config, [], needs_images=True)) as backend:
+    with contextlib.closing(ray_backend.RayCluster(config, [], needs_images=True)) as backend:
         until(lambda: len(backend._nodes) == 5)
-        backend._seed = None, None
-        next(node for node in backend._nodes if node.link.machine.id == "0").busy = 1  # the broken ones look idler
+        backend._install_arguments = None, None
+        next(node for node in backend._nodes if node.worker.machine.id == "0").busy = 1  # the broken ones look idler
         with pytest.raises(Outage, match=str(fault)):
             backend.start(spec, config)
-        assert backend.start(spec, config)._node.link.machine.id == "0"
+        assert backend.start(spec, config)._node.worker.machine.id == "0"
+
+
+def test_a_remote_guest_passes_on_its_standard_error():
+    actor = worker.RayWorker()
+    actor._guests[1] = SimpleNamespace(stderr_tail=lambda: "no such file")
+    node = ClusterNode(SimpleNamespace(call=lambda method, *arguments: actor.do(method, *arguments)[0]), 1)
+    assert ray_backend._RemoteGuest(node, (1, "", [], {}), release=None).stderr_tail() == "no such file"
+
+
+def test_a_nodes_version_covers_the_whole_package(monkeypatch):
+    before, read_file, outside = worker.code_version(), worker.read_file, Path(evo2.__file__).parent / "core/files.py"
+    monkeypatch.setattr(worker, "read_file", lambda path: read_file(Path(__file__) if path == outside else path))
+    assert worker.code_version() != before
 
 
 def test_a_cluster_that_is_not_there_pauses_the_run(toy):
@@ -139,13 +155,13 @@ def test_a_cluster_that_is_not_there_pauses_the_run(toy):
 
 
 def test_a_node_with_the_image_comes_first_while_it_has_room():
-    idle, holder = NodeLoad(4), NodeLoad(4, busy=3, images={"task"})
-    assert choose([idle, holder], "task", may_wait=True) is holder
-    assert choose([idle, holder], "other", may_wait=True) is idle
+    idle, holder = ClusterNode(None, 4), ClusterNode(None, 4, busy=3, images={"task"})
+    assert choose_node([idle, holder], "task", may_wait=True) is holder
+    assert choose_node([idle, holder], "other", may_wait=True) is idle
     holder.busy = 4
-    assert choose([idle, holder], "task", may_wait=True) is idle
-    assert choose([holder], "task", may_wait=True) is None
-    assert choose([idle, holder], "task", may_wait=False) is holder
-    holder.doubted_until = float("inf")
-    assert choose([idle, holder], "task", may_wait=False) is idle
-    assert choose([holder], "task", may_wait=False) is holder
+    assert choose_node([idle, holder], "task", may_wait=True) is idle
+    assert choose_node([holder], "task", may_wait=True) is None
+    assert choose_node([idle, holder], "task", may_wait=False) is holder
+    holder.avoid_until = float("inf")
+    assert choose_node([idle, holder], "task", may_wait=False) is idle
+    assert choose_node([holder], "task", may_wait=False) is holder

@@ -30,15 +30,15 @@ def open_images(api, **settings):
 
 
 def test_images_are_pulled_ahead_of_need(api, registry):
-    names, images, news = [registry.add(name) for name in "abcdef"], open_images(api), []
-    images.log = news.append
+    names, images, messages = [registry.add(name) for name in "abcdef"], open_images(api), []
+    images.log = messages.append
     images.expect(names)
     images.get(names[0])
     deadline = time.monotonic() + 60
     while len(held(api, names)) < 4 and time.monotonic() < deadline:
         time.sleep(0.05)
     assert held(api, names) == list("abcd")
-    assert news == [f"Pulling {name}" for name in names[:4]]
+    assert messages == [f"Pulling {name}" for name in names[:4]]
 
 
 def test_only_our_own_images_go_under_the_cap_the_longest_unused_first(api, registry):
@@ -51,8 +51,8 @@ def test_only_our_own_images_go_under_the_cap_the_longest_unused_first(api, regi
 
 
 def test_a_recipe_is_built_once_and_a_failed_build_says_why(api, docker_image):
-    images, news = open_images(api, network="none"), []
-    images.log = news.append
+    images, messages = open_images(api, network="none"), []
+    images.log = messages.append
     context = {"Dockerfile": File(b"ARG BASE\nFROM $BASE\nCOPY step /\nRUN sh /step\n")}
     good = ImageRecipe(
         "test", {**context, "step": File(f"echo {uuid.uuid4()} > /mark".encode())}, {"BASE": docker_image}
@@ -62,7 +62,7 @@ def test_a_recipe_is_built_once_and_a_failed_build_says_why(api, docker_image):
     for _ in range(2):
         with pytest.raises(evo2.Outage, match=r"non-zero code: 3.*no such package"):
             images.get(bad)
-    assert news == [f"Building {good.tag}", f"Building {bad.tag}"]
+    assert messages == [f"Building {good.tag}", f"Building {bad.tag}"]
 
 
 @pytest.mark.parametrize(("refusing", "cause"), [(True, "pull rate limit"), (False, "failed to pull")])

@@ -33,7 +33,7 @@ def settings(on_backend):
 
 
 @pytest.fixture
-def boxes(settings):
+def sandboxes(settings):
     with Sandboxes(**settings) as opened:
         yield opened
 
@@ -44,33 +44,33 @@ def small(settings):
         yield opened
 
 
-def test_there_is_no_network(boxes, server):
-    box = boxes.open(harness=harness())
-    assert output(box, python("import socket; print([name for _, name in socket.if_nameindex()])")) == "['lo']\n"
+def test_there_is_no_network(sandboxes, server):
+    sandbox = sandboxes.open(harness=harness())
+    assert output(sandbox, python("import socket; print([name for _, name in socket.if_nameindex()])")) == "['lo']\n"
     connect = f"import socket; socket.create_connection(('127.0.0.1', {server.server_port}), 10)"
-    assert "ConnectionRefusedError" in box.run(python(connect), timeout_s=60).output
+    assert "ConnectionRefusedError" in sandbox.run(python(connect), timeout_s=60).output
 
 
-def test_nothing_of_the_host_is_seen(settings, monkeypatch, tmp_path):
+def test_nothing_of_the_host_is_seen(settings, server, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-secret")
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
-    proxies = {"default": {"httpProxy": "http://user:made-up-secret@127.0.0.1:1"}}
+    proxies = {"default": {"httpProxy": f"http://user:made-up-secret@127.0.0.1:{server.server_port}"}}
     (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies}))
-    with Sandboxes(**settings) as boxes:
-        box = boxes.open(harness=harness())
-        seen = box.run("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline", timeout_s=60).output
+    with Sandboxes(**settings) as sandboxes:
+        sandbox = sandboxes.open(harness=harness())
+        seen = sandbox.run("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline", timeout_s=60).output
         assert "EVO2_PYTHON=" in seen
         assert "made-up-secret" not in seen
         for path in (tmp_path, __file__, pytest.__file__):
-            output(box, f"test ! -e {shlex.quote(str(path))}")
-        assert output(box, OTHER_PROCESSES) == ""
+            output(sandbox, f"test ! -e {shlex.quote(str(path))}")
+        assert output(sandbox, OTHER_PROCESSES) == ""
 
 
-def test_the_harness_and_our_python_are_read_only(boxes):
-    box = boxes.open(harness=harness())
+def test_the_harness_and_our_python_are_read_only(sandboxes):
+    sandbox = sandboxes.open(harness=harness())
     for command in (f"echo x > {HARNESS}/lib/note", f"touch {HARNESS}/new", f"touch {RUNTIME}/new"):
-        assert box.run(command, timeout_s=60).exit_code
-    assert output(box, f"cat {HARNESS}/lib/note") == "hello"
+        assert sandbox.run(command, timeout_s=60).exit_code
+    assert output(sandbox, f"cat {HARNESS}/lib/note") == "hello"
 
 
 def test_the_contract_of_a_harness(toy, on_backend):
@@ -92,15 +92,17 @@ def test_the_contract_of_a_harness(toy, on_backend):
     assert env["PATH"].split(":")[-1] + "/python3" == env["EVO2_PYTHON"]
 
 
-def test_our_python_is_last_on_the_path(boxes):
-    box = boxes.open()
-    assert output(box, "echo ${PATH##*:}/python3") == f"{PYTHON}\n"
-    assert output(box, "PATH=${PATH##*:} python3 -c 'import sqlite3, ssl, sys; print(sys.prefix)'") == f"{RUNTIME}\n"
+def test_our_python_is_last_on_the_path(sandboxes):
+    sandbox = sandboxes.open()
+    assert output(sandbox, "echo ${PATH##*:}/python3") == f"{PYTHON}\n"
+    assert (
+        output(sandbox, "PATH=${PATH##*:} python3 -c 'import sqlite3, ssl, sys; print(sys.prefix)'") == f"{RUNTIME}\n"
+    )
 
 
-def test_an_image_keeps_its_python_path(boxes, monkeypatch):
+def test_an_image_keeps_its_python_path(sandboxes, monkeypatch):
     monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", "/theirs")
-    assert output(boxes.open(), "echo $PYTHONPATH", env={"PYTHONPATH": "/ours"}) == "/ours:/theirs\n"
+    assert output(sandboxes.open(), "echo $PYTHONPATH", env={"PYTHONPATH": "/ours"}) == "/ours:/theirs\n"
 
 
 def test_two_sandboxes_look_alike(settings):
@@ -110,35 +112,37 @@ def test_two_sandboxes_look_alike(settings):
     )
     seen = []
     for umask in (0o022, 0o027):
-        with Sandboxes(**settings) as boxes:
-            boxes.callback(os.umask, os.umask(umask))
-            seen.append(output(boxes.open({"pkg/a.py": File(b"")}, harness=harness()), look))
+        with Sandboxes(**settings) as sandboxes:
+            sandboxes.callback(os.umask, os.umask(umask))
+            seen.append(output(sandboxes.open({"pkg/a.py": File(b"")}, harness=harness()), look))
     assert seen[0] == seen[1]
     assert seen[0].startswith("sandbox\n/workspace\n")
     assert seen[0].count(f" {FIXED_TIME}\n") == 7
 
 
-def test_a_time_out_kills_every_descendant(boxes):
-    box = boxes.open()
+def test_a_time_out_kills_every_descendant(sandboxes):
+    sandbox = sandboxes.open()
     stubborn = "trap '' TERM; (setsid sh -c 'sleep 999 & sleep 999' &); sleep 999 & echo started; sleep 999"
-    ran = box.run(stubborn, timeout_s=1.5)
-    assert (ran.end, ran.output) == ("timed_out", "started\n")
-    assert output(box, OTHER_PROCESSES) == ""
+    result = sandbox.run(stubborn, timeout_s=1.5)
+    assert (result.end, result.output) == ("timed_out", "started\n")
+    assert output(sandbox, OTHER_PROCESSES) == ""
 
 
-def test_neither_a_background_child_nor_a_read_holds_a_command(boxes):
-    box = boxes.open()
-    assert output(box, "sleep 999 & setsid sleep 999 & cat; echo done") == "done\n"
-    assert output(box, OTHER_PROCESSES) == ""
-    assert output(box, "wc -c", stdin=b"x" * 1_000_000) == "1000000\n"
+def test_neither_a_background_child_nor_a_read_holds_a_command(sandboxes):
+    sandbox = sandboxes.open()
+    assert output(sandbox, "sleep 999 & setsid sleep 999 & cat; echo done") == "done\n"
+    assert output(sandbox, OTHER_PROCESSES) == ""
+    assert output(sandbox, "wc -c", stdin=b"x" * 1_000_000) == "1000000\n"
 
 
-def test_the_guest_survives_signals_from_inside(boxes):
-    box = boxes.open()
-    ran = box.run("echo kept > answer; for s in INT TERM STOP KILL; do kill -s $s 1; done; kill -9 -1", timeout_s=60)
-    assert ran.end == "exited"
-    assert box.run("echo junk > /proc/1/fd/1", timeout_s=60).exit_code
-    assert box.changes() == ({"answer": File(b"kept\n")}, [])
+def test_the_guest_survives_signals_from_inside(sandboxes):
+    sandbox = sandboxes.open()
+    result = sandbox.run(
+        "echo kept > answer; for s in INT TERM STOP KILL; do kill -s $s 1; done; kill -9 -1", timeout_s=60
+    )
+    assert result.end == "exited"
+    assert sandbox.run("echo junk > /proc/1/fd/1", timeout_s=60).exit_code
+    assert sandbox.changes() == ({"answer": File(b"kept\n")}, [])
 
 
 HOLD = "import time; held = b'x' * ({} << 20); time.sleep(30)"
@@ -158,10 +162,10 @@ LOADS = {
 @pytest.mark.parametrize("load", LOADS)
 def test_a_cap_ends_the_command_and_spares_the_workspace(small, load):
     cap, command = LOADS[load]
-    box = small.open()
-    ran = box.run(f"echo kept > answer; {command}", timeout_s=60)
-    assert (ran.end, ran.note) == ("over_limit", f"passed the limit on {cap}")
-    changes, _ = box.changes()
+    sandbox = small.open()
+    result = sandbox.run(f"echo kept > answer; {command}", timeout_s=60)
+    assert (result.end, result.note) == ("over_limit", f"passed the limit on {cap}")
+    changes, _ = sandbox.changes()
     assert changes["answer"] == File(b"kept\n")
     fresh = small.open()
     fresh.put(changes)
@@ -178,34 +182,34 @@ def test_a_cap_holds_while_a_reply_is_awaited(small):
         return 200, b""
 
     ask = f"import socket; (s := socket.create_connection(('127.0.0.1', {PORT}))).send(b'GET / HTTP/1.1\\n\\n'); "
-    ran = small.open(harness=harness()).run(python(ask + HOLD.format(200)), timeout_s=60, wall_s=8, handler=handler)
-    assert (asked.is_set(), ran.end, ran.note) == (True, "over_limit", "passed the limit on memory")
+    result = small.open(harness=harness()).run(python(ask + HOLD.format(200)), timeout_s=60, wall_s=8, handler=handler)
+    assert (asked.is_set(), result.end, result.note) == (True, "over_limit", "passed the limit on memory")
 
 
 def test_memory_is_blamed_only_where_it_is_used(small):
-    box = small.open()
+    sandbox = small.open()
     forks = "import os, time; held = b'x' * (50 << 20); os.fork(); os.fork(); time.sleep(0.5)"
-    output(box, python(forks))
-    assert box.run(LOADS["one big process"][1], timeout_s=60).end == "over_limit"
-    assert box.run("exit 1", timeout_s=60).end == "exited"
+    output(sandbox, python(forks))
+    assert sandbox.run(LOADS["one big process"][1], timeout_s=60).end == "over_limit"
+    assert sandbox.run("exit 1", timeout_s=60).end == "exited"
 
 
 def test_endless_output_keeps_its_head_and_tail(small):
-    box = small.open()
-    ran = box.run("echo head; yes", timeout_s=1.5)
-    assert ran.end == "timed_out"
-    assert ran.output.startswith("head\ny\n")
-    assert ran.output.rstrip().endswith("y\ny")
-    line = output(box, "printf head; head -c 200000000 /dev/zero; printf 'tail\\377'")
+    sandbox = small.open()
+    result = sandbox.run("echo head; yes", timeout_s=1.5)
+    assert result.end == "timed_out"
+    assert result.output.startswith("head\ny\n")
+    assert result.output.rstrip().endswith("y\ny")
+    line = output(sandbox, "printf head; head -c 200000000 /dev/zero; printf 'tail\\377'")
     assert (line[:4], line[-5:]) == ("head", "tail\ufffd")
     assert f"{200_000_009 - MAX_OUTPUT} bytes left out" in line
-    assert max(len(line), len(ran.output)) < MAX_OUTPUT + 100
+    assert max(len(line), len(result.output)) < MAX_OUTPUT + 100
 
 
-def test_changes_travel_byte_for_byte(boxes):
+def test_changes_travel_byte_for_byte(sandboxes):
     before = {name: File(b"a\r\nb\r\n") for name in ("crlf", "gone", "mode", "touched", "to_folder", "to_file/a")}
     large = bytes(range(256)) * 4096
-    box = boxes.open(before)
+    sandbox = sandboxes.open(before)
     script = f"""set -e
         printf 'a\\r\\nc\\r\\n' > crlf; printf '\\377\\376\\0' > binary; printf x > "$(printf 'name\\377')"
         mkdir pkg __pycache__; echo new > 'pkg/new é.py'; : > pkg/__init__.py; : > __pycache__/cached.pyc
@@ -213,8 +217,8 @@ def test_changes_travel_byte_for_byte(boxes):
         chmod +x mode; touch touched; ln -s /etc/passwd link; ln -s pkg folder_link; mkfifo pipe
         cat > large; head -c {MAX_FILE + 1} /dev/zero > oversize
         mkdir locked; echo 3 > locked/a; chmod 0 locked/a locked"""
-    output(box, script, stdin=large)
-    changes, left_out = box.changes()
+    output(sandbox, script, stdin=large)
+    changes, left_out = sandbox.changes()
     assert left_out == ["oversize"]
     assert changes == {
         "crlf": File(b"a\r\nc\r\n"),
@@ -233,34 +237,34 @@ def test_changes_travel_byte_for_byte(boxes):
         "large": File(large),
         "locked/a": File(b"3\n"),
     }
-    fresh = boxes.open(before)
+    fresh = sandboxes.open(before)
     assert fresh.changes() == ({}, [])
     fresh.put(changes)
     assert fresh.changes() == (changes, [])
     assert output(fresh, "test -x mode && cat 'folder_link/new é.py'") == "new\n"
 
 
-def test_a_workspace_that_was_made_anew_is_found(boxes):
-    box = boxes.open({"old": File(b"")})
-    output(box, "cd /; rm -rf /workspace 2> /dev/null; mkdir -p /workspace; echo 1 > /workspace/new")
-    assert box.changes() == ({"old": None, "new": File(b"1\n")}, [])
+def test_a_workspace_that_was_made_anew_is_found(sandboxes):
+    sandbox = sandboxes.open({"old": File(b"")})
+    output(sandbox, "cd /; rm -rf /workspace 2> /dev/null; mkdir -p /workspace; echo 1 > /workspace/new")
+    assert sandbox.changes() == ({"old": None, "new": File(b"1\n")}, [])
 
 
-def test_a_file_put_in_replaces_what_lies_in_its_way(boxes):
-    box = boxes.open()
-    output(box, "mkdir -p other b/test.py/deep; ln -s other a; chmod 500 b/test.py b; mkfifo c")
-    box.put({path: File(b"real") for path in ("a/test.py", "b/test.py", "c", "/tests/run.sh")})
-    assert output(box, "cat a/test.py b/test.py c /tests/run.sh; ls other") == "real" * 4
+def test_a_file_put_in_replaces_what_lies_in_its_way(sandboxes):
+    sandbox = sandboxes.open()
+    output(sandbox, "mkdir -p other b/test.py/deep; ln -s other a; chmod 500 b/test.py b; mkfifo c")
+    sandbox.put({path: File(b"real") for path in ("a/test.py", "b/test.py", "c", "/tests/run.sh")})
+    assert output(sandbox, "cat a/test.py b/test.py c /tests/run.sh; ls other") == "real" * 4
 
 
-def test_a_sandbox_can_be_dropped_as_it_starts(boxes):
+def test_a_sandbox_can_be_dropped_as_it_starts(sandboxes):
     stop = threading.Event()
     stop.set()
 
-    for _ in range(3 if boxes.backend.name == "docker" else 50):
+    for _ in range(3 if sandboxes.backend.name == "docker" else 50):
         with pytest.raises(Stopped):
-            Sandbox(boxes.backend, SandboxSpec(), boxes.config, stop)
-    assert output(boxes.open(), "echo next") == "next\n"
+            Sandbox(sandboxes.backend, SandboxSpec(), sandboxes.config, stop)
+    assert output(sandboxes.open(), "echo next") == "next\n"
 
 
 @pytest.fixture
@@ -283,24 +287,29 @@ def bare_image(engine):
     return name
 
 
+@pytest.fixture
+def missing_image(registry):
+    return f"127.0.0.1:{registry.server_port}/none"
+
+
 def test_an_image_needs_no_python(bare_image, docker_image):
-    with Sandboxes(backend="docker", image=bare_image, python_image=docker_image) as boxes:
-        box = boxes.open(harness=harness())
-        assert output(box, "command -v python3; python3 -c 'import json; print(1)'") == f"{PYTHON}\n1\n"
+    with Sandboxes(backend="docker", image=bare_image, python_image=docker_image) as sandboxes:
+        sandbox = sandboxes.open(harness=harness())
+        assert output(sandbox, "command -v python3; python3 -c 'import json; print(1)'") == f"{PYTHON}\n1\n"
     with pytest.raises(BadInput, match="has no python3"):
         Sandboxes(backend="docker", image=bare_image, python_image=bare_image)
 
 
-def test_a_task_with_an_image_needs_no_other(docker_image):
-    with Sandboxes(backend="docker", image="127.0.0.1:1/none", python_image=docker_image) as boxes:
-        assert output(boxes.open(image=docker_image, harness=harness()), f"cat {HARNESS}/lib/note") == "hello"
+def test_a_task_with_an_image_needs_no_other(docker_image, missing_image):
+    with Sandboxes(backend="docker", image=missing_image, python_image=docker_image) as sandboxes:
+        assert output(sandboxes.open(image=docker_image, harness=harness()), f"cat {HARNESS}/lib/note") == "hello"
 
 
 def test_variants_make_no_images(in_docker, engine):
     before = {image.id for image in engine.images.list(all=True)}
     for number in range(6):
-        with in_docker.open(harness=harness(str(number))) as box:
-            assert output(box, f"cat {HARNESS}/lib/note") == str(number)
+        with in_docker.open(harness=harness(str(number))) as sandbox:
+            assert output(sandbox, f"cat {HARNESS}/lib/note") == str(number)
     assert {image.id for image in engine.images.list(all=True)} == before
 
 
@@ -312,22 +321,22 @@ def test_a_pruned_harness_is_filled_again(in_docker, engine):
     assert in_docker.open(harness=unique).read(f"{HARNESS}/lib/note") == unique.files["lib/note"].data
 
 
-def test_a_missing_image_is_an_outage(in_docker):
-    with pytest.raises(Outage, match=r"pull 127\.0\.0\.1:1/none"):
-        in_docker.open(image="127.0.0.1:1/none")
-    with pytest.raises(Outage, match=r"pull 127\.0\.0\.1:1/none"):
-        Sandboxes(backend="docker", image="127.0.0.1:1/none", python_image="127.0.0.1:1/none")
+def test_a_missing_image_is_an_outage(in_docker, missing_image):
+    with pytest.raises(Outage, match=f"pull {missing_image}"):
+        in_docker.open(image=missing_image)
+    with pytest.raises(Outage, match=f"pull {missing_image}"):
+        Sandboxes(backend="docker", image=missing_image, python_image=missing_image)
 
 
 def test_a_full_disk_is_an_outage_unless_the_command_filled_it(docker_image, engine, monkeypatch):
     if not engine.api.base_url.startswith("http+docker://local"):
         pytest.skip("the disk of a remote engine cannot be seen")
-    with Sandboxes(backend="docker", image=docker_image, **SMALL) as boxes:
-        box = boxes.open()
+    with Sandboxes(backend="docker", image=docker_image, **SMALL) as sandboxes:
+        sandbox = sandboxes.open()
         monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
         fail = "echo No space left on device; exit 1"
         with pytest.raises(Outage, match="disk"):
-            box.run(fail, timeout_s=60)
-        assert box.run(f"head -c 5000000 /dev/zero | tee a > b; {fail}", timeout_s=60).end == "over_limit"
+            sandbox.run(fail, timeout_s=60)
+        assert sandbox.run(f"head -c 5000000 /dev/zero | tee a > b; {fail}", timeout_s=60).end == "over_limit"
         with pytest.raises(Outage, match="disk"):
-            boxes.open()
+            sandboxes.open()

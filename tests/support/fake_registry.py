@@ -15,7 +15,7 @@ from evo2.sandboxes.backends.docker.archive import archive
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
 
-class Registry(ThreadingHTTPServer):
+class FakeRegistry(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.served, self.refusing = {"": b"{}"}, False
@@ -64,6 +64,6 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def registry():
-    with Registry() as server:
+    with FakeRegistry() as server:
         yield server
         server.shutdown()

@@ -27,14 +27,14 @@ class LocalRayCluster:
         }
         env = {**os.environ, **self.env, "HOME": str(self.folder), "RAY_TMPDIR": str(self.folder)}
         pipe = subprocess.PIPE
-        self._keeper = subprocess.Popen([sys.executable, __file__], env=env, stdin=pipe, stdout=pipe, text=True)
+        self._launcher = subprocess.Popen([sys.executable, __file__], env=env, stdin=pipe, stdout=pipe, text=True)
         self.address = self._answer()
         self.sets = [f"sandbox.ray={self.address}"]
         self.nodes = []
 
     def add(self, cpus=2, **env):
         env = {"EVO2_CACHE": str(self.folder / f"cache{len(self.nodes)}"), **env}
-        print(json.dumps([cpus, env]), file=self._keeper.stdin, flush=True)
+        print(json.dumps([cpus, env]), file=self._launcher.stdin, flush=True)
         self.nodes.append(psutil.Process(self._answer()))
         return self.nodes[-1]
 
@@ -53,12 +53,12 @@ class LocalRayCluster:
                     continue
 
     def close(self):
-        self.kill(psutil.Process(self._keeper.pid))
-        self._keeper.communicate()
+        self.kill(psutil.Process(self._launcher.pid))
+        self._launcher.communicate()
         self._scratch.cleanup()
 
     def _answer(self):
-        return next(json.loads(line[1:]) for line in self._keeper.stdout if line.startswith("="))
+        return next(json.loads(line[1:]) for line in self._launcher.stdout if line.startswith("="))
 
 
 def _name(process):

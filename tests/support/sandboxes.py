@@ -14,10 +14,10 @@ def python(source):
     return f"{PYTHON} -c {shlex.quote(source)}"
 
 
-def output(box, command, **options):
-    ran = box.run(command, timeout_s=60, **options)
-    assert (ran.end, ran.exit_code) == ("exited", 0), ran
-    return ran.output
+def output(sandbox, command, **options):
+    result = sandbox.run(command, timeout_s=60, **options)
+    assert (result.end, result.exit_code) == ("exited", 0), result
+    return result.output
 
 
 class Sandboxes(contextlib.ExitStack):
@@ -27,6 +27,6 @@ class Sandboxes(contextlib.ExitStack):
         self.backend = self.enter_context(contextlib.closing(open_backend(self.config)))
 
     def open(self, workspace=None, **spec):
-        box = self.enter_context(Sandbox(self.backend, SandboxSpec(**spec), self.config, threading.Event()))
-        box.set_up(workspace or {})
-        return box
+        sandbox = self.enter_context(Sandbox(self.backend, SandboxSpec(**spec), self.config, threading.Event()))
+        sandbox.set_up(workspace or {})
+        return sandbox

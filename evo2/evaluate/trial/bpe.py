@@ -21,7 +21,7 @@ def workspace_file(config: BpeConfig, experience: Experience) -> bytes:
 
 
 def read_journal(data: bytes) -> BpeJournal:
-    """The harness wrote it, so all is checked and bounded. A line that is not an event is passed over."""
+    """Parse the journal, and skip lines that are not events. The harness wrote it, so all is checked and bounded."""
     calls, notes, recalled, found = Counter[str](), list[str](), list[str](), list[tuple[str, str]]()
     for line in data[:MAX_BYTES].splitlines():
         try:

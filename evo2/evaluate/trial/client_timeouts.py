@@ -16,14 +16,14 @@ FLOOD = 4
 HELD_S = 0.5
 SLOWEST_START_S, SLOWEST_INPUT_RATE, SLOWEST_OUTPUT_RATE = 30, 500, 5
 """A call that is slower than this, in seconds and tokens a second, was queued. No request makes a server so slow."""
-WARNING = (
+TIMEOUT_WARNING = (
     "a harness's own HTTP client timed out on a model call, so its trial started again with the stored reply; "
     "outside Evo2 it needs a longer time-out for this server"
 )
 
 
 def is_servers_fault(calls: Sequence[ModelCall], held_s: float, open_calls: int) -> bool:
-    """By what the host saw: `held_s` is the time spent on rate limits, failed tries and our own queue."""
+    """Whether the server caused a hangup. `held_s` is the time spent on rate limits, retries and our own queue."""
     return open_calls <= FLOOD and (held_s > HELD_S or any(map(_was_queued, calls)))
 
 
@@ -40,7 +40,7 @@ class HeldAtHangups:
         self._given_up: set[int] = set()
 
     def begin_wait(self) -> None:
-        """A call begins while no other is open."""
+        """Note that a call begins while no other is open."""
         self._marks.append(self._held_s())
 
     def note_hangup(self) -> None:
@@ -64,7 +64,7 @@ class Restarts:
         return self._left > 0 and self._left_during_replay > 0
 
     def add(self, calls: Sequence[ModelCall], *, is_blameless: bool) -> None:
-        """A try has made progress if it repeated every call of the one before and went further."""
+        """Count a try. It is free if it repeated every call of the try before and went further."""
         keys = {call.key for call in calls}
         if keys <= self._keys:
             self._left_during_replay -= 1
@@ -75,6 +75,6 @@ class Restarts:
             self._costs |= {call.key: call.cost for call in calls}
 
     def discarded(self, final: Sequence[ModelCall]) -> list[Cost]:
-        """What the harness spent in earlier tries on calls that it did not repeat in the last one."""
+        """Return the costs of the calls in earlier tries that the harness did not repeat in its last one."""
         kept = {call.key for call in final}
         return [cost for key, cost in self._costs.items() if key not in kept]

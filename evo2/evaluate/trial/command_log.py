@@ -11,9 +11,9 @@ LINE = re.compile(r"^(began|request|run|seen|end) ([\w.]{1,40}) (\d{1,12}(?:\.\d
 
 
 def read_commands(log: str, began_s: float, calls_before: int) -> list[TraceAction]:
-    """`began_s` is when the attempt began in its trial, by which the trial had made `calls_before` model calls.
+    """Parse the log of an attempt that began `began_s` into its trial, after `calls_before` model calls.
 
-    Where the harness's Python has told of its commands, what the guest saw from outside adds nothing.
+    If the harness's Python reported its own commands, the processes that the guest saw are left out.
     """
     rows = [(word, name, float(at), rest) for word, name, at, rest in LINE.findall(log)]
     zero = next((at for word, _, at, _ in rows if word == "began"), None)

@@ -27,8 +27,8 @@ class TrialContext(Protocol):
     dependencies: str | None
     """The name of the store in which the harness's dependencies are installed."""
     limit_factors: dict[str, int]
-    """By a harness's digest, how many trials' limits it gets. Only a control that makes several tries is here."""
+    """By a harness's digest, a factor on its limits. Only a control that makes several tries has one."""
     bpe: bytes
-    """What the BPE workspace starts from."""
+    """The file that the harness's BPE (Belief, Progress, Experience) workspace starts from."""
 
     def warn(self, message: str) -> None: ...

@@ -1,11 +1,10 @@
-"""The episode that a trial lends to a suite: its sandboxes, and its attempts of the harness."""
+"""The `Episode` that a suite's `play` gets. It opens sandboxes, runs the harness in one, and records the trace."""
 
 import contextlib
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from evo2.config.sandbox import SandboxConfig
 from evo2.core.episode import ExecResult, Task, ToolFunction
 from evo2.core.errors import BadInput, Outage, SandboxLost
 from evo2.core.files import Changes, File, Files, overlay
@@ -33,26 +32,24 @@ COMMANDS_FILE = f"{SCRATCH}/commands"
 BPE_FILE = f"{SCRATCH}/bpe.json"
 JOURNAL_FILE = f"{SCRATCH}/journal"
 
+TrialJob = tuple[Harness, Task, int]
+"""One trial to run. The number is its repeat."""
+
 
 class TrialEpisode:
-    def __init__(
-        self,
-        context: TrialContext,
-        harness: Harness,
-        task: Task,
-        gateway: Gateway,
-        limits: SandboxConfig,
-        dry: bool,
-        turn: ThrottleSlot,
-        *,
-        may_restart: bool,
-    ) -> None:
-        self._context, self._harness, self._task, self.gateway = context, harness, task, gateway
-        self._limits, self._dry, self._turn = limits, dry, turn
+    """One try of a trial. core/episode.py documents the methods that a suite calls."""
+
+    def __init__(self, context: TrialContext, job: TrialJob, slot: ThrottleSlot, dry: bool, may_restart: bool) -> None:
+        self._context, self._slot, self._dry = context, slot, dry
+        self._harness, self._task, repeat = job
+        factor = context.limit_factors.get(self._harness.digest, 1)
+        self._limits = limits = context.campaign.sandbox.model_copy(update=self._task.limits).times(factor)
+        task_id, others, embedder = self._task.id, context.more_executors, context.embedder
+        self.gateway = Gateway(context.executor, limits, task_id, repeat, dry=dry, others=others, embedder=embedder)
         self.judge_costs: dict[str, Cost] = {}
-        self._box: Sandbox | None = None
-        self.tools = ToolServer(gateway)
-        self._orders_at_answer: int | None = None
+        self._sandbox: Sandbox | None = None
+        self.tools = ToolServer(self.gateway)
+        self._operations_at_answer: int | None = None
         self._has_tools = False
         self.outcome: Outcome = "finished"
         self.note = ""
@@ -61,46 +58,46 @@ class TrialEpisode:
         self._created: set[str] = set()
         self._may_restart, self._model_calls = may_restart, Stopwatch()
         self._open_at_hangup: int | None = None
-        self._held = client_timeouts.HeldAtHangups(gateway.held.seconds)
+        self._held = client_timeouts.HeldAtHangups(self.gateway.held.seconds)
         self.was_paused = False
         self.trace = Trace(began=time.time())
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator[Sandbox]:
-        with self._open(self._harness) as self._box:
+        with self._open(self._harness) as self._sandbox:
             try:
-                yield self._box
+                yield self._sandbox
             except SandboxLost as lost:
                 if self.outcome == "finished":
                     self.outcome, self.note = "over_limit" if lost.over_limit else "crashed", str(lost)
                 raise
             finally:
                 # If the grade may rest on more than the changes, they cannot be graded again.
-                if self._has_tools or self._box.orders != self._orders_at_answer:
+                if self._has_tools or self._sandbox.operations != self._operations_at_answer:
                     self.answer = None
-                self._box = None
+                self._sandbox = None
 
     def fresh(self, *, network: bool = False) -> contextlib.AbstractContextManager[Sandbox]:
         return self._open(None, network)
 
     def attempt(self, *, instruction: str | None = None, tools: Mapping[str, ToolFunction] | None = None) -> ExecResult:
-        assert self._box, "attempt() needs an open workspace"
+        assert self._sandbox, "attempt() needs an open workspace"
         if missing := [tool.name for tool in self._task.tools if tool.name not in (tools or {})]:
             raise BadInput(f"{self._task.id} has the tool {missing[0]}; give its function in attempt(tools=...)")
         self._has_tools |= bool(tools)
         self.tools.offer(tools or {})
-        config, sightings, before = self._limits, list[str](), self.gateway.asked
+        process_log, calls_before = list[str](), self.gateway.asked
         if instruction is not None:
-            self._box.put(self._task_files(instruction))
+            self._sandbox.put(self._task_files(instruction))
         began_s = time.monotonic() - self.gateway.began
         try:
-            ran = self._box.run(
+            result = self._sandbox.run(
                 self._harness.command,
                 env=self._environment(),
-                timeout_s=config.timeout_s,
-                wall_s=config.wall_limit_s,
-                handler=self._handle,
-                watch=sightings.append,
+                timeout_s=self._limits.timeout_s,
+                wall_s=self._limits.wall_limit_s,
+                handler=self._serve_request,
+                watch=process_log.append,
                 model_s=self._model_calls.seconds,
                 on_disturbance=self._note_disturbance,
             )
@@ -112,33 +109,35 @@ class TrialEpisode:
                 "the model server is so crowded or slow that the harness's own HTTP client keeps timing out; "
                 "lower sandbox.workers, add replicas, or give that client a longer time-out"
             )
-        self._turn.wait("grade")
-        if ran.end != "exited":
-            self.outcome, self.note = ran.end, ran.note
+        self._slot.wait("grade")
+        if result.end != "exited":
+            self.outcome, self.note = result.end, result.note
         else:
-            self.outcome, self.note = ("crashed", f"exit status {ran.exit_code}") if ran.exit_code else ("finished", "")
-        commands = read_commands("".join(sightings), began_s, before)
-        self._note(output=self.trace.output + ran.output, actions=[*self.trace.actions, *commands])
-        self._note_lines(self._box.read(LINES_FILE) or b"")
-        self._note(journal=read_journal(self._box.read(JOURNAL_FILE) or b""))
-        return ran
+            self.outcome, self.note = (
+                ("crashed", f"exit status {result.exit_code}") if result.exit_code else ("finished", "")
+            )
+        commands = read_commands("".join(process_log), began_s, calls_before)
+        self._update_trace(output=self.trace.output + result.output, actions=[*self.trace.actions, *commands])
+        self._record_coverage(self._sandbox.read(LINES_FILE) or b"")
+        self._update_trace(journal=read_journal(self._sandbox.read(JOURNAL_FILE) or b""))
+        return result
 
     def changes(self) -> Changes:
-        assert self._box, "changes() needs an open workspace"
-        changes, left_out = self._box.changes()
+        assert self._sandbox, "changes() needs an open workspace"
+        changes, left_out = self._sandbox.changes()
         # What the suite wrote or deleted there may be hidden, and the evolver reads the answer and the diff.
-        suites = self._box.written_by_caller()
-        self._changes = {path: file for path, file in changes.items() if path not in suites}
-        self._created = self._box.created
+        written_by_suite = self._sandbox.written_by_caller()
+        self._changes = {path: file for path, file in changes.items() if path not in written_by_suite}
+        self._created = self._sandbox.created
         written_first = sorted(self._changes.items(), key=lambda item: item[1] is None)
         texts = {path: file.text if file else "(deleted)" for path, file in written_first[:20]}
         answer = {valid_utf8(path): clip(text, 8000) for path, text in texts.items() if text is not None}
-        self._note(answer=answer, left_out=left_out)
-        self.answer, self._orders_at_answer = dict(changes), self._box.orders
+        self._update_trace(answer=answer, left_out=left_out)
+        self.answer, self._operations_at_answer = dict(changes), self._sandbox.operations
         return changes
 
     def diff(self) -> str:
-        """Of the latest `changes`."""
+        """Return the latest `changes` as a diff."""
         return workspace_diff(self._changes, self._created, self._originals)
 
     def server_caused_hangup(self) -> bool:
@@ -157,18 +156,18 @@ class TrialEpisode:
     def _open(self, harness: Harness | None, network: bool = False) -> Iterator[Sandbox]:
         context, task = self._context, self._task
         spec = SandboxSpec(task.workdir, task.image, harness, context.dependencies if harness else None, network)
-        with Sandbox(context.backend, spec, self._limits, context.stop) as box:
-            self._note(image=self.trace.image or box.image)
-            box.set_up(overlay(task.workspace, self._task_files(task.instruction)) if harness else task.workspace)
-            yield box
+        with Sandbox(context.backend, spec, self._limits, context.stop) as sandbox:
+            self._update_trace(image=self.trace.image or sandbox.image)
+            sandbox.set_up(overlay(task.workspace, self._task_files(task.instruction)) if harness else task.workspace)
+            yield sandbox
 
     def _originals(self, paths: Sequence[str]) -> Files:
-        """A sandbox is started only for files that came with the image."""
+        """Return these files as they were before the harness ran. Only files of the image need a new sandbox."""
         context, task = self._context, self._task
         found = {path: task.workspace[path] for path in paths if path in task.workspace}
         if rest := [path for path in paths if path not in found]:
-            with Sandbox(context.backend, SandboxSpec(task.workdir, task.image), self._limits, context.stop) as box:
-                found |= box.take(rest)
+            with Sandbox(context.backend, SandboxSpec(task.workdir, task.image), self._limits, context.stop) as sandbox:
+                found |= sandbox.take(rest)
         return found
 
     def _note_disturbance(self, kind: Disturbance) -> bool:
@@ -208,8 +207,9 @@ class TrialEpisode:
             "PYTHONDONTWRITEBYTECODE": "1",
         }
 
-    def _handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
-        self._turn.end()
+    def _serve_request(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
+        """Serve one request of the running harness: a tool call here, or a model call through the gateway."""
+        self._slot.end()
         if path.startswith("/tools/"):
             return self.tools.serve(path.removeprefix("/tools/"), body)
         if not self._model_calls.running:
@@ -220,16 +220,16 @@ class TrialEpisode:
         except OverLimit as over:
             raise LimitPassed(str(over)) from None
 
-    def _note(self, **fields: object) -> None:
+    def _update_trace(self, **fields: object) -> None:
         self.trace = self.trace.model_copy(update=fields)
 
-    def _note_lines(self, record: bytes) -> None:
+    def _record_coverage(self, record: bytes) -> None:
         entries = set(record.decode(errors="replace").split("\n"))
         lines: dict[str, list[int]] = {}
         for number, _, path in (entry.partition(" ") for entry in entries):
             if number.isdecimal() and len(number) < 9 and path in self._harness.files:
                 lines.setdefault(path, []).append(int(number))
-        self._note(
+        self._update_trace(
             lines={path: sorted(lines[path]) for path in sorted(lines)},
             lines_complete=bool(lines) and "incomplete" not in entries,
         )

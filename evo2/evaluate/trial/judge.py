@@ -11,14 +11,14 @@ from evo2.models.replay import CachedModel
 
 NO_JUDGE = "these tasks are graded by a model; add `judge`, with a `model` and its `base_url`"
 ROOM_TO_REASON = 4096
-"""In tokens. A benchmark's own limit may be ten, which a reasoning model uses up before it answers."""
+"""The raised token limit. A benchmark's own limit may be ten, which a reasoning model uses up before it answers."""
 EMPTY_REPLIES = 3
 
 
 def ask_judge(
     judge: CachedModel, prompt: str, max_tokens: int, verdict: str, costs: dict[str, Cost], warn: Callable[[str], None]
 ) -> str | None:
-    """As `Episode.judge`. Each call's cost goes into `costs`.
+    """Ask the judge, as `Episode.judge` describes, and add each call's cost to `costs`.
 
     The prompt holds a harness's answer, so a failure on this prompt alone gives None, and never stops the run.
     """
@@ -34,8 +34,8 @@ def ask_judge(
             if can_grow and re.search(r"max_\w*tokens", str(refusal)):
                 max_tokens = ROOM_TO_REASON
                 continue
-            said = re.sub(r"\d+", "N", one_line(refusal, 200))  # one warning for all lengths
-            warn(f"the judge refused some answers, which score 0: {said}")
+            reason = re.sub(r"\d+", "N", one_line(refusal, 200))  # one warning for all lengths
+            warn(f"the judge refused some answers, which score 0: {reason}")
             return None
         costs[call.key], reply, choice = call.cost, read_reply(call.response), call.response["choices"][0]
         if re.search(verdict, reply.text):

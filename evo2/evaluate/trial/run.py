@@ -1,22 +1,23 @@
-"""One harness on one task. Only this code assigns outcomes."""
+"""Running one harness on one task, and making the `Trial` and `Trace` that record it."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evo2.core.episode import Grade, Task
-from evo2.core.errors import BadInput, Outage, SandboxLost, Stopped
+from evo2.core.errors import BadInput, SandboxLost, Stopped
 from evo2.core.files import Changes, to_saved
 from evo2.core.harness import Harness
 from evo2.core.records import SavedFiles, Trace, Trial
 from evo2.core.text import Json, clip, valid_utf8
-from evo2.evaluate.trial import client_timeouts
+from evo2.evaluate.trial.client_timeouts import TIMEOUT_WARNING, Restarts
 from evo2.evaluate.trial.command_log import in_order
 from evo2.evaluate.trial.context import TrialContext
-from evo2.evaluate.trial.episode import TrialEpisode
+from evo2.evaluate.trial.episode import TrialEpisode, TrialJob
 from evo2.evaluate.trial.throttle import ThrottleSlot
-from evo2.gateway.gateway import CacheMiss, Gateway
+from evo2.gateway.gateway import CacheMiss
 from evo2.sandboxes.requests import Disturbed
+from evo2.store.run import RunStore
 
 MAX_SAVED_ANSWER = 1 << 20
 MAX_GRADER_OUTPUT = 64_000
@@ -30,6 +31,7 @@ class DryRun:
     trial: Trial | None
     output: str
     missed: Json | None
+    """The request at which it ended, if it did. There is then no `trial`."""
 
     @property
     def started(self) -> bool:
@@ -40,9 +42,9 @@ class DryRun:
 def run_trial(
     context: TrialContext, harness: Harness, task: Task, repeat: int = 0, *, dry: bool = False
 ) -> tuple[Trial, Trace]:
-    """Raises Outage when the trial is unscored."""
-    restarts = client_timeouts.Restarts()
-    grade, episode = _play(context, harness, task, repeat, dry, restarts)
+    """Run and grade one trial. Raises Outage if it cannot be scored, and if `dry`, CacheMiss for a paid call."""
+    restarts = Restarts()
+    grade, episode = _play(context, (harness, task, repeat), dry, restarts)
     gateway = episode.gateway
     if gateway.lacked_embedder:
         context.warn("a harness asked for embeddings, and the campaign has no `embedder`; add one to its file")
@@ -72,7 +74,11 @@ def run_trial(
         usd=sum(cost.usd for cost in (*embedded, *costs)),
         seconds=time.monotonic() - gateway.began,
     )
-    trace = episode.trace
+    return trial, _finished_trace(episode, grade, with_diff=not dry)
+
+
+def _finished_trace(episode: TrialEpisode, grade: Grade, *, with_diff: bool) -> Trace:
+    trace, gateway, calls = episode.trace, episode.gateway, episode.gateway.calls
     answer = trace.answer if grade.patch is None else {"the repository, as a patch": clip(grade.patch, 16_000)}
     left_out = [*trace.left_out, *map(valid_utf8, grade.left_out[:100])]
     fields: Json = {"calls": calls, "state": grade.state, "patch": grade.patch, "answer": answer, "left_out": left_out}
@@ -80,33 +86,28 @@ def run_trial(
     fields["helper_costs"] = gateway.embedding_costs | episode.judge_costs
     fields["other_models"] = sorted(gateway.other_models)
     fields["changes"] = _saved(episode.answer, grade.left_out) if grade.patch is None else None
-    fields["diff"] = episode.diff() if grade.patch is None and not dry else ""
+    fields["diff"] = episode.diff() if grade.patch is None and with_diff else ""
     fields["grader_output"] = valid_utf8(clip(grade.output, MAX_GRADER_OUTPUT))
-    return trial, trace.model_copy(update=fields)
+    return trace.model_copy(update=fields)
 
 
-def _play(
-    context: TrialContext, harness: Harness, task: Task, repeat: int, dry: bool, restarts: client_timeouts.Restarts
-) -> tuple[Grade, TrialEpisode]:
-    limits = context.campaign.sandbox.model_copy(update=task.limits).times(context.limit_factors.get(harness.digest, 1))
-    others, embedder = context.more_executors, context.embedder
+def _play(context: TrialContext, job: TrialJob, dry: bool, restarts: Restarts) -> tuple[Grade, TrialEpisode]:
+    """Let the suite play the task. Start again if the harness's HTTP client timed out or its sandbox was paused."""
+    _, task, _ = job
     while True:
-        with ThrottleSlot(context.throttle) as turn:
-            turn.wait("start")
+        with ThrottleSlot(context.throttle) as slot:
+            slot.wait("start")
             if context.stop.is_set():
                 raise Stopped
-            gateway = Gateway(context.executor, limits, task.id, repeat, dry=dry, others=others, embedder=embedder)
-            episode = TrialEpisode(
-                context, harness, task, gateway, limits, dry, turn, may_restart=restarts.allowed and not dry
-            )
+            episode = TrialEpisode(context, job, slot, dry, may_restart=restarts.allowed and not dry)
             try:
                 return context.suite.play(task, episode), episode
             except SandboxLost as lost:
                 return Grade(0, f"nothing could be graded: {lost}"), episode
             except Disturbed:
                 if not episode.was_paused:
-                    context.warn(client_timeouts.WARNING)
-                restarts.add(gateway.calls, is_blameless=episode.was_paused or episode.server_caused_hangup())
+                    context.warn(TIMEOUT_WARNING)
+                restarts.add(episode.gateway.calls, is_blameless=episode.was_paused or episode.server_caused_hangup())
 
 
 def dry_run(context: TrialContext, harness: Harness, task: Task) -> DryRun:
@@ -118,7 +119,7 @@ def dry_run(context: TrialContext, harness: Harness, task: Task) -> DryRun:
 
 
 def _saved(answer: Changes | None, left_out: Sequence[str]) -> SavedFiles | None:
-    """A large answer is kept without what the grader left out, such as a build's output."""
+    """Return the answer to store. A large one loses what the grader left out, such as a build's output."""
     if answer is not None:
         for each in (answer, {path: answer[path] for path in sorted(answer.keys() - set(left_out))}):
             if sum(len(file.data) for file in each.values() if file) <= MAX_SAVED_ANSWER:
@@ -130,5 +131,5 @@ def _is_score(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1
 
 
-def unscored(harness: Harness, task: Task, repeat: int, outage: Outage) -> Trial:
-    return Trial(harness=harness.digest, task=task.id, repeat=repeat, outcome="unscored", score=None, note=str(outage))
+def save_unscored(run: RunStore, harness: str, task: str, repeat: int, why: str) -> None:
+    run.save_trial(Trial(harness=harness, task=task, repeat=repeat, outcome="unscored", score=None, note=why), Trace())

@@ -3,41 +3,39 @@
 Trials that all start together share the cores, so all reach the model late. They then end together, and do it again.
 """
 
+import contextlib
 import threading
 import time
 from collections import defaultdict, deque
-from typing import Literal, Self
+from typing import Literal
 
 LONGEST_S = 0.5
-"""A turn that takes longer may be waiting for something other than a core, such as an image."""
+"""A slot is given up after this long, since its trial may be waiting for an image and not for a core."""
 
 Stage = Literal["start", "grade"]
 
 
 class Throttle:
-    """Each stage has its own line, so that no trial's start waits behind all the grading."""
+    """Admits `at_once` trials to each stage. Each has its own queue, so that no start waits behind the grading."""
 
     def __init__(self, at_once: int, longest_s: float = LONGEST_S) -> None:
         self._at_once, self._longest_s = at_once, longest_s
-        self._lines: dict[Stage, threading.Lock] = {"start": threading.Lock(), "grade": threading.Lock()}
+        self._queues: dict[Stage, threading.Lock] = {"start": threading.Lock(), "grade": threading.Lock()}
         self._latest: dict[Stage, deque[tuple[threading.Event, float]]] = defaultdict(deque)
 
     def take(self, stage: Stage, ended: threading.Event) -> None:
-        with self._lines[stage]:
+        with self._queues[stage]:
             if len(latest := self._latest[stage]) == self._at_once:
                 earlier, until = latest.popleft()
                 earlier.wait(until - time.monotonic())
             latest.append((ended, time.monotonic() + self._longest_s))
 
 
-class ThrottleSlot:
-    """One trial's. It holds one turn at most, and none once its block ends."""
+class ThrottleSlot(contextlib.AbstractContextManager["ThrottleSlot"]):
+    """One trial's place in the throttle. It holds at most one stage at a time, and none once its block ends."""
 
-    def __init__(self, turns: Throttle) -> None:
-        self._turns, self._ended = turns, threading.Event()
-
-    def __enter__(self) -> Self:
-        return self
+    def __init__(self, throttle: Throttle) -> None:
+        self._throttle, self._ended = throttle, threading.Event()
 
     def __exit__(self, *_: object) -> None:
         self.end()
@@ -45,7 +43,7 @@ class ThrottleSlot:
     def wait(self, stage: Stage) -> None:
         self.end()
         self._ended = threading.Event()
-        self._turns.take(stage, self._ended)
+        self._throttle.take(stage, self._ended)
 
     def end(self) -> None:
         self._ended.set()

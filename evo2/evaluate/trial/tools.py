@@ -1,4 +1,4 @@
-"""The tools that a task supplies: how a harness hears of them, and how its calls are served."""
+"""The tools that a task supplies: how a harness is told of them, and how its calls are served."""
 
 import json
 import threading
@@ -20,7 +20,7 @@ BAD_ARGUMENTS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticE
 
 
 def with_tools(instruction: str, tools: Sequence[Tool]) -> str:
-    """Any agent that has a shell can follow this, so none needs to know of the tools beforehand."""
+    """Add the tools to an instruction, in a form that any agent with a shell can use."""
     if not tools:
         return instruction
     lines = [f"- {tool.name}: {tool.description} Arguments: {json.dumps(dict(tool.parameters))}" for tool in tools]
@@ -29,7 +29,7 @@ def with_tools(instruction: str, tools: Sequence[Tool]) -> str:
 
 
 class ToolServer:
-    """One trial's tools. They run one at a time."""
+    """Serves and records one trial's tool calls, one at a time."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, self._lock, self._calls = gateway, threading.Lock(), 0

@@ -12,7 +12,7 @@ MAX_FILE_BYTES = 1 << 20
 
 
 def workspace_diff(changes: Changes, created: Collection[str], originals: Callable[[Sequence[str]], Files]) -> str:
-    """Edited files come first, then new ones, then deleted ones. `originals` is asked only for files that are shown."""
+    """Return a diff of edited, then new, then deleted files. `originals` is asked only for files that are shown."""
     paths = sorted(changes, key=lambda path: (changes[path] is None, path in created))[:MAX_FILES]
     before = originals([path for path in paths if path not in created])
     parts: list[str] = []

@@ -19,7 +19,7 @@ BACKENDS = Registry[SandboxBackend](
 
 
 def open_local_backend(config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> SandboxBackend:
-    """`auto` takes the faster bubblewrap unless an image is asked for, and falls back on Docker."""
+    """Open the configured backend. `auto` is the faster bubblewrap, unless an image is needed or it cannot run."""
 
     def create(name: str) -> SandboxBackend:
         return BACKENDS.create(name, "sandbox.backend", config, private)

@@ -25,7 +25,7 @@ def archive(files: Files) -> bytes:
 
 
 def archive_folder(folder: Path, last: str) -> bytes:
-    """With its file times, which compiled Python depends on. `last` marks that the rest has arrived."""
+    """Pack a folder with its file times, which compiled Python needs. The marker file `last` is packed last."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as packed:
         for path in sorted(folder.iterdir(), key=lambda path: path.name == last):

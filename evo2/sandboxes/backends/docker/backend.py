@@ -8,13 +8,12 @@ import shlex
 import shutil
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import docker
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, DockerException
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
@@ -24,19 +23,9 @@ from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
 from evo2.sandboxes.backends.docker.archive import archive, archive_folder
-from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS, Container, engine_faults
+from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS, Container, engine_faults, exists
 from evo2.sandboxes.backends.docker.images import ImageProvider
-from evo2.sandboxes.base import (
-    DEFAULT_PATH,
-    DEPENDENCIES,
-    ENVIRONMENT,
-    GUEST,
-    HARNESS,
-    HOSTNAME,
-    RUNTIME,
-    SandboxBackend,
-    SandboxSpec,
-)
+from evo2.sandboxes.base import DEFAULT_PATH, DEPENDENCIES, HARNESS, HOSTNAME, RUNTIME, SandboxBackend, SandboxSpec
 from evo2.sandboxes.harness_mounts import HarnessMounts
 from evo2.sandboxes.owners import ResourceOwner
 from evo2.sandboxes.runtime import PACKER, guest_runtime, note_use, own_files, runtime_name
@@ -46,19 +35,19 @@ PYTHON_IMAGE = "python:3.12-slim"
 NO_SUCH_COMMAND = 127
 KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 MIN_FREE_BYTES = 200 << 20
-CLEAR_UP_S = 10
+CLEANUP_TIMEOUT_S = 10
 
 
 def clear_up(environment: Mapping[str, str]) -> bool:
-    """Remove what dead campaigns left on the engine that these DOCKER_ variables name. False if some of it stays."""
+    """Remove what dead campaigns left on the engine that these DOCKER_ variables name. Return False if any stays."""
     try:
-        with contextlib.closing(docker.from_env(environment=dict(environment), timeout=CLEAR_UP_S).api) as api:
-            return sweep(api)
+        with contextlib.closing(docker.from_env(environment=dict(environment), timeout=CLEANUP_TIMEOUT_S).api) as api:
+            return remove_leftovers(api)
     except ENGINE_ERRORS:
         return False
 
 
-def sweep(api: docker.APIClient) -> bool:
+def remove_leftovers(api: docker.APIClient) -> bool:
     failed = []
 
     def remove(owner: str) -> bool:
@@ -70,7 +59,7 @@ def sweep(api: docker.APIClient) -> bool:
 
 
 def engine_name(info: Mapping[str, object]) -> str:
-    """Before Docker 23, two engines on one machine have the same id."""
+    """Return a name for the engine. Its id is not enough: before Docker 23, engines on one machine share it."""
     return f"docker-{digest(info.get('ID'), info.get('DockerRootDir'))[:12]}"
 
 
@@ -95,22 +84,21 @@ class Docker(SandboxBackend):
     runs_images = True
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
-        self._config = config
+        super().__init__(config, private)
         try:
             self._api = docker.from_env(max_pool_size=config.workers + 8).api
             self._info = self._api.info()
         except (DockerException, OSError) as error:
             raise Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True) from error
-        self._lock = threading.Lock()
-        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._volume_locks: dict[str, threading.Lock] = {}
         engine = engine_name(self._info)
         self._images = ImageProvider(self._api, engine, config)
         self._filled: set[str] = set()
-        self._copies = HarnessMounts(self._remove_harness_volume)
+        self._harness_mounts = HarnessMounts(self._remove_harness_volume)
         self._owner = ResourceOwner(engine, functools.partial(_remove_owned, self._api))
         self._labels = {OWNER_LABEL: self._owner.id}
-        host_will_do = sys.platform == "linux" and self._info.get("Architecture") == platform.machine()
-        self._python_image = config.python_image or (None if host_will_do else PYTHON_IMAGE)
+        can_use_host_python = sys.platform == "linux" and self._info.get("Architecture") == platform.machine()
+        self._python_image = config.python_image or (None if can_use_host_python else PYTHON_IMAGE)
         try:
             with engine_faults("prepare the sandbox's Python"):
                 if self._python_image:
@@ -142,7 +130,7 @@ class Docker(SandboxBackend):
         self._images.expect(images)
 
     def start(self, spec: SandboxSpec, limits: SandboxConfig) -> Container:
-        release = self._copies.hold(spec.harness)
+        release = self._harness_mounts.hold(spec.harness)
         try:
             return self._start(spec, limits, release)
         except BaseException:
@@ -150,12 +138,11 @@ class Docker(SandboxBackend):
             raise
 
     def _start(self, spec: SandboxSpec, limits: SandboxConfig, release: Callable[[], None]) -> Container:
-        config = self._config
         if self._disk_is_full():
             raise Outage(f"the disk of the Docker engine is full; free some of {self._info['DockerRootDir']}")
         note_use(self.runtime, spec.dependencies)
         with engine_faults("start a container"):
-            name = spec.image or config.image
+            name = spec.image or self.config.image
             image = self._images.get(name)
             binds = [f"{self._runtime_volume(name)}:{RUNTIME}:ro"]
             if spec.dependencies and spec.harness and not self._has_volume(spec.dependencies):
@@ -167,7 +154,7 @@ class Docker(SandboxBackend):
             has_path = any(entry.startswith("PATH=") for entry in (image.get("Config") or {}).get("Env") or [])
             host = self._api.create_host_config(
                 binds=binds,
-                network_mode=config.network if spec.network else "none",
+                network_mode=self.config.network if spec.network else "none",
                 mem_limit=limits.memory_mb << 20,
                 memswap_limit=limits.memory_mb << 20,
                 pids_limit=2 * limits.processes,
@@ -179,11 +166,11 @@ class Docker(SandboxBackend):
             )
             created = self._api.create_container(
                 image["Id"],
-                entrypoint=GUEST,
+                entrypoint=list(Container.COMMAND),
                 user="0",
                 hostname=HOSTNAME,
                 stdin_open=True,
-                environment=ENVIRONMENT if has_path else {**ENVIRONMENT, "PATH": DEFAULT_PATH},
+                environment={**Container.ENVIRONMENT, **({} if has_path else {"PATH": DEFAULT_PATH})},
                 healthcheck={"test": ["NONE"]},
                 # Else the SDK copies the proxies of ~/.docker/config.json, passwords too, into the environment.
                 use_config_proxy=False,
@@ -192,8 +179,8 @@ class Docker(SandboxBackend):
             )
             # A registry's digest can be pulled; an image that was built here has only its id.
             pinned = (image.get("RepoDigests") or [f"{image_name(name)}@{image['Id']}"])[0]
-            disk = limits.disk_mb << 20
-            return Container(self._api, created["Id"], pinned, config.network, disk, self._disk_is_full, release)
+            network, disk = self.config.network, limits.disk_mb << 20
+            return Container(self._api, created["Id"], pinned, network, disk, self._disk_is_full, release)
 
     def close(self) -> None:
         self._images.close()
@@ -201,21 +188,16 @@ class Docker(SandboxBackend):
         self._api.close()
 
     def _disk_is_full(self) -> bool:
-        """Known only for an engine on this machine."""
+        """Whether the engine is out of disk space. This can be known only for an engine on this machine."""
         try:
             free = shutil.disk_usage(self._info["DockerRootDir"]).free
         except (OSError, KeyError):
             return False
         return self._api.base_url.startswith("http+docker://local") and free < MIN_FREE_BYTES
 
-    def _turn(self, name: str) -> threading.Lock:
-        """A lock for each volume."""
-        with self._lock:
-            return self._turns[name]
-
     @contextlib.contextmanager
-    def _filler(self, image: Image, volume: str, at: str, script: str = "") -> Iterator[str]:
-        """A container that has the volume writable. It runs our own code only."""
+    def _writer_container(self, image: Image, volume: str, at: str, script: str = "") -> Iterator[str]:
+        """Create a container through which the volume can be written. It runs only our own code."""
         host = self._api.create_host_config(binds=[f"{volume}:{at}"], network_mode="none")
         container = self._api.create_container(
             self._images.get(image)["Id"],
@@ -240,19 +222,19 @@ class Docker(SandboxBackend):
 
     def _harness_volume(self, harness: Harness, image: Image) -> str:
         volume = self._volume_name(harness.digest)
-        with self._turn(volume):
+        with self._volume_locks.setdefault(volume, threading.Lock()):
             if volume not in self._filled or not self._has_volume(volume):
                 self._api.create_volume(volume, labels=self._labels)
                 parent, folder = posixpath.split(HARNESS)
                 files = {f"{folder}/{path}": file for path, file in harness.files.items()}
-                with self._filler(image, volume, HARNESS) as container:
+                with self._writer_container(image, volume, HARNESS) as container:
                     self._api.put_archive(container, parent, archive(files))
                 self._filled.add(volume)
         return volume
 
     def _runtime_volume(self, image: Image) -> str:
-        """Our interpreter, copied once and shared by all campaigns. It is filled through a container of `image`."""
-        with self._turn(self.runtime):
+        """Return the volume with the guest's interpreter, which all campaigns share. `image` serves to fill it."""
+        with self._volume_locks.setdefault(self.runtime, threading.Lock()):
             if self.runtime not in self._filled or not self._has_volume(self.runtime):
                 with lock_file(cache_dir() / f"{self.runtime}.volume.lock"):
                     self._api.create_volume(self.runtime, labels={"evo2.runtime": self._python_image or "host"})
@@ -265,8 +247,8 @@ class Docker(SandboxBackend):
             f"command -v python3 || exit {NO_SUCH_COMMAND}; "
             f"cd {RUNTIME} && rm -rf bin lib lib64 shared && exec {shlex.join(['python3', '-IS', PACKER, RUNTIME])}"
         )
-        with self._filler(self._python_image or image, self.runtime, RUNTIME, script) as container:
-            if self._has(container, f"{RUNTIME}/ready"):
+        with self._writer_container(self._python_image or image, self.runtime, RUNTIME, script) as container:
+            if self._is_runtime_ready(container):
                 return
             if not self._python_image:
                 self._api.put_archive(container, RUNTIME, archive_folder(guest_runtime(), last="ready"))
@@ -274,7 +256,7 @@ class Docker(SandboxBackend):
             self._api.put_archive(container, RUNTIME, archive(own_files()))
             self._api.start(container)
             status = self._api.wait(container, timeout=600)["StatusCode"]
-            if self._has(container, f"{RUNTIME}/ready"):
+            if self._is_runtime_ready(container):
                 return
             log = self._api.logs(container).decode(errors="replace")
         self._api.remove_volume(self.runtime, force=True)
@@ -284,16 +266,8 @@ class Docker(SandboxBackend):
         )
 
     def _has_volume(self, name: str) -> bool:
-        """For one that was pruned the engine would mount an empty one, and the harness would get the blame."""
-        try:
-            self._api.inspect_volume(name)
-        except NotFound:
-            return False
-        return True
+        """Whether it exists. For a pruned volume the engine would mount an empty one, and the harness be blamed."""
+        return exists(self._api.inspect_volume, name)
 
-    def _has(self, container: str, path: str) -> bool:
-        try:
-            b"".join(self._api.get_archive(container, path)[0])
-        except NotFound:
-            return False
-        return True
+    def _is_runtime_ready(self, container: str) -> bool:
+        return exists(lambda: b"".join(self._api.get_archive(container, f"{RUNTIME}/ready")[0]))

@@ -21,7 +21,7 @@ ENGINE_ERRORS = (DockerException, OSError, HTTPError)
 STREAM_AND_SIZE = struct.Struct(">BxxxI")
 STDOUT = 1
 EVENTS_KEPT = 256
-"""An engine remembers so many events, and none from before a restart."""
+"""An engine remembers this many events, and none from before a restart."""
 
 
 @contextlib.contextmanager
@@ -31,6 +31,15 @@ def engine_faults(doing: str) -> Iterator[None]:
     except ENGINE_ERRORS as error:
         cause = error.explanation if isinstance(error, APIError) else error
         raise Outage(f"Docker failed to {doing}: {one_line(cause, 200)}") from error
+
+
+def exists(inspect: Callable[..., object], *names: str) -> bool:
+    """Whether the engine finds what this method of its API looks up."""
+    try:
+        inspect(*names)
+    except NotFound:
+        return False
+    return True
 
 
 class Container(Guest):
@@ -45,7 +54,6 @@ class Container(Guest):
         release: Callable[[], None],
     ) -> None:
         self.image, self._network, self._release = image, network, release
-        self.own_disks: list[str] = []
         self.rlimits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": disk_bytes}
         self._api, self._id, self._disk_bytes, self._disk_is_full = api, container, disk_bytes, disk_is_full
         self._stderr = b""
@@ -76,7 +84,7 @@ class Container(Guest):
         return b""
 
     def _take(self, size: int) -> bytes:
-        """The SDK's reader polls before each read, and so waits for ever on bytes that TLS already holds."""
+        """Read exactly `size` bytes. The SDK's own reader polls first, so it hangs on bytes that TLS already holds."""
         data = b""
         while len(data) < size:
             if not (part := self._socket.recv(size - len(data))):
@@ -90,7 +98,7 @@ class Container(Guest):
 
     def passed_limit(self) -> str:
         with contextlib.suppress(*ENGINE_ERRORS):
-            # While it runs the guest tells which command met the cap; the engine's flag would blame later ones too.
+            # While it runs the guest reports which command hit the limit; the engine's flag would blame later ones too.
             state = self._api.inspect_container(self._id)["State"]
             if state["OOMKilled"] and not state["Running"]:
                 return "memory"
@@ -100,10 +108,10 @@ class Container(Guest):
         return ""
 
     def outage(self) -> str:
-        """An exit status proves nothing, since code inside can arrange one. The engine's record of a kill does."""
+        # An exit status proves nothing, since code inside can arrange one. The engine's record of a kill does.
         try:
             state = self._api.inspect_container(self._id)["State"]
-            # By the engine's own clock, and in seconds: it refuses a date, and the SDK then shows no events.
+            # Use the engine's own clock, in seconds. It refuses a date, and the SDK then shows no events.
             now: Any = f"{datetime.fromisoformat(self._api.info()['SystemTime']).timestamp():.6f}"
             events: Any = functools.partial(self._api.events, since=1, until=now, decode=True)
             own = {event.get("Action") for event in events(filters={"container": self._id})}

@@ -1,4 +1,4 @@
-"""The images that we pulled or built. Only these are ever removed, the longest unused first."""
+"""The images that we pulled or built. Only these are ever removed, the least recently used first."""
 
 import contextlib
 import os
@@ -14,11 +14,11 @@ from evo2.core.text import digest
 from evo2.sandboxes.backends.docker.container import engine_faults
 
 Layer = tuple[str, int, int]
-"""Its command, time and size, which tell a layer that images share."""
+"""A layer's command, time and size. Together they identify a layer that several images share."""
 
 
 class ImageCache:
-    """A file for each image, shared by the campaigns of this machine. Its time is the image's last use."""
+    """Keeps a file for each image, shared by the campaigns of this machine. Its time is the image's last use."""
 
     def __init__(self, api: APIClient, engine: str, cap_gb: float) -> None:
         self._api, self._cap = api, cap_gb * 1e9
@@ -34,7 +34,7 @@ class ImageCache:
             os.utime(self._entry(name))
 
     def make_room(self, needed: Set[str], *, for_one_more: bool = False) -> bool:
-        """Remove images until ours are under the cap, and say whether they are."""
+        """Remove images that are not `needed` until ours are under the cap, and return whether they are."""
         with self._lock, engine_faults("make room for images"):
             held = self._held()
             spare = _size(held) / len(held) if held and for_one_more else 0
@@ -49,7 +49,7 @@ class ImageCache:
             return _size(held) + spare <= self._cap
 
     def remove_unused(self, since: float, *, dry: bool) -> list[tuple[str, int]]:
-        """Those not used since then, each with the bytes that no image after it shares."""
+        """Remove the images not used `since` that time. Return the name of each, and the bytes that it frees."""
         held, freed = self._held(), []
         for name in list(held):
             with contextlib.suppress(APIError, FileNotFoundError):

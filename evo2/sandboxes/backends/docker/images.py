@@ -9,63 +9,58 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 
 from docker import APIClient
-from docker.errors import ImageNotFound
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import Outage, Stopped, one_line
 from evo2.core.images import Image, ImageRecipe, image_name
 from evo2.core.text import Json
 from evo2.sandboxes.backends.docker.archive import archive
-from evo2.sandboxes.backends.docker.container import engine_faults
+from evo2.sandboxes.backends.docker.container import engine_faults, exists
 from evo2.sandboxes.backends.docker.image_cache import ImageCache
 
-AHEAD = 3
-TELL_EVERY_S = 15
+PREFETCH_COUNT = 3
+LOG_EVERY_S = 15
 
 
 class ImageProvider:
     def __init__(self, api: APIClient, engine: str, config: SandboxConfig) -> None:
-        self.log: Callable[[str], None] = lambda news: None
+        self.log: Callable[[str], None] = lambda message: None
         self.stop = threading.Event()
         self._api, self._network = api, config.network
-        self._ledger = ImageCache(api, engine, config.image_disk_gb)
+        self._cache = ImageCache(api, engine, config.image_disk_gb)
         self._lock = threading.Lock()
         self._fetches: dict[str, Future[None]] = {}
         self._upcoming: dict[str, Image] = {}
         self._recent: deque[str] = deque(maxlen=config.workers)
-        self._looking_ahead = self._closed = False
+        self._is_prefetching = self._closed = False
 
     def expect(self, images: Sequence[Image]) -> None:
         with self._lock:
             self._upcoming |= {image_name(image): image for image in images}
 
     def get(self, image: Image) -> Json:
-        """What the engine knows of the image, once it is there. Raises Outage."""
+        """Pull or build the image if need be, and return the engine's description of it. Raises Outage."""
         name = image_name(image)
         with self._lock:
             self._upcoming.pop(name, None)
             with contextlib.suppress(ValueError):
                 self._recent.remove(name)
             self._recent.append(name)
-        if not self._is_there(name):
+        if not self._exists(name):
             self._await(self._fetch(image))
-        self._ledger.touch(name)
+        self._cache.touch(name)
         with self._lock:
-            if self._upcoming and not self._looking_ahead:
-                self._looking_ahead = True
-                threading.Thread(target=self._look_ahead, daemon=True).start()
+            if self._upcoming and not self._is_prefetching:
+                self._is_prefetching = True
+                threading.Thread(target=self._prefetch, daemon=True).start()
         return dict(self._api.inspect_image(name))
 
     def close(self) -> None:
         self._closed = True
 
-    def _is_there(self, name: str) -> bool:
+    def _exists(self, name: str) -> bool:
         with engine_faults(f"find the image {name}"):
-            try:
-                self._api.inspect_image(name)
-            except ImageNotFound:
-                return False
-        return True
+            return exists(self._api.inspect_image, name)
 
     def _await(self, fetch: Future[None]) -> None:
         while not wait([fetch], 0.2).done:
@@ -73,22 +68,22 @@ class ImageProvider:
                 raise Stopped
         fetch.result()
 
-    def _look_ahead(self) -> None:
-        """One at a time. A failure is left for the trial that needs the image to meet."""
+    def _prefetch(self) -> None:
+        """Fetch the next few images, one at a time. A failure is left for the trial that needs the image."""
         tried: set[str] = set()
         try:
             while not self._closed and (waiting := [pair for pair in self._next() if pair[0] not in tried]):
                 name, image = waiting[0]
                 tried.add(name)
                 with contextlib.suppress(Outage, Stopped):
-                    if not self._is_there(name) and self._ledger.make_room(self._needed(), for_one_more=True):
+                    if not self._exists(name) and self._cache.make_room(self._needed(), for_one_more=True):
                         self._await(self._fetch(image))
         finally:
-            self._looking_ahead = False
+            self._is_prefetching = False
 
     def _next(self) -> list[tuple[str, Image]]:
         with self._lock:
-            return list(self._upcoming.items())[:AHEAD]
+            return list(self._upcoming.items())[:PREFETCH_COUNT]
 
     def _needed(self) -> set[str]:
         soon = {name for name, _ in self._next()}
@@ -96,25 +91,25 @@ class ImageProvider:
             return {*soon, *self._recent, *(name for name, fetch in self._fetches.items() if not fetch.done())}
 
     def _fetch(self, image: Image) -> Future[None]:
-        """In a thread of its own, since it cannot be interrupted. A failed build is slow, and is not tried again."""
+        """Start a pull or build in a thread, as it cannot be interrupted. A failed build is slow, so it is final."""
         name = image_name(image)
         with self._lock:
             fetch = self._fetches.get(name)
             if not fetch or (fetch.done() and not (isinstance(image, ImageRecipe) and fetch.exception())):
                 fetch = self._fetches[name] = Future()
-                threading.Thread(target=self._obtain, args=(image, fetch), daemon=True).start()
+                threading.Thread(target=self._pull_or_build, args=(image, fetch), daemon=True).start()
             return fetch
 
-    def _obtain(self, image: Image, fetch: Future[None]) -> None:
+    def _pull_or_build(self, image: Image, fetch: Future[None]) -> None:
         name = image_name(image)
         try:
-            self._ledger.make_room(self._needed(), for_one_more=True)
+            self._cache.make_room(self._needed(), for_one_more=True)
             if isinstance(image, ImageRecipe):
                 self._build(image)
             else:
                 self._pull(image)
-            self._ledger.add(name)
-            if not self._ledger.make_room(self._needed()):
+            self._cache.add(name)
+            if not self._cache.make_room(self._needed()):
                 self.log("The images in use pass sandbox.image_disk_gb; raise it, or lower sandbox.workers")
         except Exception as error:  # noqa: BLE001 - whoever waits raises it
             fetch.set_exception(error)
@@ -124,17 +119,17 @@ class ImageProvider:
     def _pull(self, name: str) -> None:
         self.log(f"Pulling {name}")
         layers: dict[str, Json] = {}
-        told = time.monotonic()
+        logged_at = time.monotonic()
         with engine_faults(f"pull {name}"):
             for event in self._api.pull(name, stream=True, decode=True):
                 if "error" in event:
                     raise Outage(f"Docker failed to pull {name}: {one_line(event['error'], 200)}")
                 if event.get("status") == "Downloading":
                     layers[event["id"]] = event["progressDetail"]
-                if time.monotonic() - told > TELL_EVERY_S:
+                if time.monotonic() - logged_at > LOG_EVERY_S:
                     done, total = (sum(each.get(key, 0) for each in layers.values()) for key in ("current", "total"))
                     self.log(f"Pulling {name}: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
-                    told = time.monotonic()
+                    logged_at = time.monotonic()
 
     def _build(self, recipe: ImageRecipe) -> None:
         self.log(f"Building {recipe.tag}")

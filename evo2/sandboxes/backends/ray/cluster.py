@@ -19,83 +19,86 @@ from evo2.core.harness import Harness
 from evo2.core.images import Image, image_name
 from evo2.sandboxes.backends.ray import connection
 from evo2.sandboxes.backends.ray.connection import RayNode, WorkerConnection
-from evo2.sandboxes.backends.ray.placement import NodeLoad, choose
 from evo2.sandboxes.backends.ray.worker import WorkerInfo, code_version
 from evo2.sandboxes.base import Guest, SandboxBackend, SandboxSpec
 
-PULSE_S = 3.0
-SILENCE_S = 30.0
-OPEN_S = 300.0
-AGAIN_S = 60.0
-"""How long a node that failed is left alone, and how often a node is asked for its images."""
-NO_NODE_S = 300.0
+HEARTBEAT_S = 3.0
+REPLY_TIMEOUT_S = 30.0
+OPEN_TIMEOUT_S = 300.0
+RETRY_S = 60.0
+"""How long a node that failed is avoided, and how often a node is asked for its images."""
+NODE_WAIT_S = 300.0
 NODES_TRIED = 3
 
 
-class ClusterNode(NodeLoad):
-    def __init__(self, link: WorkerConnection) -> None:
-        super().__init__(link.machine.cpus)
-        self.link = link
-        self.store: str | None = None
+@dataclasses.dataclass(eq=False)
+class ClusterNode:
+    worker: WorkerConnection
+    capacity: int
+    busy: int = 0
+    images: set[str] = dataclasses.field(default_factory=set)
+    """The images that its engine holds or is fetching."""
+    avoid_until: float = 0.0
+    dependencies: str | None = None
+
+
+def choose_node(nodes: Sequence[ClusterNode], image: str, *, may_wait: bool) -> ClusterNode | None:
+    """Return a node that has the image and free capacity, or else the least busy one. None means wait.
+
+    A grader's sandbox never waits, since its own trial may hold the capacity that it would wait for.
+    """
+    trusted = [node for node in nodes if node.avoid_until <= time.monotonic()] or nodes
+    free = [node for node in trusted if node.busy < node.capacity or not may_wait]
+    return min(free, key=lambda node: (image not in node.images, node.busy / node.capacity), default=None)
 
 
 class RayCluster(SandboxBackend):
-    runtime = ""
-
     def __init__(self, config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> None:
         connection.connect(str(config.ray))
-        self._config, self._private, self._needs_images = config.model_copy(update={"ray": None}), private, needs_images
-        self._code = code_version()
+        super().__init__(config.model_copy(update={"ray": None}), private)
+        self._needs_images, self._code = needs_images, code_version()
         self._changed = threading.Condition()
         self._nodes: list[ClusterNode] = []
-        self._taken: set[str] = set()
-        self._facts: WorkerInfo | None = None
+        self._known_ids: set[str] = set()
+        self._info: WorkerInfo | None = None
         self._faults: dict[str, Evo2Error] = {}
-        self._seed: tuple[Harness, Image | None] | None = None
-        self._early_news: list[str] = []
-        self._log: Callable[[str], None] = self._early_news.append
+        self._install_arguments: tuple[Harness, Image | None] | None = None
+        self._early_messages: list[str] = []
+        self._log: Callable[[str], None] = self._early_messages.append
         self._stop, self._closed = threading.Event(), threading.Event()
         try:
-            self._take_in_new()
+            self._add_new_nodes()
             with self._changed:
-                while not self._nodes and len(self._faults) < len(self._taken):
+                while not self._nodes and len(self._faults) < len(self._known_ids):
                     self._changed.wait(0.2)
-            if not self._facts:
+            if not self._info:
                 idle = Outage("no node of the Ray cluster offers a CPU; start one with --num-cpus", lasting=True)
                 raise next(iter(self._faults.values()), idle)
         except BaseException:
             self.close()
             raise
-        self.name, self.runs_images = self._facts.backend, self._facts.runs_images
-        self._caps: dict[str, str] = self._facts.caps
+        self.name, self.runs_images = self._info.backend, self._info.runs_images
         threading.Thread(target=self._watch, daemon=True).start()
 
     def caps(self) -> dict[str, str]:
-        return self._caps
+        return self._info.caps if self._info else {}
 
     def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
         self._log, self._stop = log, stop
-        for news in self._early_news:
-            log(news)
-
-    def images(self) -> set[str]:
-        return set[str]().union(*(node.images for node in self._nodes))
-
-    def expect(self, images: Sequence[Image]) -> None:
-        """Nothing is fetched ahead, as nobody knows yet where it will be needed."""
-        super().expect(images)
+        for message in self._early_messages:
+            log(message)
 
     def install(self, harness: Harness, image: Image | None) -> str | None:
-        """The harness's dependencies: on one node now, so that a mistake shows, and on others at need."""
+        """Install the dependencies on one node now, so that a mistake shows early. Others install when needed."""
         if not harness.dependencies:
             return None
-        self._seed = harness, image
+        self._install_arguments = harness, image
         with self._changed:
             node = self._wait_for_node("", [], may_wait=False)
-        return self._store(node)
+        return self._dependencies(node)
 
     def start(self, spec: SandboxSpec, limits: SandboxConfig) -> "_RemoteGuest":
-        image = image_name(spec.image or self._config.image)
+        image = image_name(spec.image or self.config.image)
         failed: list[ClusterNode] = []
         while True:
             with self._changed:
@@ -105,7 +108,7 @@ class RayCluster(SandboxBackend):
             try:
                 return self._start_on(node, spec, limits)
             except BaseException as error:
-                node.doubted_until = time.monotonic() + AGAIN_S
+                node.avoid_until = time.monotonic() + RETRY_S
                 node.images.discard(image)
                 self._release(node)
                 failed.append(node)
@@ -116,34 +119,34 @@ class RayCluster(SandboxBackend):
     def close(self) -> None:
         with self._changed:
             self._closed.set()
-            links = [node.link for node in self._nodes]
+            workers = [node.worker for node in self._nodes]
         with ThreadPoolExecutor(32) as pool:
-            list(pool.map(_shut, links))
+            list(pool.map(_close_worker, workers))
 
     def _start_on(self, node: ClusterNode, spec: SandboxSpec, limits: SandboxConfig) -> "_RemoteGuest":
         try:
-            local = dataclasses.replace(spec, dependencies=spec.dependencies and self._store(node))
-        except BadInput as error:  # they did install on another node, so the harness is not at fault
-            raise Outage(f"on the node {node.link.machine.name}, {error}") from None
-        return _RemoteGuest(node, node.link.call("start", local, limits), self._release)
+            local = dataclasses.replace(spec, dependencies=spec.dependencies and self._dependencies(node))
+        except BadInput as error:  # the dependencies installed on another node, so the harness is not at fault
+            raise Outage(f"on the node {node.worker.machine.name}, {error}") from None
+        return _RemoteGuest(node, node.worker.call("start", local, limits), self._release)
 
-    def _store(self, node: ClusterNode) -> str | None:
-        assert self._seed, "install() comes first"
-        node.store = node.store or node.link.call("install", *self._seed)
-        return node.store
+    def _dependencies(self, node: ClusterNode) -> str | None:
+        assert self._install_arguments, "install() comes first"
+        node.dependencies = node.dependencies or node.worker.call("install", *self._install_arguments)
+        return node.dependencies
 
     def _wait_for_node(self, image: str, failed: Sequence[ClusterNode], *, may_wait: bool) -> ClusterNode:
         last_seen = time.monotonic()
         while True:
             if self._stop.is_set():
                 raise Stopped
-            live = [node for node in self._nodes if not node.link.lost]
-            if node := choose([node for node in live if node not in failed] or live, image, may_wait=may_wait):
+            live = [node for node in self._nodes if not node.worker.lost]
+            if node := choose_node([node for node in live if node not in failed] or live, image, may_wait=may_wait):
                 return node
             if live:
                 last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > NO_NODE_S:
-                raise Outage(f"the Ray cluster has had no working node for {NO_NODE_S:g} s; start one", lasting=True)
+            elif time.monotonic() - last_seen > NODE_WAIT_S:
+                raise Outage(f"the Ray cluster has had no working node for {NODE_WAIT_S:g} s; start one", lasting=True)
             self._changed.wait(1)
 
     def _release(self, node: ClusterNode) -> None:
@@ -152,69 +155,69 @@ class RayCluster(SandboxBackend):
             self._changed.notify()
 
     def _watch(self) -> None:
-        while not self._closed.wait(PULSE_S):
+        while not self._closed.wait(HEARTBEAT_S):
             with contextlib.suppress(Outage):
-                self._take_in_new()
+                self._add_new_nodes()
 
-    def _take_in_new(self) -> None:
+    def _add_new_nodes(self) -> None:
         for machine in connection.machines():
-            if machine.id not in self._taken:
-                self._taken.add(machine.id)
-                threading.Thread(target=self._keep, args=(machine,), daemon=True).start()
+            if machine.id not in self._known_ids:
+                self._known_ids.add(machine.id)
+                threading.Thread(target=self._manage_node, args=(machine,), daemon=True).start()
 
-    def _keep(self, machine: RayNode) -> None:
-        """A thread for each node, so that a silent one holds up no other."""
-        link = WorkerConnection(machine, self._config.workers)
-        node = ClusterNode(link)
+    def _manage_node(self, machine: RayNode) -> None:
+        """Connect to a node and watch it until it fails. Each has a thread, so that a silent one delays no other."""
+        worker = WorkerConnection(machine, self.config.workers)
+        node = ClusterNode(worker, machine.cpus)
         try:
             self._join(node)
             self._listen(node)
         except (BadInput, Outage) as error:
             message = str(error) if isinstance(error, NodeLost) else f"on the node {machine.name}, {error}"
             with self._changed:
-                was_in = node in self._nodes
+                had_joined = node in self._nodes
                 self._nodes = [each for each in self._nodes if each is not node]
-                is_news = was_in or machine.id not in self._faults
+                is_new = had_joined or machine.id not in self._faults
                 self._faults[machine.id] = type(error)(message)
                 self._changed.notify_all()
-            if is_news and not self._closed.is_set():
+            if is_new and not self._closed.is_set():
                 with contextlib.suppress(Evo2Error):
                     self._log(f"{message[0].upper()}{message[1:]}. The other nodes take its trials")
         if node not in self._nodes:
-            _shut(link)
-        if not self._closed.wait(AGAIN_S if link.lost else 0):
-            self._taken.discard(machine.id)
+            _close_worker(worker)
+        if not self._closed.wait(RETRY_S if worker.lost else 0):
+            self._known_ids.discard(machine.id)
 
     def _join(self, node: ClusterNode) -> None:
-        is_auto = self._config.backend == "auto"
-        config = self._config.model_copy(update={"backend": self._facts.backend} if self._facts and is_auto else {})
-        facts: WorkerInfo = node.link.call("open", config, self._private, self._needs_images, timeout_s=OPEN_S)
-        if facts.code != self._code:
+        is_auto = self.config.backend == "auto"
+        config = self.config.model_copy(update={"backend": self._info.backend} if self._info and is_auto else {})
+        info: WorkerInfo = node.worker.call("open", config, self.private, self._needs_images, timeout_s=OPEN_TIMEOUT_S)
+        if info.code != self._code:
             raise BadInput("another version of evo2 is installed; install this one there")
-        node.images = node.link.call("images", timeout_s=OPEN_S)
+        node.images = node.worker.call("images", timeout_s=OPEN_TIMEOUT_S)
         with self._changed:
-            self._facts = self._facts or facts
-            if facts.backend != self._facts.backend:
-                raise BadInput(f"the sandbox is {facts.backend}, unlike the others; set sandbox.backend")
+            self._info = self._info or info
+            if info.backend != self._info.backend:
+                raise BadInput(f"the sandbox is {info.backend}, unlike the others; set sandbox.backend")
             if not self._closed.is_set():
                 self._nodes = [*self._nodes, node]
                 self._changed.notify_all()
 
     def _listen(self, node: ClusterNode) -> None:
         listed = time.monotonic()
-        while not self._closed.wait(PULSE_S):
-            for news in node.link.call("pulse", timeout_s=SILENCE_S):
-                self._log(f"{node.link.machine.name}: {news}")
-            if time.monotonic() - listed > AGAIN_S:
+        while not self._closed.wait(HEARTBEAT_S):
+            for message in node.worker.call("heartbeat", timeout_s=REPLY_TIMEOUT_S):
+                self._log(f"{node.worker.machine.name}: {message}")
+            if time.monotonic() - listed > RETRY_S:
                 listed = time.monotonic()
-                with contextlib.suppress(Outage):  # the next pulse meets a lost node, and a start a dead engine
-                    node.images = node.link.call("images", timeout_s=OPEN_S)
+                with contextlib.suppress(Outage):  # the next heartbeat or start reports the fault
+                    node.images = node.worker.call("images", timeout_s=OPEN_TIMEOUT_S)
 
 
-def _shut(link: WorkerConnection) -> None:
+def _close_worker(worker: WorkerConnection) -> None:
     with contextlib.suppress(Evo2Error):
-        link.call("close", timeout_s=SILENCE_S)
-    link.drop("it was closed")
+        worker.call("close", timeout_s=REPLY_TIMEOUT_S)
+    worker.drop("it was closed")
 
 
 class _RemoteGuest(Guest):
@@ -233,23 +236,23 @@ class _RemoteGuest(Guest):
         return self._ask("passed_limit") or ""
 
     def outage(self) -> str:
-        return self._node.link.call("guest", self._number, "outage") or ""
+        return self._node.worker.call("guest", self._number, "outage") or ""
 
     def connect(self) -> None:
-        self._node.link.call("guest", self._number, "connect")
+        self._node.worker.call("guest", self._number, "connect")
 
     def stderr_tail(self) -> str:
-        return self._ask("last_words") or ""
+        return self._ask("stderr_tail") or ""
 
     def close(self) -> None:
         if self._open.acquire(blocking=False):
             with contextlib.suppress(NodeLost):
-                self._node.link.call("end", self._number)
+                self._node.worker.call("end", self._number)
             self._release(self._node)
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        """A lost node looks like a guest that has ended. `outage` then raises the cause."""
+        """Call a method of the guest. A lost node looks like a guest that has ended; `outage` then raises why."""
         try:
-            return self._node.link.call("guest", self._number, method, *arguments)
+            return self._node.worker.call("guest", self._number, method, *arguments)
         except NodeLost:
             return None

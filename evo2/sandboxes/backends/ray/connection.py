@@ -1,4 +1,4 @@
-"""All that we ask of Ray: which nodes there are, and a line to a station on each."""
+"""All that we use of Ray: the list of its nodes, and a connection to a `RayWorker` on each."""
 
 import logging
 import signal
@@ -20,7 +20,7 @@ except ImportError:
 from evo2.sandboxes.backends.ray.worker import RayWorker
 
 CALLS_FOR_EACH_SANDBOX = 4
-"""A read and a write that wait, a question and the end."""
+"""A sandbox can have a blocked read, a blocked write, a status check and its closing open at once."""
 
 _connecting = threading.Lock()
 _connected: list[str] = []
@@ -34,7 +34,7 @@ class RayNode:
 
 
 def connect(address: str) -> None:
-    """For the life of the process. A program that has called `ray.init` itself keeps its own connection."""
+    """Join the cluster for the life of the process. A program that has called `ray.init` keeps its own connection."""
     with _connecting:
         if ray.is_initialized():
             if _connected and _connected != [address]:
@@ -48,7 +48,7 @@ def connect(address: str) -> None:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (OSError, OverflowError, RuntimeError, ValueError, RayError) as error:
             raise Outage(
-                f"cannot join the Ray cluster at {address} ({one_line(error, 200)}); start it, or mend sandbox.ray",
+                f"cannot join the Ray cluster at {address} ({one_line(error, 200)}); start it, or fix sandbox.ray",
                 lasting=True,
             ) from None
         finally:
@@ -58,7 +58,7 @@ def connect(address: str) -> None:
 
 
 def machines() -> list[RayNode]:
-    """The live ones that offer a CPU."""
+    """Return the live nodes that offer a CPU."""
     try:
         nodes = ray.nodes()
     except (RayError, ConnectionError) as error:
@@ -73,19 +73,19 @@ def machines() -> list[RayNode]:
 
 class WorkerConnection:
     def __init__(self, machine: RayNode, sandboxes: int) -> None:
-        """Ray ends the station when this process ends, however it does."""
+        """Start a worker on the node. Ray ends it when this process ends, even by a kill."""
         self.machine = machine
         self.lost = ""
-        """Why it can no longer be used."""
-        station: Any = ray.remote(RayWorker)
-        self._actor = station.options(
+        """Why the connection can no longer be used. It is empty while it works."""
+        actor_class: Any = ray.remote(RayWorker)
+        self._actor = actor_class.options(
             num_cpus=0,
             max_concurrency=CALLS_FOR_EACH_SANDBOX * sandboxes + 8,
             scheduling_strategy=NodeAffinitySchedulingStrategy(machine.id, soft=False),
         ).remote()
 
     def call(self, method: str, *arguments: object, timeout_s: float | None = None) -> Any:
-        """Raises what the station raised, or NodeLost."""
+        """Call a method of the worker. Raises what the worker raised, or NodeLost."""
         began, answer = time.monotonic(), None
         while not self.lost:
             try:

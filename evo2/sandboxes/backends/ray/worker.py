@@ -1,4 +1,4 @@
-"""One node's share of a cluster: an ordinary backend, whose guests' pipes are offered by number. It runs in Ray."""
+"""The Ray actor on each node. It wraps an ordinary backend, and offers the pipes of its guests by number."""
 
 import dataclasses
 import itertools
@@ -27,8 +27,8 @@ class WorkerInfo:
 
 
 def code_version() -> str:
-    """Of all that a node runs. With another guest or SDK, its trials would not be comparable."""
-    root = Path(__file__).parents[2]
+    """Return a digest of all the code that a node runs. With other code, its trials would not be comparable."""
+    root = Path(__file__).parents[3]
     return files_digest(own_files() | {str(path.relative_to(root)): read_file(path) for path in root.rglob("*.py")})
 
 
@@ -37,12 +37,12 @@ class RayWorker:
         self._guests: dict[int, Guest] = {}
         self._numbers = itertools.count()
         self._stop = threading.Event()
-        self._news: list[str] = []
+        self._messages: list[str] = []
         self._installing = threading.Lock()
-        self._store: str | None = None
+        self._dependencies: str | None = None
 
     def do(self, method: str, *arguments: object) -> tuple[Any, Evo2Error | None]:
-        """Our own errors go back as they are. Ray would wrap them in a traceback."""
+        """Call a method, and return its result or its error. Ray would wrap a raised error in a traceback."""
         try:
             return getattr(self, method)(*arguments), None
         except Evo2Error as error:
@@ -50,22 +50,23 @@ class RayWorker:
 
     def open(self, config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> WorkerInfo:
         self._config, self._backend = config, open_local_backend(config, private, needs_images)
-        self._backend.attach(self._news.append, self._stop)
+        self._backend.attach(self._messages.append, self._stop)
         return WorkerInfo(self._backend.name, self._backend.runs_images, self._backend.caps(), code_version())
 
-    def pulse(self) -> list[str]:
-        """The news since the last."""
-        return [self._news.pop(0) for _ in range(len(self._news))]
+    def heartbeat(self) -> list[str]:
+        """Return the log messages since the last heartbeat."""
+        return [self._messages.pop(0) for _ in range(len(self._messages))]
 
     def images(self) -> set[str]:
         return self._backend.images()
 
     def install(self, harness: Harness, image: Image | None) -> str | None:
         with self._installing:
-            self._store = self._store or install(
-                harness, self._backend, self._config, image, self._stop, self._news.append
+            log = self._messages.append
+            self._dependencies = self._dependencies or install(
+                harness, self._backend, self._config, image, self._stop, log
             )
-            return self._store
+            return self._dependencies
 
     def start(self, spec: SandboxSpec, limits: SandboxConfig) -> tuple[int, str, Sequence[str], Mapping[str, int]]:
         number = next(self._numbers)
@@ -73,7 +74,7 @@ class RayWorker:
         return number, guest.image, guest.own_disks, guest.rlimits
 
     def guest(self, number: int, method: str, *arguments: object) -> object:
-        """None once it is closed."""
+        """Call a method of one guest. The result is None if that guest is closed."""
         try:
             return getattr(self._guests[number], method)(*arguments)
         except (KeyError, OSError, ValueError):

@@ -1,0 +1,1 @@
+from support.trials import trial as trial

@@ -1,0 +1,2 @@
+from support.fake_registry import registry as registry
+from support.trials import trial as trial
