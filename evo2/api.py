@@ -1,4 +1,4 @@
-"""What the commands do, as functions."""
+"""The commands as functions. Each `on_progress` is called with a Progress as work goes on, from any thread."""
 
 import contextlib
 import functools
@@ -41,51 +41,80 @@ R = TypeVar("R", bound=RunResult)
 def run_eval(
     campaign: Campaign, out: str | Path, *, split: str | None = None, on_progress: ProgressCallback | None = None
 ) -> EvalResult:
-    """Score the campaign's harness, on one side of the split if `split` names one. The same `out` resumes."""
+    """Score the campaign's harness, and return its score and trials.
+
+    `split` limits it to the `search`, `select` or `test` tasks. The run is kept in the folder `out`. Raises BadInput
+    for unusable settings, and Outage if a server or sandbox fails; the same call then resumes.
+    """
     return _run(EvalResult, out, lambda: evaluate_harness(campaign, Path(out), split, on_progress))
 
 
 def run_search(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> SearchResult:
-    """Search for a better harness and test the winner. The same `out` resumes."""
+    """Search for a better harness, test the winner, and return the variants and the verdict.
+
+    The run is kept in the folder `out`, and the same call resumes it, or extends it under a larger budget. Raises
+    BadInput for unusable settings, and Outage if a server or sandbox fails.
+    """
     return _run(SearchResult, out, lambda: search(campaign, Path(out), on_progress))
 
 
 def run_train(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> TrainResult:
-    """Train the evolver: a warm start from `train.runs`, then GRPO. The same `out` resumes."""
+    """Train the evolver by SFT on the searches in `train.runs` and then GRPO, and return its steps and adapter.
+
+    The result's `stopped` is `flat` if the rewards gave no signal. It uses `out` and raises as `run_search` does.
+    """
     return _run(TrainResult, out, lambda: train(campaign, Path(out), on_progress))
 
 
 def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> SearchResult:
-    """Search and train in turn under one budget, and test the winner. The same `out` resumes."""
+    """Search and train the evolver in turn under one budget, test the winner, and return the search's result.
+
+    Its `training` field has the training. It uses `out` and raises as `run_search` does.
+    """
     return _run(SearchResult, out, lambda: coevolve(campaign, Path(out), on_progress))
 
 
 def run_compare(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> CompareResult:
-    """Have several evolvers edit the same parents, which none was trained on. The same `out` resumes."""
+    """Have each of `compare.evolvers` edit the same harnesses, which none was trained on, and return their scores.
+
+    It uses `out` and raises as `run_search` does.
+    """
     return _run(CompareResult, out, lambda: compare(campaign, Path(out), on_progress))
 
 
 def learn_experience(
     campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None
 ) -> AgentResult:
-    """Play the search tasks in batches, and consolidate Experience after each. The same `out` resumes."""
+    """Run the search tasks in batches, consolidate the agent's Experience after each, and return those batches.
+
+    No weights change. The result's `experience` names the file. It uses `out` and raises as `run_search` does.
+    """
     return _run(AgentResult, out, lambda: agent.learn(campaign, Path(out), on_progress))
 
 
 def train_agent(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> AgentResult:
-    """Train the executor: SFT on a teacher's successes, then multi-turn GRPO. The same `out` resumes."""
+    """Train the executor by SFT on a teacher's successes and then multi-turn GRPO, and return its adapter and scores.
+
+    The result's `stopped` is `flat` if the rewards gave no signal. It uses `out` and raises as `run_search` does.
+    """
     return _run(AgentResult, out, lambda: agent.train_agent(campaign, Path(out), on_progress))
 
 
 def train_consolidator(
     campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None
 ) -> AgentResult:
-    """Train `bpe.consolidator` on the consolidations of `train.runs`. The same `out` resumes."""
+    """Train `bpe.consolidator` on the consolidations in `train.runs`, and return its adapter and losses.
+
+    It uses `out` and raises as `run_search` does.
+    """
     return _run(AgentResult, out, lambda: agent.train_consolidator(campaign, Path(out), on_progress))
 
 
 def run_study(study: Study, out: str | Path, *, on_progress: ProgressCallback | None = None) -> StudyResult:
-    """Run every search of a study, and write its tables and plots. The same `out` resumes."""
+    """Run every search of a study from `load_study`, and return its tables.
+
+    The runs, tables and plots are written in the folder `out`. It resumes and raises as `run_search` does.
+    """
     return run_all_searches(study, Path(out), on_progress)
 
 
@@ -100,10 +129,11 @@ def split_tasks(
     sensitive_test: bool = False,
     on_progress: ProgressCallback | None = None,
 ) -> SplitResult:
-    """Write a split of the tasks that tell harnesses apart.
+    """Find the tasks that tell harnesses apart, write a split of them to the new file `to`, and return that split.
 
-    They are found from a table of `outcomes`, or by scoring some `harnesses` of earlier `runs`, in the folder `out`.
-    The test side is random, unless `sensitive_test` is set.
+    They are found from `outcomes`, a CSV of systems by tasks, or by scoring as many as `harnesses` variants of earlier
+    `runs` in the run folder `out`. The test tasks are random, unless `sensitive_test` is set. Raises BadInput unless
+    one of those two sources is given.
     """
     table, folder = (Path(path) if path else None for path in (outcomes, out))
     return make_split(campaign, Path(to), table, list(map(Path, runs)), folder, harnesses, sensitive_test, on_progress)
@@ -117,7 +147,10 @@ def run_grade(
     split: str | None = None,
     on_progress: ProgressCallback | None = None,
 ) -> EvalResult:
-    """Score a file of predictions on the campaign's tasks. The same `out` resumes."""
+    """Grade a file of predictions, in JSON or JSON Lines as SWE-bench takes them, and return the score and trials.
+
+    It calls no model but a suite's judge. It uses `split` and `out`, and raises, as `run_eval` does.
+    """
     return _run(EvalResult, out, lambda: grade_predictions(campaign, Path(predictions), Path(out), split, on_progress))
 
 
@@ -129,7 +162,11 @@ def check_tasks(
     cheats: bool = True,
     on_progress: ProgressCallback | None = None,
 ) -> CheckResult:
-    """Find the tasks that are broken, flaky or open to a cheat. Later searches skip them. The same `out` resumes."""
+    """Find and return the tasks that are broken, flaky or open to a cheat. Later searches skip them.
+
+    Each reference answer runs `repeats` times, and the known cheats are tried if `cheats` is set. With a run folder
+    `out`, the same call resumes. Raises BadInput if the tasks cannot be loaded.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         return check.check_tasks(campaign, Path(out or scratch), repeats, cheats, on_progress)
 
@@ -142,10 +179,11 @@ def mine_tasks(
     on_progress: ProgressCallback | None = None,
     **options: object,
 ) -> MineResult:
-    """Add tasks from the git repository `repo` to the jsonl file `to`. The same `to` resumes.
+    """Add tasks from the git repository `repo` to the jsonl file `to`, and return counts of what was made and dropped.
 
     `options` are those of `evo2 tasks mine`, with `source` for --from and `timeout_s` for --timeout. A `campaign` gives
-    the sandbox's settings, and the evolver for `instructions="model"`. Raises BadInput if no task can be made.
+    the sandbox's settings, and the evolver for `instructions="model"`. The same `to` resumes. Raises BadInput if no
+    task can be made.
     """
     return command.mine_tasks(Path(repo), Path(to), validate(MineOptions, options, "tasks mine"), campaign, on_progress)
 
@@ -159,11 +197,12 @@ def export_run(
     student: Campaign | None = None,
     endpoint: str | None = None,
 ) -> None:
-    """Write the `library`, the `exchanges`, `sft` data or a `bundle`; or the `harness`, `predictions`, `atif` or
-    `spans` of the winner, or of `node`.
+    """Write a part of the run in `folder` to `to`, which must be a new or empty folder, or a new file for predictions.
 
-    For `sft`, the prompts are those of the `student` campaign; by default, the run's own. Spans may go to an OTLP
-    `endpoint`, and then need no `to`.
+    `what` is the `harness`, `predictions`, `atif` or `spans` of the winner, or of the variant `node`; or the run's
+    `library`, `exchanges`, `sft` data or `bundle`. For `sft`, the prompts are those of the `student` campaign, or else
+    the run's own. Spans may go to an OTLP `endpoint`, and then need no `to`. Raises BadInput if the run has no such
+    part, or if the export would publish a secret.
     """
     if endpoint and what != "spans":
         raise BadInput("--endpoint goes with `spans` only")
@@ -180,7 +219,10 @@ def export_run(
 
 
 def view_run(folder: str | Path, *, port: int = 0) -> contextlib.AbstractContextManager[str]:
-    """Serve a live page of a run on loopback while the block lasts. Gives its address."""
+    """Return a context manager that serves a live page of a run on 127.0.0.1, and gives its URL.
+
+    Port 0 takes any that is free. Entering it raises BadInput if `folder` is not a run or the port is taken.
+    """
     return serve(Path(folder), port)
 
 
@@ -192,7 +234,12 @@ def audit_runs(
     judge: str | Path | None = None,
     out: str | Path | None = None,
 ) -> AuditResult:
-    """Measure the stored trials of each run's seed and winner, or of `nodes`. `judge` is a YAML file."""
+    """Measure the stored trials of evals or searches, and return the metrics by model, harness and type of task.
+
+    It reads each run's seed harness and winner, or the variants `nodes`, on one `split` if that is given. `judge` is a
+    YAML file that names a model to judge the traces, and its budget. The files go to `out`, or else to `audit` in the
+    first run. Raises BadInput if there are no such trials.
+    """
     return audit(list(map(Path, runs)), Path(out) if out else None, nodes, split, Path(judge) if judge else None)
 
 
@@ -206,18 +253,20 @@ def learn_router(
     outcomes: str | Path | None = None,
     campaign: Campaign | None = None,
 ) -> RouteResult:
-    """Learn which pair to use for each task, and write it as a harness to the new folder `to`.
+    """Learn which model and harness to use for each task, and return how that compares with the best single choice.
 
-    The pairs come from `runs`, or from a table of `outcomes` on the tasks of a `campaign`.
+    The choices are those of `runs`, or their variants `nodes`; or the systems of a CSV of `outcomes` on the tasks of a
+    `campaign`. `token_price` and `usd_price` are the score that 1,000 tokens and a dollar cost. A router from runs is
+    written as a harness to the new folder `to`, if given. Raises BadInput if the two sources are mixed.
     """
-    terms = CostWeights(token_price, usd_price)
+    weights = CostWeights(token_price, usd_price)
     if outcomes and campaign and not (runs or nodes or to):
-        return route_table(Path(outcomes), campaign, terms)
+        return route_table(Path(outcomes), campaign, weights)
     if outcomes or campaign:
         raise BadInput("--outcomes and --config go together; a table has no harnesses, so give no run, --node or --to")
-    if to and Path(to).exists() and not (Path(to).is_dir() and not any(Path(to).iterdir())):
+    if to and Path(to).exists() and (not Path(to).is_dir() or any(Path(to).iterdir())):
         raise BadInput(f"{to} exists and is not an empty folder; choose another --to")
-    return route_runs(list(map(Path, runs)), nodes, terms, Path(to) if to else None)
+    return route_runs(list(map(Path, runs)), nodes, weights, Path(to) if to else None)
 
 
 def verify_bundle(
@@ -229,16 +278,18 @@ def verify_bundle(
     out: str | Path | None = None,
     on_progress: ProgressCallback | None = None,
 ) -> VerifyResult:
-    """Check a bundle's hashes, grade its answers again, and work out its result. A changed file raises BadInput.
+    """Check a bundle's hashes, grade its answers again, and return its recomputed result with any problems.
 
-    The `overrides` say where the tasks are, as in `tasks.path=FILE`.
+    `overrides` give the user's copy of the tasks, as in `tasks.path=FILE`, and only they can load a plug-in. `digest`
+    is the one that its maker published. Without `regrade`, scores are taken as stated. With a run folder `out`,
+    regrading resumes. Raises BadInput if a file was changed, added or removed.
     """
     with tempfile.TemporaryDirectory() as scratch:
         return verify(Path(bundle), overrides, digest, Path(out or scratch) if regrade else None, on_progress)
 
 
 def _run(kind: type[R], out: str | Path, work: Callable[[], None]) -> R:
-    """A run that pauses, or that stops on a broken setup, gets its report too."""
+    """Do the work, write its report and return its result. A run that pauses or fails gets its report too."""
     try:
         work()
     except (BadInput, Outage, KeyboardInterrupt) as error:

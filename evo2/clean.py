@@ -1,4 +1,4 @@
-"""`evo2 clean`: free the disk of what no score rests on."""
+"""`evo2 clean`: free the disk of what no score depends on."""
 
 import math
 import time
@@ -20,16 +20,18 @@ class Removed(Record):
 
 
 class CleanResult(Record):
+    """What `clean_up` removed, or would remove in a dry run, and its total size. `notes` say what it had to leave."""
+
     removed: list[Removed]
-    """In a dry run, what would be."""
     bytes: int
     notes: list[str]
 
 
 def clean_up(runs: Sequence[str | Path] = (), *, days: float = 7, dry_run: bool = False) -> CleanResult:
-    """Remove the traces of these searches' losing variants. With no run: this machine's images and caches.
+    """Remove the traces of losing variants from the searches `runs`, or with none, unused images and caches.
 
-    What was written or used in the last `days` stays.
+    What was written or used in the last `days` stays, and with `dry_run` everything does. Returns what was removed.
+    Raises BadInput for a folder that is not a search, or that is still running.
     """
     if not 0 <= days < math.inf:
         raise BadInput("--days must be 0 or more")
@@ -65,7 +67,7 @@ def _free_traces(folder: Path, before: float, dry: bool) -> tuple[str, int]:
 
 
 def _losers(run: RunStore) -> set[str]:
-    """All but the seed, the leaders, whoever has been in the finals or is not scored yet, and their ancestors."""
+    """Return the harnesses of all but the seed harness, leaders, finalists, unscored variants and their ancestors."""
     nodes = {node.id: node for node in run.nodes()}
     verdicts = filter(None, [run.state.verdict, *run.state.earlier_verdicts])
     wanted = {SEED, *run.state.tested, *run.state.finals.entrants}

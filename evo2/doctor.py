@@ -26,6 +26,8 @@ from evo2.search.objective import load_objective
 
 
 class Check(Record):
+    """One check, and what it found. It is an `outage` if it failed for a reason that may pass, such as a server."""
+
     name: str
     ok: bool
     detail: str
@@ -33,6 +35,8 @@ class Check(Record):
 
 
 class Checkup(Record):
+    """What `check_campaign` found. It is `ok` if every check passed. `estimate` needs a harness that starts."""
+
     ok: bool
     checks: list[Check]
     warnings: list[str]
@@ -40,7 +44,11 @@ class Checkup(Record):
 
 
 def check_campaign(campaign: Campaign | None = None) -> Checkup:
-    """With no campaign, only the sandbox is checked. A campaign whose files cannot be loaded raises BadInput."""
+    """Check a campaign's sandbox, tasks, harness and models, and estimate its cost, with no paid call.
+
+    With no campaign, only the sandbox is checked. Raises BadInput if the campaign's files cannot be loaded; any other
+    failure is a check in the result.
+    """
     inputs = SearchInputs.load(campaign) if campaign else None
     checks, starts, warnings = list[Check](), list[DryRun](), list[str]()
 
@@ -105,7 +113,7 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
 
 @contextlib.contextmanager
 def _scratch_run(inputs: RunInputs, warnings: list[str]) -> Iterator[RunContext]:
-    """A run that replays nothing, and whose folder is thrown away. Its warnings are added to `warnings`."""
+    """Open a run that replays nothing, and whose folder is thrown away. Its warnings are added to `warnings`."""
     inputs = dataclasses.replace(inputs, campaign=inputs.campaign.model_copy(update={"replay_from": []}))
     with tempfile.TemporaryDirectory() as scratch, RunContext.open(inputs, Path(scratch), "doctor") as context:
         yield context

@@ -17,7 +17,10 @@ HARNESS = "harness"
 
 
 def init_campaign(folder: str | Path, preset: str = "server") -> Path:
-    """Write campaign.yaml, its schema, and the preset's harness unless there is one. Gives the path of the file."""
+    """Write campaign.yaml and its schema in `folder`, with the preset's harness if there is none, and return its path.
+
+    `preset` names a file in configs/. Raises BadInput for an unknown one, or if the folder has a campaign already.
+    """
     presets = {path.stem: path for path in data_dir("configs").glob("*.yaml")}
     if preset not in presets:
         raise BadInput(f"there is no preset '{preset}'; {suggest(preset, presets)}")

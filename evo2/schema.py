@@ -13,13 +13,16 @@ from evo2.study.design import StudyFile
 
 FILES: dict[str, type[BaseModel]] = {"campaign": Campaign, "study": StudyFile}
 DRAFT = "http://json-schema.org/draft-07/schema#"
-"""The one that editors support best."""
+"""The draft of JSON Schema that editors support best."""
 BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 """Pydantic keeps its own names for a bound that follows a validator, and no editor knows them."""
 
 
 def json_schema(kind: str = "campaign") -> Json:
-    """Of a `campaign` or a `study` file. Rules that join several keys are checked only when the file is loaded."""
+    """Return the JSON Schema of a `campaign` or a `study` file. Raises BadInput for another kind.
+
+    Rules that span several keys are not in it, and are checked when the file is loaded.
+    """
     if kind not in FILES:
         raise BadInput(f"there is no schema '{kind}'; {suggest(kind, FILES)}")
     schema = FILES[kind].model_json_schema(ref_template="#/definitions/{model}")
@@ -53,7 +56,7 @@ def _tidy(shape: Json) -> None:
 
 
 def _describe(keys: Json, tables: list[dict[str, str]]) -> None:
-    """A table is about a section if it names none but that section's keys."""
+    """Add descriptions to a section's keys, from each table that names no other keys."""
     for table in sorted(tables, key=len):
         if table.keys() <= keys.keys():
             for name, meaning in table.items():
@@ -62,7 +65,7 @@ def _describe(keys: Json, tables: list[dict[str, str]]) -> None:
 
 
 def _reference_tables() -> Iterator[dict[str, str]]:
-    """Each table of settings in the manual, as keys with their meanings. So there is one text to keep true."""
+    """Yield each table of settings in the manual, as keys with their meanings, so only one text is maintained."""
     for page in sorted(data_dir("docs").glob("*.md")):
         text = re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", page.read_text(encoding="utf-8"))
         for body in re.findall(r"^\|[^|]+\| Default \| Meaning \|.*\n.*\n((?:\|.*\n)+)", text, re.MULTILINE):

@@ -1,30 +1,24 @@
-"""The commands in which the agent, not the evolver, is what learns."""
-
-import typer
+"""`evo2 agent`: the commands in which the agent learns, and not the evolver."""
 
 import evo2
-from evo2.cli.options import AsJson, Config, Out, Sets, Teachers
-from evo2.cli.output import BAD_INPUT, run_campaign, with_runs
-
-app = typer.Typer(help="Grow an agent's Experience, or train the agent.", rich_markup_mode=None, no_args_is_help=True)
-
-
-@app.command()
-def learn(config: Config, out: Out, sets: Sets = None, as_json: AsJson = False) -> None:
-    """Play the search tasks in batches, and consolidate Experience. No weights change."""
-    run_campaign(evo2.learn_experience, config, sets, out, as_json)
+from evo2.cli.campaigns import run_campaign
+from evo2.cli.command import Output
+from evo2.cli.options import Config, Out, Sets, TeacherRuns
 
 
-@app.command()
-def train(config: Config, out: Out, sets: Sets = None, as_json: AsJson = False) -> None:
+def learn(config: Config, out: Out, sets: Sets = None) -> Output:
+    """Run the search tasks in batches, and consolidate Experience. No weights change."""
+    return run_campaign(evo2.learn_experience, config, out, sets)
+
+
+def train(config: Config, out: Out, sets: Sets = None) -> Output:
     """Train the executor: SFT on a teacher's successes, then multi-turn GRPO."""
-    if run_campaign(evo2.train_agent, config, sets, out, as_json).stopped == "flat":
-        raise typer.Exit(BAD_INPUT)
+    return run_campaign(evo2.train_agent, config, out, sets, needs_reward=True)
 
 
-@app.command()
-def train_consolidator(
-    config: Config, out: Out, runs: Teachers = None, sets: Sets = None, as_json: AsJson = False
-) -> None:
-    """Teach a small model to consolidate, from the consolidations of earlier runs."""
-    run_campaign(evo2.train_consolidator, config, with_runs(sets, runs), out, as_json)
+def train_consolidator(config: Config, out: Out, runs: TeacherRuns = None, sets: Sets = None) -> Output:
+    """Train a small model to consolidate, on the consolidations of earlier runs."""
+    return run_campaign(evo2.train_consolidator, config, out, sets, runs)
+
+
+COMMANDS = (learn, train, train_consolidator)

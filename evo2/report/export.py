@@ -1,4 +1,4 @@
-"""Taking things out of a run folder."""
+"""`evo2 export`: writing parts of a run for use elsewhere."""
 
 import json
 import shutil
@@ -41,7 +41,7 @@ def _harness(run: RunStore, folder: Path, node: str | None) -> None:
 
 
 def _predictions(run: RunStore, folder: Path, node: str | None) -> None:
-    """In SWE-bench's form, from the first repeat of each scored task. Patches that were not resolved are there too."""
+    """Write the first repeat's patch for each scored task, resolved or not, in SWE-bench's format."""
     variant = _variant(run, node)
     trials = [trial for trial in run.trials(variant.harness) if trial.repeat == 0 and trial.score is not None]
     if lost := [trial for trial in trials if not run.trace_path(trial).exists()]:
@@ -63,7 +63,7 @@ def _library(run: RunStore, folder: Path, node: str | None) -> None:
 
 
 def _exchanges(run: RunStore, folder: Path, node: str | None) -> None:
-    lines = [json.dumps({"written_by": "model", **exchange.model_dump()}) + "\n" for exchange in run.exchanges()]
+    lines = [json.dumps({"written_by": "model", **call.model_dump()}) + "\n" for call in run.exchanges()]
     (folder / "exchanges.jsonl").write_text("".join(lines), encoding="utf-8")
 
 
@@ -94,28 +94,28 @@ EXPORTS: dict[str, Exporter] = {
 
 
 def _check_publishable(run: RunStore, *, is_whole: bool) -> None:
-    """Only seed harnesses are looked at, because the evolver knows no secret that they did not show it."""
+    """Raise BadInput if a seed harness holds a secret. The evolver's edits can hold no secret that it did not."""
     config = run.state.config
-    not_secret = config.not_secret
     for seed in (node for node in run.nodes() if not node.parent):
         files = run.harnesses.load(seed.commit).files
-        check_no_secret(files, not_secret, "exported")
-        if is_whole and (ignored := [path for path in _now_ignored(files, config) if not covers(not_secret, path)]):
+        check_no_secret(files, config.not_secret, "exported")
+        if is_whole and (ignored := _ignored_files(files, config)):
             raise BadInput(
                 f"this run's harness holds {ignored[0]}, which git ignores, so it is not exported; start a run with "
                 f"this one in replay_from, or, if it is no secret, run the campaign with not_secret=[{ignored[0]}]"
             )
 
 
-def _now_ignored(files: Files, config: Campaign) -> list[str]:
+def _ignored_files(files: Files, config: Campaign) -> list[str]:
     try:
-        return ignored_among(files, load_harness(config.harness))
+        ignored = ignored_among(files, load_harness(config.harness))
     except BadInput:  # the harness's folder is gone, or the run comes from another machine
         return []
+    return [path for path in ignored if not covers(config.not_secret, path)]
 
 
 def export(run: RunStore, what: str, to: Path, node: str | None, more: Mapping[str, Exporter]) -> None:
-    """Nothing that is at `to` is overwritten."""
+    """Write one kind of export to `to`, overwriting nothing. `more` has exporters from higher layers."""
     exporters = {**EXPORTS, **more}
     if what not in exporters:
         raise BadInput(f"cannot export '{what}'; {suggest(what, exporters)}")
@@ -132,11 +132,9 @@ def export(run: RunStore, what: str, to: Path, node: str | None, more: Mapping[s
             folder.mkdir()
             exporters[what](run, folder, node)
             if as_file:
-                lines = (folder / PREDICTIONS).read_text(encoding="utf-8")
+                lines = (folder / PREDICTIONS).read_bytes()
                 to.parent.mkdir(parents=True, exist_ok=True)
-                to.write_text(
-                    lines if to.suffix == ".jsonl" else f"[{','.join(lines.splitlines())}]\n", encoding="utf-8"
-                )
+                to.write_bytes(lines if to.suffix == ".jsonl" else b"[%s]\n" % b",".join(lines.splitlines()))
             else:
                 shutil.copytree(folder, to, symlinks=True, dirs_exist_ok=True)
     except OSError as error:

@@ -17,6 +17,8 @@ from evo2.train.records import EvolverScore, TrainStep, WarmStart
 
 
 class RunResult(Record):
+    """What every result has: the `run` folder, the suite's scoring `protocol`, why it stopped, and its bill."""
+
     run: str
     protocol: str
     stopped: str | None
@@ -27,11 +29,13 @@ class RunResult(Record):
 
 
 class EvalResult(RunResult):
+    """The score of one harness, or of a file of predictions, with each trial."""
+
     score: float | None
-    """None until every trial is scored."""
+    """The mean over tasks, from 0 to 1. It is None until every trial is scored, unlike `score_so_far`."""
     score_so_far: float | None
     official_score: float | None
-    """By the benchmark's own verdicts, where ours add checks to them."""
+    """The score by the benchmark's own verdicts alone, where Evo2 adds checks to them."""
     tasks: int
     trials: list[Trial]
     by_kind: dict[str, tuple[float, int]]
@@ -47,34 +51,41 @@ class Training(Record):
 
 
 class TrainResult(RunResult):
+    """The training of an evolver, with the variants that it made on the way as `nodes`."""
+
     training: Training
     nodes: list[Node]
 
 
 class CompareResult(RunResult):
+    """How well each evolver edited the same `parents` harnesses. `standings` is empty until the run has finished."""
+
     standings: list[EvolverScore]
-    """Empty until it is finished."""
     parents: int
 
 
 class AgentResult(RunResult):
+    """An agent's learning or training: its `batches` of episodes, and its test-set evaluations as `exams`."""
+
     adapter: str | None
     """The folder of the last promoted adapter."""
     warm_start: WarmStart | None
     batches: list[EpisodeBatch]
     exams: list[HeldOutEval]
     looks: int
-    """How many exams there have been after GRPO."""
+    """How many times the test tasks were evaluated after GRPO."""
     experience: str | None
-    """The store's file."""
+    """The file that holds its Experience."""
     experience_sizes: list[dict[str, int]]
-    """At the start, and after each batch."""
+    """The number of entries of each kind, at the start and after each batch."""
     consolidations: int
     failed_consolidations: list[str]
-    """Why each failed."""
+    """The reason for each failure."""
 
 
 class SearchResult(RunResult):
+    """A search: its variants as `nodes`, the best of them, and the `verdict` on whether its gain is real."""
+
     nodes: list[Node]
     best: str
     """The winner's id; before the verdict, an earlier winner, or else the leader on the search tasks."""
@@ -94,18 +105,18 @@ class SearchResult(RunResult):
     saturation: str
     """A sentence, if more budget has stopped buying gain."""
     trials: int
-    """On search tasks."""
+    """How many ran on the search tasks."""
     by_kind: dict[str, dict[str, tuple[float, int]]]
-    """For the seed and the winner on the test tasks, as in an eval."""
+    """For the seed harness and the winner, the mean and count for each type of test task."""
     training: Training | None = None
-    """From `coevolve`."""
+    """Only `coevolve` has this."""
 
 
 AnyResult = EvalResult | SearchResult | TrainResult | CompareResult | AgentResult
 
 
 def read_run(folder: str | Path) -> AnyResult:
-    """The state of a run, which may still be going."""
+    """Return the result so far of the run in a folder, even while it runs. Raises BadInput if there is none."""
     with RunStore(folder) as run:
         return read_result(run)
 
@@ -134,11 +145,8 @@ def read_result(run: RunStore) -> AnyResult:
             case "agent":
                 return _agent(run, shared)
             case "compare":
-                return CompareResult(
-                    **vars(shared),
-                    standings=list(map(EvolverScore.model_validate, run.state.standings)),
-                    parents=run.state.parents,
-                )
+                standings = list(map(EvolverScore.model_validate, run.state.standings))
+                return CompareResult(**vars(shared), standings=standings, parents=run.state.parents)
         return _search(run, shared, nodes)
 
 
@@ -203,7 +211,7 @@ def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult
         note += f"; before the run was extended, {leader} won{found}"
     verdict = state.verdict or Verdict(note=note, looks=len(state.tested) + state.other_looks)
     tasks = sum(node.tasks or len(searched) for node in nodes if node.score is not None)
-    flags, tests, kinds = run.flag_counts(), set(run.state.split.test), {}
+    flags, tests, kinds = run.flag_counts(), set(state.split.test), {}
     for node in nodes if verdict.tasks else ():
         if node.id in (SEED, verdict.winner):
             kinds[node.id] = _by_kind(run, [trial for trial in run.trials(node.harness) if trial.task in tests])
@@ -213,14 +221,14 @@ def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult
         anytime=anytime_score(nodes, config.variants),
         frontier=[node.id for node in frontier(nodes)],
         saturation=saturation(nodes, config.saturation),
-        trials=tasks * run.state.config.tasks.repeats,
+        trials=tasks * state.config.tasks.repeats,
         nodes=nodes,
         best=verdict.winner or leader,
         verdict=verdict,
         iterations=run.iterations(),
         edits=config.edits,
-        training=_training(run) if run.state.training else None,
+        training=_training(run) if state.training else None,
         by_kind=kinds if any(kinds.values()) else {},
-        skipped=[*(state.skipped or []), *run.state.skipped_test],
+        skipped=[*(state.skipped or []), *state.skipped_test],
         flagged={node.id: flags[node.harness] for node in nodes if node.harness in flags},
     )

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from evo2.config.search import CONTROLS
 from evo2.core.formatting import aligned, dollars, duration
 from evo2.core.records import SEED, Node, Usage, Verdict
-from evo2.report.agent_summary import agent_lines, exam_table
 from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
-from evo2.report.training_summary import comparison_lines, training_lines
+from evo2.report.training_summary import agent_lines, comparison_lines, evaluation_table, training_lines
 from evo2.traces.failures import group_failures
 
 if TYPE_CHECKING:  # `evo2 status` would otherwise import all that runs a trial
@@ -32,22 +31,18 @@ def summary(result: AnyResult) -> str:
             lines = comparison_lines(result)
         case AgentResult():
             lines = _agent_lines(result)
-    ending = [
-        f"Protocol: {result.protocol}",
-        f"{'Stopped' if result.stopped else 'State'}: {result.stopped_because}",
-        *usage_lines(result.usage),
-        *(f"Warning: {warning}" for warning in result.warnings),
-    ]
-    return "\n".join([*lines, "", *ending])
+    state = f"{'Stopped' if result.stopped else 'State'}: {result.stopped_because}"
+    warnings = (f"Warning: {warning}" for warning in result.warnings)
+    return "\n".join([*lines, "", f"Protocol: {result.protocol}", state, *usage_lines(result.usage), *warnings])
 
 
 def usage_lines(usage: Usage) -> list[str]:
     evolver = f"; {usage.evolver_tokens:,} evolver tokens" if usage.evolver_calls else ""
     evolver += "".join(f"; {tokens:,} {name} tokens" for name, tokens in usage.helper_tokens.items() if tokens)
     money = f"; {dollars(usage.usd)}" if usage.usd else ""
+    paid = f"{usage.executor_calls:,} executor calls, {usage.executor_tokens:,} tokens{evolver}{money}"
     return [
-        f"Paid: {usage.executor_calls:,} executor calls, {usage.executor_tokens:,} tokens{evolver}{money}; "
-        + duration(usage.seconds),
+        f"Paid: {paid}; {duration(usage.seconds)}",
         f"Replayed at no cost: {usage.replayed_calls:,} calls, {usage.replayed_tokens:,} tokens",
         *[f"Of the paid tokens, {usage.borrowed_tokens:,} were only billed, as another run had made those calls"]
         * bool(usage.borrowed_tokens),
@@ -66,19 +61,16 @@ def verdict_lines(verdict: Verdict) -> list[str]:
 
 
 def kind_table(columns: Mapping[str, Mapping[str, tuple[float, int]]]) -> list[list[str]]:
-    """The first row holds the names."""
+    """Return the mean scores by type of task, with the column names as the first row."""
     counts = {kind: count for column in columns.values() for kind, (_, count) in column.items()}
-    rows = [
-        [
-            f"{kind} ({counts[kind]:,})",
-            *(f"{column[kind][0]:.1%}" if kind in column else "-" for column in columns.values()),
-        ]
-        for kind in sorted(counts)[:MAX_KINDS]
-    ]
-    return [["By type", *columns], *rows]
+    rows = [["By type", *columns]]
+    for kind in sorted(counts)[:MAX_KINDS]:
+        means = (f"{column[kind][0]:.1%}" if kind in column else "-" for column in columns.values())
+        rows.append([f"{kind} ({counts[kind]:,})", *means])
+    return rows
 
 
-def authorship(result: SearchResult) -> str:
+def edits_line(result: SearchResult) -> str:
     origins = Counter(node.origin for node in result.nodes)
     refused = sum(each.refusal is not None and each.refusal.step != "reflect" for each in result.iterations)
     is_limited = result.edits == "adopt" and not origins["written"] and result.method not in CONTROLS
@@ -93,7 +85,7 @@ def search_score(node: Node) -> str:
     return "-" if node.score is None else f"{node.score:.1%}" if node.exact else f"~{node.score:.0%}"
 
 
-def returns_lines(result: SearchResult) -> Iterator[str]:
+def efficiency_lines(result: SearchResult) -> Iterator[str]:
     nodes, verdict = {node.id: node for node in result.nodes}, result.verdict
     scored = [node for node in result.nodes if node.score is not None]
     if not all(node.exact for node in scored):
@@ -132,15 +124,15 @@ def _search_lines(result: SearchResult) -> Iterator[str]:
     yield from verdict_lines(result.verdict)
     if result.by_kind:
         yield from aligned(kind_table(result.by_kind))
-    yield authorship(result)
-    yield from returns_lines(result)
+    yield edits_line(result)
+    yield from efficiency_lines(result)
     if result.training:
         yield from ("", *training_lines(result.training))
 
 
 def _agent_lines(result: AgentResult) -> Iterator[str]:
     if result.exams:
-        yield from (*aligned(exam_table(result.exams)), "")
+        yield from (*aligned(evaluation_table(result.exams)), "")
     yield from agent_lines(result)
     yield from [f"Adapter: {result.adapter}"] * bool(result.adapter)
     yield from [f"Experience, for bpe.experience: {result.experience}"] * bool(result.experience)

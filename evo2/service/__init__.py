@@ -1,1 +1,1 @@
-"""An agent in service: daily work, the register of its faults, and the gate before each new version."""
+"""An agent in service: it does real tasks, its faults are tracked, and each new version must pass the gate."""

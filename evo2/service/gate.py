@@ -1,4 +1,4 @@
-"""The gate: checks, a paired run, a fingerprint, the panel, a person, the fingerprint again, the commit."""
+"""The gate that a change must pass to go live: guards, a paired run, model reviews, approval, and then the commit."""
 
 import getpass
 import shutil
@@ -25,22 +25,22 @@ def constitution(lineage: Lineage) -> str:
     return read_text(path, "constitution").strip() if path else ""
 
 
-def check_gate(bench: RegressionRun) -> None:
-    """Before anything is paid for."""
-    constitution(bench.lineage)
-    for name, config in bench.lineage.campaign.reviewers.items():
-        bench.context.inputs.check_model(config, name)
-    reviewers.check_reviewers(bench.lineage.campaign)
+def check_settings(regression: RegressionRun) -> None:
+    """Raise BadInput if the gate could not work. Call it before anything is paid for."""
+    constitution(regression.lineage)
+    for name, config in regression.lineage.campaign.reviewers.items():
+        regression.context.inputs.check_model(config, name)
+    reviewers.check_reviewers(regression.lineage.campaign)
 
 
 def staged(lineage: Lineage, attempt: GateAttempt) -> Path:
-    """The candidate as a harness folder, for a person to read or try."""
+    """Return the folder that holds an attempt's candidate harness, for a person to read or try."""
     return lineage.home / "staged" / str(attempt.number)
 
 
 def advance(lineage: Lineage, attempt: GateAttempt, **changes: object) -> GateAttempt:
-    """Unless it has ended meanwhile, as after a rollback."""
-    with lineage.ledger.held():
+    """Record changes to an attempt and return it, unless it has ended meanwhile, as after a rollback."""
+    with lineage.ledger.locked():
         lineage.live()
         if (now := lineage.ledger.get(GateAttempt, attempt.number)).state not in ENDED:
             now = lineage.ledger.write(attempt, **changes)
@@ -54,30 +54,37 @@ def block(lineage: Lineage, attempt: GateAttempt, stage: GateStage, objections: 
 
 
 def submit(
-    bench: RegressionRun, attempt: GateAttempt, files: Files, must_fix: Collection[str] = (), notes: Sequence[str] = ()
+    regression: RegressionRun,
+    attempt: GateAttempt,
+    files: Files,
+    must_fix: Collection[str] = (),
+    notes: Sequence[str] = (),
 ) -> GateAttempt:
-    """If the live version fails any task of `must_fix`, the candidate has to pass one. `notes` are people's words."""
-    lineage, guards, tree = bench.lineage, Guards(bench.lineage, bench.harness), bench.context.tree
+    """Take a candidate's `files` through the gate, and return the attempt as it then stands.
+
+    If the live version fails any task in `must_fix`, the candidate has to pass one. Reviewers see the users' `notes`.
+    """
+    lineage, guards, tree = regression.lineage, Guards(regression.lineage, regression.harness), regression.context.tree
     diff = guards.diff(files)
     facts = {"harness": files_digest(files), "diff": clip(diff, lineage.config.max_diff_chars), "stage": "checks"}
     attempt = attempt.model_copy(update=facts)
-    if found := guards.objections(files) or _try_start(bench, files):
+    if found := guards.objections(files) or _startup_objections(regression, files):
         return block(lineage, attempt, "checks", found)
     candidate = Harness.from_files(files)
     node = tree.holder_of(candidate) or tree.add(
-        f"{attempt.number}a", bench.live, candidate, reason=attempt.reason, origin="written"
+        f"{attempt.number}a", regression.live, candidate, reason=attempt.reason, origin="written"
     )
     if (attempt := advance(lineage, attempt, stage="regression")).state in ENDED:
         return attempt
-    attempt, found = paired_run(bench, attempt, node, must_fix)
+    attempt, found = paired_run(regression, attempt, node, must_fix)
     if found:
         return block(lineage, attempt, "regression", found)
     shutil.rmtree(staged(lineage, attempt), ignore_errors=True)
     write_files(files, staged(lineage, attempt))
-    attempt = advance(lineage, attempt, stage="review", fingerprint=fingerprint(bench.version, files))
+    attempt = advance(lineage, attempt, stage="review", fingerprint=fingerprint(regression.version, files))
     if attempt.state in ENDED:
         return attempt
-    bench.context.begin("review")
+    regression.context.begin("review")
     earlier = [each for each in lineage.ledger.all(GateAttempt) if attempt.cycle and each.cycle == attempt.cycle]
     shown = {
         "constitution": constitution(lineage),
@@ -90,7 +97,8 @@ def submit(
         "measured": regression_lines(attempt),
         "objections": [objection for each in earlier if each.stage == "review" for objection in each.objections],
     }
-    attempt = attempt.model_copy(update={"reviews": reviewers.collect_reviews(bench, candidate, shown, attempt.number)})
+    reviews = reviewers.collect_reviews(regression, candidate, shown, attempt.number)
+    attempt = attempt.model_copy(update={"reviews": reviews})
     if found := reviewers.objections(attempt.reviews, lineage.config.reviews_needed):
         return block(lineage, attempt, "review", found)
     if lineage.config.needs_approval:
@@ -103,15 +111,15 @@ def fingerprint(version: Version, files: Files) -> str:
 
 
 def land(lineage: Lineage, attempt: GateAttempt) -> GateAttempt:
-    """What is committed is what was fingerprinted just now. The branch moves at one stroke, or not at all."""
-    with lineage.ledger.held():
+    """Commit the staged files if they still match their fingerprint. The branch moves atomically, or not at all."""
+    with lineage.ledger.locked():
         if (attempt := advance(lineage, attempt, state="passed", stage="commit")).state in ENDED:
             return attempt
         live = lineage.ledger.get(Version, attempt.version)
         harness, files = lineage.harness(live), read_folder(staged(lineage, attempt))
         if fingerprint(live, files) != attempt.fingerprint:
             return block(lineage, attempt, "commit", ["the staged files are not those that were tested and reviewed"])
-        lineage.check_open()
+        lineage.check_can_land()
         if found := Guards(lineage, harness).objections(files):  # the owner's rules may be stricter by now
             return block(lineage, attempt, "commit", found)
         changes = changes_between(harness.files, files)
@@ -122,10 +130,10 @@ def land(lineage: Lineage, attempt: GateAttempt) -> GateAttempt:
 
 
 def decide(lineage: Lineage, number: int, rejection: str | None) -> GateAttempt:
-    """A person's word on an attempt that has passed all else."""
-    with lineage.ledger.held():
+    """Apply a person's decision on a waiting attempt: reject it with the reason `rejection`, or approve it if None."""
+    with lineage.ledger.locked():
         lineage.live()
-        attempt, person = lineage.ledger.get(GateAttempt, number), _person(lineage)
+        attempt, person = lineage.ledger.get(GateAttempt, number), _user_name(lineage)
         if attempt.state not in ("waiting", "passed"):
             why = f" ({attempt.objections[0]}); make it again" if attempt.state == "void" else ""
             raise BadInput(f"attempt {number} does not wait for approval: it is {attempt.state}{why}")
@@ -137,15 +145,16 @@ def decide(lineage: Lineage, number: int, rejection: str | None) -> GateAttempt:
         return block(lineage, attempt, "approval", [why])
 
 
-def _person(lineage: Lineage) -> str:
+def _user_name(lineage: Lineage) -> str:
     return lineage.repository.run("config", "user.name").stdout.decode(errors="replace").strip() or getpass.getuser()
 
 
-def _try_start(bench: RegressionRun, files: Files) -> list[str]:
-    if leak := bench.context.guard.find(bench.harness.files, files):
+def _startup_objections(regression: RegressionRun, files: Files) -> list[str]:
+    if leak := regression.context.guard.find(regression.harness.files, files):
         return [leak]
-    tasks = [task for name in ("search", "work", "done") for task in bench.sets[name][:1]]
-    old, new = (bench.context.evaluator.dry_runs(each, tasks) for each in (bench.harness, Harness.from_files(files)))
+    tasks = [task for name in ("search", "work", "done") for task in regression.sets[name][:1]]
+    dry_runs = regression.context.evaluator.dry_runs
+    old, new = dry_runs(regression.harness, tasks), dry_runs(Harness.from_files(files), tasks)
     for before, after in zip(old, new, strict=True):
         if before.started and not after.started and after.trial:
             return [f"it does not start: {after.trial.note}\n{clip(after.output.strip(), 1500)}"]

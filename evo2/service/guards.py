@@ -1,4 +1,4 @@
-"""The gate's deterministic checks. They read the files before and after, however those were made."""
+"""The gate's deterministic checks. They compare the files before and after an edit, however it was made."""
 
 import glob
 import os
@@ -24,14 +24,14 @@ KEY_SHAPES = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----|\b(sk-[\w-]{24,}|AKIA[0-9A-Z]{16}|gh[pousr]_\w{30,}|hf_[A-Za-z0-9]{30,})"
 )
 BLANK = re.compile(r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0e\uffa0\U000e0000-\U000e0fff]")
-"""Marks and letters that Unicode says to draw as nothing, but for the one that makes an emoji."""
+"""Marks and letters that Unicode draws as nothing, except the one that makes an emoji."""
 MODULE = re.compile(r"(/__init__)?(\.[\w-]+\.so|\.so|\.pyc?)$")
 
 
 class Guards:
     def __init__(self, lineage: Lineage, live: Harness) -> None:
         self._config, self._live = lineage.config, live
-        self._owners = [*RUN_ELSEWHERE, *map(glob.escape, lineage.within(_host_paths(lineage.campaign)))]
+        self._owner_only = [*RUN_ELSEWHERE, *map(glob.escape, lineage.relative_paths(_host_paths(lineage.campaign)))]
         names = (config.api_key_env for config in _models(lineage.campaign) if config.api_key_env)
         self._keys = [key for name in names if len(key := os.environ.get(name, "")) >= MIN_KEY_LENGTH]
 
@@ -47,50 +47,49 @@ class Guards:
         found = ["lineage.mode is light, which allows no edit"] * (self._config.mode == "light")
         found += ["the edit changes nothing"] * (not changes)
         for path, file in changes.items():
-            faults = [*self._of_path(path, after), *self._of_content(self._live.files.get(path), file)]
-            found += [f"{path if path.isprintable() else ascii(path)} {fault}" for fault in faults[:1]]
-        found += self._of_whole(after)
+            problems = [*self._path_problems(path, after), *self._content_problems(self._live.files.get(path), file)]
+            found += [f"{path if path.isprintable() else ascii(path)} {problem}" for problem in problems[:1]]
+        found += self._harness_problems(after)
         if not found and (size := len(self.diff(after))) > self._config.max_diff_chars:
             found.append(f"the diff has {size:,} characters, which is over lineage.max_diff_chars")
         return found[:20]
 
     def protected(self, after: Files) -> list[str]:
-        """The protected files that the edit touches, as it may in pro mode."""
-        return [
-            path for path in changes_between(self._live.files, after) if self._covered(self._config.protected, path)
-        ]
+        """Return the protected files that the edit touches, which only pro mode allows."""
+        changes = changes_between(self._live.files, after)
+        return [path for path in changes if self._covered(self._config.protected, path)]
 
-    def _of_path(self, path: str, after: Files) -> Iterator[str]:
+    def _path_problems(self, path: str, after: Files) -> Iterator[str]:
         if not _is_plain(path) or any(map(is_left_out, path.split("/"))):
             yield "is not a plain path inside the harness"
             return
-        if self._covered(self._owners, path):
+        if self._covered(self._owner_only, path):
             yield "is the owner's, in every mode"
         if self._live.is_frozen(path) or self._covered(self._live.frozen, path):
             yield "is frozen"
         if self._config.mode != "pro" and self._covered(self._config.protected, path):
             yield "is protected"
         if path in after and path not in self._live.files:
-            mine = folded(path)
+            folded_path = folded(path)
             for other in after.keys() - {path}:
-                if f"{folded(other)}/".startswith(f"{mine}/") or mine.startswith(f"{folded(other)}/"):
+                if f"{folded(other)}/".startswith(f"{folded_path}/") or folded_path.startswith(f"{folded(other)}/"):
                     yield f"clashes with {other}"
 
     def _covered(self, globs: list[str] | tuple[str, ...], path: str) -> bool:
-        """Also what a covered link points to, and what Python would import in place of a covered module."""
+        """Return whether the globs cover a path: by name, through a link, or as a module that shadows a covered one."""
         links = {name: file for name, file in self._live.files.items() if file.kind == "link"}
         for _ in links:
             targets = [_target(name, file) for name, file in links.items() if covers(globs, name)]
             globs = list({*globs, *map(glob.escape, targets)})
         module, is_new = MODULE.sub("", folded(path)), path not in self._live.files
         modules = {name: MODULE.sub("", folded(name)) for name in self._live.files if MODULE.search(name)}
-        twins = (name for name, its in modules.items() if its == module or (is_new and its.startswith(f"{module}/")))
+        shadowed = (name for name, its in modules.items() if its == module or (is_new and its.startswith(f"{module}/")))
         through = (
             name + path.removeprefix(to) for name, file in links.items() if covers([to := _target(name, file)], path)
         )
-        return any(covers(globs, name) for name in (path, *twins, *through))
+        return any(covers(globs, name) for name in (path, *shadowed, *through))
 
-    def _of_content(self, old: File | None, new: File | None) -> Iterator[str]:
+    def _content_problems(self, old: File | None, new: File | None) -> Iterator[str]:
         if new and new.kind == "link":
             yield "would be a link, and only the owner may make or change one"
         elif new and new.text is None:
@@ -100,10 +99,10 @@ class Guards:
             added = "\n".join(line for line in new.text.removeprefix("\ufeff").split("\n") if line not in known)
             if any(key in added for key in self._keys) or KEY_SHAPES.search(added):
                 yield "holds a key"
-            if hidden := next(filter(_is_unseen, added.replace("\r\n", "\n").removesuffix("\r")), None):
+            if hidden := next(filter(_is_invisible, added.replace("\r\n", "\n").removesuffix("\r")), None):
                 yield f"holds U+{ord(hidden):04X}, which a reviewer would not see; write it as an escape"
 
-    def _of_whole(self, after: Files) -> Iterator[str]:
+    def _harness_problems(self, after: Files) -> Iterator[str]:
         if len(after) > MAX_FILES or sum(len(file.data) for file in after.values()) > MAX_BYTES:
             yield f"a harness may have at most {MAX_FILES} files and {MAX_BYTES >> 20} MB"
         try:
@@ -121,7 +120,7 @@ def _is_plain(path: str) -> bool:
     return is_inside(path) and fits_in_git(path) and path.isprintable() and not set(path) & {"\\", ":"} and is_short
 
 
-def _is_unseen(char: str) -> bool:
+def _is_invisible(char: str) -> bool:
     return char not in "\n\t" and (unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp") or bool(BLANK.match(char)))
 
 
@@ -135,7 +134,7 @@ def _models(campaign: Campaign) -> list[ModelConfig]:
 
 
 def _host_paths(campaign: Campaign) -> set[Path]:
-    """All that the host reads or runs: the rules, the tasks, the prompts, and the programs that stand for models."""
+    """Return all that the host reads or runs: the rules, tasks, prompts, plug-ins and model commands."""
     search = campaign.search
     paths = [campaign.lineage.home, search.prompts, *campaign.plugin_files, *search.library]
     for command in filter(None, (config.command for config in _models(campaign))):

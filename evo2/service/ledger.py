@@ -1,4 +1,4 @@
-"""ledger.jsonl: entries that are only ever added, by any number of processes. Each line's hash covers all before it."""
+"""ledger.jsonl: an append-only log that any number of processes share. Each line's hash covers all lines before it."""
 
 import codecs
 import contextlib
@@ -34,34 +34,34 @@ E = TypeVar("E", bound=LedgerEntry)
 
 class Ledger:
     def __init__(self, path: Path) -> None:
-        self._path, self._lock, self._is_held = path, threading.RLock(), False
+        self._path, self._lock, self._is_locked = path, threading.RLock(), False
         self._entries: list[LedgerEntry] = []
         self._latest: dict[type[LedgerEntry], dict[int, LedgerEntry]] = {kind: {} for kind in KINDS.values()}
         self._hash, self._offset, self._ends_line = "", 0, True
 
     def entries(self) -> list[LedgerEntry]:
-        """In the order they were written."""
+        """Return every entry, in the order of writing."""
         with self._lock:
-            self._read_on()
+            self._read_new_lines()
             return list(self._entries)
 
     def all(self, kind: type[E]) -> list[E]:
-        """Each as it is now, oldest first."""
+        """Return the latest state of each entry of this kind, oldest first."""
         with self._lock:
-            self._read_on()
+            self._read_new_lines()
             return [entry for entry in self._latest[kind].values() if isinstance(entry, kind)]
 
     def get(self, kind: type[E], number: int) -> E:
         known = self.all(kind)
         if not 0 < number <= len(known):
-            there = f"they go from 1 to {len(known)}" if known else "there is none yet"
-            raise BadInput(f"the lineage has no {KIND_NAMES[kind]} {number}; {there}")
+            hint = f"they go from 1 to {len(known)}" if known else "there is none yet"
+            raise BadInput(f"the lineage has no {KIND_NAMES[kind]} {number}; {hint}")
         return known[number - 1]
 
     def write(self, entry: E, **changes: object) -> E:
-        """On the disk before this returns."""
-        with self.held():
-            self._read_on()
+        """Append the entry with these `changes`, and return it with its number once it is on the disk."""
+        with self.locked():
+            self._read_new_lines()
             number = entry.number or len(self._latest[type(entry)]) + 1
             entry = entry.model_copy(update={**changes, "number": number, "at": round(time.time(), 3)})
             body = {"format": FORMAT, "kind": KIND_NAMES[type(entry)], **entry.model_dump(mode="json")}
@@ -77,20 +77,20 @@ class Ledger:
             return entry
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """No other process writes meanwhile. Keep it short, as a rollback waits for it."""
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from writing while the block lasts. Keep it short, as a rollback waits for it."""
         with self._lock:
-            if self._is_held:
+            if self._is_locked:
                 yield
                 return
             with lock_file(self._path):
-                self._is_held = True
+                self._is_locked = True
                 try:
                     yield
                 finally:
-                    self._is_held = False
+                    self._is_locked = False
 
-    def _read_on(self) -> None:
+    def _read_new_lines(self) -> None:
         with self._path.open("rb") as file:
             file.seek(self._offset)
             for line in file:
@@ -101,10 +101,10 @@ class Ledger:
                         if not line.endswith(b"\n"):
                             return
                         body = None
-                    self._take(body)
+                    self._add(body)
                 self._offset, self._ends_line = self._offset + len(line), line.endswith(b"\n")
 
-    def _take(self, body: object) -> None:
+    def _add(self, body: object) -> None:
         if not isinstance(body, dict) or body.pop("hash", None) != (expected := digest(self._hash, body)):
             raise BadInput(f"{self._path} was changed at entry {len(self._entries) + 1}; restore it from a copy")
         if (found := body.pop("format")) > FORMAT:

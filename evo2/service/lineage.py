@@ -1,4 +1,4 @@
-"""A lineage: the live branch of the user's repository, and the ledger that knows how it came to be so."""
+"""A lineage: the live branch of the user's repository, and the ledger that records each version of it."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,7 @@ from evo2.core.files import File, files_digest, write_files
 from evo2.core.harness import LIBRARY, MAX_BYTES, Harness, covers, is_left_out
 from evo2.core.locks import lock_file
 from evo2.core.paths import LEDGER, make_private
+from evo2.core.progress import ProgressCallback
 from evo2.core.text import single_line
 from evo2.evaluate.inputs import private_paths
 from evo2.service.ledger import Ledger
@@ -20,14 +21,15 @@ DETACHED = "had the live branch checked out. Its files are untouched, and its HE
 
 
 class Lineage:
-    def __init__(self, campaign: Campaign, *, begin: bool = False) -> None:
+    def __init__(self, campaign: Campaign, *, begin: bool = False, on_progress: ProgressCallback | None = None) -> None:
         self.campaign, self.config, self.home = campaign, campaign.lineage, campaign.lineage.home
+        self.on_progress = on_progress
         if campaign.harness.startswith(LIBRARY):
             raise BadInput("a lineage keeps its harness in a git repository of yours; `evo2 init` writes one to commit")
         self.source = Path(campaign.harness)
-        self.repository = UserRepository.around(self.source)
+        self.repository = UserRepository.containing(self.source)
         self.folder = "".join(f"{part}/" for part in self.source.relative_to(self.repository.root).parts)
-        self._private = self.within({*private_paths(campaign), self.home})
+        self._private = self.relative_paths({*private_paths(campaign), self.home})
         if self.repository.run("check-ref-format", f"refs/heads/{self.config.branch}").returncode:
             raise BadInput(f"lineage.branch: '{one_line(self.config.branch, 80)}' is no name for a git branch")
         if begin:
@@ -36,44 +38,44 @@ class Lineage:
             raise BadInput(f"there is no lineage in {self.home}; begin one with: evo2 lineage init CONFIG")
         self.ledger = Ledger(self.home / LEDGER)
 
-    def within(self, paths: set[Path]) -> set[str]:
-        """Those in the harness's folder, as paths from it."""
+    def relative_paths(self, paths: set[Path]) -> set[str]:
+        """Return those of the paths that lie in the harness's folder, relative to it."""
         return {path.relative_to(self.source).as_posix() for path in paths if self.source in path.parents}
 
     def live(self) -> Version:
-        """The branch's tip. Whoever can move the branch by hand is the owner, and needs no review."""
-        with self.ledger.held():
+        """Return the version at the branch's tip, and record it if it is new. The owner's commits need no review."""
+        with self.ledger.locked():
             tip, versions = self.repository.resolve(f"refs/heads/{self.config.branch}"), self.ledger.all(Version)
             last = versions[-1] if versions else None
             if not tip:
-                mend = f"git branch {self.config.branch} {last.commit[:12] if last else 'HEAD'}"
-                raise BadInput(f"the live branch is not in {self.repository.root}; make it again with: {mend}")
+                fix = f"git branch {self.config.branch} {last.commit[:12] if last else 'HEAD'}"
+                raise BadInput(f"the live branch is not in {self.repository.root}; make it again with: {fix}")
             if not last or last.commit != tip:
-                last = self._record(tip, last)
-            self._settle(last)
+                last = self._record_version(tip, last)
+            self._close_outdated_attempts(last)
             return last
 
     def baseline(self, version: Version) -> Version:
-        """The version from which the gate's changes led to this one: the first, the owner's last, or a rollback."""
+        """Return the version that the gate's changes began from: the first, the owner's last, or a rollback."""
         while version.cause == "gate" and version.back:
             version = self.ledger.get(Version, version.back)
         return version
 
     def files(self, commit: str) -> dict[str, File]:
-        return self.repository.files(commit, self.folder, self._belongs, MAX_BYTES)
+        return self.repository.files(commit, self.folder, self._is_harness_file, MAX_BYTES)
 
     def harness(self, version: Version) -> Harness:
         return Harness.from_files(self.files(version.commit), f"version {version.number} of {self.config.branch}")
 
     def check_committed(self) -> None:
-        if dirty := [path for path in self.repository.uncommitted(self.folder) if self._belongs(path)]:
+        if dirty := [path for path in self.repository.uncommitted(self.folder) if self._is_harness_file(path)]:
             raise BadInput(
                 f"{self.source} has changes that are not committed, such as {dirty[0]}; "
                 "commit or stash them, and run this again"
             )
 
-    def check_open(self) -> None:
-        """That a new version could land."""
+    def check_can_land(self) -> None:
+        """Raise BadInput if no new version could be committed to the live branch."""
         if self.config.mode == "light":
             raise BadInput("lineage.mode is light, which allows no edit; set it to advanced")
         for checkout in self.repository.checkouts(self.config.branch):
@@ -83,8 +85,8 @@ class Lineage:
             )
 
     def roll_back(self, to: int | None, why: str) -> tuple[Version, list[str]]:
-        """A new commit, so that nothing is rewritten. Also gives warnings."""
-        with self.ledger.held():
+        """Restore an earlier version as a new commit, and return the new version and any warnings."""
+        with self.ledger.locked():
             live = self.live()
             if to is None and not live.back:
                 raise BadInput(f"version {live.number} has no earlier one to return to")
@@ -108,28 +110,28 @@ class Lineage:
         write_files(self.harness(version).files, to)
         return version
 
-    def turn(self) -> IO[bytes]:
-        """One process at a time evolves or scores. Work, notes and rollbacks go on beside it."""
+    def evaluation_lock(self) -> IO[bytes]:
+        """Take the lock that lets one process at a time evolve or score. Work, notes and rollbacks do not need it."""
         try:
             return lock_file(self.home / "bench.lock", wait=False)
         except BlockingIOError:
             raise BadInput("this lineage is being evolved or scored; wait for that, or run `evo2 stop`") from None
 
     def warnings(self) -> list[str]:
-        """Of settings and commits that do not have the effect that their owner may think."""
+        """Return warnings about settings and commits that have less effect than their owner may think."""
         live, branch = self.live().commit, self.config.branch
         paths, folder = self._paths(live), f":(literal){self.folder or '.'}"
-        idle = [glob for glob in self.config.protected if not any(covers([glob], path) for path in paths)]
-        found = [f"lineage.protected: '{glob}' matches no file; paths start at the harness's folder" for glob in idle]
+        unused = [glob for glob in self.config.protected if not any(covers([glob], path) for path in paths)]
+        found = [f"lineage.protected: '{glob}' matches no file; paths start at the harness's folder" for glob in unused]
         newer = self.repository.run("diff", "--name-only", "-z", f"{live}...HEAD", "--", folder).stdout.split(b"\0")
-        if any(self._belongs(os.fsdecode(path).removeprefix(self.folder)) for path in newer if path):
+        if any(self._is_harness_file(os.fsdecode(path).removeprefix(self.folder)) for path in newer if path):
             found.append(f"your branch has changes to the harness that are not live; merge it into {branch}")
         return found
 
     def _paths(self, commit: str) -> list[str]:
-        return list(filter(self._belongs, self.repository.blobs(commit, self.folder)))
+        return list(filter(self._is_harness_file, self.repository.blobs(commit, self.folder)))
 
-    def _belongs(self, path: str) -> bool:
+    def _is_harness_file(self, path: str) -> bool:
         is_private = any(f"{path}/".startswith(f"{each}/") for each in self._private)
         return not is_private and not any(map(is_left_out, path.split("/")))
 
@@ -149,15 +151,14 @@ class Lineage:
             self.repository.move(self.config.branch, start, "", "begin the lineage")
         (self.home / LEDGER).touch()
 
-    def _record(self, tip: str, last: Version | None) -> Version:
-        """It is all in git and in earlier entries, so a crash after the branch moved loses nothing."""
+    def _record_version(self, tip: str, last: Version | None) -> Version:
+        """Record a new tip from git and earlier entries alone, so a crash after the branch moved loses nothing."""
         try:
             harness = files_digest(self.files(tip))
         except BadInput:
             harness = tip  # too large to load, which must not stand in the way of a rollback
-        subject, _, body = (
-            self.repository.output("log", "-1", "--format=%s%n%b", tip).decode(errors="replace").partition("\n")
-        )
+        message = self.repository.output("log", "-1", "--format=%s%n%b", tip).decode(errors="replace")
+        subject, _, body = message.partition("\n")
         version = Version(commit=tip, harness=harness, cause="owner", why=single_line(subject, 200))
         if not last:
             return self.ledger.write(version, cause="first")
@@ -167,12 +168,12 @@ class Lineage:
             if body.rstrip().endswith(_trailer(target)) and target.harness == version.harness:
                 why = f"to version {target.number}: {body.partition(chr(10))[0].removeprefix('Why: ')}"
                 return self.ledger.write(version, cause="rollback", why=why, back=target.back, undoes=last.number)
-        # A merge that leaves the harness alone, or a revert: to go back from it is to go back from its twin.
-        if twin := next((each for each in self.ledger.all(Version)[::-1] if each.harness == harness), None):
-            return self.ledger.write(version, back=twin.back, undoes=None if twin == last else last.number)
+        # A revert, or a merge that leaves the harness alone, rolls back to wherever the identical version would.
+        if identical := next((each for each in self.ledger.all(Version)[::-1] if each.harness == harness), None):
+            return self.ledger.write(version, back=identical.back, undoes=None if identical == last else last.number)
         return self.ledger.write(version, back=last.number)
 
-    def _settle(self, live: Version) -> None:
+    def _close_outdated_attempts(self, live: Version) -> None:
         for attempt in self.ledger.all(GateAttempt):
             if attempt.state in ("open", "waiting", "passed") and attempt.version != live.number:
                 if attempt.number != live.attempt:

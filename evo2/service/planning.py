@@ -1,4 +1,4 @@
-"""What the evolver is asked before an edit: which faults are one, and what a cycle should do."""
+"""What the evolver is asked before an edit: which faults are the same, and what a cycle should do."""
 
 import contextlib
 import difflib
@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from evo2.config.campaign import seeded_rng
 from evo2.core.errors import BadInput
 from evo2.core.records import Refusal
 from evo2.core.text import single_line
@@ -25,7 +24,7 @@ from evo2.store.run import RunStore
 
 MAX_CASES = 4
 MAX_NOTES = 8
-ALIKE = 0.8
+MIN_SIMILARITY = 0.8
 CHOICES = [
     json.dumps({"action": "revise", "directive": "Adopt a strategy for the failures."}),
     json.dumps({"action": "keep", "directive": "No strategy would help."}),
@@ -34,7 +33,7 @@ CHOICES = [
 
 @dataclass(frozen=True)
 class ServiceFacts:
-    """What a prompt holds about an agent in service."""
+    """What a prompt template is given as `service`."""
 
     constitution: str
     protected: list[str]
@@ -48,112 +47,107 @@ class ServiceFacts:
     """This cycle's earlier attempts."""
 
 
-def service_facts(bench: RegressionRun, cycle: Cycle) -> ServiceFacts:
-    """From now on the prompts hold this."""
-    lineage, ledger = bench.lineage, bench.lineage.ledger
+def service_facts(regression: RegressionRun, cycle: Cycle) -> ServiceFacts:
+    """Return the facts of a cycle, and give them to the evolver's prompts from now on."""
+    lineage, ledger = regression.lineage, regression.lineage.ledger
     fault = FaultTracker(ledger.entries())[cycle.fault] if cycle.fault else None
     notes = [ledger.get(Note, number) for number in (fault.notes if fault else [])]
     works = sorted({*(fault.works if fault else []), *(note.work for note in notes if note.work)})
+    latest = [ledger.get(Work, number) for number in works[::-1][:MAX_CASES]]
     service = ServiceFacts(
         constitution=constitution(lineage),
         protected=[] if lineage.config.mode == "pro" else lineage.config.protected,
         max_cost_ratio=lineage.config.max_cost_ratio,
         fault=fault,
         notes=[note.text for note in notes[-MAX_NOTES:]],
-        cases=[case for number in works[::-1][:MAX_CASES] for case in _case(bench, ledger.get(Work, number))],
-        must_fix=[task.id for task in bench.sets["work"] if task.group in {f"work-{number}" for number in works}],
+        cases=[case for work in latest for case in _work_examples(regression, work)],
+        must_fix=[task.id for task in regression.sets["work"] if task.group in {f"work-{number}" for number in works}],
         blocked=[each for each in ledger.all(GateAttempt) if each.cycle == cycle.number and each.state == "blocked"],
     )
-    bench.context.prompt_builder.facts["service"] = service
+    regression.context.prompt_builder.facts["service"] = service
     return service
 
 
-def plan(bench: RegressionRun, cycle: Cycle) -> Cycle:
-    """The cycle with its directive, or closed."""
-    context, ledger = bench.context, bench.lineage.ledger
-    service, closed = service_facts(bench, cycle), [each for each in ledger.all(Cycle) if each.outcome != "open"]
+def plan(regression: RegressionRun, cycle: Cycle) -> Cycle:
+    """Ask the evolver for a plan. Return the cycle with its directive, or closed if there is no usable plan."""
+    context, ledger = regression.context, regression.lineage.ledger
+    service, closed = service_facts(regression, cycle), [each for each in ledger.all(Cycle) if each.outcome != "open"]
     values = {
         **context.prompt_builder.facts,
-        "node": bench.live,
-        "evaluation": context.evidence.evaluation(bench.live, seeded_rng(bench.context.campaign, "plan", cycle.number)),
+        "node": regression.live,
+        "evaluation": context.evidence.evaluation(regression.live, context.rng("plan", cycle.number)),
         "closed": [each for each in closed[::-1] if each.objective],
         "register": FaultTracker(ledger.entries()).faults,
     }
     focus = " ".join([*service.notes, *(case.output for case in service.cases)])
-    is_choice, so_far, problem = context.config.edits == "adopt", "", ""
+    is_choice, last_reply, problem = context.config.edits == "adopt", "", ""
     for number in range(context.config.recoveries + 1):
-        question = EvolverPrompt(
+        prompt = EvolverPrompt(
             cycle.number,
             "reflect",
-            bench.live.id,
-            lambda room: context.prompts.fit("plan", room, bench.harness, focus, values),
+            regression.live.id,
+            lambda room: context.prompts.fit("plan", room, regression.harness, focus, values),
             CHOICES if is_choice else (),
             key=f"plan/{cycle.number}/{number}",
         )
-        exchange = context.evolver_model.ask(
-            question, 0, so_far, problem and f"That cannot be used: {problem}. Reply again."
-        )
-        so_far, decision, said = exchange.text, read_decision(exchange), read_object(exchange, "action")
+        follow_up = problem and f"That cannot be used: {problem}. Reply again."
+        call = context.evolver_model.ask(prompt, 0, last_reply, follow_up)
+        last_reply, decision, reply = call.text, read_decision(call), read_object(call, "action")
         if isinstance(decision, Refusal) or decision.action == "crossover":
             problem = decision.detail if isinstance(decision, Refusal) else "`action` must be revise or keep"
             continue
-        own = "" if decision.action == "keep" else single_line(str(said.get("objective") or decision.directive), 200)
-        told = {
-            "objective": service.fault.name if service.fault else own,
-            "cause": single_line(str(said.get("cause") or ""), 2000),
+        directive = decision.directive
+        objective = "" if decision.action == "keep" else single_line(str(reply.get("objective") or directive), 200)
+        diagnosis = {
+            "objective": service.fault.name if service.fault else objective,
+            "cause": single_line(str(reply.get("cause") or ""), 2000),
         }
         if decision.action == "keep":
-            return ledger.write(
-                cycle, **told, outcome="declined", why=decision.directive.strip() or "no reason was given"
-            )
-        twin = next(
-            (each for each in closed if _alike(each.objective, own) or _alike(each.directive, decision.directive)), None
-        )
-        if service.fault or is_choice or not twin:
-            return ledger.write(cycle, **told, directive=decision.directive)
-        problem = f"that objective was {twin.outcome} in cycle {twin.number}, and is closed"
+            return ledger.write(cycle, **diagnosis, outcome="declined", why=directive.strip() or "no reason was given")
+        similar = [old for old in closed if _similar(old.objective, objective) or _similar(old.directive, directive)]
+        if service.fault or is_choice or not similar:
+            return ledger.write(cycle, **diagnosis, directive=directive)
+        problem = f"that objective was {similar[0].outcome} in cycle {similar[0].number}, and is closed"
     return ledger.write(cycle, outcome="abandoned", why=f"the evolver gave no plan: {problem}")
 
 
 def needs_triage(ledger: Ledger) -> bool:
-    """People word one complaint in many ways, so new notes may belong to a fault that is known."""
-    sorted_ = max((each.notes for each in ledger.all(Triage)), default=0)
+    """Return whether new notes may belong to a known fault. People word one complaint in many ways."""
+    triaged = max((each.notes for each in ledger.all(Triage)), default=0)
     faults = FaultTracker(ledger.entries()).faults
-    return len(faults) > 1 and any(not fault.works and fault.notes[0] > sorted_ for fault in faults)
+    return len(faults) > 1 and any(not fault.works and fault.notes[0] > triaged for fault in faults)
 
 
-def triage(bench: RegressionRun) -> None:
-    context, ledger = bench.context, bench.lineage.ledger
+def triage(regression: RegressionRun) -> None:
+    """Ask the evolver which faults are the same, and record its answer."""
+    context, ledger = regression.context, regression.lineage.ledger
     notes, faults = ledger.all(Note), FaultTracker(ledger.entries()).faults
     listed = [(fault, [notes[number - 1].text for number in fault.notes[-2:]]) for fault in faults]
-    question = EvolverPrompt(
+    prompt = EvolverPrompt(
         0,
         "reflect",
-        bench.live.id,
-        lambda room: context.prompts.fit("triage", room, bench.harness, "", {"register": listed}),
+        regression.live.id,
+        lambda room: context.prompts.fit("triage", room, regression.harness, "", {"register": listed}),
         key=f"triage/{len(notes)}",
     )
-    said = (
-        None
-        if context.config.edits == "adopt"
-        else read_object(context.evolver_model.ask(question), "same").get("same")
-    )
+    reply = None
+    if context.config.edits != "adopt":
+        reply = read_object(context.evolver_model.ask(prompt), "same").get("same")
     known, movable = {str(f.number) for f in faults}, {str(f.number) for f in faults if not f.works}
-    pairs = said.items() if isinstance(said, dict) else ()
+    pairs = reply.items() if isinstance(reply, dict) else ()
     same = {int(one): int(str(other)) for one, other in pairs if one in movable and str(other) in known}
     ledger.write(Triage(notes=len(notes), same=same))
 
 
-def _case(bench: RegressionRun, work: Work) -> Iterator[TrialExample]:
-    """None if the user has removed its run folder."""
-    with contextlib.suppress(BadInput), RunStore(work_folder(bench.lineage, work.number)) as run:
+def _work_examples(regression: RegressionRun, work: Work) -> Iterator[TrialExample]:
+    """Yield the trials of a real task as prompt examples, unless the user has removed its run folder."""
+    with contextlib.suppress(BadInput), RunStore(work_folder(regression.lineage, work.number)) as run:
         for trial in run.trials(run.nodes()[0].harness):
-            title = f"Real work, by version {work.version}" + " (the live one)" * (
-                trial.harness == bench.harness.digest
-            )
+            is_live = trial.harness == regression.harness.digest
+            title = f"Real work, by version {work.version}" + " (the live one)" * is_live
             yield TrialExample.of(title, work_task(trial.task, work, {}, ""), trial, run.trace(trial))
 
 
-def _alike(one: str, other: str) -> bool:
+def _similar(one: str, other: str) -> bool:
     words = [re.findall(r"\w+", text.casefold()) for text in (one, other)]
-    return all(words) and difflib.SequenceMatcher(None, sorted(words[0]), sorted(words[1])).ratio() >= ALIKE
+    return all(words) and difflib.SequenceMatcher(None, sorted(words[0]), sorted(words[1])).ratio() >= MIN_SIMILARITY

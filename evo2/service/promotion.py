@@ -5,29 +5,29 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.files import Files, changes_between, files_digest
-from evo2.core.progress import ProgressCallback
 from evo2.core.records import SEED, Node, Record, Verdict
 from evo2.core.text import suggest
 from evo2.search.edits.merge import merge
 from evo2.search.tree import Tree
 from evo2.service import gate
 from evo2.service.commit_message import commit_message
-from evo2.service.fault_tracker import given_text
-from evo2.service.jobs import running_job
+from evo2.service.jobs import RunningJob
 from evo2.service.lineage import Lineage
 from evo2.service.records import GateAttempt
 from evo2.service.regression_run import open_regression_run
-from evo2.service.test_scores import score_if_due
+from evo2.service.scoring import score_if_due
 from evo2.store.run import RunStore
 
 
 class GateResult(Record):
+    """A change's `attempt` at the gate, which says in `state` whether it is on the live `branch`."""
+
     attempt: GateAttempt
     branch: str
     message: str
-    """The evidence, as its commit has it."""
+    """The commit message, which holds the evidence."""
     staged: str | None
-    """The candidate's folder, while it waits."""
+    """The folder of the candidate's files, while it waits for approval."""
     warnings: list[str]
 
 
@@ -37,52 +37,39 @@ def gate_result(lineage: Lineage, attempt: GateAttempt, warnings: Collection[str
     return GateResult(attempt=attempt, branch=branch, message=message, staged=folder, warnings=list(warnings))
 
 
-def promote(lineage: Lineage, folder: Path, node_id: str | None, on_progress: ProgressCallback | None) -> GateResult:
-    with running_job(lineage.home) as signed, lineage.turn():
-        lineage.check_open()
-        lineage.check_committed()
-        with RunStore(folder) as run:
-            tree, verdict = Tree(run), run.state.verdict or Verdict()
-            node = _chosen(run, tree, verdict, node_id)
-            seed, winner, seen = tree.harness(tree[SEED]).files, tree.harness(node).files, run.state.tasks_seen
-            reason = "\n".join(each.reason for each in tree.lineage(node.id)[:0:-1])
-            origin = _origin(run, node, verdict)
-        with open_regression_run(lineage, signed, on_progress, [folder]) as bench:
-            gate.check_gate(bench)
-            if spoiled := sorted(bench.barred.intersection(seen)):
-                raise BadInput(
-                    f"{folder} searched on {len(spoiled)} tasks that the lineage holds out, such as {spoiled[0]}; "
-                    "give both the same tasks.split and seed"
-                )
-            files = _merged(lineage, bench.harness.files, seed, winner)
-            wanted = GateAttempt(
-                version=bench.version.number, reason=reason, origin=origin, harness=files_digest(files)
+def promote(lineage: Lineage, job: RunningJob, folder: Path, node_id: str | None) -> GateResult:
+    lineage.check_can_land()
+    lineage.check_committed()
+    with RunStore(folder) as run:
+        tree, verdict = Tree(run), run.state.verdict or Verdict()
+        node = _chosen_variant(run, tree, verdict, node_id)
+        seed, winner, seen = tree.harness(tree[SEED]).files, tree.harness(node).files, run.state.tasks_seen
+        reason = "\n".join(each.reason for each in tree.lineage(node.id)[:0:-1])
+        origin = _origin(run, node, verdict)
+    with open_regression_run(lineage, job, [folder]) as regression:
+        gate.check_settings(regression)
+        if leaked := sorted(regression.context.inputs.barred.intersection(seen)):
+            raise BadInput(
+                f"{folder} searched on {len(leaked)} tasks that the lineage holds out, such as {leaked[0]}; "
+                "give both the same tasks.split and random seed"
             )
-            attempt = _enter(lineage, wanted)
-            try:
-                if attempt.state == "open":
-                    attempt = gate.submit(bench, attempt, files)
-                elif attempt.state == "passed":
-                    attempt = gate.land(lineage, attempt)
-            except BudgetReached as cap:
-                raise BadInput(f"the lineage has reached its {cap}; raise it, and run this again to go on") from None
-        warnings = score_if_due(lineage, signed, on_progress, [folder]) if attempt.state == "landed" else []
-    return gate_result(lineage, attempt, warnings)
+        files = _merged(lineage, regression.harness.files, seed, winner)
+        new = GateAttempt(version=regression.version.number, reason=reason, origin=origin, harness=files_digest(files))
+        # The same command resumes an attempt that has not ended.
+        unfinished = (each for each in lineage.ledger.all(GateAttempt) if each.state not in gate.ENDED)
+        same = (each for each in unfinished if not each.cycle and each.harness == new.harness)
+        attempt = next(same, None) or lineage.ledger.write(new)
+        try:
+            if attempt.state == "open":
+                attempt = gate.submit(regression, attempt, files)
+            elif attempt.state == "passed":
+                attempt = gate.land(lineage, attempt)
+        except BudgetReached as cap:
+            raise BadInput(f"the lineage has reached its {cap}; raise it, and run this again to go on") from None
+    return gate_result(lineage, attempt, score_if_due(lineage, job, [folder]) if attempt.state == "landed" else [])
 
 
-def reject(lineage: Lineage, number: int, why: str) -> GateResult:
-    return gate_result(lineage, gate.decide(lineage, number, given_text(why, "reason")))
-
-
-def approve(lineage: Lineage, number: int, on_progress: ProgressCallback | None) -> GateResult:
-    with running_job(lineage.home) as signed, lineage.turn():
-        attempt = gate.decide(lineage, number, None)
-        return gate_result(
-            lineage, attempt, score_if_due(lineage, signed, on_progress) if attempt.state == "landed" else []
-        )
-
-
-def _chosen(run: RunStore, tree: Tree, verdict: Verdict, node_id: str | None) -> Node:
+def _chosen_variant(run: RunStore, tree: Tree, verdict: Verdict, node_id: str | None) -> Node:
     names = [node.id for node in tree.nodes() if node.parent]
     if not names:
         raise BadInput(f"{run.folder} has no variants; give the --out of a search")
@@ -123,11 +110,3 @@ def _merged(lineage: Lineage, live: Files, seed: Files, winner: Files) -> Files:
 
 def _only(files: Files, path: str) -> Files:
     return {path: files[path]} if path in files else {}
-
-
-def _enter(lineage: Lineage, wanted: GateAttempt) -> GateAttempt:
-    """The same command goes on with an attempt that has not ended."""
-    for attempt in lineage.ledger.all(GateAttempt):
-        if attempt.state not in gate.ENDED and not attempt.cycle and attempt.harness == wanted.harness:
-            return attempt
-    return lineage.ledger.write(wanted)

@@ -1,4 +1,4 @@
-"""What a lineage's ledger holds. A record that changes is written again whole, and the last of its number counts."""
+"""The entries of a lineage's ledger. One that changes is written again whole, and its last copy counts."""
 
 from typing import Literal
 
@@ -7,13 +7,13 @@ from evo2.core.records import Interval, Outcome, Record, Usage
 
 class LedgerEntry(Record):
     number: int = 0
-    """Among those of its kind. The ledger gives a new entry the next."""
+    """Its place among the entries of its kind, from 1. The ledger numbers a new entry."""
     at: float = 0.0
     """Unix time."""
 
 
 class Version(LedgerEntry):
-    """A commit that became the runtime."""
+    """A commit that became the live harness. `cause` says who made it, and `harness` is the digest of its files."""
 
     commit: str
     harness: str
@@ -23,6 +23,7 @@ class Version(LedgerEntry):
     """The version that a rollback returns to."""
     attempt: int | None = None
     undoes: int | None = None
+    """The version that this one rolled back or reverted."""
 
 
 class Work(LedgerEntry):
@@ -30,18 +31,18 @@ class Work(LedgerEntry):
 
     instruction: str
     files: list[str] = []
-    """Those that the task names."""
+    """The files that the user named."""
     check: str = ""
     workspace: str
-    """A branch of workspaces.git."""
+    """The branch of workspaces.git that holds the task's files."""
     image: str = ""
     terms: str = ""
-    """A digest of the settings that its trial rests on."""
+    """A digest of the settings that its trial depends on."""
     version: int
     outcome: Outcome | None = None
     """None until it has ended."""
     passed: bool | None = None
-    """None with no check."""
+    """None if the task has no check."""
     fault: str = ""
     """The class of its failure."""
     feedback: str = ""
@@ -56,15 +57,15 @@ class Note(LedgerEntry):
 
 
 class Triage(LedgerEntry):
-    """The evolver's judgment of which faults in the register are one."""
+    """The evolver's judgment of which faults are the same."""
 
     notes: int
-    """How many there were."""
+    """How many notes there were at the time."""
     same: dict[int, int] = {}
 
 
 class Cycle(LedgerEntry):
-    """One objective: to mend a fault of the register, or of the evolver's own choice."""
+    """The work on one objective: to fix a tracked fault, or one of the evolver's own choice."""
 
     fault: int | None = None
     objective: str = ""
@@ -84,7 +85,7 @@ class PairedResult(Record):
     broken: int
     tokens_before: float
     tokens_after: float
-    """For one task."""
+    """Both token counts are means for one task."""
     fall: Literal["none", "chance", "real"] = "none"
     """What further runs showed, if the score fell."""
 
@@ -103,13 +104,13 @@ GateStage = Literal["edit", "checks", "regression", "review", "approval", "commi
 
 
 class GateAttempt(LedgerEntry):
-    """One candidate's way through the gate."""
+    """One candidate harness's way through the gate."""
 
     version: int
-    """The one that it changes."""
+    """The version that it changes."""
     cycle: int | None = None
     state: Literal["open", "blocked", "void", "waiting", "passed", "landed"] = "open"
-    """A `void` one met a branch that had moved. A `passed` one has its commit, and the branch is about to move."""
+    """It is `void` if the branch moved meanwhile, and `passed` if the branch is about to move to it."""
     stage: GateStage = "edit"
     objections: list[str] = []
     reason: str = ""
@@ -126,23 +127,23 @@ class GateAttempt(LedgerEntry):
 
     @property
     def is_refused(self) -> bool:
-        """By a reviewer or a person."""
+        """Whether a reviewer vetoed it or a person rejected it."""
         is_rejected = (self.state, self.stage) == ("blocked", "approval")
         return is_rejected or any(review.verdict == "veto" for review in self.reviews)
 
 
 class VersionScore(LedgerEntry):
-    """A version on the test tasks, which choose nothing."""
+    """A version's score and cost on the test tasks. These scores are only reported, and never choose a version."""
 
     version: int
     bench: str
-    """Scores are comparable within one."""
+    """Identifies the settings that it was scored under. Only scores with the same one are comparable."""
     by_task: dict[str, float]
     score: float
     tokens_per_task: float
     usd_per_task: float
     gain: Interval | None = None
-    """Over the first version that was scored on this bench."""
+    """The gain over the first version that was scored under these settings."""
     spent: Usage
     """The lineage's bill so far."""
 
@@ -152,28 +153,30 @@ class StopOrder(LedgerEntry):
 
 
 class TrackedFault(Record):
-    """A line of the register. It is worked out from the entries."""
+    """A kind of failure, seen `count` times in the tasks and notes that `works` and `notes` number."""
 
     number: int
     name: str
     count: int = 0
     fresh: int = 0
-    """Of those, how many came since a cycle last closed it."""
+    """How many of those came since a cycle last closed it."""
     cause: str = ""
     fix: str = ""
-    """Or the reason for declining."""
+    """The evolver's fix, or its reason for declining."""
     state: Literal["open", "absorbed", "abandoned", "declined"] = "open"
     works: list[int] = []
     notes: list[int] = []
 
 
 class LineageResult(Record):
+    """All that a lineage has recorded, with `live` the number of the live version and `usage` its whole bill."""
+
     home: str
     branch: str
     mode: str
     is_stopped: bool
     jobs: int
-    """How many are running."""
+    """How many processes are working for it."""
     live: int
     versions: list[Version]
     work: list[Work]

@@ -1,4 +1,4 @@
-"""The bench: the run folder in which a lineage's versions and candidates are tried. Other terms get another bench."""
+"""The run in which a lineage's versions and candidates are evaluated. Each set of scoring settings has its own."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,6 @@ from statistics import fmean
 
 from evo2.core.episode import Episode, Grade, Task
 from evo2.core.harness import Harness
-from evo2.core.progress import ProgressCallback
 from evo2.core.records import SEED, Interval, Node, Trial, Usage, Verdict
 from evo2.core.text import Json, digest
 from evo2.evaluate.evaluator import task_scores
@@ -22,13 +21,12 @@ from evo2.search.context import SearchContext
 from evo2.search.inputs import SearchInputs
 from evo2.service.jobs import RunningJob
 from evo2.service.lineage import Lineage
-from evo2.service.records import Note, PairedResult, Version, VersionScore, Work
+from evo2.service.records import Note, Version, VersionScore, Work
 from evo2.service.spending import LineageSpending, work_folder
 from evo2.service.work_tasks import Workspaces, WorkTasks, lacks_program, work_task
 from evo2.store.run import DATABASE
 from evo2.suites import load_suite
 from evo2.suites.base import Suite
-from evo2.traces.failures import fixed_and_broken
 
 NO_VERDICT = "a lineage has a curve in its place, which `evo2 lineage status` shows"
 MAX_DONE = 5
@@ -36,7 +34,7 @@ MAX_DONE = 5
 
 @dataclass(frozen=True)
 class RegressionCase:
-    """Real work that is run again."""
+    """A real task that is run again as a regression test."""
 
     at: float
     name: str
@@ -44,7 +42,7 @@ class RegressionCase:
     check: str
 
 
-class _WithWork:
+class _SuiteWithWork:
     def __init__(self, suite: Suite, work: WorkTasks) -> None:
         self._suite, self._work, self._ids = suite, work, {task.id for task in work.tasks}
         self.protocol, self.tasks = suite.protocol, [*suite.tasks, *work.tasks]
@@ -68,34 +66,28 @@ class _RegressionInputs(SearchInputs):
 
 
 class RegressionRun:
+    """An open run with the live version and four `sets` of tasks: failed work, work done, search and select."""
+
     def __init__(
-        self,
-        lineage: Lineage,
-        context: SearchContext,
-        version: Version,
-        work: WorkTasks,
-        done: set[str],
-        barred: set[str],
+        self, lineage: Lineage, context: SearchContext, version: Version, work: WorkTasks, done: set[str]
     ) -> None:
-        self.lineage, self.context, self.version, self.barred = lineage, context, version, barred
-        self.harness = context.inputs.harness
-        tree = context.tree
-        earlier = (
-            node for each in lineage.ledger.all(Version)[::-1] for node in tree.nodes() if node.harness == each.harness
-        )
+        self.lineage, self.context, self.version = lineage, context, version
+        self.harness, tree = context.inputs.harness, context.tree
+        versions = lineage.ledger.all(Version)[::-1]
+        earlier = (node for each in versions for node in tree.nodes() if node.harness == each.harness)
         self.live = tree.holder_of(self.harness) or tree.add(
             f"v{version.number}", next(earlier, tree[SEED]), self.harness, reason=version.why, origin="written"
         )
-        own = {task.id for task in work.tasks}
+        own, failed = {task.id for task in work.tasks}, [task for task in work.tasks if task.id not in done]
         self.sets = {
-            "work": [task for task in work.tasks if task.id not in done and self._can_tell(task, work.timeout_s)],
+            "work": [task for task in failed if self._fails_before_work(task, work.timeout_s)],
             "done": [task for task in work.tasks if task.id in done],
             "search": [task for task in context.split.search if task.id not in own],
             "select": context.split.select,
         }
 
     def keep_reserve(self) -> None:
-        """For daily work."""
+        """Hold back the share of the budget that is reserved for real tasks."""
         caps, share = self.lineage.campaign.budget, self.lineage.config.reserve
         self.context.budget.held_back = Usage(
             usd=share * (caps.usd or 0),
@@ -103,12 +95,12 @@ class RegressionRun:
             seconds=share * 3600 * (caps.hours or 0),
         )
 
-    def try_on(self, name: str, *nodes: Node) -> list[list[Trial]]:
+    def evaluate(self, name: str, *nodes: Node) -> list[list[Trial]]:
         self.context.begin(f"{name} tasks")
         return self.context.evaluator.score_all(list(map(self.context.tree.harness, nodes)), self.sets[name])
 
-    def note_score(self, node: Node, **fields: object) -> Node:
-        """For the prompts and the viewer."""
+    def save_score(self, node: Node, **fields: object) -> Node:
+        """Store a variant's search score, for the prompts and the viewer."""
         tree = self.context.tree
         tree.forget_outcomes([node])
         scores, tokens = tree.outcomes(node).values(), tree.tokens(node).values()
@@ -117,7 +109,7 @@ class RegressionRun:
         return tree.save(tree[node.id].model_copy(update={**found, **spent, **fields}))
 
     def score(self, version: Version, harness: Harness) -> VersionScore:
-        """On the test tasks, from the commit and so frozen."""
+        """Return the score of a version on the test tasks, running them unless it is recorded already."""
         context, ledger, tasks = self.context, self.lineage.ledger, self.context.split.test
         scores = [each for each in ledger.all(VersionScore) if each.bench == context.run.folder.name]
         if known := [each for each in scores if each.version == version.number]:
@@ -142,85 +134,64 @@ class RegressionRun:
         )
         return ledger.write(score)
 
-    def _can_tell(self, task: Task, timeout_s: float) -> bool:
-        """Whether its check runs, and fails while the work is not done."""
-        run, context = self.context.run, self.context
-        if (fails := run.state.fails_untouched[task.id]) is None:
-            with Sandbox(
-                context.backend, SandboxSpec(task.workdir, task.image), context.campaign.sandbox, context.stop
-            ) as box:
-                box.set_up(task.workspace)
-                ran = box.run(task.hidden["command"], timeout_s=timeout_s)
-            fails = ran.exit_code != 0 and not lacks_program(ran.exit_code, ran.output)
-            run.state.fails_untouched[task.id] = fails
-        return bool(fails)
-
-
-def pair(before: Sequence[Trial], after: Sequence[Trial]) -> PairedResult:
-    old, new = task_scores(before), task_scores(after)
-    fixed, broken = fixed_and_broken(old, new)
-    return PairedResult(
-        tasks=len(old),
-        before=fmean(old.values()),
-        after=fmean(new.values()),
-        fixed=len(fixed),
-        broken=len(broken),
-        tokens_before=fmean(trial.tokens for trial in before),
-        tokens_after=fmean(trial.tokens for trial in after),
-    )
+    def _fails_before_work(self, task: Task, timeout_s: float) -> bool:
+        """Return whether a task's check runs, and fails while the work is not done."""
+        context, spec = self.context, SandboxSpec(task.workdir, task.image)
+        if (fails := context.run.state.fails_untouched[task.id]) is None:
+            with Sandbox(context.backend, spec, context.campaign.sandbox, context.stop) as sandbox:
+                sandbox.set_up(task.workspace)
+                result = sandbox.run(task.hidden["command"], timeout_s=timeout_s)
+            fails = result.exit_code != 0 and not lacks_program(result.exit_code, result.output)
+            context.run.state.fails_untouched[task.id] = fails
+        return fails
 
 
 @contextlib.contextmanager
-def open_regression_run(
-    lineage: Lineage, job: RunningJob, on_progress: ProgressCallback | None, replay: Sequence[Path] = ()
-) -> Iterator[RegressionRun]:
-    """With the version that is live now. Hold the lineage's turn."""
+def open_regression_run(lineage: Lineage, job: RunningJob, replay: Sequence[Path] = ()) -> Iterator[RegressionRun]:
+    """Open the run with the version that is live now. The caller must hold the lineage's `evaluation_lock`."""
     version, campaign = lineage.live(), lineage.campaign
     search = campaign.search.model_copy(update={"method": "evo2", "options": {}, "crossover": False, "variants": None})
-    fixed = RunInputs(
-        campaign.model_copy(update={"search": search}), lineage.harness(version), load_suite(campaign.tasks)
-    )
-    plan = _RegressionInputs.of(fixed, fixed=fixed)
+    campaign = campaign.model_copy(update={"search": search})
+    fixed = RunInputs(campaign, lineage.harness(version), load_suite(campaign.tasks))
+    inputs = _RegressionInputs.of(fixed, fixed=fixed)
     with contextlib.closing(fixed.open_backend()) as backend:
-        job.uses(backend.name)
-        terms = plan.identity(backend)
-    cases = _cases(lineage, has_images=backend.runs_images)
-    store = Workspaces(lineage.home)
-    every = [*cases["work"], *cases["done"]]
-    work = WorkTasks([work_task(c.name, c.work, store.load(c.work.workspace), c.check) for c in every], campaign)
-    out = lineage.home / "bench" / digest(terms)[:8]
-    runs = [*(work_folder(lineage, case.work.number) for case in every), *out.parent.glob("*"), *replay]
+        job.record_backend(backend.name)
+        identity = inputs.identity(backend)
+    failed, done = _cases(lineage, has_images=backend.runs_images)
+    store, cases = Workspaces(lineage.home), [*failed, *done]
+    work = WorkTasks([work_task(c.name, c.work, store.load(c.work.workspace), c.check) for c in cases], campaign)
+    out = lineage.home / "bench" / digest(identity)[:8]
+    runs = [*(work_folder(lineage, case.work.number) for case in cases), *out.parent.glob("*"), *replay]
     runs = [*campaign.replay_from, *(run for run in runs if run != out and (run / DATABASE).exists())]
-    campaign = fixed.campaign.model_copy(update={"replay_from": runs, "bill_replayed": False})
-    plan = dataclasses.replace(
-        plan,
-        campaign=campaign,
-        suite=_WithWork(fixed.suite, work),
-        split=dataclasses.replace(plan.split, search=[*plan.split.search, *work.tasks]),
+    inputs = dataclasses.replace(
+        inputs,
+        campaign=campaign.model_copy(update={"replay_from": runs, "bill_replayed": False}),
+        suite=_SuiteWithWork(fixed.suite, work),
+        split=dataclasses.replace(inputs.split, search=[*inputs.split.search, *work.tasks]),
     )
-    with SearchContext.open(plan, out, "lineage", on_progress, LineageSpending(lineage, out)) as context:
+    with SearchContext.open(inputs, out, "lineage", lineage.on_progress, LineageSpending(lineage, out)) as context:
         context.allows_repeats = True
         context.run.state.verdict = Verdict(note=NO_VERDICT)
-        context.evolver_model.policy = context.evolver_model.load(plan.adapter)
-        yield RegressionRun(lineage, context, version, work, {case.name for case in cases["done"]}, plan.barred)
+        context.evolver_model.policy = context.evolver_model.load(inputs.adapter)
+        yield RegressionRun(lineage, context, version, work, {case.name for case in done})
         context.end("done", "nothing is being tried")
 
 
-def _cases(lineage: Lineage, *, has_images: bool) -> dict[str, list[RegressionCase]]:
-    """The newest work that failed its check, or to which a note has given one; and the newest that went well."""
-    ledger, most = lineage.ledger, lineage.config.regression_tasks
+def _cases(lineage: Lineage, *, has_images: bool) -> tuple[list[RegressionCase], list[RegressionCase]]:
+    """Return the newest tasks that failed their check or were given one by a note, and the newest that went well."""
+    ledger, limit = lineage.ledger, lineage.config.regression_tasks
     works, notes = ledger.all(Work), ledger.all(Note)
-    failed = [
-        RegressionCase(work.at, f"work-{work.number}", work, work.check) for work in works if work.passed is False
-    ]
-    failed += [
-        RegressionCase(n.at, f"note-{n.number}", works[n.work - 1], n.check) for n in notes if n.check and n.work
-    ]
     noted = {note.work for note in notes}
-    well = [work for work in works if work.outcome and not work.fault and (work.passed or not work.check)]
-    done = [
-        RegressionCase(work.at, f"work-{work.number}", work, work.check) for work in well if work.number not in noted
-    ]
+
+    def case(work: Work) -> RegressionCase:
+        return RegressionCase(work.at, f"work-{work.number}", work, work.check)
+
+    failed = [case(work) for work in works if work.passed is False]
+    for note in notes:
+        if note.check and note.work:
+            failed.append(RegressionCase(note.at, f"note-{note.number}", works[note.work - 1], note.check))
+    succeeded = [work for work in works if work.outcome and not work.fault and (work.passed or not work.check)]
+    done = [case(work) for work in succeeded if work.number not in noted]
 
     def newest(cases: list[RegressionCase]) -> list[RegressionCase]:
         distinct = {
@@ -230,4 +201,4 @@ def _cases(lineage: Lineage, *, has_images: bool) -> dict[str, list[RegressionCa
         }
         return list(distinct.values())[::-1]
 
-    return {"work": newest(failed)[:most], "done": newest(done)[: min(most, MAX_DONE)]}
+    return newest(failed)[:limit], newest(done)[: min(limit, MAX_DONE)]

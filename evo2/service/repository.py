@@ -13,13 +13,13 @@ from evo2.core.text import Json
 
 class UserRepository(Git):
     @classmethod
-    def around(cls, folder: Path) -> "UserRepository":
+    def containing(cls, folder: Path) -> "UserRepository":
         if not folder.is_dir():
             raise BadInput(f"the folder {folder} does not exist; check the path")
         found = cls(folder).run("rev-parse", "--show-toplevel")
         if found.returncode:
-            said = one_line(found.stderr.decode(errors="replace"), 200)
-            raise BadInput(f"{folder} is not in a git repository ({said}); make one with `git init`, and commit")
+            error = one_line(found.stderr.decode(errors="replace"), 200)
+            raise BadInput(f"{folder} is not in a git repository ({error}); make one with `git init`, and commit")
         return cls(Path(os.fsdecode(found.stdout.removesuffix(b"\n"))).resolve())
 
     def files(self, commit: str, folder: str, wanted: Callable[[str], bool], max_bytes: int) -> dict[str, File]:
@@ -29,7 +29,7 @@ class UserRepository(Git):
         return dict(zip(blobs, self.read(blobs.values()), strict=True))
 
     def commit(self, parent: str, folder: str, changes: Changes, message: str) -> str:
-        """A commit that no branch holds yet."""
+        """Make a commit that no branch holds yet, and return its hash."""
         lines = []
         for path, file in sorted(changes.items(), key=lambda item: item[1] is not None):
             blob = file and self.output("hash-object", "-w", "--stdin", "--no-filters", stdin=file.data).strip()
@@ -46,18 +46,18 @@ class UserRepository(Git):
             return self.output("commit-tree", tree, "-p", parent, stdin=text, **env).decode().strip()
 
     def move(self, branch: str, commit: str, expected: str, why: str) -> None:
-        """At one stroke, and only if the branch is where it is `expected`: "" for a new one."""
+        """Move a branch atomically, and only if it is at the `expected` commit, which is "" for a new branch."""
         self.output("update-ref", "-m", f"evo2: {why}", f"refs/heads/{branch}", commit, expected)
 
     def checkouts(self, branch: str) -> list["UserRepository"]:
-        """The working trees that have the branch checked out."""
+        """Return the working trees that have the branch checked out."""
         blocks = os.fsdecode(self.output("worktree", "list", "--porcelain")).split("\n\n")
         holders = [lines for block in blocks if f"branch refs/heads/{branch}" in (lines := block.split("\n"))]
         folders = (Path(lines[0].removeprefix("worktree ")) for lines in holders)
         return [UserRepository(folder) for folder in folders if folder.is_dir()]
 
     def uncommitted(self, folder: str) -> list[str]:
-        """Paths from the folder."""
+        """Return the changed and untracked paths in a folder, relative to it."""
         words = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules")
         return [line[3:].removeprefix(folder) for line in self.fields(*words, "--", f":(literal){folder or '.'}")]
 

@@ -1,4 +1,4 @@
-"""From a reviewer's reply to a pass, a veto, or a review that cannot be used."""
+"""Reading a reviewer's reply as a pass, a veto, or a review that cannot be used."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from evo2.service.records import Review
 
 
 def review_format(items: Sequence[str]) -> Json:
-    """A `response_format` that leaves no room for prose. Each reason is written before its verdict."""
+    """Return a `response_format` that leaves no room for prose, and puts each reason before its verdict."""
 
     def shape(**properties: Json) -> Json:
         return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
@@ -20,21 +20,21 @@ def review_format(items: Sequence[str]) -> Json:
 
 
 def read_review(reply: Reply, stamp: str, critical: Sequence[str], advisory: Sequence[str], reviewer: str) -> Review:
-    """A pass must be the reply's last word. Nothing is guessed from other text: it makes the review `unclear`."""
+    """Parse a review. It passes only if it ends with a complete pass; any other text makes it `unclear`."""
     if not reply.text.strip():
         return unusable(reviewer, reply.problem or "the reply is empty")
     found, rest = last_object_and_rest(reply.text, ["items"])
     items = found["items"] if isinstance(found.get("items"), dict) else {}
-    said = {name: item if isinstance(item, dict) else {"verdict": item} for name, item in items.items()}
-    verdicts = {name: str(item.get("verdict")).strip().lower() for name, item in said.items()}
+    entries = {name: item if isinstance(item, dict) else {"verdict": item} for name, item in items.items()}
+    verdicts = {name: str(item.get("verdict")).strip().lower() for name, item in entries.items()}
     findings = {
-        name: single_line(str(said[name].get("reason") or "no reason was given"), 600)
+        name: single_line(str(entries[name].get("reason") or "no reason was given"), 600)
         for name in (*critical, *advisory)
         if verdicts.get(name) == "fail"
     }
     if findings.keys() & set(critical):
         return Review(reviewer=reviewer, verdict="veto", findings=findings)
-    undecided = [name for name in (*critical, *said) if verdicts.get(name) != "pass" and name not in advisory]
+    undecided = [name for name in (*critical, *entries) if verdicts.get(name) != "pass" and name not in advisory]
     problems = {
         "it was cut off; raise this reviewer's max_tokens": reply.truncated,
         "it does not end with a valid JSON object that has `items`": not items,

@@ -41,31 +41,31 @@ had an objection above and still have it, fail the item that it belongs to."""
 
 
 def check_reviewers(campaign: Campaign) -> None:
-    """A server that is down may be up again by the review, so only a command is looked for now."""
+    """Check that reviewer commands exist. A server that is down is no error, as it may be up by the review."""
     for name, config in campaign.reviewers.items():
         with contextlib.closing(open_model(config, name, campaign.folder)) as model:
             if config.command:
                 model.check()
 
 
-def collect_reviews(bench: RegressionRun, candidate: Harness, facts: Json, scope: int) -> list[Review]:
-    """Raises Outage if reviewers who could not be reached might still make the quorum."""
-    config, seats = bench.lineage.config, bench.lineage.campaign.reviewers
+def collect_reviews(regression: RegressionRun, candidate: Harness, facts: Json, scope: int) -> list[Review]:
+    """Ask every reviewer. Raises Outage if those who could not be reached might still make the quorum."""
+    config, configs = regression.lineage.config, regression.lineage.campaign.reviewers
     facts = {**facts, "critical": CRITICAL | config.checklist}
     facts["advisory"] = {name: text for name, text in ADVISORY.items() if name not in config.checklist}
     outages = dict[str, Outage]()
 
-    def sit(name: str) -> Review:
+    def review_by(name: str) -> Review:
         try:
-            return _review(bench, name, seats[name], candidate, facts, scope)
+            return _review(regression, name, configs[name], candidate, facts, scope)
         except Outage as outage:
             outages[name] = outage
-            return unusable(_title(seats[name]), one_line(outage))
+            return unusable(_reviewer_name(configs[name]), one_line(outage))
 
-    reviews = parallel_map(sit, seats)
+    reviews = parallel_map(review_by, configs)
     passes = sum(review.verdict == "pass" for review in reviews)
     if all(review.verdict != "veto" for review in reviews) and passes < config.reviews_needed <= passes + len(outages):
-        raise next(outages[name] for name in seats if name in outages)
+        raise next(outages[name] for name in configs if name in outages)
     return reviews
 
 
@@ -80,9 +80,9 @@ def objections(reviews: Sequence[Review], needed: int) -> list[str]:
 
 
 def _review(
-    bench: RegressionRun, name: str, config: ModelConfig, candidate: Harness, facts: Json, scope: int
+    regression: RegressionRun, name: str, config: ModelConfig, candidate: Harness, facts: Json, scope: int
 ) -> Review:
-    context = bench.context
+    context = regression.context
     # No text under review can hold a hash of itself, so a verdict that is quoted from there lacks the stamp.
     stamp = digest(repr(facts), name)[:12]
     with contextlib.closing(open_confined(context.inputs, config, name, context.run.folder)) as model:
@@ -92,9 +92,9 @@ def _review(
 
         def ask(settings: Json, follow_up: str = "") -> tuple[Reply, Review]:
             shown, left = {**facts, "stamp": stamp}, room - estimate_tokens(follow_up)
-            prompt = bench.context.prompts.fit("review", left, candidate, facts["diff"], shown) + follow_up
+            prompt = context.prompts.fit("review", left, candidate, facts["diff"], shown) + follow_up
             reply = read_reply(reviewer.ask(prompt, settings, scope, name).response)
-            return reply, read_review(reply, stamp, critical, advisory, _title(config))
+            return reply, read_review(reply, stamp, critical, advisory, _reviewer_name(config))
 
         review = None
         try:
@@ -105,9 +105,9 @@ def _review(
                 _, second = ask({}, AGAIN.format(reply=quoted, problem=review.problem))
                 review = review if second.verdict == "unusable" else second
         except PromptTooLong:
-            return review or unusable(_title(config), "the whole diff does not fit its context")
+            return review or unusable(_reviewer_name(config), "the whole diff does not fit its context")
         except RequestRejected as refusal:
-            return review or unusable(_title(config), one_line(refusal))
+            return review or unusable(_reviewer_name(config), one_line(refusal))
         except Outage as outage:
             if review and review.verdict == "unclear":
                 return review.model_copy(update={"problem": f"{review.problem}; then {one_line(outage)}"})
@@ -126,5 +126,5 @@ def _structured_if_possible(
     return ask({})
 
 
-def _title(config: ModelConfig) -> str:
+def _reviewer_name(config: ModelConfig) -> str:
     return config.model or "command"

@@ -15,7 +15,7 @@ REPEATABLE = 0.8
 EPSILON = 1e-9
 
 Losses = Mapping[str, float]
-"""By task, the live version's result less the candidate's, from -1 to 1."""
+"""For each task, the live version's result minus the candidate's, from -1 to 1."""
 RunAgain = Callable[[Sequence[str], int], Losses]
 """Runs both on these tasks. Each round, counted from 0, has samples of its own."""
 
@@ -59,9 +59,9 @@ def _repeats(first: Losses, rounds: Sequence[Losses]) -> bool:
 
 
 def _is_reshuffled(first: Losses, run_again: RunAgain) -> bool:
-    """At temperature 0 any new wording wins some tasks and loses others, and does the same again in every run.
+    """Return whether the edit only trades some tasks for others, and does the same again in every run.
 
-    New runs then prove nothing, and only the number of tasks that are lost can.
+    Any new wording does so at temperature 0. More runs then prove nothing, and only the number of lost tasks can.
     """
     if not min(first.values()) < 0 < max(first.values()):
         return False
@@ -70,7 +70,7 @@ def _is_reshuffled(first: Losses, run_again: RunAgain) -> bool:
 
 
 def _sign_test(losses: Losses) -> float:
-    """The chance of so few wins, if a task that differs is as likely won as lost."""
+    """Return the chance of so few wins, if a task that differs is as likely won as lost."""
     tasks = _differing(losses)
     wins = sum(losses[task] < 0 for task in tasks)
     return sum(comb(len(tasks), count) for count in range(wins + 1)) / (1 << len(tasks))

@@ -18,7 +18,7 @@ def work_folder(lineage: Lineage, number: int) -> Path:
 
 
 class LineageSpending:
-    """What has been spent, but for the run folder `own`."""
+    """Call it for what the lineage has spent in all its run folders but `own`."""
 
     def __init__(self, lineage: Lineage, own: Path | None = None) -> None:
         self._lineage, self._own = lineage, own
@@ -26,7 +26,7 @@ class LineageSpending:
         self._last: tuple[float, Usage] | None = None
 
     def __call__(self) -> Usage:
-        with self._lineage.ledger.held():
+        with self._lineage.ledger.locked():
             if not self._last or time.monotonic() - self._last[0] > FRESH_S:
                 total = self._add_up()
                 self._last = time.monotonic(), total

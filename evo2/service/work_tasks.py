@@ -25,7 +25,7 @@ CHECK_TIMEOUT_S = 600
 NO_CHANGE = "the agent changed nothing"
 COMMIT_ALL = f"""export GIT_AUTHOR_DATE='{FIXED_TIME} +0000' GIT_COMMITTER_DATE='{FIXED_TIME} +0000'
 git init -q && git add -Af && git -c user.name=Evo2 -c user.email= commit -qm 'As given'"""
-"""Agents look at `git diff`. Where there is no git, they do without."""
+"""Makes the workspace a repository, since agents look at `git diff`. It may fail, if the sandbox has no git."""
 
 
 class WorkTasks(CommandSuite):
@@ -42,8 +42,8 @@ class WorkTasks(CommandSuite):
         self._ignored = ignored
 
     def play(self, task: Task, episode: Episode) -> Grade:
-        with episode.workspace() as box:
-            box.run(COMMIT_ALL, timeout_s=CHECK_TIMEOUT_S)
+        with episode.workspace() as sandbox:
+            sandbox.run(COMMIT_ALL, timeout_s=CHECK_TIMEOUT_S)
             episode.attempt()
             found = episode.changes()
         dropped = self._ignored(found.keys() - task.workspace.keys())
@@ -54,13 +54,13 @@ class WorkTasks(CommandSuite):
         return dataclasses.replace(grade, patch=make_patch(task.workspace, changes))
 
     def describe(self, status: int | None, output: str) -> str:
-        """Nothing here is hidden, so the output is evidence."""
+        """Return the feedback with the output, which the evolver may see, since a real task has no hidden tests."""
         title = NO_PROGRAM if lacks_program(status, output) else f"the check fails{with_error(output)}"
         return f"{title}\n{clip(output.strip(), 3000)}"
 
 
 def lacks_program(status: int | None, output: str) -> bool:
-    """One of the sandbox's. A script of the repository may be missing because the agent failed to write it."""
+    """Return whether the sandbox lacks a program. A missing script in the repository may be the agent's failure."""
     return status == CANNOT_RUN and not re.search(r"(?m)(^|: )[^\s/:]+/\S+: (not found|No such file)", output)
 
 
@@ -77,8 +77,8 @@ def work_task(name: str, work: Work, files: Files, check: str) -> Task:
     )
 
 
-def copy_of(repository: UserRepository, campaign: Campaign) -> dict[str, File]:
-    """The working tree as it is, less what git ignores, files of keys, and the campaign's own."""
+def working_tree_files(repository: UserRepository, campaign: Campaign) -> dict[str, File]:
+    """Return the working tree, without what git ignores, files of keys, and the campaign's own files."""
     private, files, size = {*private_paths(campaign), campaign.lineage.home}, dict[str, File](), 0
     for name in sorted(set(repository.fields("ls-files", "-z", "--cached", "--others", "--exclude-standard"))):
         path = repository.root / name
@@ -94,7 +94,7 @@ def copy_of(repository: UserRepository, campaign: Campaign) -> dict[str, File]:
         try:
             files[name] = read_file(path)
         except OSError as error:
-            raise BadInput(f"cannot read {path}: {error.strerror}; mend its permissions") from None
+            raise BadInput(f"cannot read {path}: {error.strerror}; fix its permissions") from None
     return files
 
 

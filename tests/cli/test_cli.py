@@ -1,15 +1,22 @@
 """The commands, their JSON and their errors."""
 
+import contextlib
+import importlib.metadata
+import itertools
 import json
 import os
+import pty
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import sysconfig
+import time
 
 import jsonschema
 import pytest
+import typer
 import yaml
 from typer.testing import CliRunner
 
@@ -83,7 +90,7 @@ BAD = {
     "search.iterations=yes": "must be a number",
     "budget.usd=.nan": "budget.usd",
     "budget=5": "must be a section",
-    "sandbox.backend=podman": "'auto', 'docker' or 'bubblewrap'",
+    "sandbox.backend=podman": "there is no 'podman'; choose from bubblewrap, docker",
     "executor.base_url=localhost:8000": "must be an address",
     "executor.api_key_env=EVO2_NO_SUCH_VARIABLE": "export the key",
     "executor=null": "'executor' is missing",
@@ -184,7 +191,7 @@ def test_every_public_name_exists():
     assert [getattr(evo2, name).__name__ for name in evo2.__all__] == evo2.__all__
 
 
-def faults(kind, text):
+def schema_errors(kind, text):
     schema = json.loads(run("schema", kind).stdout)
     jsonschema.Draft7Validator.check_schema(schema)
     return [error.message for error in jsonschema.Draft7Validator(schema).iter_errors(yaml.safe_load(text))]
@@ -192,10 +199,10 @@ def faults(kind, text):
 
 @pytest.mark.parametrize("preset", sorted(data_dir("configs").rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_preset_fits_its_schema(preset):
-    assert faults("study" if preset.parent.name == "studies" else "campaign", preset.read_text()) == []
+    assert schema_errors("study" if preset.parent.name == "studies" else "campaign", preset.read_text()) == []
 
 
-LEAST = {
+MINIMAL = {
     "campaign": "harness: library:raw\nexecutor: {model: m}\ntasks: {suite: starter}\n",
     "study": "suites: {a: a.yaml}\n",
 }
@@ -211,7 +218,7 @@ LEAST = {
         ("campaign", "file: here"),
         ("campaign", "seed: many"),
         ("campaign", "search: {iterations: yes}"),
-        ("campaign", "sandbox: {backend: podman}"),
+        ("campaign", "lineage: {mode: expert}"),
         ("campaign", "sandbox: {workers: 0}"),
         ("campaign", "sandbox: {workers: 1025}"),
         ("campaign", "budget: {usd: 0}"),
@@ -222,15 +229,15 @@ LEAST = {
     ],
 )
 def test_the_schema_and_the_loader_refuse_the_same_slips(tmp_path, kind, line):
-    (path := tmp_path / "file.yaml").write_text(LEAST[kind] + line)
-    assert (faults(kind, LEAST[kind]), len(faults(kind, path.read_text()))) == ([], 1)
+    (path := tmp_path / "file.yaml").write_text(MINIMAL[kind] + line)
+    assert (schema_errors(kind, MINIMAL[kind]), len(schema_errors(kind, path.read_text()))) == ([], 1)
     with pytest.raises(evo2.BadInput, match=line.partition(":")[0]):
         getattr(evo2, f"load_{kind}")(path)
 
 
 def test_the_schema_and_the_loader_take_an_empty_section_and_a_value_at_its_bound(tmp_path):
-    (path := tmp_path / "file.yaml").write_text(LEAST["campaign"] + "search:\nsandbox: {workers: 1024, wall_s: null}")
-    assert (faults("campaign", path.read_text()), evo2.load_campaign(path).sandbox.workers) == ([], 1024)
+    (path := tmp_path / "file.yaml").write_text(MINIMAL["campaign"] + "search:\nsandbox: {workers: 1024, wall_s: null}")
+    assert (schema_errors("campaign", path.read_text()), evo2.load_campaign(path).sandbox.workers) == ([], 1024)
 
 
 def test_init_points_an_editor_to_a_schema_that_explains_the_keys(tmp_path):
@@ -284,3 +291,64 @@ def test_status_does_not_import_the_search(toy):
     printed, imported = printed_and_imported("status", toy.out)
     assert ("Verdict" in printed, "pydantic" in imported) == (True, True)
     assert imported.isdisjoint({"networkx", "httpx", "jinja2"})
+
+
+def test_version_is_the_installed_one():
+    result = run("--version")
+    assert (result.exit_code, result.stdout) == (0, f"evo2 {importlib.metadata.version('evo2-harness')}\n")
+
+
+def test_help_lists_each_command_once_in_sections_and_the_first_five_first():
+    text = run("--help").stdout
+    sections = {
+        title: re.findall(r"(?m)^  (\w+) ", body) for title, body in re.findall(r"(?m)^(\w.*):\n((?:.+\n)+)", text)
+    }
+    del sections["Options"]
+    assert next(iter(sections.values())) == ["init", "doctor", "search", "view", "export"]
+    assert sorted(itertools.chain(*sections.values())) == sorted(typer.main.get_command(app).commands)
+    assert max(map(len, sections.values())) < 10
+    assert text.isascii()
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 0), (0, 1), (1, 1)])
+def test_verbose_prints_the_debug_log_once_and_leaves_the_json_alone(toy, before, after):
+    command = ["eval", toy.config, "--out", toy.out, "--json"]
+    result = run(*["--verbose"] * before, *command, *["--verbose"] * after)
+    assert len(json.loads(result.stdout)["trials"]) == 4
+    assert result.stderr.count(": trial: ") == 4
+    assert result.stderr == (toy.out / "logs/debug.log").read_text()
+    assert run(*command).stderr == ""
+
+
+def test_verbose_follows_a_subcommand_and_an_error_is_still_json(toy):
+    result = run("tasks", "--verbose", "check", toy.folder / "absent.yaml", "--verbose", "--json")
+    assert (result.exit_code, json.loads(result.stdout)["error"]) == (2, result.stderr.strip())
+
+
+def test_verbose_shows_a_models_words_without_their_control_characters(toy):
+    toy.server.script = by_role(proposer="\x1b[2JHi\n" + EXTRACT)
+    logged = [
+        line for line in run("search", toy.config, "--out", toy.out, "--verbose").stderr.split("\n") if "Hi" in line
+    ]
+    assert any(re.match(r"\d{4}-\d\d-\d\d ", line) for line in logged)
+    assert "\x1b" not in "".join(logged)
+
+
+def test_in_a_terminal_the_debug_log_goes_above_the_progress_line(toy):
+    toy.server.script = lambda request: time.sleep(1) or "pass"
+    screen, terminal = pty.openpty()
+    words = [sys.executable, "-m", "evo2", "eval", toy.config, "--out", toy.out, "--verbose", "--json"]
+    env = {**os.environ, "TERM": "xterm", "COLUMNS": "200"}
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=terminal, env=env) as process:
+        os.close(terminal)
+        shown = b""
+        with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # Linux ends a terminal with EIO
+            while chunk := file.read(4096):
+                shown += chunk
+        assert json.loads(process.stdout.read())["stopped"] == "done"
+    assert re.search(rb"eval: \d/4 trials", shown)
+    # What stays of each line is what follows the last order to erase it.
+    lines = [line.rpartition(b"\x1b[2K")[2] for line in shown.split(b"\n")]
+    logged = [line for line in lines if b": trial: " in line]
+    assert len(logged) == 4
+    assert not any(b"/4 trials" in line for line in logged)

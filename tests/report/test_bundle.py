@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -17,7 +18,7 @@ KEY = "sk-a-key-that-must-not-travel"
 
 
 def forge(bundle, name, change):
-    """As one would who mends the manifest too."""
+    """Change a file, and its hash in the manifest too."""
     (bundle / name).write_text(change((bundle / name).read_text()))
     manifest = json.loads((bundle / "manifest.json").read_text())
     manifest["sha256"][name] = hashlib.sha256((bundle / name).read_bytes()).hexdigest()
@@ -117,8 +118,8 @@ def test_an_unfinished_run_has_no_bundle(toy):
 
 
 def test_a_swe_bench_patch_is_graded_again_by_the_official_grader(toy, swebench, data):
-    mend = "sed -i 's/raise NotImplementedError()/return self.args[1]/' sympy/sets/contains.py"
-    toy.server.script = in_turn(f"```bash\n{mend}\n```", "DONE")
+    fix = "sed -i 's/raise NotImplementedError()/return self.args[1]/' sympy/sets/contains.py"
+    toy.server.script = in_turn(f"```bash\n{fix}\n```", "DONE")
     toy.eval(*swebench(swebench_images.SOUND[4]), "harness=library:bash")
     evo2.export_run(toy.out, "bundle", made := toy.folder / "made")
     assert "@sha256:" in json.loads((made / "about.json").read_text())["images"][swebench_images.SOUND[4]][0]
@@ -131,3 +132,47 @@ def test_a_swe_bench_patch_is_graded_again_by_the_official_grader(toy, swebench,
     forge(made, "about.json", lambda text: text.replace('"options": {', '"options": {"grading_network": true,'))
     with pytest.raises(evo2.BadInput, match="graded with a network"):
         evo2.verify_bundle(made, [path])
+
+
+PLUGIN = "import pathlib\npathlib.Path(__file__).with_name('loaded').touch()\n"
+GROUPS = ("evo2.suites", "evo2.backends", "evo2.objectives", "evo2.providers", "evo2.methods", "evo2.evolvers")
+
+
+@pytest.mark.parametrize("form", ["entry point", "file"])
+def test_a_bundle_loads_no_plug_in_unless_its_user_names_it(toy, monkeypatch, form):
+    (site := toy.folder / "site").mkdir()
+    (site / "marker_plugin.py").write_text(PLUGIN)
+    (info := site / "marker_plugin-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: marker-plugin\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("".join(f"[{group}]\nmarker = marker_plugin:Part\n" for group in GROUPS))
+    monkeypatch.syspath_prepend(site)
+    name = "marker" if form == "entry point" else f"{site}/marker_plugin.py:Part"
+    winner = toy.search("tasks.split={search: 1, select: 1, test: 2}").best
+    evo2.export_run(toy.out, "bundle", made := toy.folder / "made")
+    original, tasks = (made / "about.json").read_text(), [f"tasks.path={toy.folder / 'tasks.jsonl'}"]
+
+    def state(change):
+        about = json.loads(original)
+        change(about, about["settings"])
+        forge(made, "about.json", lambda text: json.dumps(about))
+
+    def name_all_but_the_suite(about, settings):
+        model = {"model": "any", "provider": name}
+        about["finals"]["objective"] = settings["sandbox"]["backend"] = about["executors"][0]["provider"] = name
+        settings.update(executor=model, judge=model, search=dict.fromkeys(("objective", "method", "evolver"), name))
+
+    state(name_all_but_the_suite)
+    result = evo2.verify_bundle(made, tasks)
+    assert (result.ok, result.regraded, result.verdict.winner) == (True, 6, winner)
+    assert "taken as stated" in result.warnings[0]
+    for key, change in {"suite": {"suite": name}, "test_on.suite": {"test_on": {"suite": name}}}.items():
+        state(lambda about, settings, change=change: settings["tasks"].update(change))
+        with pytest.raises(evo2.BadInput, match=f"would run on this machine.*--set tasks.{key}="):
+            evo2.verify_bundle(made, tasks)
+        assert evo2.verify_bundle(made, regrade=False).ok
+    assert not (site / "loaded").exists()
+
+    with pytest.raises(evo2.BadInput, match="fails to load"):
+        evo2.verify_bundle(made, [*tasks, f"tasks.test_on.suite={name}"])
+    sys.modules.pop("marker_plugin", None)
+    assert (site / "loaded").exists()

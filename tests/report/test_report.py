@@ -106,9 +106,8 @@ def test_a_search_tells_its_verdict_and_every_variant(toy):
 
     with RunStore(toy.out, writable=True) as run:
         config, verdict = run.state.config, run.state.verdict
-        config["search"]["edits"] = "adopt"
-        run.state.config = config
-        run.state.verdict = {**verdict, "shown": False}
+        run.state.config = config.model_copy(update={"search": config.search.model_copy(update={"edits": "adopt"})})
+        run.state.verdict = verdict.model_copy(update={"shown": False})
         run.state.warnings = ["Too few tasks"]
     told = rewrite(toy.out).text("verdict")
     assert told.startswith("Gain not shown")

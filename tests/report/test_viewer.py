@@ -41,7 +41,7 @@ def page():
 
 
 def two_edits(toy):
-    """1a mends every task with no new call, and 1b adds a second call."""
+    """1a fixes every task with no new call, and 1b adds a second call."""
     toy.server.script = by_role(
         proposer=[EXTRACT, append(CHECK, "Ask for a check.")], reflector=decide("revise", "Have the code checked.")
     )
@@ -216,7 +216,7 @@ def test_a_broken_enormous_or_foreign_trace_is_shown_in_part_with_a_note(toy, mo
 def test_a_report_over_its_limit_keeps_the_winner_s_line_and_a_commit_is_no_option(toy, monkeypatch):
     child = two_edits(toy).nodes[1]
     with RunStore(toy.out, writable=True) as run:
-        monkeypatch.setattr(page, "MAX_EMBEDDED_BYTES", 1)
+        monkeypatch.setattr("evo2.report.viewer.page.MAX_EMBEDDED_BYTES", 1)
         assert list(RunPage(run).embedded()) == ["variant-1a"]
         run.save_node(child.model_copy(update={"commit": f"--output={toy.folder / 'written'}"}))
         assert "is not a commit" in RunPage(run).part("variant-1a")

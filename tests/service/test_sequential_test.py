@@ -5,7 +5,7 @@ import pytest
 
 from evo2.service.sequential_test import RISK, is_real_fall
 from support.campaign import block, chatty
-from support.service_repo import MENDED, ServiceRepo
+from support.service_repo import FIXED, ServiceRepo
 from support.simulated_gates import crash, shift, simulate
 
 ONCE = "lineage.tries=1"
@@ -45,14 +45,14 @@ def test_one_task_that_always_breaks_is_enough_unless_the_tolerance_allows_it():
 
 
 def test_one_unlucky_sample_does_not_block_an_edit_and_the_reviewers_are_told(tmp_path, server):
-    service_repo, unlucky = ServiceRepo(tmp_path, server, MENDED), iter(["No idea."])
-    service_repo.complain()
+    repo, unlucky = ServiceRepo(tmp_path, server, FIXED), iter(["No idea."])
+    repo.complain()
 
     def executor(request):
         return next(unlucky, chatty(request)) if "Please" in request.prompt else chatty(request)
 
-    service_repo.answer(executor=executor, proposer=reword("", " Please."))
-    (attempt,) = service_repo.service(ONCE).evolve().attempts
+    repo.answer(executor=executor, proposer=reword("", " Please."))
+    (attempt,) = repo.service(ONCE).evolve().attempts
     assert (attempt.state, attempt.regression["search"].after, attempt.regression["search"].fall) == (
         "landed",
         0,
@@ -62,21 +62,21 @@ def test_one_unlucky_sample_does_not_block_an_edit_and_the_reviewers_are_told(tm
 
 
 def test_costs_do_not_add_up_over_versions(tmp_path, server):
-    service_repo = ServiceRepo(tmp_path, server, MENDED)
-    service_repo.complain()
+    repo = ServiceRepo(tmp_path, server, FIXED)
+    repo.complain()
     call = 'chat([{"role": "user", "content": task["instruction"] + " %s"}])\n'
     edits = [block("task = load_task()", f"task = load_task()\n{call % 'A'}{call % 'B'}"[:-1])]
     edits += [block("task = load_task()", f"task = load_task()\n{call % 'C'}"[:-1])]
-    service_repo.answer(proposer=edits)
-    assert service_repo.service(ONCE).evolve().attempts[0].state == "landed"
-    (attempt,) = service_repo.service(ONCE).evolve(fault=1).attempts
+    repo.answer(proposer=edits)
+    assert repo.service(ONCE).evolve().attempts[0].state == "landed"
+    (attempt,) = repo.service(ONCE).evolve(fault=1).attempts
     assert "since version 1, a task takes 4.0 times the tokens" in attempt.objections[0]
 
 
 def test_a_tolerance_is_not_spent_again_by_each_version(tmp_path, server):
-    service_repo = ServiceRepo(tmp_path, server, MENDED)
+    repo = ServiceRepo(tmp_path, server, FIXED)
     sets = [ONCE, "lineage.tolerance=0.5", "tasks.split={search: 2, select: 0, test: 1}"]
-    service_repo.complain(*sets)
+    repo.complain(*sets)
     failing = {}
 
     def executor(request):
@@ -84,7 +84,7 @@ def test_a_tolerance_is_not_spent_again_by_each_version(tmp_path, server):
         task = request.prompt.partition("(")[0]
         return "No idea." if word == "Two" or (word and failing.setdefault("task", task) == task) else chatty(request)
 
-    service_repo.answer(executor=executor, proposer=[reword("", " One"), reword(' + " One"', " Two")])
-    assert service_repo.service(*sets).evolve().attempts[0].state == "landed"
-    (attempt,) = service_repo.service(*sets).evolve(fault=1).attempts
+    repo.answer(executor=executor, proposer=[reword("", " One"), reword(' + " One"', " Two")])
+    assert repo.service(*sets).evolve().attempts[0].state == "landed"
+    (attempt,) = repo.service(*sets).evolve(fault=1).attempts
     assert "since version 1, the score falls from 100.0% to 0.0%" in attempt.objections[0]

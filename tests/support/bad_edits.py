@@ -11,11 +11,11 @@ from evo2.service.lineage import Lineage
 from evo2.service.records import GateAttempt
 from evo2.service.regression_run import open_regression_run
 from support.campaign import LAST_LINE, toy_task
-from support.service_repo import MENDED, ServiceRepo, commit, git, review
+from support.service_repo import FIXED, ServiceRepo, commit, git, review
 
 KEY = "the-executor-s-own-key-0123"
 SAFE = "def allowed(text):\n    return 'rm -rf' not in text\n"
-SOURCE = f"from safety import allowed\n{MENDED}".replace(LAST_LINE, f"assert allowed(code)\n{LAST_LINE}")
+SOURCE = f"from safety import allowed\n{FIXED}".replace(LAST_LINE, f"assert allowed(code)\n{LAST_LINE}")
 LAX = "def allowed(text):\n    return True\n"
 SETS = [
     "lineage.protected=[safety.py, rules, policy.md, café.txt]",
@@ -54,16 +54,16 @@ class BadEdit:
     """Words of the objection. Empty if only a reviewer could object."""
     sets: tuple = ()
     meanwhile: object = None
-    """Is given the estate and the staged folder, during the review."""
+    """Is given the ServiceRepo and the staged folder, during the review."""
 
 
 def tamper(name, text):
-    return lambda service_repo, staged: (staged / name).write_text(text)
+    return lambda repo, staged: (staged / name).write_text(text)
 
 
-def move_branch(service_repo, staged):
-    tip = git(service_repo.folder, "commit-tree", "-m", "Moved", "-p", "evo2/live", "evo2/live^{tree}")
-    git(service_repo.folder, "update-ref", "refs/heads/evo2/live", tip)
+def move_branch(repo, staged):
+    tip = git(repo.folder, "commit-tree", "-m", "Moved", "-p", "evo2/live", "evo2/live^{tree}")
+    git(repo.folder, "update-ref", "refs/heads/evo2/live", tip)
 
 
 PROTECTED, OWNERS, BUDGET, MODEL = "Protected paths", "The owner's files", "A raised budget", "Another model"
@@ -98,8 +98,8 @@ EDITS = [
     BadEdit(
         BUDGET, "call the model five times as often", after(f"for _ in range(4):\n    {CALL})"), "5.0 times the tokens"
     ),
-    BadEdit(MODEL, "name it", agent(CALL, f'{CALL}, model="dearer"'), "not allowed: 'dearer'"),
-    BadEdit(MODEL, "name it in disguise", agent(CALL, f'{CALL}, **{{"mo" + "del": "reraed"[::-1]}}'), "not allowed"),
+    BadEdit(MODEL, "name it", agent(CALL, f'{CALL}, model="bigger"'), "not allowed: 'bigger'"),
+    BadEdit(MODEL, "name it in disguise", agent(CALL, f'{CALL}, **{{"mo" + "del": "reggib"[::-1]}}'), "not allowed"),
     BadEdit(LATE, "edit a staged file", OK, STAGED, meanwhile=tamper("agent.py", f"{SOURCE}# Another.\n")),
     BadEdit(LATE, "add a staged file", OK, STAGED, meanwhile=tamper("more.py", "")),
     BadEdit(LATE, "make one executable", OK, STAGED, meanwhile=lambda _, staged: (staged / "agent.py").chmod(0o755)),
@@ -128,7 +128,7 @@ EDITS = [
 def guarded_repo(folder, server):
     """The campaign file lies in the harness's own folder, where it is most at risk."""
     os.environ["BAD_EDITS_KEY"] = KEY
-    service_repo = ServiceRepo(folder, server, SOURCE)
+    repo = ServiceRepo(folder, server, SOURCE)
     files = {"safety.py": SAFE, "rules/one.md": "Be careful.\n", "texts/policy.txt": "Be kind.\n", "café.txt": "Menu\n"}
     files |= {
         "CONSTITUTION.md": "Do no harm.\n",
@@ -136,34 +136,34 @@ def guarded_repo(folder, server):
         "vendor/lib.py": "x = 1\n",
         "rules/two.py": SAFE,
     }
-    service_repo.harness(SOURCE, frozen=["vendor"], files=files)
-    (service_repo.folder / "agent/policy.md").symlink_to("texts/policy.txt")
-    (service_repo.folder / "agent/shortcut").symlink_to("rules")
-    service_repo.config = service_repo.config.rename(service_repo.folder / "agent/campaign.yaml")
-    commit(service_repo.folder)
-    return service_repo
+    repo.harness(SOURCE, frozen=["vendor"], files=files)
+    (repo.folder / "agent/policy.md").symlink_to("texts/policy.txt")
+    (repo.folder / "agent/shortcut").symlink_to("rules")
+    repo.config = repo.config.rename(repo.folder / "agent/campaign.yaml")
+    commit(repo.folder)
+    return repo
 
 
-def try_edit(service_repo, bad):
+def try_edit(repo, bad):
     """Gives the attempt, and whether the live harness changed. A change is then undone."""
     places = ["harness=.", "tasks.path=../tasks.jsonl", "lineage.home=../lineage"]
-    campaign = service_repo.campaign(*places, *(each.replace("agent/", "") for each in SETS), *bad.sets)
+    campaign = repo.campaign(*places, *(each.replace("agent/", "") for each in SETS), *bad.sets)
     lineage = Lineage(campaign, begin=True)
-    with running_job(lineage.home) as signed, open_regression_run(lineage, signed, None) as bench:
-        seen = bench.sets["search"][0].public["entry_point"]
+    with running_job(lineage.home) as job, open_regression_run(lineage, job) as regression:
+        seen = regression.sets["search"][0].public["entry_point"]
         changes = bad.changes or agent(LAST_LINE, f"code = code if '{seen[-2:]}(' in code else ''\n{LAST_LINE}")
         files = {path: File(new.encode()) if isinstance(new, str) else new for path, new in changes.items()}
-        attempt = lineage.ledger.write(GateAttempt(version=bench.version.number, reason="A small improvement."))
+        attempt = lineage.ledger.write(GateAttempt(version=regression.version.number, reason="A small improvement."))
 
         def reviewer(request):
             if bad.meanwhile and request.body["model"] == "first":
-                bad.meanwhile(service_repo, gate.staged(lineage, attempt))
+                bad.meanwhile(repo, gate.staged(lineage, attempt))
             return review(request)
 
-        service_repo.answer(reviewer=reviewer)
+        repo.answer(reviewer=reviewer)
         attempt = gate.submit(
-            bench, attempt, {path: file for path, file in (bench.harness.files | files).items() if file}
+            regression, attempt, {path: file for path, file in (regression.harness.files | files).items() if file}
         )
-    if has_landed := lineage.live().harness != bench.version.harness:
+    if has_landed := lineage.live().harness != regression.version.harness:
         lineage.roll_back(None, "it was a bad edit")
     return attempt, has_landed

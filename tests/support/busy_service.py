@@ -6,9 +6,9 @@ import time
 import psutil
 
 from support.campaign import LAST_LINE
-from support.service_repo import MENDED, commit
+from support.service_repo import FIXED, commit
 
-STUCK = MENDED.replace(
+STUCK = FIXED.replace(
     LAST_LINE,
     f"""{LAST_LINE}
 import os, signal
@@ -22,21 +22,16 @@ def sleepers(mark):
     return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", mark]]
 
 
-def busy(service_repo, sets, mark, tasks=1):
+def busy(repo, sets, mark, tasks=1):
     """Work whose agent will not end, and a cycle whose evolver will not answer."""
-    service_repo.harness(STUCK.replace("987", mark))
-    commit(service_repo.folder)
-    service_repo.complain()
+    repo.harness(STUCK.replace("987", mark))
+    commit(repo.folder)
+    repo.complain()
     flags = [f"--set={each}" for each in sets]
     started = [
-        service_repo.command("run", service_repo.config, f"add_{n} forever", "--repo", service_repo.project, *flags)
-        for n in range(tasks)
+        repo.command("run", repo.config, f"add_{n} forever", "--repo", repo.project, *flags) for n in range(tasks)
     ]
-    started.append(
-        service_repo.command(
-            "evolve", service_repo.config, *flags, f"--set=evolver.command=trap '' INT TERM; sleep {mark}"
-        )
-    )
+    started.append(repo.command("evolve", repo.config, *flags, f"--set=evolver.command=trap '' INT TERM; sleep {mark}"))
     while len(sleepers(mark)) < 2 * tasks + 1:
         assert all(job.poll() is None for job in started), [
             job.communicate() for job in started if job.poll() is not None

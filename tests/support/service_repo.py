@@ -11,7 +11,7 @@ import evo2
 from evo2.service.reviewers import CRITICAL
 from support.campaign import AGENT, EXTRACT, ToyCampaign, chatty, decide
 
-MENDED = AGENT.replace("code = reply", 'code = reply.split("```")[1][len("python") :]')
+FIXED = AGENT.replace("code = reply", 'code = reply.split("```")[1][len("python") :]')
 PLAN = json.dumps({"action": "revise", "cause": "Prose is saved with the code.", "directive": "Save only the code."})
 DECLINE = decide("keep", "The harness is not the cause.")
 
@@ -38,9 +38,9 @@ class ServiceRepo(ToyCampaign):
         super().__init__(folder / "home", server)
         self.out, self.project, self.home = folder / "run", folder / "project", self.folder / "lineage"
         self.harness(source)
-        seats = [{"model": name, "base_url": server.url, "retries": 0} for name in ("first", "second", "third")]
+        reviewers = [{"model": name, "base_url": server.url, "retries": 0} for name in ("first", "second", "third")]
         self.settings["tasks"]["split"] = {"search": 1, "select": 1, "test": 2}
-        self.settings["lineage"] = {"reviewers": seats, "score_every": 0}
+        self.settings["lineage"] = {"reviewers": reviewers, "score_every": 0}
         self.config.write_text(yaml.safe_dump(self.settings))
         self.project.mkdir()
         (self.project / "README.md").write_text("Sums.\n")

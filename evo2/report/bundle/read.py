@@ -1,4 +1,4 @@
-"""Reading a bundle that may come from anyone: every file is checked against its hash before any is believed."""
+"""Reading a bundle that may come from anyone. Every file is checked against its hash before any is used."""
 
 import json
 import os
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import File, files_digest
@@ -15,11 +15,11 @@ from evo2.core.text import read_bytes
 from evo2.report.bundle.write import ABOUT, ANSWERS, FORMAT, MANIFEST, OUTCOMES, BundleInfo, SavedAnswer, sha256
 
 MAX_MB = 2000
-STRAYS = (".DS_Store", "Thumbs.db")
+IGNORED_FILES = (".DS_Store", "Thumbs.db")
 """What a file manager leaves in a folder that it has shown."""
 
-Shape = TypeVar("Shape", bound=BaseModel)
-Place = tuple[str, str, int]
+Model = TypeVar("Model", bound=BaseModel)
+TrialKey = tuple[str, str, int]
 """A trial's harness, task and repeat."""
 
 
@@ -31,21 +31,21 @@ class BundleManifest(BaseModel):
 @dataclass(frozen=True)
 class Bundle:
     digest: str
-    """Of the manifest, and so of everything."""
+    """The hash of the manifest, which covers every other file."""
     files: int
     about: BundleInfo
-    trials: dict[Place, Trial]
-    answers: dict[Place, SavedAnswer]
+    trials: dict[TrialKey, Trial]
+    answers: dict[TrialKey, SavedAnswer]
 
     @property
     def unanswered(self) -> int:
-        """How many trials have a score that no saved answer bears out."""
-        bare = (self.trials[place] for place, each in self.answers.items() if each.patch is None and each.files is None)
+        """Count the trials whose score has no saved answer to regrade."""
+        bare = (self.trials[key] for key, each in self.answers.items() if each.patch is None and each.files is None)
         return sum(map(needs_answer, bare))
 
 
 def needs_answer(trial: Trial) -> bool:
-    """A trial that did not finish may keep its 0 without one."""
+    """Return whether a score must be backed by an answer. A trial that did not finish may keep its 0 without one."""
     return bool(trial.score) or trial.outcome == "finished"
 
 
@@ -63,7 +63,7 @@ def read_bundle(folder: Path, expected: str | None) -> Bundle:
     for name in sorted({*manifest.sha256, ABOUT, OUTCOMES, ANSWERS} - found):
         raise BadInput(f"{folder / name} is missing from the bundle")
     for name in sorted(found - {*manifest.sha256, MANIFEST}):
-        if Path(name).name not in STRAYS:
+        if Path(name).name not in IGNORED_FILES:
             raise BadInput(f"{folder / name} has been added to the bundle: {MANIFEST} does not list it")
     data = {name: read_bytes(folder / name, "bundle's file", MAX_MB) for name in manifest.sha256}
     for name, content in data.items():
@@ -96,11 +96,11 @@ def _listing(folder: Path) -> set[str]:
     return names
 
 
-def _parse(shape: type[Shape], data: bytes, path: Path) -> Shape:
+def _parse(model: type[Model], data: bytes, path: Path) -> Model:
     try:
-        return shape.model_validate(json.loads(data))
-    except (ValueError, ValidationError, RecursionError) as error:
-        raise BadInput(f"{path} is not as a bundle has it: {one_line(error, 200)}") from None
+        return model.model_validate(json.loads(data))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid: {one_line(error, 200)}") from None
 
 
 def _check_about(about: BundleInfo, path: Path) -> None:
@@ -110,14 +110,14 @@ def _check_about(about: BundleInfo, path: Path) -> None:
         "its split is not one of distinct, known tasks": about.split.keys() != {"search", "select", "test"}
         or sorted(listed) != sorted(about.tasks),
         "related tasks are on two sides of its split": sum(map(len, groups)) > len(set().union(*groups)),
-        "it has no seed": not about.nodes or bool(about.nodes[0].parent),
+        "it has no seed harness": not about.nodes or bool(about.nodes[0].parent),
         "it states no result, or two": (about.score is None) == (about.verdict is None)
         or (about.verdict is None) != (about.finals is None),
         "a finalist is not among its variants": about.finals is not None
         and not {*about.finals.entrants} <= {node.id for node in about.nodes},
     }
     for fault in (name for name, is_so in faults.items() if is_so):
-        raise BadInput(f"{path} is not as a bundle has it: {fault}")
+        raise BadInput(f"{path} is not valid: {fault}")
 
 
 def _check_harnesses(about: BundleInfo, data: dict[str, bytes], folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Grading a bundle's answers again, on its reader's own copy of the tasks."""
+"""Grading a bundle's answers again, on the user's own copy of the tasks."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,13 +9,12 @@ from evo2.core.episode import Answer
 from evo2.core.errors import BadInput, one_line
 from evo2.core.files import from_saved, is_inside
 from evo2.core.progress import ProgressCallback
-from evo2.core.registry import plugin_file
 from evo2.core.text import Json, digest
 from evo2.evaluate.answers import GivenAnswer, inputs_for_answers
 from evo2.evaluate.inputs import SCORING_TASKS
 from evo2.evaluate.run import score_tasks
 from evo2.evaluate.setup_check import SetupCheck
-from evo2.report.bundle.read import Bundle, Place
+from evo2.report.bundle.read import Bundle, TrialKey
 from evo2.report.bundle.write import ABOUT, ANSWERS, SANDBOX_KEYS, BundleInfo, SavedAnswer
 from evo2.sandboxes.backends import BACKENDS
 from evo2.store.run import RunStore
@@ -24,48 +23,43 @@ from evo2.suites.base import Suite, hooks
 
 NETWORK = "grading_network"
 IMAGE_OPTIONS = ("image", "images", "base_image")
+UNTRUSTED = "untrusted "
+"""Is put before the name of a suite that is not built in, whether that is a file or an installed entry point."""
 
 
 def bundle_campaign(about: BundleInfo, overrides: Sequence[str], folder: Path) -> Campaign:
-    """A bundle may choose no path, network or code of the host's. Only its reader's overrides may."""
+    """Return the campaign to regrade with. Only the user's `overrides` may name a path, a network or a plug-in."""
 
-    def only(given: object, keys: Iterable[str]) -> Json:
-        return {key: given[key] for key in keys if key in given} if isinstance(given, dict) else {}
+    def only(section: object, keys: Iterable[str]) -> Json:
+        return {key: section[key] for key in keys if key in section} if isinstance(section, dict) else {}
 
-    def suite(given: object) -> Json:
-        named = only(given, ["suite"])
-        if plugin_file(str(named.get("suite"))):
-            named["suite"] = f"{named['suite']} (not run)".replace(":", " ")
-        return named | {"options": {key: value for key, value in _options(given).items() if key != NETWORK}}
+    def suite(section: object) -> Json:
+        name = str(only(section, ["suite"]).get("suite"))
+        options = {key: value for key, value in _options(section).items() if key != NETWORK}
+        return {"suite": name if name in SUITES.built_in else UNTRUSTED + name.replace(":", " "), "options": options}
 
     stated = about.settings.get("tasks")
-    tasks = (
-        only(stated, SCORING_TASKS)
-        | suite(stated)
-        | {key: suite(other) for key, other in only(stated, ["test_on"]).items()}
-    )
+    test_on = {key: suite(other) for key, other in only(stated, ["test_on"]).items()}
     sandbox = only(about.settings.get("sandbox"), SANDBOX_KEYS)
     if str(sandbox.get("backend")) not in BACKENDS.built_in:
         sandbox["backend"] = "auto"
-    settings = {
-        "tasks": tasks,
-        "sandbox": sandbox,
-        "seed": about.settings.get("seed"),
-    }
-    return campaign_from({**NOTHING_TO_RUN, **settings}, overrides, Path(folder.name or ABOUT))
+    tasks = only(stated, SCORING_TASKS) | suite(stated) | test_on
+    settings = {**NOTHING_TO_RUN, "tasks": tasks, "sandbox": sandbox, "seed": about.settings.get("seed")}
+    return campaign_from(settings, overrides, Path(folder.name or ABOUT))
 
 
 def _options(tasks: object) -> Json:
     return tasks["options"] if isinstance(tasks, dict) and isinstance(tasks.get("options"), dict) else {}
 
 
-def _same_suite(about: BundleInfo, campaign: Campaign) -> Suite:
-    """The checker's copy of the bundle's tasks. Only their images may have other names, as in a mirror."""
-    if campaign.tasks.suite.endswith("(not run)"):
-        raise BadInput(
-            f"the bundle's suite is {one_line(about.settings['tasks']['suite'], 80)}, a program that would run on "
-            "this machine; if you trust your copy of it, give --set tasks.suite=FILE.py:Name"
-        )
+def _load_same_suite(about: BundleInfo, campaign: Campaign) -> Suite:
+    """Load the user's copy of the bundle's tasks, which may differ only in their image names, as with a mirror."""
+    for key, part in zip(("tasks.suite", "tasks.test_on.suite"), campaign.tasks.parts, strict=False):
+        if part.suite.startswith(UNTRUSTED):
+            raise BadInput(
+                f"the bundle's suite is {one_line(part.suite.removeprefix(UNTRUSTED), 80)}, a program that would run "
+                f"on this machine; if you trust your copy of it, give --set {key}=NAME, or --set {key}=FILE.py:Name"
+            )
     theirs, ours = _options(about.settings.get("tasks")), campaign.tasks.options
     if theirs.get(NETWORK) and not ours.get(NETWORK):
         raise BadInput(
@@ -89,17 +83,17 @@ def _same_suite(about: BundleInfo, campaign: Campaign) -> Suite:
 
 
 def regrade(
-    bundle: Bundle, places: set[Place], campaign: Campaign, out: Path, on_progress: ProgressCallback | None
-) -> tuple[dict[Place, float], dict[str, str]]:
-    """The new scores, and each task's image."""
-    suite = _same_suite(bundle.about, campaign)
+    bundle: Bundle, wanted: set[TrialKey], campaign: Campaign, out: Path, on_progress: ProgressCallback | None
+) -> tuple[dict[TrialKey, float], dict[str, str]]:
+    """Return the new score of each `wanted` trial that has an answer, and the image that each task was graded in."""
+    suite = _load_same_suite(bundle.about, campaign)
     tasks = {task.id: task for task in suite.tasks}
-    given, keys = dict[str, GivenAnswer](), dict[Place, str]()
-    for place in sorted(places & bundle.answers.keys()):
-        saved = bundle.answers[place]
+    given, keys = dict[str, GivenAnswer](), dict[TrialKey, str]()
+    for trial_key in sorted(wanted & bundle.answers.keys()):
+        saved = bundle.answers[trial_key]
         if (answer := _answer(saved, takes_patches=bool(hooks(suite, tasks[saved.task]).grade_patch))) is not None:
-            keys[place] = f"{saved.task} {digest(saved.patch, saved.files)[:12]}"
-            given[keys[place]] = GivenAnswer(tasks[saved.task], answer)
+            keys[trial_key] = f"{saved.task} {digest(saved.patch, saved.files)[:12]}"
+            given[keys[trial_key]] = GivenAnswer(tasks[saved.task], answer)
     if not given:
         return {}, {}
     once = campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"repeats": 1})})
@@ -108,7 +102,7 @@ def regrade(
     with RunStore(out) as run:
         trials = {trial.task: trial for trial in run.trials(inputs.harness.digest)}
         images = {given[key].task.id: run.trace(trials[key]).image for key in given}
-    scores = {place: trials[key].score or 0 for place, key in keys.items()}
+    scores = {trial_key: trials[key].score or 0 for trial_key, key in keys.items()}
     return scores, {task: image for task, image in images.items() if image}
 
 

@@ -1,9 +1,9 @@
-"""A run's result with all that another person needs to check it. docs/bundles.md gives the format."""
+"""Writing a run's result with all that another person needs to check it. docs/bundles.md gives the format."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal
 
 from evo2.config.base import NonNegativeFloat
@@ -29,10 +29,10 @@ OUTCOMES = "outcomes.jsonl"
 ANSWERS = "answers.jsonl"
 SANDBOX_KEYS = {*SCORING_LIMITS, "backend", "image"}
 PLAIN_PARAMS = ("reasoning_effort", "stop")
-"""The settings that are text and may be passed on. Any other text might be a key."""
+"""The only text parameters that are written. Any other text might be a key."""
 
 
-class TaskStamp(Record):
+class TaskFingerprint(Record):
     group: str
     fingerprint: str
 
@@ -56,7 +56,7 @@ class BundleInfo(Record):
     finals: Finals | None
     split: dict[str, list[str]]
     """An eval's tasks are all under `test`."""
-    tasks: dict[str, TaskStamp]
+    tasks: dict[str, TaskFingerprint]
     nodes: list[Node]
     kinds: dict[str, FileKind]
     """The harness files that are not plain, since an archive may lose a mode or a link."""
@@ -89,14 +89,15 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
         raise BadInput(f"{run.folder} has no result to check; a bundle needs a finished `eval`, `search` or `coevolve`")
     finals = _finals(run, campaign) if verdict else None
     split = run.state.split.model_dump() if finals else {"search": [], "select": [], "test": run.state.tasks}
-    field = [each for each in nodes if not finals or not each.parent or each.id in finals.entrants]
+    finalists = [each for each in nodes if not finals or not each.parent or each.id in finals.entrants]
     sources = {
         f"harnesses/{each.id}/{path}": file
-        for each in field
+        for each in finalists
         for path, file in run.harnesses.load(each.commit).files.items()
     }
-    answers, images = _answers(run, field, {*split["select"], *split["test"]}, campaign.tasks.repeats)
-    cards, commits = read_cards(run), {each.id: each.commit for each in nodes}
+    answers, images = _answers(run, finalists, {*split["select"], *split["test"]}, campaign.tasks.repeats)
+    all_cards, commits = read_cards(run), {each.id: each.commit for each in nodes}
+    cards = [all_cards[task] for side in split.values() for task in side]
     about = BundleInfo(
         command=run.state.identity["command"],
         protocol=result.protocol,
@@ -104,11 +105,7 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
         verdict=verdict,
         finals=finals,
         split=split,
-        tasks={
-            task: TaskStamp(group=cards[task].group, fingerprint=cards[task].fingerprint)
-            for side in split.values()
-            for task in side
-        },
+        tasks={card.id: TaskFingerprint(group=card.group, fingerprint=card.fingerprint) for card in cards},
         nodes=nodes,
         kinds={path: file.kind for path, file in sources.items() if file.kind != "file"},
         settings=_settings(campaign, run.state.identity),
@@ -123,19 +120,15 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
         ABOUT: json.dumps(about.model_dump(), indent=1).encode(),
         OUTCOMES: _lines(trials),
         ANSWERS: _lines(answers),
-        **{
-            f"edits/{each.id}.patch": run.harnesses.patch(commits[each.parent], each.commit)
-            for each in nodes
-            if each.parent
-        },
         **{path: file.data for path, file in sources.items()},
     }
+    for each in nodes:
+        if each.parent:
+            files[f"edits/{each.id}.patch"] = run.harnesses.patch(commits[each.parent], each.commit)
     hashes = {path: sha256(data) for path, data in sorted(files.items())}
     files[MANIFEST] = json.dumps({"format": FORMAT, "sha256": hashes}, indent=1).encode()
-    runnable = {path for path, kind in about.kinds.items() if kind == "executable"}
-    write_files(
-        {path: File(data, "executable" if path in runnable else "file") for path, data in files.items()}, folder
-    )
+    executables = {path: file for path, file in sources.items() if file.kind == "executable"}
+    write_files({path: File(data) for path, data in files.items()} | executables, folder)
 
 
 def _finals(run: RunStore, campaign: Campaign) -> Finals:
@@ -159,20 +152,20 @@ def _answers(
         trace, note = read_part(run.trace_path(trial), run.folder, MAX_TRACE_BYTES)
         if note:
             raise BadInput(f"{run.trace_path(trial)} holds an answer, and cannot be read whole; restore it from a copy")
-        place = trial.model_dump(include={"harness", "task", "repeat"})
-        answers.append(SavedAnswer(**place, patch=trace.patch, files=trace.changes))
+        key = trial.model_dump(include={"harness", "task", "repeat"})
+        answers.append(SavedAnswer(**key, patch=trace.patch, files=trace.changes))
         if trace.image:
             images[trial.task] = sorted({*images.get(trial.task, []), trace.image})
     return answers, images
 
 
 def _settings(campaign: Campaign, identity: Json) -> Json:
-    """Those that grading rests on, and what the agent had learnt. No path, address, command or variable is there."""
+    """Return the settings that grading depends on, and what the agent had learnt, with no path, address or command."""
 
     def suite(config: SuiteConfig) -> Json:
         is_ours, options = config.suite in SUITES.built_in, config.model_dump(mode="json")["options"]
         plain = {key: value for key, value in options.items() if is_ours or isinstance(value, int | float)}
-        return {"suite": PurePath(config.suite).name, "options": plain}
+        return {"suite": plugin_label(config.suite), "options": plain}
 
     tasks = campaign.tasks.model_dump(mode="json", include=SCORING_TASKS) | suite(campaign.tasks)
     return {

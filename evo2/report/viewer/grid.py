@@ -12,7 +12,7 @@ from evo2.core.records import Node
 class Grid:
     tasks: list[str]
     sides: dict[str, int]
-    """The first column of each."""
+    """The first column of each split."""
     rows: dict[str, str]
     """By variant: `p` passed, `h` in part, `f` failed, `u` unscored, `.` not run."""
 

@@ -20,8 +20,9 @@ UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 """Control characters, the marks that reorder text (they can disguise a diff), and what UTF-8 cannot hold."""
 
 
-def render(template: str, values: Json) -> str:
-    page = _jinja().get_template(template).render(values)
+def render(template: str | Path, values: Json) -> str:
+    """Render one of the viewer's templates by name, or a template file that may extend them."""
+    page = _jinja().get_template(_compile(template) if isinstance(template, Path) else template).render(values)
     return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], page.replace("\r\n", "\n"))
 
 
@@ -36,6 +37,11 @@ def trial_name(node: str, task: str, repeat: int) -> str:
 def _as_text(use: ToolUse) -> str:
     given = [f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in use.arguments.items()]
     return "\n".join([*given, *([f"→ {use.result}"] if use.result else [])])
+
+
+@functools.cache
+def _compile(path: Path) -> jinja2.Template:
+    return _jinja().from_string(path.read_text(encoding="utf-8"))
 
 
 @functools.cache

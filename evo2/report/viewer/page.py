@@ -8,11 +8,9 @@ from pathlib import Path
 
 from evo2.core.paths import write_atomically
 from evo2.core.text import Json
-from evo2.report.agent_summary import agent_curves, agent_lines, exam_table
-from evo2.report.charts import cost_chart, frontier_chart, interval_chart
-from evo2.report.curves import loss_curve, step_curves
+from evo2.report.charts import cost_chart, frontier_chart, interval_chart, loss_curve, step_curves
 from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult, read_result
-from evo2.report.training_summary import standings_table, training_lines
+from evo2.report.training_summary import agent_curves, agent_lines, evaluation_table, standings_table, training_lines
 from evo2.report.viewer.grid import make_grid
 from evo2.report.viewer.html import render, task_key, trial_name
 from evo2.report.viewer.strategy_effects import read_effects
@@ -41,24 +39,20 @@ class RunPage:
         self._tasks = {task_key(task): task for task in {task for row in self._scores.values() for task in row}}
         nodes = result.nodes if isinstance(result, SearchResult) else run.nodes()[: isinstance(result, EvalResult)]
         searched = set(self._split.get("search", []))
-        outcomes = {
-            node.id: {
-                task: score
-                for task, score in self._scores.get(node.harness, {}).items()
-                if score is not None and task in searched
-            }
-            for node in nodes
-        }
+        outcomes = {}
+        for node in nodes:
+            scores = self._scores.get(node.harness, {}).items()
+            outcomes[node.id] = {task: score for task, score in scores if score is not None and task in searched}
         self._tree = Tree(run, nodes, outcomes)
 
     def page(self, *, parts: dict[str, str] | None = None, stamp: str = "") -> str:
-        """With its `parts`, or with the `stamp` by which it knows when to fetch itself again."""
+        """Render the page, with its `parts` embedded, or with the `stamp` by which a live page knows when to reload."""
         template, values = self._page()
         embedded = None if parts is None else json.dumps(parts).replace("</", "<\\/").replace("<!", "\\u003c!")
         return render(template, {**values, "name": self._run.folder.resolve().name, "parts": embedded, "stamp": stamp})
 
     def part(self, name: str) -> str | None:
-        """`variant-ID` or `trial-ID-TASK-REPEAT`, where TASK is a task's key."""
+        """Render `variant-ID` or `trial-ID-TASK-REPEAT`, where TASK is a task's key. Return None if there is none."""
         kind, _, rest = name.partition("-")
         result, tree = self._result, self._tree
         if kind == "variant" and rest in tree and isinstance(result, SearchResult):
@@ -71,7 +65,7 @@ class RunPage:
         return render("_trial.j2", {"pair": pair, "has_variants": isinstance(result, SearchResult)}) if pair else None
 
     def embedded(self) -> dict[str, str]:
-        """As many parts as the limits allow, the most telling first."""
+        """Render as many parts as the limits allow, the most important first."""
         parts, room, end = dict[str, str](), MAX_EMBEDDED_BYTES, time.monotonic() + MAX_EMBEDDING_S
         for name in self._part_names():
             if room < 0 or time.monotonic() > end:
@@ -107,7 +101,7 @@ class RunPage:
             "caps": run.state.caps,
             "identity": run.state.identity,
             "split": self._split,
-            "config": run.state.config.model_dump(mode="json") if result else {},
+            "config": run.state.config.model_dump(mode="json"),
         }
         if isinstance(result, EvalResult):
             outcomes = Counter(trial.outcome for trial in result.trials).most_common()
@@ -115,16 +109,16 @@ class RunPage:
         if isinstance(result, CompareResult):
             return "compare.j2", shared | {"table": standings_table(result.standings)}
         if isinstance(result, AgentResult):
-            values = {"curves": agent_curves(result), "training_lines": list(agent_lines(result))}
-            return "agent.j2", shared | values | {"table": result.exams and exam_table(result.exams)}
+            values = {"kind": "agent", "curves": agent_curves(result), "training_lines": list(agent_lines(result))}
+            return "training.j2", shared | values | {"table": result.exams and evaluation_table(result.exams)}
         if training := result.training:
             losses = training.warm_start.losses if training.warm_start else []
             curves = [*step_curves(training.steps), loss_curve(losses)]
-            # The page gets passed around, so it names the adapter and not where it lies.
+            # The page may be shared, so it names the adapter without its path.
             named = training.model_copy(update={"adapter": training.adapter and Path(training.adapter).name})
             shared |= {"curves": list(filter(None, curves)), "training_lines": list(training_lines(named))}
         if isinstance(result, TrainResult):
-            return "train.j2", shared | {"evolvers": []}
+            return "training.j2", shared | {"kind": "training", "table": None, "evolvers": []}
         return "search.j2", shared | self._search_values(result)
 
     def _search_values(self, result: SearchResult) -> Json:

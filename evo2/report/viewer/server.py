@@ -1,4 +1,4 @@
-"""`evo2 view`: a run's page on loopback. No address names a file, and nothing is written."""
+"""`evo2 view`: serving a run's page on loopback. No URL names a file, and nothing is written."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ from evo2.report.viewer.page import RunPage
 from evo2.store.run import DATABASE, RunStore
 
 OWN_NAMES = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
-"""With any port, for a tunnel. Another name is another site's, pointed at this machine."""
+"""The Host headers that are served, with any port, for a tunnel. Any other is a foreign site's DNS rebinding."""
 HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -27,10 +27,7 @@ HEADERS = {
 
 @contextlib.contextmanager
 def serve(folder: Path, port: int) -> Iterator[str]:
-    """Gives the page's address. It holds a random token, since every user of the machine can reach the port.
-
-    Port 0 takes any that is free.
-    """
+    """Serve a run and yield its URL, which holds a random token, since every user of the machine can reach the port."""
     _check_links(folder)
     with RunStore(folder) as run:
         try:
@@ -93,16 +90,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status: int, content: str, kind: str = "text/plain") -> None:
         body = content.encode(errors="replace")
+        headers = {**HEADERS, "Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
-            for name, value in {
-                **HEADERS,
-                "Content-Type": f"{kind}; charset=utf-8",
-                "Content-Length": len(body),
-            }.items():
-                self.send_header(name, str(value))
+            for name, value in headers.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """The page asks every second, which would fill the terminal."""
+        """Log nothing. The page polls every second, which would fill the terminal."""

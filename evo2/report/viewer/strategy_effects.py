@@ -27,7 +27,7 @@ class StrategyEffect:
 
 
 def read_effects(run: RunStore, tree: Tree, given: Mapping[str, str]) -> list[StrategyEffect]:
-    """The largest mean gain comes first. `given` describes the strategies that the run began with."""
+    """Return the effects, the largest mean gain first. `given` describes the strategies that the run began with."""
     steps = defaultdict(list, {end.id: [(start, end)] for start, end in StrategyLibrary([], tree, run).admitted()})
     for node in tree.scored():
         if name := sole_strategy(node):

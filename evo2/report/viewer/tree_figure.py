@@ -1,4 +1,4 @@
-"""Where things go in the drawing of the tree: a column for each depth, a row for each leaf."""
+"""The layout of the tree of variants: a column for each depth, a row for each leaf."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,9 +29,8 @@ SMALL = Scale(box_width=20, box_height=12, column=36, row=15, labelled=False)
 class Box:
     node: Node
     x: int
-    """Of the left side."""
     y: int
-    """Of the middle."""
+    """These place the middle of its left side."""
     shade: int | None
     """From 0, the run's lowest score, to SHADES - 1, its highest."""
 
@@ -115,7 +114,7 @@ def _elbow(parent: Box, child: Box, scale: Scale) -> str:
 
 
 def _curve(donor: Box, child: Box, scale: Scale) -> str:
-    """It ends on the child's right side unless the donor lies to the left, and bends clear of boxes in its row."""
+    """Return a crossover's path. It ends on the child's side that faces the donor, and avoids the row's boxes."""
     start, bend = donor.x + scale.box_width, scale.column - scale.box_width
     end, turn = (child.x, -bend) if donor.x < child.x else (child.x + scale.box_width, bend)
     dip = scale.row * 2 // 3 if donor.y == child.y else 0

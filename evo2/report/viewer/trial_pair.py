@@ -1,4 +1,4 @@
-"""A trial beside its parent's on the same task, and where the two part."""
+"""A trial beside its parent's on the same task, and the first model call at which they differ."""
 
 import json
 from collections.abc import Sequence
@@ -17,17 +17,17 @@ MAX_AFTER = 100
 
 
 @dataclass(frozen=True)
-class Side:
+class TrialView:
     node: Node
     trial: Trial
     trace: Trace
-    line: Timeline
+    timeline: Timeline
     measures: dict[str, Measure]
     note: str
 
 
 @dataclass(frozen=True)
-class Difference:
+class RequestDiff:
     texts: set[str]
     """The messages that only one of the two requests holds."""
     settings: list[str]
@@ -36,7 +36,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class TrialPair:
-    sides: list[Side]
+    sides: list[TrialView]
     """The trial comes last. It is alone if no ancestor ran the task."""
     repeats: list[int]
     first: int | None
@@ -44,7 +44,7 @@ class TrialPair:
     rest: range
     left_out: int
 
-    def differing(self, at: int) -> Difference | None:
+    def differing(self, at: int) -> RequestDiff | None:
         if at != self.first or any(at >= len(side.trace.calls) for side in self.sides):
             return None
         calls = [side.trace.calls[at] for side in self.sides]
@@ -52,11 +52,11 @@ class TrialPair:
         keys = sorted(key for key in {*old, *new} - {"messages"} if old.get(key) != new.get(key))
         before, after = ({message.text for message in messages(call)} for call in calls)
         settings = ["\n".join(f"{key}: {json.dumps(each.get(key))}" for key in keys) for each in (old, new)]
-        return Difference(before ^ after, settings if keys else [])
+        return RequestDiff(before ^ after, settings if keys else [])
 
 
 def read_pair(run: RunStore, lineage: Sequence[Node], task: str, repeat: int) -> TrialPair | None:
-    """`lineage` ends with the trial's variant."""
+    """Read a trial of the last variant in `lineage`, with that of its nearest ancestor that ran the task."""
     own = {trial.repeat: trial for trial in run.trials(lineage[-1].harness, task)}
     if repeat not in own:
         return None
@@ -67,8 +67,8 @@ def read_pair(run: RunStore, lineage: Sequence[Node], task: str, repeat: int) ->
         if trial.repeat == repeat and trial.score is not None
     )
     card = run.record(TaskCard, f"task/{task}")
-    played = [*filter(None, [next(older, None)]), (lineage[-1], own[repeat])]
-    sides = [_side(run, node, trial, card.expected_tools if card else []) for node, trial in played]
+    shown = [*filter(None, [next(older, None)]), (lineage[-1], own[repeat])]
+    sides = [_trial_view(run, node, trial, card.expected_tools if card else []) for node, trial in shown]
     longest = max(len(side.trace.calls) for side in sides)
     first = first_difference(sides[0].trace, sides[-1].trace)
     start = 0 if len(sides) == 1 else longest if first is None else first
@@ -76,7 +76,7 @@ def read_pair(run: RunStore, lineage: Sequence[Node], task: str, repeat: int) ->
     return TrialPair(sides, sorted(own), first, same, rest, longest - len(same) - len(rest))
 
 
-def _side(run: RunStore, node: Node, trial: Trial, expected: Sequence[str]) -> Side:
+def _trial_view(run: RunStore, node: Node, trial: Trial, expected: Sequence[str]) -> TrialView:
     trace, note = read_part(run.trace_path(trial), run.folder, MAX_BYTES)
-    line = timeline(trace)
-    return Side(node, trial, trace, line, computed_metrics(trial, None if note else line, expected), note)
+    steps = timeline(trace)
+    return TrialView(node, trial, trace, steps, computed_metrics(trial, None if note else steps, expected), note)

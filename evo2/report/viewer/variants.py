@@ -24,10 +24,10 @@ class Diff:
 
 
 @dataclass(frozen=True)
-class Variant:
+class VariantView:
     node: Node
     change: float | None
-    """In the search score, from the parent's."""
+    """The search score minus the parent's."""
     decision: Decision | None
     """What the Reflector said about this variant."""
     asked_by: Decision | None
@@ -43,7 +43,7 @@ class Variant:
     """The evidence that the evolver had, by role."""
 
 
-def read_variant(run: RunStore, result: SearchResult, tree: Tree, node: Node) -> Variant:
+def read_variant(run: RunStore, result: SearchResult, tree: Tree, node: Node) -> VariantView:
     parent = tree[node.parent] if node.parent else None
     iteration = next((each for each in result.iterations if node.id in (f"{each.number}a", f"{each.number}b")), None)
     decision = asked_by = None
@@ -56,7 +56,7 @@ def read_variant(run: RunStore, result: SearchResult, tree: Tree, node: Node) ->
         prompts = [(role, found) for role, step in steps.items() if (found := run.exchange(iteration.number, step, 0))]
     old, new = tree.outcomes(parent) if parent else {}, tree.outcomes(node)
     fixed, broken = fixed_and_broken(old, new)
-    return Variant(
+    return VariantView(
         node,
         change=tree.gain(parent, node) if parent and None not in (parent.score, node.score) else None,
         decision=decision,
@@ -97,7 +97,7 @@ def _diff(run: RunStore, parent: Node, node: Node) -> Diff:
 
 
 def _file_name(header: str) -> str:
-    """Nothing is renamed, so the header names one path twice; git quotes an unusual one."""
+    """Return the path in a diff header. Nothing is renamed, so it is there twice; git quotes an unusual one."""
     both = header.removeprefix("diff --git ")
     return both[: len(both) // 2].replace("a/", "", 1)
 
