@@ -9,7 +9,6 @@ from evo2.evaluate.context import RunContext
 from evo2.evaluate.hidden_paths import open_confined
 from evo2.search.edits.leaks import LeakGuard
 from evo2.search.inputs import SearchInputs, as_shown, check_source_is_shareable, note_seen, without_unfit
-from evo2.search.objective import load_objective
 from evo2.search.prompting.evidence import Evidence
 from evo2.search.prompting.evidence_files import EvidenceFiles
 from evo2.search.prompting.evolver_model import EvolverModel
@@ -21,7 +20,7 @@ from evo2.store.state import SplitIds
 
 
 class SearchContext(RunContext):
-    """Get one from `SearchContext.open`, with `SearchInputs`."""
+    """Adds the tree, the evolver's model and prompts, and the scorer. Get one from `open`, with `SearchInputs`."""
 
     inputs: SearchInputs
 
@@ -29,8 +28,7 @@ class SearchContext(RunContext):
         super().__init__(inputs, *resources)
         campaign, run = self.campaign, self.run
         check_source_is_shareable(inputs)  # a run that is resumed may hold more files
-        self.config, self.prompts = campaign.search, inputs.prompts
-        self.objective = load_objective(campaign.search)
+        self.config, self.prompts, self.objective = campaign.search, inputs.prompts, inputs.objective
         self.split, skipping = without_unfit(inputs, run)
         carried = {task for strategy in inputs.strategies for task in strategy.about.tasks}
         note_seen(run, [*carried, *(inputs.adapter.tasks if inputs.adapter else []), *inputs.split.ids()["search"]])
@@ -56,7 +54,7 @@ class SearchContext(RunContext):
     def rng(self, *purpose: object) -> random.Random:
         return seeded_rng(self.campaign, *purpose)
 
-    def check_room(self) -> None:
+    def check_variant_limit(self) -> None:
         """Raise BudgetReached if `search.variants` allows no more."""
         if self.config.variants and len(self.tree.nodes()) > self.config.variants:
             raise BudgetReached("search.variants")

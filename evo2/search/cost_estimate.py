@@ -1,4 +1,4 @@
-"""What a search will cost, reckoned before any of it is spent."""
+"""Estimating what a search will cost, before any of it is spent."""
 
 import decimal
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from evo2.models.base import estimate_tokens
 from evo2.models.prices import Prices
 from evo2.search.methods.test_time_scaling import COST_OF_A_TRY
 from evo2.search.prompting.evolver_model import default_turns, prompt_room
-from evo2.search.racing.scorer import allowance
+from evo2.search.racing.scorer import racing_tasks
 from evo2.search.reserve import MARGIN
 from evo2.suites.split import Split
 
@@ -21,14 +21,14 @@ GUESSED_PROMPT = 6000
 GUESSED_EDIT = 1000
 GUESSED_TURNS = 5
 SHORT_PROMPT = 1000
-"""A Proposer's, less the source."""
+"""Tokens in a short prompt for the Proposer, without the harness's source."""
 SHORT_EDIT = 200
 FEW_ITERATIONS = 3
 
 
 @dataclass(frozen=True)
 class CostEstimate:
-    """With no replay, and with every iteration making all the edits that it may."""
+    """The cost with no replay, and with every iteration making all the edits that it may."""
 
     trials: int
     tokens: int
@@ -37,7 +37,7 @@ class CostEstimate:
 
 
 def first_call(campaign: Campaign, request: Json | None) -> tuple[int, int]:
-    """Tokens in and out of a trial that makes this one call. If it begins by embedding, a short call is assumed."""
+    """Return the input and output tokens of a trial that makes this one call. An embedding counts as a short call."""
     if request is None:
         return 0, 0
     if "input" in request:
@@ -49,18 +49,18 @@ def first_call(campaign: Campaign, request: Json | None) -> tuple[int, int]:
 def estimate_cost(campaign: Campaign, split: Split, per_trial: tuple[int, int], iterations: int) -> CostEstimate:
     config, edits = campaign.search, (2 if campaign.search.method == "evo2" else 1) * iterations
     if config.method in SCALING:
-        return _bill(campaign, _control_tasks(split), per_trial, 0, (0, 0))
+        return _add_up(campaign, _control_tasks(split), per_trial, 0, (0, 0))
     finals = (config.finalists + 1) * len(split.select) + 2 * len(split.test)
-    tasks = len(split.search) + edits * _tasks_a_variant(campaign, split) + finals
+    tasks = len(split.search) + edits * _tasks_per_variant(campaign, split) + finals
     calls = edits + iterations
     if _investigates(campaign):
         tasks += edits * campaign.evolver_model.tries // 2
         calls *= min(GUESSED_TURNS, 1 + (campaign.evolver_model.turns or GUESSED_TURNS))
-    return _bill(campaign, tasks, per_trial, calls, (GUESSED_PROMPT, GUESSED_EDIT))
+    return _add_up(campaign, tasks, per_trial, calls, (GUESSED_PROMPT, GUESSED_EDIT))
 
 
 def _investigates(campaign: Campaign) -> bool:
-    """As far as the campaign's file tells. A server may yet report a smaller context."""
+    """Tell whether the evolver will investigate, going by the campaign's file. A server may report less context."""
     evolver = campaign.evolver_model
     if campaign.search.method in CONTROLS or campaign.search.edits == "adopt":
         return False
@@ -70,31 +70,32 @@ def _investigates(campaign: Campaign) -> bool:
 
 
 def check_budget(campaign: Campaign, harness: Harness, split: Split, per_trial: tuple[int, int]) -> str:
-    """Refuse a budget that would not reach a few variants. Gives a warning if it may not reach a verdict, or ""."""
+    """Refuse a budget too small for a few variants. Returns a warning if it may not reach a verdict, or ""."""
     few, budget = min(FEW_ITERATIONS, campaign.search.iterations), campaign.budget
     source = sum(estimate_tokens(file.text or "") for file in harness.files.values())
-    # The verdict's share is held back all along. At best, the finalists replay the seed.
-    tasks = len(split.search) + few * _tasks_a_variant(campaign, split) + round(MARGIN * len(split.select + split.test))
+    # The verdict's share is held back all along. At best, the finalists replay the seed harness.
+    held_back = round(MARGIN * len(split.select + split.test))
+    tasks = len(split.search) + few * _tasks_per_variant(campaign, split) + held_back
     is_control = campaign.search.method in SCALING
     tasks, what = (_control_tasks(split), "two tries a task") if is_control else (tasks, f"{few} proposals")
-    least = _bill(campaign, tasks, per_trial, few, (min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT))
+    least = _add_up(campaign, tasks, per_trial, few, (min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT))
     ample = estimate_cost(campaign, split, per_trial, few)
     warnings = []
     for cap, show in (("tokens", "{:,}".format), ("usd", _dollars_up)):
         given, needed, safe = (getattr(each, cap) for each in (budget, least, ample))
         if given and needed and given < needed:
             raise BadInput(
-                f"budget.{cap} is {given:,}, too little for the seed and {what}; the least that would do is "
+                f"budget.{cap} is {given:,}, too little for the seed harness and {what}; the least that would do is "
                 f"{show(needed)}, or {show(max(needed, safe))} if replay saves nothing. Raise it, or use fewer tasks"
             )
         if given and safe and given < safe:
-            needs = f"the seed, {few} iterations and the verdict may need {show(safe)}"
+            needs = f"the seed harness, {few} iterations and the verdict may need {show(safe)}"
             warnings.append(f"budget.{cap} is {given:,}, and {needs}; raise it, or use fewer tasks")
     return next(iter(warnings), "")
 
 
 def _dollars_up(usd: float) -> str:
-    """Rounded up, so that the figure shown is enough."""
+    """Format dollars rounded up, so that the figure shown is enough."""
     return f"{decimal.Context(3, decimal.ROUND_UP).create_decimal(usd):f}"
 
 
@@ -102,15 +103,15 @@ def _control_tasks(split: Split) -> int:
     return len(split.search) + 2 * COST_OF_A_TRY * len(split.test)
 
 
-def _tasks_a_variant(campaign: Campaign, split: Split) -> int:
+def _tasks_per_variant(campaign: Campaign, split: Split) -> int:
     is_raced = campaign.search.method in ("evo2", "random")
-    return allowance(campaign.search, len(split.search)) if is_raced else len(split.search)
+    return racing_tasks(campaign.search, len(split.search)) if is_raced else len(split.search)
 
 
-def _bill(
+def _add_up(
     campaign: Campaign, tasks: int, per_trial: tuple[int, int], calls: int, size: tuple[int, int]
 ) -> CostEstimate:
-    """`calls` of this `size` go to the evolver."""
+    """Add up the trials of `tasks`, and `calls` to the evolver with `size` input and output tokens each."""
     evolver, trials = campaign.evolver_model, tasks * campaign.tasks.repeats
     reply = 20 if campaign.search.edits == "adopt" else min(size[1], evolver.max_tokens or size[1])
     per_call = min(size[0], evolver.context_tokens or size[0]), reply

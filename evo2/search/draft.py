@@ -1,4 +1,4 @@
-"""From the actions in a reply to a harness that is fit to be scored."""
+"""A draft collects the edits in a reply, checks them, and adds the result to the tree as a variant."""
 
 import contextlib
 import re
@@ -11,9 +11,8 @@ from evo2.core.text import clip
 from evo2.search.context import SearchContext
 from evo2.search.edits.actions import Action, Adopt, EditError, Replace
 from evo2.search.edits.apply import apply_action, plain_text
-from evo2.search.edits.extract import extract_edits
 from evo2.search.edits.lost_code import check_definitions
-from evo2.search.edits.parse import parse_edits
+from evo2.search.edits.parse import extract_edits, parse_edits
 
 START_TASKS = 2
 
@@ -38,38 +37,38 @@ class Draft:
     def on(cls, context: SearchContext, harness: Harness) -> "Draft":
         return cls(context, harness, harness)
 
-    def take(self, exchange: EvolverCall, *, extract: bool = True) -> None:
+    def take(self, reply: EvolverCall, *, extract: bool = True) -> None:
         """Apply a reply's actions in order. If one fails, those before it stay in the draft."""
         before = self.text
-        may_be_reasoning = exchange.truncated and not exchange.reasoning
-        parsed = parse_edits(exchange.text, self.harness.files, may_be_reasoning=may_be_reasoning)
+        may_be_reasoning = reply.truncated and not reply.reasoning
+        parsed = parse_edits(reply.text, self.harness.files, may_be_reasoning=may_be_reasoning)
         actions = parsed.actions
         reason, aims = split_aims(parsed.reason, self.context.evidence_files.task_ids)
         self.reasons, self.aims = self.reasons or ([reason] if reason else []), aims or self.aims
-        if self.has_working_edit and exchange.text.strip() and not exchange.truncated:
+        if self.has_working_edit and reply.text.strip() and not reply.truncated:
             if not actions or self._restates(actions):
                 return
             self.has_working_edit = False
         # Cut-off reasoning holds drafts that the model never stood by.
-        if extract and not actions and not exchange.truncated:
-            actions = extract_edits(parsed, exchange.reasoning, self.harness.files)
+        if extract and not actions and not reply.truncated:
+            actions = extract_edits(parsed, reply.reasoning, self.harness.files)
             self.recovery += ["extraction"] if actions else []
         if not actions:
-            self.text = f"{before}\n{exchange.text}".strip()
+            self.text = f"{before}\n{reply.text}".strip()
         try:
             for action in actions:
                 self.apply(action)
-                self.text = f"{before}\n{exchange.text[: action.end] if parsed.actions else exchange.text}".strip()
+                self.text = f"{before}\n{reply.text[: action.end] if parsed.actions else reply.text}".strip()
         except EditError as error:
-            if not (exchange.truncated and error.fault == "malformed"):
+            if not (reply.truncated and error.fault == "malformed"):
                 raise
-        if exchange.truncated:
-            raise EditError("truncated", exchange.problem or "the reply was cut off at the length limit")
+        if reply.truncated:
+            raise EditError("truncated", reply.problem or "the reply was cut off at the length limit")
         if not actions:
-            raise EditError("malformed", exchange.problem or "the reply holds no edit")
+            raise EditError("malformed", reply.problem or "the reply holds no edit")
 
     def _restates(self, actions: Sequence[Action]) -> bool:
-        """Whether these actions only say again what the working copy holds."""
+        """Tell whether these actions only repeat what the working copy already holds."""
         again = Draft.on(self.context, self.before)
         with contextlib.suppress(EditError):
             for action in actions:
@@ -83,11 +82,11 @@ class Draft:
             raise EditError("forbidden", "`adopt` is switched off" if edits == "write" else "only `adopt` is allowed")
         if isinstance(action, Adopt):
             self.adopt(action.name)
-        elif not (isinstance(action, Replace) and self._holds(action)):
+        elif not (isinstance(action, Replace) and self._is_applied(action)):
             self.harness, self.written = apply_action(self.harness, action, self.context.library.adopt), True
 
-    def _holds(self, action: Replace) -> bool:
-        """Whether an earlier reply made this very change. An insertion would apply again, and double its lines."""
+    def _is_applied(self, action: Replace) -> bool:
+        """Tell whether an earlier reply made this same change. An insertion would apply again and double its lines."""
         was, now = (f"\n{plain_text(each.files.get(action.path or ''))}\n" for each in (self.before, self.harness))
         old, new = f"\n{action.old}", f"\n{action.new}"
         is_used_up = now.count(old) == 1 if old in new else old in was and old not in now
@@ -98,7 +97,7 @@ class Draft:
         self.adopted.append(name)
 
     def check(self) -> None:
-        """That it changes something, leaks nothing, and starts."""
+        """Raise EditError unless the draft changes something, loses no code, leaks nothing, and starts."""
         context = self.context
         if self.harness.digest == self.before.digest:
             raise EditError("no_op", "the edit changes nothing")
@@ -117,12 +116,12 @@ class Draft:
         return clip("\n".join(self.reasons or fallback), 4000)
 
     def admit(self, node_id: str, base: Node, decision: Decision | None) -> Node:
-        """Check it, and make it a variant unless one like it has been made meanwhile."""
+        """Check the draft, and add it to the tree. Raises EditError, also if an equal variant is there already."""
         self._check_new(base)
         self.check()
         with self.context.tree.lock:
             self._check_new(base)
-            self.context.check_room()
+            self.context.check_variant_limit()
             return self.context.tree.holder_of(self.harness) or self.add_to_tree(node_id, base, decision)
 
     def _check_new(self, base: Node) -> None:
@@ -148,10 +147,9 @@ AIMS_LINE = re.compile(r"^[ *_`-]{0,4}aims?[*_`]{0,2}:(.*)\n?", re.IGNORECASE | 
 
 
 def split_aims(reason: str, ids: Mapping[str, str]) -> tuple[str, list[str]]:
-    """The reason without a line `Aims: ...` that names tasks, and those tasks. `ids` has the task for each name."""
+    """Split a line `Aims: ...` from the reason, and return both. `ids` has the task for each name it may use."""
     named = " ".join(AIMS_LINE.findall(reason))
-    names = [
-        name for name in ids if name in named and re.search(rf"(?<![\w/-]){re.escape(name)}(?![\w/-]|\.\w)", named)
-    ]
+    names = [name for name in ids if name in named]
+    names = [name for name in names if re.search(rf"(?<![\w/-]){re.escape(name)}(?![\w/-]|\.\w)", named)]
     aims = list(dict.fromkeys(ids[name] for name in names))
     return (AIMS_LINE.sub("", reason).strip() if aims else reason), aims

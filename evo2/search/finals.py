@@ -18,7 +18,7 @@ RANKING_SETTINGS = {"racing", "token_price", "objective"}
 
 
 def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
-    """The finalists are fixed before any select task is run, and stay the same through a resume."""
+    """Rank the finalists on the select tasks. They are chosen before any such task runs, and a resume keeps them."""
     state, tree, config, controls = context.run.state, context.tree, context.config, context.tree.controls()
     context.budget.held_back = Usage()
     context.limit_factors.update((node.harness, tries_of(tree.harness(node))) for node in controls)
@@ -38,7 +38,7 @@ def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
 
 
 def run_test(context: SearchContext, ranking: Ranking) -> None:
-    """Store the verdict. A look at the test tasks is recorded before it is taken."""
+    """Compare the winner with the seed harness, and store the verdict. The look is recorded before it is taken."""
     run, state, tokens = context.run, context.run.state, dict[str | None, float]()
 
     def score(side: str, nodes: Sequence[Node], tasks: Sequence[Task]) -> list[dict[str, float]]:
@@ -48,11 +48,11 @@ def run_test(context: SearchContext, ranking: Ranking) -> None:
         return list(map(task_scores, trials))
 
     top_two, others = context.config.report == "better-of-top-two", other_looks(run, context.split.test)
-    judge = functools.partial(judge_winner, ranking, context.split.test, score, state.tested, context.campaign.seed)
-    verdict = judge(top_two=top_two, other_looks=len(others))
+    decide = functools.partial(judge_winner, ranking, context.split.test, score, state.tested, context.campaign.seed)
+    verdict = decide(top_two=top_two, other_looks=len(others))
     # A comparison that another run has made too, as when a campaign is replayed, is one look and not two.
     if (count := len(others - {look_key(run, node) for node in state.tested})) < len(others):
-        verdict = judge(top_two=top_two, other_looks=count)
+        verdict = decide(top_two=top_two, other_looks=count)
     costs = {"seed_tokens": tokens.get(SEED), "winner_tokens": tokens.get(verdict.winner)}
     state.other_looks, state.verdict = count, verdict.model_copy(update=costs)
 

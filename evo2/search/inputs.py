@@ -1,4 +1,4 @@
-"""What searching, training and comparing all begin with, checked before anything is spent."""
+"""The inputs of a search, a training run or a comparison, checked before anything is spent."""
 
 import dataclasses
 from collections.abc import Collection, Iterable
@@ -19,6 +19,7 @@ from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
 from evo2.evaluate.unfit_tasks import UnfitTasks
 from evo2.search.edits.merge import merge
+from evo2.search.objective import Objective, load_objective
 from evo2.search.prompting.templates import PromptTemplates
 from evo2.search.strategies.library import load_strategies
 from evo2.search.strategies.strategy import Strategy
@@ -36,6 +37,7 @@ FEWEST_TEST_GROUPS = 6
 @dataclass(frozen=True)
 class SearchInputs(RunInputs):
     split: Split
+    objective: Objective
     barred: set[str]
     """The select and test tasks, and those related to them. Nothing that shapes a variant may have seen these."""
     strategies: list[Strategy]
@@ -50,7 +52,7 @@ class SearchInputs(RunInputs):
 
     @classmethod
     def of(cls, inputs: RunInputs, **more: Any) -> Self:
-        """`more` are the fields that a subclass adds."""
+        """Load and check what a search needs beyond `inputs`. `more` are the fields that a subclass adds."""
         campaign = inputs.campaign
         inputs.check_model(campaign.evolver_model, campaign.evolver_section)
         check_source_is_shareable(inputs)
@@ -75,9 +77,9 @@ class SearchInputs(RunInputs):
             warnings.append(f"{left_out} library entries are left out: this campaign's held-out tasks shaped them")
         if (groups := len({task.group for task in split.test})) < FEWEST_TEST_GROUPS:
             warnings.append(f"{groups} unrelated test tasks are too few to show any gain; raise tasks.split.test")
-        given_inputs = campaign, inputs.harness, inputs.suite
-        prompts = PromptTemplates(config.prompts)
-        return cls(*given_inputs, split, barred, strategies, prompts, adapter, table, warnings, **more)
+        objective, prompts = load_objective(config), PromptTemplates(config.prompts)
+        added = split, objective, barred, strategies, prompts, adapter, table, warnings
+        return cls(campaign, inputs.harness, inputs.suite, *added, **more)
 
 
 def check_source_is_shareable(inputs: RunInputs) -> None:
@@ -97,12 +99,12 @@ def _read_table(path: Path | None, inputs: RunInputs, split: Split) -> tuple[Out
 
 
 def note_seen(run: RunStore, tasks: Iterable[str]) -> None:
-    """These tasks have shaped the run, so no campaign that builds on it may hold them out."""
+    """Record that these tasks have shaped the run, so that no campaign that builds on it may hold them out."""
     run.state.tasks_seen = sorted({*run.state.tasks_seen, *tasks})
 
 
 def as_shown(task: Task) -> Json:
-    """What a prompt may hold of a task. With this, a run can be learnt from where its suite is not at hand."""
+    """Return what a prompt may show of a task. It is stored, so that training can read a run without its suite."""
     shown = {"id": task.id, "instruction": task.instruction, "public": task.public, "limits": dict(task.limits)}
     return shown | {"workspace": list(task.workspace)}
 
@@ -111,13 +113,16 @@ def check_adapter(adapter: Adapter, barred: Collection[str]) -> None:
     if spoiled := sorted(set(adapter.tasks).intersection(barred)):
         raise BadInput(
             f"the adapter {adapter.folder} was trained on {len(spoiled)} tasks that this campaign holds out, such as "
-            f"{spoiled[0]}; use the training campaign's tasks.split and seed, or other tasks"
+            f"{spoiled[0]}; use the training campaign's tasks.split and random seed, or other tasks"
         )
 
 
 def without_unfit(inputs: SearchInputs, run: RunStore) -> tuple[Split, list[str]]:
-    """The search and select tasks are settled at the first start, or scores would not be comparable. A test task leaves
-    whenever it is found unfit: a check sees no variant, so it cannot favour one."""
+    """Return the split without the tasks that `evo2 tasks check` found unfit, and any warning about them.
+
+    The search and select tasks are fixed at the first start, or scores would not be comparable. A test task leaves
+    whenever it is found unfit: the check sees no variant, so it cannot favour one.
+    """
     campaign, split = inputs.campaign, inputs.split
     findings = UnfitTasks(campaign, inputs.suite.protocol)
 
@@ -131,10 +136,8 @@ def without_unfit(inputs: SearchInputs, run: RunStore) -> tuple[Split, list[str]
     search, select, test = ([task for task in side if task.id not in names] for side in split.sides().values())
     if not search or (split.test and not test):
         side = "test" if search else "search"
-        raise BadInput(f"`evo2 tasks check` found every {side} task unfit; mend them, or set tasks.skip_broken=false")
-    run.state.skipped = skipped
-    run.state.skipped_test = skipped_test
-    warning = (
-        f"{len(names)} tasks that `evo2 tasks check` found unfit are skipped: {one_line(', '.join(sorted(names)), 200)}"
-    )
-    return dataclasses.replace(split, search=search, select=select, test=test), [warning] * bool(names)
+        raise BadInput(f"`evo2 tasks check` found every {side} task unfit; fix them, or set tasks.skip_broken=false")
+    run.state.skipped, run.state.skipped_test = skipped, skipped_test
+    listed = one_line(", ".join(sorted(names)), 200)
+    warnings = [f"{len(names)} tasks that `evo2 tasks check` found unfit are skipped: {listed}"] if names else []
+    return dataclasses.replace(split, search=search, select=select, test=test), warnings

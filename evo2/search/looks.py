@@ -1,4 +1,4 @@
-"""Looks at the test tasks that were taken by the runs which a search builds on."""
+"""Counting looks. A look is one comparison on the test tasks, and those of runs that a search builds on count too."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ class Look(Record):
 
 
 def inherit_looks(run: RunStore, campaign: Campaign, apart_from: Collection[Path] = ()) -> None:
-    """Copy them into this run, so that they still count when those runs are gone or no longer named."""
+    """Copy other runs' looks into this run, so that they still count when those runs are gone or no longer named."""
     for folder in _sources(campaign):
         if folder not in apart_from and folder.resolve() != run.folder.resolve():
             with RunStore(folder) as other:
@@ -30,8 +30,8 @@ def inherit_looks(run: RunStore, campaign: Campaign, apart_from: Collection[Path
 
 
 def other_looks(run: RunStore, test: Sequence[Task]) -> set[str]:
-    """The keys of the inherited looks that saw any of these tasks."""
-    ours = {task.id: _stamp(run, task.id) for task in test}
+    """Return the keys of the inherited looks that saw any of these tasks."""
+    ours = {task.id: _instruction_digest(run, task.id) for task in test}
     return {
         look.key
         for look in run.records(Look, "look")
@@ -46,20 +46,20 @@ def look_key(run: RunStore, node_id: str) -> str:
 
 
 def _look(run: RunStore, node_id: str) -> Look:
-    return Look(key=look_key(run, node_id), tasks={task: _stamp(run, task) for task in _test_ids(run)})
+    return Look(key=look_key(run, node_id), tasks={task: _instruction_digest(run, task) for task in _test_ids(run)})
 
 
 def _test_ids(run: RunStore) -> list[str]:
     return sorted([*run.state.split.test, *run.state.skipped_test])
 
 
-def _stamp(run: RunStore, task: str) -> str:
+def _instruction_digest(run: RunStore, task: str) -> str:
     card = run.record(TaskCard, f"task/{task}")
     return digest(card.instruction)[:12] if card else ""
 
 
 def _sources(campaign: Campaign) -> Iterator[Path]:
-    """The run folders that the campaign names, or that hold something which it names."""
+    """Yield the run folders that the campaign names, or that hold something which it names."""
     named = [*campaign.replay_from, *campaign.search.library, Path(campaign.harness), campaign.bpe.experience]
     named += [campaign.evolver_model.adapter, campaign.executor.adapter]
     for path in filter(None, named):

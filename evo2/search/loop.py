@@ -1,4 +1,4 @@
-"""Running iterations side by side until they are all done or the budget is."""
+"""The second step of a search: running iterations, several at once, until they are done or the budget is spent."""
 
 import queue
 import threading
@@ -17,7 +17,7 @@ GENERATIONS = 4
 
 
 def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserve, until: int) -> None:
-    """Those up to number `until`. Raises BudgetReached once those in flight have ended; any other failure, at once."""
+    """Run the iterations up to `until`. BudgetReached is raised once running ones end; any other error, at once."""
     config = context.config
     stored = {iteration.number: iteration for iteration in context.run.iterations()}
     waiting = [number for number in range(until, 0, -1) if not (number in stored and stored[number].done)]
@@ -28,7 +28,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
 
     def work(iteration: Iteration) -> None:
         try:
-            _finish(context, method, iteration)
+            _run_iteration(context, method, iteration)
         except BaseException as error:  # noqa: BLE001 - the main thread raises it
             ended.put(error)
         else:
@@ -69,7 +69,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
 
 
 def _has_room(context: SearchContext, running: int) -> bool:
-    """By default a few run at once, and one more whenever workers would stand idle, as behind a slow task."""
+    """Tell whether another iteration may start. By default a few run, and more while workers would stand idle."""
     config, evaluator, workers = context.config, context.evaluator, context.campaign.sandbox.workers
     if config.concurrency or workers == 1 or running < min(AT_ONCE, workers):
         return running < (config.concurrency or min(AT_ONCE, workers))
@@ -77,11 +77,12 @@ def _has_room(context: SearchContext, running: int) -> bool:
     return evaluator.queued - evaluator.finished + coming < workers and running < config.iterations // GENERATIONS
 
 
-def _finish(context: SearchContext, method: Method, iteration: Iteration) -> None:
+def _run_iteration(context: SearchContext, method: Method, iteration: Iteration) -> None:
     try:
         method.iterate(iteration.number, context.tree[iteration.parent])
     except Refused as refused:
         context.run.update_iteration(iteration.number, refusal=refused.refusal, done=True)
-        context.log(f"iteration {iteration.number}: refused, {refused.refusal.detail.splitlines()[0]}")
+        first_line = refused.refusal.detail.partition("\n")[0]
+        context.log(f"iteration {iteration.number}: refused, {first_line}")
     else:
         context.run.update_iteration(iteration.number, done=True)

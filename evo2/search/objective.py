@@ -10,7 +10,7 @@ from evo2.core.registry import Registry
 class Objective(ABC):
     """Ranks variants: in racing, as parents, as finalists and on the select tasks. The verdict still tests the score.
 
-    `search.objective` names a subclass or an instance.
+    `search.objective` names an instance or a subclass. A subclass is given the `search` settings, as `config`.
     """
 
     def __init__(self, config: SearchConfig | None = None) -> None:
@@ -18,8 +18,9 @@ class Objective(ABC):
 
     @abstractmethod
     def value(self, variant: Node) -> float:
-        """Higher is better. Use the units of a score, in which 0.01 is one point, as racing weighs it against noise.
+        """Return a variant's value, where higher is better.
 
+        Use the units of a score, in which 0.01 is one point, because racing weighs the value against a score's noise.
         `variant.score` is its mean on the search tasks, or on the select tasks when the winner is chosen. It and
         `variant.tokens_per_task` are None for a variant that has not run yet.
         """

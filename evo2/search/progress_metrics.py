@@ -9,9 +9,9 @@ from evo2.core.records import Node
 
 
 def anytime_score(nodes: Sequence[Node], planned: int | None = None) -> float | None:
-    """Evo-Bench's: the best search score so far, averaged over the variants. The seed, `nodes[0]`, is the first best.
+    """Return Evo-Bench's anytime score: the best search score so far, averaged over the variants.
 
-    If fewer were made than `planned`, the last best stands for the rest.
+    The seed harness, `nodes[0]`, is the first best. If fewer were made than `planned`, the last best fills the rest.
     """
     if nodes[0].score is None:
         return None
@@ -21,7 +21,7 @@ def anytime_score(nodes: Sequence[Node], planned: int | None = None) -> float | 
 
 
 def saturation(nodes: Sequence[Node], config: SaturationConfig) -> str:
-    """A sentence, if more budget has stopped buying gain; else ""."""
+    """Return a sentence that says that the search has stopped gaining, or "" if it has not."""
     scored = [node for node in nodes if node.score is not None]
     bests = list(accumulate((node.score or 0 for node in scored), max))
     if any(node.exact and node.score == 1 for node in scored[1:]):
@@ -35,7 +35,7 @@ def saturation(nodes: Sequence[Node], config: SaturationConfig) -> str:
 
 
 def frontier(nodes: Sequence[Node]) -> list[Node]:
-    """The variants that no other beats in score at the same cost or less. Cheapest first."""
+    """Return the Pareto frontier, cheapest first: the variants that no other outscores at the same cost or less."""
     best: list[Node] = []
     for node in sorted(nodes, key=lambda node: (node.tokens_per_task or 0, -(node.score or 0))):
         if node.score is not None and (not best or node.score > (best[-1].score or 0)):

@@ -17,7 +17,7 @@ class BudgetReserve:
         self._closing_trials = functools.lru_cache(1)(lambda trials_so_far: context.scorer.closing_trials())
 
     def hold(self, *, closing: bool = True) -> None:
-        """Keep back what the finals would cost if they began now, and the `closing` race before them."""
+        """Hold back from the budget what the select and test tasks would cost now, and the `closing` race too."""
         context, config, budget = self._context, self._context.config, self._context.budget
         finals = self.for_finals(finalists(context.tree.nodes(), config.finalists, context.objective))
         trials = sum(node.tasks or 0 for node in context.tree.scored())
@@ -29,7 +29,7 @@ class BudgetReserve:
         )
 
     def for_finals(self, entrants: Sequence[Node]) -> Usage:
-        """Scaled up from the search tasks. Calls that these harnesses share will be paid for once."""
+        """Estimate the select and test trials from the search trials. Calls that harnesses share count once."""
         if not entrants:
             return Usage()
         split, tree = self._context.split, self._context.tree
@@ -44,14 +44,11 @@ class BudgetReserve:
         spent = self._context.budget.spent()
         trials = (len(entrants) + 1) * len(split.select) + (len(tested) + 1) * len(split.test)
         shares = tokens / max(1, spent.tokens), trials / sum(node.tasks or len(split.search) for node in tree.scored())
-        return Usage(
-            executor_tokens=round(tokens),
-            usd=usd,
-            seconds=spent.seconds * (shares[0] if spent.executor_tokens else shares[1]),
-        )
+        seconds = spent.seconds * (shares[0] if spent.executor_tokens else shares[1])
+        return Usage(executor_tokens=round(tokens), usd=usd, seconds=seconds)
 
     def _load_calls(self, node_id: str, tasks: int | None) -> dict[str, tuple[float, float]]:
-        """Each call's tokens and dollars, divided by the number of tasks that the variant has run."""
+        """Return each call's tokens and dollars, divided by the number of tasks that the variant has run."""
         context, tasks = self._context, tasks or len(self._context.split.search)
         costs = dict[str, Cost]()
         for trace in map(context.run.trace, context.tree.trials(context.tree[node_id])):

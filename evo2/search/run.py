@@ -1,4 +1,8 @@
-"""`evo2 search`: seed, iterate, select, test."""
+"""`evo2 search`: seed, iterate, select, test.
+
+In one iteration, loop.py calls a Method (methods/evo2.py by default). That asks an Evolver for an edit (evolver/),
+which is checked and added to the tree as a variant (draft.py), and then has the variant scored (racing/scorer.py).
+"""
 
 import contextlib
 from collections.abc import Callable, Collection
@@ -19,11 +23,11 @@ from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import Ending
 
 Iterate = Callable[[BudgetReserve], None]
-"""Grows the tree. Co-evolution gives one that also trains the evolver."""
+"""Runs the iterations. Co-evolution passes one that also trains the evolver between them."""
 
 
 def search(campaign: Campaign, out: Path, on_progress: ProgressCallback | None, rivals: Collection[Path] = ()) -> None:
-    """`rivals` are runs in `replay_from` that this one is compared with, and does not build on."""
+    """Run or resume a search. `rivals` are runs in `replay_from` that it is compared with, and does not build on."""
     inputs, method = SearchInputs.load(campaign), load_method(campaign.search)
     with SearchContext.open(inputs, out, "search", on_progress) as context:
         method.bind(context)
@@ -31,8 +35,27 @@ def search(campaign: Campaign, out: Path, on_progress: ProgressCallback | None, 
         search_to_verdict(context, lambda reserve: run_iterations(context, method, reserve, iterations), rivals=rivals)
 
 
+def search_to_verdict(
+    context: SearchContext, iterate: Iterate, also: object = None, rivals: Collection[Path] = ()
+) -> None:
+    """Take the four steps, unless the run has ended before under the same settings. `also` is one more setting."""
+    state = context.run.state
+    inherit_looks(context.run, context.campaign, rivals)
+    settings = _settings_that_reopen(context, also)
+    if (ending := state.ending) and ending.asked == settings:
+        state.warnings = ending.warnings
+    else:
+        with context.run.db.transaction():
+            state.earlier_verdicts += filter(None, [state.verdict])
+            state.verdict, state.ending = None, None
+        context.evolver_model.start(context.inputs.adapter)
+        stopped, because = _run_steps(context, iterate)
+        state.ending = ending = Ending(asked=settings, stopped=stopped, because=because, warnings=state.warnings)
+    context.end(ending.stopped, ending.because)
+
+
 def _run_steps(context: SearchContext, iterate: Iterate) -> tuple[str, str]:
-    """The whole search. Returns why it stopped, as a word and as a sentence."""
+    """Seed, iterate, select, test. Returns why the search stopped, as a word and as a sentence."""
     reserve, because = BudgetReserve(context), ""
     try:
         check_budget_is_enough(context)
@@ -53,8 +76,8 @@ def _iterate(context: SearchContext, iterate: Iterate, reserve: BudgetReserve) -
     try:
         iterate(reserve)
         stopped, because = "iterations", f"all {wanted} iterations are done"
-        for control in context.tree.controls():
-            because = f"the control is made: {control.reason}"
+        if controls := context.tree.controls():
+            because = f"the control is made: {controls[0].reason}"
     except Saturated as sentence:
         stopped, because = "saturated", str(sentence)
     except BudgetReached as cap:
@@ -66,33 +89,19 @@ def _iterate(context: SearchContext, iterate: Iterate, reserve: BudgetReserve) -
     return stopped, because
 
 
-def search_to_verdict(
-    context: SearchContext, iterate: Iterate, also: object = None, rivals: Collection[Path] = ()
-) -> None:
-    """A finished run returns at once, unless it is asked for more, or `also` has changed."""
-    run, state, config = context.run, context.run.state, context.config
-    inherit_looks(run, context.campaign, rivals)
-    asked: list[object] = [config.iterations, config.finalists, config.report, context.campaign.budget.model_dump()]
-    optional = config.model_dump(
-        mode="json", include={*RANKING_SETTINGS, "variants", "saturation"}, exclude_defaults=True
-    )
-    asked += filter(None, [also, optional])
-    skipped, looks = state.skipped_test, sorted(other_looks(run, context.inputs.split.test))
-    asked += [{"skipped_test": skipped, "other_looks": looks}] if skipped or looks else []
-    if (ending := state.ending) and ending.asked == asked:
-        state.warnings = ending.warnings
-    else:
-        with run.db.transaction():
-            state.earlier_verdicts += filter(None, [state.verdict])
-            state.verdict, state.ending = None, None
-        context.evolver_model.start(context.inputs.adapter)
-        stopped, because = _run_steps(context, iterate)
-        state.ending = ending = Ending(asked=asked, stopped=stopped, because=because, warnings=state.warnings)
-    context.end(ending.stopped, ending.because)
+def _settings_that_reopen(context: SearchContext, also: object) -> list[object]:
+    """A finished search goes on if any of these changes. The list is stored, so its layout must stay."""
+    config, skipped = context.config, context.run.state.skipped_test
+    names = {*RANKING_SETTINGS, "variants", "saturation"}
+    tuning = config.model_dump(mode="json", include=names, exclude_defaults=True)
+    looks = sorted(other_looks(context.run, context.inputs.split.test))
+    optional = [also, tuning, (skipped or looks) and {"skipped_test": skipped, "other_looks": looks}]
+    budget = context.campaign.budget.model_dump()
+    return [config.iterations, config.finalists, config.report, budget, *filter(None, optional)]
 
 
 def check_search(campaign: Campaign, out: Path) -> None:
-    """Raise what a first start would raise before it spends anything."""
+    """Raise any error that a first start of this search would raise before it spends anything."""
     inputs, method = SearchInputs.load(campaign), load_method(campaign.search)
     if (out / DATABASE).exists():
         with RunStore(out) as run:

@@ -26,13 +26,13 @@ def score_seed(context: SearchContext) -> None:
         )
     if share := state.self_divergence:
         context.warn(
-            f"run twice, the seed sent other requests on {share:.0%} of the tasks tried, so replay saves less; "
-            "keep times, random ids and temporary paths out of its prompts"
+            f"run twice, the seed harness sent other requests on {share:.0%} of the tasks tried, so replay saves "
+            "less; keep times, random ids and temporary paths out of its prompts"
         )
 
 
 def check_budget_is_enough(context: SearchContext) -> None:
-    """Before a run's first paid call."""
+    """Refuse a budget that is too small for a few iterations. This is checked only before the first paid call."""
     campaign, harness = context.campaign, context.inputs.harness
     if not context.run.has_paid() and (campaign.budget.usd or campaign.budget.tokens):
         per_trial = first_call(campaign, context.evaluator.dry_runs(harness, context.split.search[:1])[0].missed)
@@ -41,5 +41,5 @@ def check_budget_is_enough(context: SearchContext) -> None:
 
 
 def _was_refused(context: SearchContext, trial: Trial) -> bool:
-    """A refused call is not stored, so meeting it again is no divergence."""
+    """Tell whether the server refused a call. Such a call is not stored, so meeting it again is no divergence."""
     return any("choices" not in call.response for call in context.run.trace(trial).calls)

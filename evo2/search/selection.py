@@ -1,4 +1,4 @@
-"""From a tree of scores to one winner and a verdict. The search score nominates; it never decides."""
+"""From scores to one winner and a verdict. The search score only picks the finalists. Bundles are checked by this."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from evo2.core.records import SEED, Node, Verdict
 from evo2.evaluate.stats import paired_gain
 from evo2.search.objective import Objective
 
-LEVEL = 0.05
+ALPHA = 0.05
 
 ScoreOnSplit = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[str, float]]]
 """Takes the split's name, nodes and tasks. Gives each node's score on each task."""
@@ -25,7 +25,7 @@ class Ranking:
 
 
 def finalists(nodes: Sequence[Node], count: int, objective: Objective) -> list[Node]:
-    """The best variants that did no worse than the seed harness, `nodes[0]`. Of equals, the cheaper and then older."""
+    """Return the best variants that did no worse than the seed harness, `nodes[0]`. Ties go to the cheaper."""
     able = [node for node in nodes[1:] if node.score is not None and objective.value(node) >= objective.value(nodes[0])]
     return sorted(able, key=lambda node: (-objective.value(node), node.tokens_per_task or 0))[:count]
 
@@ -33,18 +33,18 @@ def finalists(nodes: Sequence[Node], count: int, objective: Objective) -> list[N
 def rank_finalists(
     seed: Node, entrants: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, objective: Objective
 ) -> Ranking:
-    """By the select `tasks`, with ties broken by the search tasks. A control needs no selection."""
+    """Rank them and the seed harness by the select `tasks`, and ties by search score. Controls are not ranked."""
     if any(node.origin == "control" for node in entrants):
         return Ranking(seed, entrants, {})
-    field, means = [seed, *entrants], {}
+    nodes, means = [seed, *entrants], {}
     if entrants and tasks:
-        means = {node.id: fmean(each.values()) for node, each in zip(field, score("select", field, tasks), strict=True)}
+        means = {node.id: fmean(each.values()) for node, each in zip(nodes, score("select", nodes, tasks), strict=True)}
 
     def values(node: Node) -> tuple[float, float]:
         on_select = objective.value(node.model_copy(update={"score": means[node.id]})) if means else 0
         return round(on_select, 9), objective.value(node)
 
-    return Ranking(seed, sorted(field, key=values, reverse=True), means)
+    return Ranking(seed, sorted(nodes, key=values, reverse=True), means)
 
 
 def judge_winner(
@@ -78,11 +78,11 @@ def judge_winner(
     notes = ["this is the better of the top two on the test tasks, which flatters it"] * (len(tested) > 1)
     if looks > 1:
         who = "this run and those that it builds on have" if other_looks else "this run has"
-        notes.append(f"{who} looked at its test tasks {looks} times, so p must be under {LEVEL / looks:.3g}")
+        notes.append(f"{who} looked at its test tasks {looks} times, so p must be under {ALPHA / looks:.3g}")
     result = paired_gain(before, after, {task.id: task.group for task in tasks}, rng_seed)
     return Verdict(
         **vars(result),
-        shown=result.low > 0 and result.p < LEVEL / looks,
+        shown=result.low > 0 and result.p < ALPHA / looks,
         winner=winner.id,
         seed_score=fmean(before.values()),
         winner_score=fmean(after.values()),

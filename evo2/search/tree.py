@@ -21,17 +21,17 @@ class Tree:
         nodes: Iterable[Node] | None = None,
         outcomes: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
-        """By default all the run's nodes. A reader who has every node's `outcomes` at hand may give them."""
+        """Load the run's nodes, or only `nodes`. A caller that has every node's `outcomes` at hand may pass them."""
         self._run, self._outcomes = run, outcomes
         self._graph: nx.DiGraph[str] = nx.DiGraph()
         self._nodes: dict[str, Node] = {}
         self._unchecked: set[str] = set()
-        """Those that may have run more trials than their stored score rests on."""
+        """The ids of the nodes that may have run more trials than their stored score rests on."""
         self._load = functools.lru_cache(64)(lambda commit: run.harnesses.load(commit))
         self._results: dict[str, tuple[dict[str, float], dict[str, float]]] = {}
         self.lock = threading.RLock()
         for node in run.nodes() if nodes is None else nodes:
-            self._hold(node)
+            self._index(node)
 
     def __getitem__(self, node_id: str) -> Node:
         return self._nodes[node_id]
@@ -40,7 +40,7 @@ class Tree:
         return node_id in self._nodes
 
     def nodes(self) -> list[Node]:
-        """Oldest first."""
+        """Return all variants, oldest first."""
         with self.lock:
             return list(self._nodes.values())
 
@@ -48,56 +48,56 @@ class Tree:
         return [node for node in self.nodes() if node.score is not None]
 
     def controls(self) -> list[Node]:
-        """Those that go straight to the test tasks."""
+        """Return the baselines, which go straight to the test tasks."""
         return [node for node in self.nodes() if node.origin == "control"]
 
     def lineage(self, node_id: str) -> list[Node]:
-        """From the seed to this node."""
+        """Return the path from the seed harness to this node."""
         with self.lock:
             return [self[each] for each in reversed(list(nx.dfs_preorder_nodes(self._graph.reverse(False), node_id)))]
 
     def levels(self) -> list[list[Node]]:
-        """The nodes at each depth, starting with the seed. In training, other runs' seeds stand beside it."""
+        """Return the nodes at each depth. The first level is the seed harness, and in training those of other runs."""
         with self.lock:
             return [[self[each] for each in level] for level in nx.topological_generations(self._graph)]
 
     def trials(self, node: Node) -> list[Trial]:
-        """Those that are scored, on search tasks. Later repeats are training's, and must choose no parent."""
+        """Return a variant's scored search trials. Later repeats belong to training, and must choose no parent."""
         tasks, repeats = self._scope
         trials = (each for each in self._run.trials(node.harness) if each.task in tasks and each.repeat < repeats)
         return [trial for trial in trials if trial.score is not None]
 
     def outcomes(self, node: Node) -> Mapping[str, float]:
-        """Its score on each search task that it has run."""
+        """Return a variant's score on each search task that it has run."""
         return self._result(node)[0] if self._outcomes is None else self._outcomes[node.id]
+
+    def known_outcomes(self, node: Node) -> dict[str, float]:
+        """Return a variant's outcomes, and on each task that it has not run, that of its nearest ancestor that has."""
+        return {task: score for each in self.lineage(node.id) for task, score in self.outcomes(each).items()}
 
     def tokens(self, node: Node) -> Mapping[str, float]:
         return self._result(node)[1]
 
-    def moved(self) -> list[Node]:
-        """Those that have run more trials than their stored score rests on."""
+    def outdated(self) -> list[Node]:
+        """Return the variants that have run more trials than their stored score rests on."""
         with self.lock:
             self._unchecked = {node_id for node_id in self._unchecked if self._has_run_more(self[node_id])}
             return [self[node_id] for node_id in sorted(self._unchecked)]
 
     def forget_outcomes(self, nodes: Iterable[Node]) -> None:
-        """Once these have run more trials."""
+        """Drop the cached outcomes of these variants, which have run more trials."""
         with self.lock:
             for node in nodes:
                 self._results.pop(node.id, None)
-                self._tried.pop(node.harness, None)
+                self._task_counts.pop(node.harness, None)
                 self._unchecked.add(node.id)
 
     def gain(self, before: Node, after: Node) -> float:
-        """The difference in score. Between estimates, it counts only if the outcomes that are known point the same way.
-
-        Where `before` has not run a task, its nearest ancestor that has stands in for it.
-        """
+        """Return the difference in score. Between estimates it is 0, unless the known outcomes point the same way."""
         gain = round((after.score or 0) - (before.score or 0), 9)
         if before.exact and after.exact:
             return gain
-        old = {task: score for node in self.lineage(before.id) for task, score in self.outcomes(node).items()}
-        new = self.outcomes(after)
+        old, new = self.known_outcomes(before), self.outcomes(after)
         return gain if gain * round(sum(new[task] - old[task] for task in new if task in old), 9) > 0 else 0
 
     def harness(self, node: Node) -> Harness:
@@ -119,7 +119,7 @@ class Tree:
     def save(self, node: Node) -> Node:
         with self.lock:
             self._run.save_node(node)
-            self._hold(node)
+            self._index(node)
         return node
 
     @functools.cached_property
@@ -127,12 +127,12 @@ class Tree:
         return set(self._run.state.split.search), self._run.state.config.tasks.repeats
 
     @functools.cached_property
-    def _tried(self) -> dict[str, int]:
+    def _task_counts(self) -> dict[str, int]:
         return self._run.task_counts(*self._scope)
 
     def _has_run_more(self, node: Node) -> bool:
-        """On a resume, most nodes' trials need not be read to tell."""
-        if node.score is None or node.tasks in (None, self._tried.get(node.harness)):
+        """Tell whether a node's score is out of date. The counts spare a resume from reading most nodes' trials."""
+        if node.score is None or node.tasks in (None, self._task_counts.get(node.harness)):
             return False
         return node.tasks != len(self.outcomes(node))
 
@@ -147,7 +147,7 @@ class Tree:
                 self._results[node.id] = _means(scores), _means(costs)
             return self._results[node.id]
 
-    def _hold(self, node: Node) -> None:
+    def _index(self, node: Node) -> None:
         self._nodes[node.id] = node
         self._unchecked.add(node.id)
         self._graph.add_node(node.id)

@@ -1,1 +1,1 @@
-"""A trace as text that a model can read, and the cause of its failure."""
+"""Reading traces: as turns, as text for a model, as causes of failure, as metrics, and as exports."""

@@ -11,17 +11,17 @@ from evo2.traces.timeline import ToolUse, Turn
 VERSION = "ATIF-v1.8"
 
 
-def trajectory(each: ExportedTrial) -> Json:
-    steps = list(_steps(each))
-    costs = [call.cost for call in each.trace.calls]
+def trajectory(export: ExportedTrial) -> Json:
+    steps = list(_steps(export))
+    costs = [call.cost for call in export.trace.calls]
     return {
         "schema_version": VERSION,
-        "session_id": each.id,
+        "session_id": export.id,
         "agent": {
-            "name": f"evo2-{each.node.id}",
-            "version": each.node.harness,
-            "model_name": each.model,
-            **_filled(tool_definitions=each.line.tools),
+            "name": f"evo2-{export.node.id}",
+            "version": export.node.harness,
+            "model_name": export.model,
+            **_non_empty(tool_definitions=export.timeline.tools),
         },
         "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
         "final_metrics": {
@@ -30,45 +30,46 @@ def trajectory(each: ExportedTrial) -> Json:
             "total_cost_usd": sum(cost.usd for cost in costs),
             "total_steps": len(steps),
         },
-        **_filled(notes=each.note),
-        "extra": each.trial.model_dump(include={"task", "repeat", "outcome", "note", "score", "feedback", "seconds"}),
+        **_non_empty(notes=export.note),
+        "extra": export.trial.model_dump(include={"task", "repeat", "outcome", "note", "score", "feedback", "seconds"}),
     }
 
 
-def _steps(each: ExportedTrial) -> Iterator[Json]:
-    line = each.line
-    if line.opening or not line.turns:
-        yield {"source": "user", "message": each.card.instruction, **_when(each, 0)}
-    if line.opening or line.opening_asides:
-        acts = _acts(0, line.opening) | _filled(extra=_filled(commands=_commands(line.opening_asides)))
-        yield {"source": "agent", "message": "", "llm_call_count": 0, **_when(each, 0), **acts}
-    for number, turn in enumerate(line.turns, 1):
-        when = _when(each, turn.call.began_s)
-        told = {use.result for before in line.turns[max(0, number - 2) : number - 1] for use in before.uses}
+def _steps(export: ExportedTrial) -> Iterator[Json]:
+    timeline = export.timeline
+    if timeline.opening or not timeline.turns:
+        yield {"source": "user", "message": export.card.instruction, **_timestamp(export, 0)}
+    if timeline.opening or timeline.opening_asides:
+        extra = _non_empty(commands=_commands(timeline.opening_asides))
+        acts = _tool_fields(0, timeline.opening) | _non_empty(extra=extra)
+        yield {"source": "agent", "message": "", "llm_call_count": 0, **_timestamp(export, 0), **acts}
+    for number, turn in enumerate(timeline.turns, 1):
+        when = _timestamp(export, turn.call.began_s)
+        told = {use.result for before in timeline.turns[max(0, number - 2) : number - 1] for use in before.uses}
         for message in turn.heard:
             if message.role == "assistant":
                 yield {"source": "agent", "message": message.text, "is_copied_context": True, **when}
             elif message.role != "tool" or message.text not in told:
                 yield {"source": "user" if message.role == "user" else "system", "message": message.text, **when}
-        yield _reply(number, turn, each.model) | _when(each, turn.call.began_s + turn.call.seconds)
+        yield _reply(number, turn, export.model) | _timestamp(export, turn.call.began_s + turn.call.seconds)
 
 
 def _reply(number: int, turn: Turn, model: str) -> Json:
     call, cost = turn.call, turn.call.cost
-    extra = _filled(refused=turn.error, replayed=call.replayed, cut_off=turn.reply.truncated)
+    extra = _non_empty(refused=turn.error, replayed=call.replayed, cut_off=turn.reply.truncated)
     return {
         "source": "agent",
         "message": turn.reply.text,
         "model_name": call.model or model,
         "llm_call_count": 1,
-        **_filled(reasoning_content=turn.reply.reasoning),
-        **_acts(number, turn.uses),
+        **_non_empty(reasoning_content=turn.reply.reasoning),
+        **_tool_fields(number, turn.uses),
         "metrics": {"prompt_tokens": cost.input_tokens, "completion_tokens": cost.output_tokens, "cost_usd": cost.usd},
-        "extra": {"seconds": call.seconds, **extra, **_filled(commands=_commands(turn.asides))},
+        "extra": {"seconds": call.seconds, **extra, **_non_empty(commands=_commands(turn.asides))},
     }
 
 
-def _acts(turn: int, uses: Sequence[ToolUse]) -> Json:
+def _tool_fields(turn: int, uses: Sequence[ToolUse]) -> Json:
     calls, results = [], []
     for number, use in enumerate(uses, 1):
         name = f"call-{turn}-{number}"
@@ -82,10 +83,10 @@ def _commands(actions: Sequence[TraceAction]) -> list[Json]:
     return [action.model_dump(include={"kind", "input", "status", "seconds"}) for action in actions]
 
 
-def _when(each: ExportedTrial, offset_s: float) -> Json:
-    began = each.trace.began
+def _timestamp(export: ExportedTrial, offset_s: float) -> Json:
+    began = export.trace.began
     return {"timestamp": datetime.fromtimestamp(began + offset_s, UTC).isoformat()} if began else {}
 
 
-def _filled(**values: object) -> Json:
+def _non_empty(**values: object) -> Json:
     return {key: value for key, value in values.items() if value}

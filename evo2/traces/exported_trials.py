@@ -18,13 +18,13 @@ class ExportedTrial:
     id: str
     """32 hexadecimal digits, the same in every export."""
     name: str
-    """For a file."""
+    """A name for its file."""
     node: Node
     model: str
     card: TaskCard
     trial: Trial
     trace: Trace
-    line: Timeline
+    timeline: Timeline
     note: str
     """What the trace lacks."""
 

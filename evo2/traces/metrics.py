@@ -55,8 +55,8 @@ class ToolCallStats:
         return ToolCallStats(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 
-def tool_call_stats(line: Timeline, expected: Sequence[str], *, strictly: bool = False) -> ToolCallStats:
-    uses = [use for use in line.uses if use.counts]
+def tool_call_stats(timeline: Timeline, expected: Sequence[str], *, strictly: bool = False) -> ToolCallStats:
+    uses = [use for use in timeline.uses if use.counts]
     failures = [at for at, use in enumerate(uses) if use.failed(strictly=strictly)]
     last_clean = {use.name: at for at, use in enumerate(uses) if not use.failed(strictly=strictly)}
     return ToolCallStats(
@@ -70,8 +70,8 @@ def tool_call_stats(line: Timeline, expected: Sequence[str], *, strictly: bool =
     )
 
 
-def computed_metrics(trial: Trial, line: Timeline | None, expected: Sequence[str]) -> dict[str, Measure]:
-    """`line` is None where the trace cannot be read whole."""
+def computed_metrics(trial: Trial, timeline: Timeline | None, expected: Sequence[str]) -> dict[str, Measure]:
+    """Return the metrics that need no judge. `timeline` is None where the trace cannot be read whole."""
     measures = {
         "turn_count": _banded("turn_count", trial.calls),
         "total_token_usage": _banded("total_token_usage", trial.tokens),
@@ -79,16 +79,17 @@ def computed_metrics(trial: Trial, line: Timeline | None, expected: Sequence[str
         "elapsed_time": _banded("elapsed_time", trial.seconds),
         "task_succeeded": Measure(value=trial.outcome == "finished", note=trial.outcome),
     }
-    if not line:
+    if not timeline:
         names = ("tool_call_count", "tool_hallucination", "tool_recall", "self_correction_rate")
         return measures | dict.fromkeys(names, Measure(value=None, note="the trace is not whole"))
-    did = tool_call_stats(line, expected)
-    unchecked = Measure(value=None, note="no list of tools") if did.calls else Measure(value=1, note="no calls")
+    stats = tool_call_stats(timeline, expected)
+    unchecked = Measure(value=None, note="no list of tools") if stats.calls else Measure(value=1, note="no calls")
+    no_failures = Measure(value=1, note="no failures")
     return measures | {
-        "tool_call_count": _banded("tool_call_count", did.calls),
-        "tool_hallucination": _share(did.checked - did.invented, did.checked, "were offered", unchecked),
-        "tool_recall": _share(did.recalled, did.expected, "were called", Measure(value=None, note="none expected")),
-        "self_correction_rate": _share(did.corrected, did.failed, "were mended", Measure(value=1, note="no failures")),
+        "tool_call_count": _banded("tool_call_count", stats.calls),
+        "tool_hallucination": _share(stats.checked - stats.invented, stats.checked, "were offered", unchecked),
+        "tool_recall": _share(stats.recalled, stats.expected, "were called", Measure(value=None, note="none expected")),
+        "self_correction_rate": _share(stats.corrected, stats.failed, "were mended", no_failures),
     }
 
 

@@ -30,13 +30,13 @@ BATCH = 16
 
 
 def export_spans(trials: Iterable[ExportedTrial], file: Path | None, endpoint: str | None) -> None:
-    """To a file, one span a line as the SDK prints it; to an OTLP/HTTP receiver; or to both."""
+    """Write spans to a file, one a line as the SDK prints it, or send them to an OTLP/HTTP receiver, or both."""
     exporter = OTLPSpanExporter(endpoint=_address(endpoint)) if endpoint else None
     # A failure is told once, in the error below.
     logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
     try:
-        for each in trials:
-            spans = _Spans(each).make()
+        for export in trials:
+            spans = _Spans(export).make()
             if file:
                 with file.open("a", encoding="utf-8") as lines:
                     lines.writelines(span.to_json(indent=None) + "\n" for span in spans)
@@ -76,56 +76,56 @@ class _Ids(IdGenerator):
 
 
 class _Spans:
-    def __init__(self, each: ExportedTrial) -> None:
-        self._each, self._made = each, InMemorySpanExporter()
-        self._began = each.trace.began or time.time()
+    def __init__(self, export: ExportedTrial) -> None:
+        self._export, self._made = export, InMemorySpanExporter()
+        self._began = export.trace.began or time.time()
         provider = TracerProvider(
             sampler=ALWAYS_ON,
             resource=Resource.create({"service.name": "evo2", "openinference.project.name": "evo2"}),
             shutdown_on_exit=False,
-            id_generator=_Ids(each.id),
+            id_generator=_Ids(export.id),
             span_limits=SpanLimits(max_span_attributes=100_000),
         )
         provider.add_span_processor(SimpleSpanProcessor(self._made))
         self._tracer, self._parent = provider.get_tracer("evo2"), Context()
 
     def make(self) -> Sequence[ReadableSpan]:
-        each, trial = self._each, self._each.trial
+        export, trial = self._export, self._export.trial
         error = "" if trial.outcome == "finished" else trial.outcome
-        root = self._start(f"invoke_agent {each.node.id}", 0, self._agent(), error)
+        root = self._start(f"invoke_agent {export.node.id}", 0, self._agent(), error)
         self._parent = set_span_in_context(root)
-        self._acts(each.line.opening, each.line.opening_asides, 0)
-        for turn in each.line.turns:
-            call, model = turn.call, turn.call.model or each.model
+        self._add_tool_spans(export.timeline.opening, export.timeline.opening_asides, 0)
+        for turn in export.timeline.turns:
+            call, model = turn.call, turn.call.model or export.model
             span = self._start(f"chat {model}", call.began_s, dict(_chat(turn, model)), turn.error and "refused")
             span.end(self._at(call.began_s + call.seconds))
-            self._acts(turn.uses, turn.asides, call.began_s + call.seconds)
+            self._add_tool_spans(turn.uses, turn.asides, call.began_s + call.seconds)
         root.end(self._at(trial.seconds))
         if not (spans := self._made.get_finished_spans()):
             raise BadInput("OpenTelemetry's SDK makes no spans; unset OTEL_SDK_DISABLED")
         return spans
 
     def _agent(self) -> Json:
-        each, trial = self._each, self._each.trial
-        measures = computed_metrics(trial, None if each.note else each.line, each.card.expected_tools)
+        export, trial = self._export, self._export.trial
+        measures = computed_metrics(trial, None if export.note else export.timeline, export.card.expected_tools)
         return {
             "openinference.span.kind": "AGENT",
             "gen_ai.operation.name": "invoke_agent",
-            **dict.fromkeys(("agent.name", "gen_ai.agent.name"), each.node.id),
-            "gen_ai.agent.version": each.node.harness,
-            "gen_ai.request.model": each.model,
-            "input.value": each.card.instruction,
-            "output.value": json.dumps(each.trace.answer),
+            **dict.fromkeys(("agent.name", "gen_ai.agent.name"), export.node.id),
+            "gen_ai.agent.version": export.node.harness,
+            "gen_ai.request.model": export.model,
+            "input.value": export.card.instruction,
+            "output.value": json.dumps(export.trace.answer),
             "gen_ai.evaluation.name": "score",
             "gen_ai.evaluation.score.value": trial.score,
             "gen_ai.evaluation.explanation": trial.feedback,
             **{f"evo2.{key}": getattr(trial, key) for key in ("task", "repeat", "outcome", "note")},
-            "evo2.task_type": each.card.kind,
-            "evo2.trace_note": each.note,
+            "evo2.task_type": export.card.kind,
+            "evo2.trace_note": export.note,
             **{f"evo2.metric.{name}": measure.value for name, measure in measures.items()},
         }
 
-    def _acts(self, uses: Sequence[ToolUse], asides: Sequence[TraceAction], after_s: float) -> None:
+    def _add_tool_spans(self, uses: Sequence[ToolUse], asides: Sequence[TraceAction], after_s: float) -> None:
         """A tool that ran inside the harness left no times, so its span is an instant."""
         for use in uses:
             arguments = json.dumps(use.arguments)
@@ -136,18 +136,18 @@ class _Spans:
                 **dict.fromkeys(("input.value", "gen_ai.tool.call.arguments"), arguments),
                 **dict.fromkeys(("output.value", "gen_ai.tool.call.result"), use.result),
             }
-            self._act(f"execute_tool {use.name[:100]}", attributes, use.action, after_s, use.failed())
+            self._add_span(f"execute_tool {use.name[:100]}", attributes, use.action, after_s, use.failed())
         for action in asides:
             attributes = {"openinference.span.kind": "CHAIN", "input.value": action.input}
-            self._act(action.kind, attributes, action, after_s, bool(action.status))
+            self._add_span(action.kind, attributes, action, after_s, bool(action.status))
 
-    def _act(self, name: str, attributes: Json, action: TraceAction | None, after_s: float, failed: bool) -> None:
+    def _add_span(self, name: str, attributes: Json, action: TraceAction | None, after_s: float, failed: bool) -> None:
         began_s, seconds = (action.began_s, action.seconds or 0) if action else (after_s, 0)
         status = {"process.exit.code": action.status} if action and action.kind == "command" else {}
         self._start(name, began_s, attributes | status, "failed" * failed).end(self._at(began_s + seconds))
 
     def _start(self, name: str, offset_s: float, attributes: Json, error: str) -> Span:
-        session = dict.fromkeys(("session.id", "gen_ai.conversation.id"), self._each.id)
+        session = dict.fromkeys(("session.id", "gen_ai.conversation.id"), self._export.id)
         given = {
             key: valid_utf8(value) if isinstance(value, str) else value
             for key, value in {**attributes, **session, "error.type": error}.items()

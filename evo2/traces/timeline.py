@@ -1,4 +1,4 @@
-"""A trace as turns: what the model heard, what it said, and which tools were then used."""
+"""A trace as turns: what the model was sent, what it replied, and which tools were then used."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from evo2.models.base import Reply, content_text, read_reply
 SHELL = "shell"
 """The tool's name for a command, in a harness that offers its model no tools."""
 FAILURE = re.compile("error|exception|traceback|failed|failure|not found|invalid|timeout", re.IGNORECASE)
-CARRIER = "-m evo2_sdk"
+SDK_COMMAND = "-m evo2_sdk"
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,16 @@ class ToolUse:
     arguments: Json
     result: str
     offered: bool | None
-    """None where no list of tools says."""
+    """Whether the tool was offered to the model, or None where there is no list of tools."""
     action: TraceAction | None
     """What the sandbox was seen to do for it."""
     counts: bool = True
     """False for a command that only carries a call to a task's tool, which is counted itself."""
 
     def failed(self, *, strictly: bool = False) -> bool:
-        """By the exit status where there is one, as a listing of source code may well hold the word "error".
+        """Tell whether the call failed, by its exit status if it has one: a listing may well hold the word "error".
 
-        Otherwise by such a word in the result, which `strictly` must begin it.
+        Otherwise such a word in the result decides. With `strictly`, the result must begin with it.
         """
         if self.action and self.action.status is not None:
             return self.action.status != 0
@@ -84,9 +84,9 @@ def timeline(trace: Trace) -> Timeline:
     tools = {name: tool for call in calls for name, tool in _offered(call).items()}
     is_native = bool(tools) or any(map(tool_calls, calls))
     replies = [read_reply(call.response) if "choices" in call.response else Reply("", "", False) for call in calls]
-    words = [_words({**_message(call), "content": reply.text}) for call, reply in zip(calls, replies, strict=True)]
+    words = [_as_text({**_message(call), "content": reply.text}) for call, reply in zip(calls, replies, strict=True)]
     turns = []
-    for at, (call, heard) in enumerate(zip(calls, _heard(calls, words), strict=True)):
+    for at, (call, heard) in enumerate(zip(calls, _new_messages(calls, words), strict=True)):
         left = actions[at + 1]
         uses = list(_native_uses(call, calls[at + 1 : at + 2], left))
         more, asides = _other_uses(left, commands_count=not is_native)
@@ -97,17 +97,17 @@ def timeline(trace: Trace) -> Timeline:
 
 def messages(call: ModelCall) -> list[Message]:
     return [
-        Message(str(message.get("role")), _words(message), str(message.get("tool_call_id") or ""))
+        Message(str(message.get("role")), _as_text(message), str(message.get("tool_call_id") or ""))
         for message in _objects(call.request.get("messages"))
     ]
 
 
 def tool_calls(call: ModelCall) -> list[Json]:
-    """Those in its reply."""
+    """Return the native tool calls in the reply to this call."""
     return _tool_calls(_message(call))
 
 
-def _heard(calls: Sequence[ModelCall], replies: Sequence[str]) -> Iterator[list[Message]]:
+def _new_messages(calls: Sequence[ModelCall], replies: Sequence[str]) -> Iterator[list[Message]]:
     known: Counter[str] = Counter()
     for call, reply in zip(calls, replies, strict=True):
         sent, new = messages(call), []
@@ -121,7 +121,7 @@ def _heard(calls: Sequence[ModelCall], replies: Sequence[str]) -> Iterator[list[
 
 
 def _native_uses(call: ModelCall, following: Sequence[ModelCall], actions: list[TraceAction]) -> Iterator[ToolUse]:
-    """The actions that are matched to a call leave the list."""
+    """Yield a use for each native tool call. The actions that are matched to one are removed from the list."""
     offered, results = _offered(call), _latest_results(following)
     has_task_call = any(action.kind == "tool" for action in actions)
     all_asked = tool_calls(call)
@@ -138,12 +138,12 @@ def _native_uses(call: ModelCall, following: Sequence[ModelCall], actions: list[
             (texts for id_, texts in results.items() if texts and id_ not in ids), []
         )
         result = told.pop(0) if told else action.result if action else ""
-        is_carrier = has_task_call and CARRIER in json.dumps(arguments)
-        yield ToolUse(name, arguments, result, name in offered if offered else None, action, not is_carrier)
+        is_wrapper = has_task_call and SDK_COMMAND in json.dumps(arguments)
+        yield ToolUse(name, arguments, result, name in offered if offered else None, action, not is_wrapper)
 
 
 def _latest_results(following: Sequence[ModelCall]) -> defaultdict[str, list[str]]:
-    """Those after the last reply, since some servers give every call the same id."""
+    """Return the tool results after the last reply, by call id. Some servers give every call the same id."""
     results = defaultdict[str, list[str]](list)
     for message in (message for call in following for message in messages(call)):
         if message.role == "assistant":
@@ -168,8 +168,8 @@ def _other_uses(actions: Sequence[TraceAction], *, commands_count: bool) -> tupl
             offered = action.status != TraceAction.UNKNOWN
             uses.append(ToolUse(action.name, _arguments(action.input), action.result, offered, action))
         elif action.kind == "command" and commands_count:
-            is_carrier = has_task_call and CARRIER in action.input
-            uses.append(ToolUse(SHELL, {"command": action.input}, "", None, action, not is_carrier))
+            is_wrapper = has_task_call and SDK_COMMAND in action.input
+            uses.append(ToolUse(SHELL, {"command": action.input}, "", None, action, not is_wrapper))
         else:
             asides.append(action)
     return uses, asides
@@ -193,7 +193,7 @@ def _offered(call: ModelCall) -> dict[str, Json]:
 
 
 def _arguments(given: object) -> Json:
-    """What is not a JSON object is kept as text."""
+    """Parse a tool call's arguments. What is not a JSON object is kept as text."""
     try:
         value = json.loads(given or "{}", parse_constant=str) if isinstance(given, str) else given or {}
     except (ValueError, RecursionError):
@@ -201,7 +201,7 @@ def _arguments(given: object) -> Json:
     return value if isinstance(value, dict) else {"unparsed": str(given)}
 
 
-def _words(message: Json) -> str:
+def _as_text(message: Json) -> str:
     functions = (call["function"] for call in _tool_calls(message))
     used = [json.dumps({key: function.get(key) for key in ("name", "arguments")}) for function in functions]
     return "\n".join(filter(None, [content_text(message.get("content")), *used]))

@@ -48,12 +48,12 @@ class TranscriptEntry:
     """Whether it is part of the opening, an error, an edit or the last reply."""
 
 
-def entries(trace: Trace) -> list[TranscriptEntry]:
-    line = timeline(trace)
-    opening = [*line.opening_asides, *(use.action for use in line.opening if use.action)]
+def transcript_entries(trace: Trace) -> list[TranscriptEntry]:
+    parsed = timeline(trace)
+    opening = [*parsed.opening_asides, *(use.action for use in parsed.opening if use.action)]
     found = list(_commands("before call 1", 0, opening, ""))
-    for number, turn in enumerate(line.turns, 1):
-        before = line.turns[number - 2] if number > 1 else None
+    for number, turn in enumerate(parsed.turns, 1):
+        before = parsed.turns[number - 2] if number > 1 else None
         failed_before = bool(before and any(use.failed(strictly=True) for use in before.uses))
         rewritten = _rewritten_lines(before, turn) if before else set()
         history = _history(turn) if before and turn.heard else set()
@@ -63,7 +63,7 @@ def entries(trace: Trace) -> list[TranscriptEntry]:
             label = f"call {number}, {message.role}{' (changed, earlier in the history)' * (message in history)}"
             found.append(TranscriptEntry(label, text, number, number == 1 or is_error))
         said = _reply_text(turn)
-        is_key = bool(turn.error or turn.reply.truncated or EDIT.search(said) or number == len(line.turns))
+        is_key = bool(turn.error or turn.reply.truncated or EDIT.search(said) or number == len(parsed.turns))
         is_key = is_key or any(use.failed(strictly=True) for use in turn.uses)
         label = f"call {number}, {_reply_label(turn, before)}"
         found.append(TranscriptEntry(label, turn.error or said or "(empty)", number, is_key))
@@ -72,12 +72,12 @@ def entries(trace: Trace) -> list[TranscriptEntry]:
     return found
 
 
-def whole(transcript: Sequence[TranscriptEntry]) -> str:
+def full_text(transcript: Sequence[TranscriptEntry]) -> str:
     return "\n".join(f"=== {entry.label} ===\n{entry.text.rstrip()}\n" for entry in transcript)
 
 
-def shortened(transcript: Sequence[TranscriptEntry], chars: int, key_calls: Collection[int] = ()) -> str:
-    """In about `chars` characters. Turns are left out only if a short line for each does not fit."""
+def shorten(transcript: Sequence[TranscriptEntry], chars: int, key_calls: Collection[int] = ()) -> str:
+    """Return a transcript of about `chars` characters. Turns are left out only if a line for each does not fit."""
     marked = [dataclasses.replace(each, is_key=each.is_key or each.call in key_calls) for each in transcript]
     for key_width, width in WIDTHS:
         # The calls that were asked for are the last to be cut.
@@ -118,7 +118,7 @@ def without_shared_opening(transcript: Sequence[TranscriptEntry], shown: set[str
 
 
 def fence(text: str, language: str = "") -> str:
-    """Fenced so that nothing in the text can close the fence."""
+    """Put text in a Markdown fence that nothing in the text can close."""
     marks = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
     return f"{marks}{language}\n{text.rstrip(chr(10))}\n{marks}"
 
@@ -137,7 +137,7 @@ def _render(entry: TranscriptEntry, width: int) -> str:
 
 
 def _reply_text(turn: Turn) -> str:
-    """With each native tool call as `[name] arguments`, and no JSON escapes in a lone argument such as a command."""
+    """Return a reply with each native tool call as `[name] arguments`. A lone argument has no JSON escapes."""
     lines = [turn.reply.text]
     for use in turn.uses[: len(tool_calls(turn.call))]:
         values = list(use.arguments.values())
@@ -160,7 +160,7 @@ def _reply_label(turn: Turn, before: Turn | None) -> str:
 
 
 def _commands(when: str, call: int, actions: Sequence[TraceAction], reply: str) -> Iterator[TranscriptEntry]:
-    """Those that the reply does not already show."""
+    """Yield an entry for the commands that the reply does not already show, if there are any."""
     own = [each for each in actions if each.kind in ("command", "tool") and each.input.strip() not in reply]
     lines = [
         f"{each.name or '$'} {clip(each.input, 2000)}" + (f"  (status {each.status})" if each.status else "")
@@ -171,14 +171,14 @@ def _commands(when: str, call: int, actions: Sequence[TraceAction], reply: str) 
 
 
 def _history(turn: Turn) -> set[Message]:
-    """The messages of a request that stand only before its last reply."""
+    """Return the messages of a request that stand only before its last reply."""
     sent = messages(turn.call)
     end = max((at for at, message in enumerate(sent) if message.role == "assistant"), default=0)
     return set(sent[:end]) - set(sent[end:])
 
 
 def _rewritten_lines(before: Turn, turn: Turn) -> set[str]:
-    """The lines of the messages that this call replaced, as when a harness keeps its history in one growing message."""
+    """Return the lines of the messages that this call replaced, as when the history is one growing message."""
     sent = {message.text for message in messages(turn.call)}
     dropped = [message.text for message in messages(before.call) if message.text not in sent]
     return {line for text in dropped for line in text.splitlines()}

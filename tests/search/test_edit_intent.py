@@ -11,9 +11,8 @@ from evo2.core.harness import Harness
 from evo2.models.base import read_reply
 from evo2.search.edits.actions import EditError
 from evo2.search.edits.apply import apply_action, replace_files
-from evo2.search.edits.extract import extract_edits
 from evo2.search.edits.lost_code import check_definitions
-from evo2.search.edits.parse import ToolBlock, parse_edits
+from evo2.search.edits.parse import ToolBlock, extract_edits, parse_edits
 from support.campaign import block
 from support.fake_openai import chat_reply
 
@@ -29,7 +28,7 @@ def read(path):
 
 class Shell:
     def run(self):
-        self.tell()
+        self.log()
         return 0
 
     def log(self):

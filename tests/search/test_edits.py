@@ -13,10 +13,9 @@ from evo2.core.harness import Harness
 from evo2.core.records import EvolverCall, Refusal
 from evo2.search.edits.actions import EditError
 from evo2.search.edits.apply import apply_action
-from evo2.search.edits.extract import extract_edits
 from evo2.search.edits.leaks import LeakGuard
 from evo2.search.edits.merge import merge
-from evo2.search.edits.parse import parse_edits
+from evo2.search.edits.parse import extract_edits, parse_edits
 from evo2.search.evolver.reflector import read_decision
 from support.campaign import KEEP, block
 

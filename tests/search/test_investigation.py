@@ -238,7 +238,7 @@ def test_training_takes_an_edit_made_in_the_sandbox_as_a_single_reply(toy):
     toy.server.script = by_role(proposer=[FIX, "Keep the code."])
     toy.search(SPLIT)
     with RunStore(toy.out) as run:
-        (lessons := SftExamples()).read(run, None)
-    example = lessons.examples[0]
+        (sft := SftExamples()).read(run, None)
+    example = sft.examples[0]
     assert example.reply.startswith("Keep the code.\n\nagent.py\n<<<<<<< SEARCH\ncode = reply\n")
     assert "investigate" not in example.prompt

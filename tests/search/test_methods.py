@@ -1,5 +1,6 @@
 """Each baseline's rules against worked examples, and the methods in real sandboxes."""
 
+import ast
 import math
 import random
 import re
@@ -10,8 +11,8 @@ import pytest
 
 import evo2
 from evo2.core.records import ModelCall, Trace, Trial
-from evo2.search.methods import dgm, gea, hgm, sica, targets
-from support import skill_levels
+from evo2.search.methods import dgm, gea, hgm, sica
+from support import manual, skill_levels
 from support.campaign import AGENT, EXTRACT, KEEP, block, by_role, costing, solution
 from support.fake_openai import error
 from support.skill_levels import edit, script
@@ -43,9 +44,9 @@ def test_dgm_tries_its_targets_in_order_each_a_quarter_of_the_time():
         trial("right", 1, answer={"a": ""}),
     ]
     rng = random.Random(0)
-    drawn = [targets.draw_target(trials, rng) for _ in range(4000)]
+    drawn = [dgm.draw_target(trials, rng) for _ in range(4000)]
     counts = Counter(problem for problem, _ in drawn)
-    shares = [counts[each] / 4000 for each in (targets.EMPTY, targets.RANDOMNESS, targets.OVERFLOW, targets.FAILED)]
+    shares = [counts[each] / 4000 for each in (dgm.EMPTY, dgm.RANDOMNESS, dgm.OVERFLOW, dgm.FAILED)]
     assert shares == pytest.approx([1 / 4, 3 / 16, 9 / 64, 27 / 64], abs=0.02)
     assert ["right"] not in [tasks for _, tasks in drawn]
 
@@ -94,7 +95,7 @@ def test_dgm_diagnoses_and_stops_a_child_at_its_gate(toy):
 
 
 def test_gea_gives_each_of_a_group_one_child_and_shows_the_others_failure(toy, monkeypatch):
-    monkeypatch.setattr(targets, "CHANCE", 0)
+    monkeypatch.setattr(dgm, "CHANCE", 0)
     result = searched(toy, "gea", [edit(skill) for skill in (5, 1, 2, 4)], "search.options={neighbours: 1}")
     # Passing 5, 3 and 1 of 6 tasks, their merits are 5/6 √0.225, 3/6 √0.225 and 1/6 √0.423.
     assert [node.parent for node in result.nodes[1:]] == ["seed", "seed", "1a", "seed"]
@@ -159,18 +160,37 @@ def test_without_a_reflector_or_crossover(toy):
 
 
 def test_the_method_in_the_docs_runs_from_a_file(toy):
-    page = (Path(__file__).parents[2] / "docs/methods.md").read_text()
-    (toy.folder / "greedy.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    (toy.folder / "greedy.py").write_text(manual.blocks("docs/extending.md", "python", "A method of your own")[0])
     result = searched(toy, "greedy.py:Greedy", [edit(5), edit(1), edit(4)])
     assert ([node.parent for node in result.nodes[1:]], result.method) == (["seed", "1a", "1a"], "Greedy")
+
+
+def test_built_in_methods_use_only_the_public_members_of_method():
+    private = {name for name in [*dir(evo2.Method), "_context", "_evolver"] if re.match("_[^_]", name)}
+    for path in Path(dgm.__file__).parent.glob("*.py"):
+        if path.name not in ("base.py", "__init__.py"):
+            used = {node.attr for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Attribute)}
+            assert not used & private, path.name
+
+
+def test_an_iteration_makes_at_most_two_variants(toy):
+    (toy.folder / "chain.py").write_text(
+        "import evo2\n\nclass Chain(evo2.Method):\n    def parent(self, number):\n        return self.variants()[0]\n"
+        "    def iterate(self, number, parent):\n        for text in 'abc':\n"
+        "            parent = self.submit(number, parent, {'note.txt': text}, 'Add a note.')\n"
+    )
+    with pytest.raises(evo2.BadInput, match="edits 1b in iteration 1"):
+        toy.search("search.method=chain.py:Chain")
 
 
 BAD = {
     "search.method=dmg": "did you mean 'dgm'",
     "search.method=absent.py:Mine": "fails to load: FileNotFoundError",
-    "search.method=mine.py:Mine": "must be a subclass of evo2.Method",
+    "search.method=mine.py:Mine": "must give an evo2.Method",
     "search={method: dgm, options: {gat: 0.1}}": "did you mean 'gate'",
     "search.options={gate: 0.1}": "search.options of evo2: unknown key 'gate'",
+    "search.evolver=modle": "did you mean 'model'",
+    "search.objective=scroe": "did you mean 'score'",
     "search.method=random": "no library patch fits",
 }
 

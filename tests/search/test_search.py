@@ -100,8 +100,8 @@ def test_prompts_hold_the_evidence_and_nothing_of_held_out_tasks(toy):
     assert [node.ran for node in result.nodes[1:]] == ["no", "yes"]
     with RunStore(toy.out) as run:
         split, stored = run.state.split, json.dumps([each.model_dump() for each in run.exchanges()])
-    assert all(f"{task.partition('/')[2]}(" in stored for task in split["search"])
-    assert not any(f"{task.partition('/')[2]}(" in stored for task in split["select"] + split["test"])
+    assert all(f"{task.partition('/')[2]}(" in stored for task in split.search)
+    assert not any(f"{task.partition('/')[2]}(" in stored for task in split.select + split.test)
     assert "(100)" not in stored  # the hidden test
 
 
@@ -141,7 +141,7 @@ RECOVERED = {
         [chat_reply(append("a = 1") + "agent.py\n<<<<<<< SEARCH\nco", "length"), EXTRACT],
         ["continuation"],
     ),
-    "mended so that it starts": ([EXTRACT + append("a = ("), block("a = (", "a = 1")], ["continuation"]),
+    "fixed so that it starts": ([EXTRACT + append("a = ("), block("a = (", "a = 1")], ["continuation"]),
 }
 
 
@@ -272,7 +272,7 @@ def test_the_budget_stops_the_search_in_time_for_a_verdict(toy):
 @pytest.mark.parametrize("cap", ["tokens", "usd"])
 def test_a_budget_too_small_for_a_few_proposals_is_refused_with_the_least_that_would_do(toy, cap):
     sets = ["search.iterations=3", "executor.price={input: 0.1, output: 0.3}"]
-    with pytest.raises(evo2.BadInput, match="too little for the seed and 3 proposals") as refusal:
+    with pytest.raises(evo2.BadInput, match="too little for the seed harness and 3 proposals") as refusal:
         toy.search(*sets, f"budget.{cap}={20 if cap == 'tokens' else 0.0001}")
     assert not toy.server.requests
     least = re.search(r"would do is ([\d.,]+),", str(refusal.value))[1].replace(",", "")

@@ -47,7 +47,7 @@ def overflowing():
     return lambda request: error(400, "maximum context length") if len(request.body["messages"]) > 6 else work(request)
 
 
-def mends_if_told(sign, *first):
+def fixes_if_told(sign, *first):
     """A tool agent that takes these steps and submits, and writes the right file only once it has read the sign."""
     steps, write = list(first), tool_call_reply("edit", path="solution.py", old="", new="def add_0(x): return x")
 
@@ -97,13 +97,13 @@ MEMORY_FAULTS = {
 WRONG = tool_call_reply("edit", path="solution.py", old="", new="add_0 = id")
 FAULTS = {
     "bpe-shell": shell_with_workspace,
-    "bpe-tools": lambda: mends_if_told(
+    "bpe-tools": lambda: fixes_if_told(
         "add_0 at once", tool_call_reply("test"), tool_call_reply("workspace", action="recall adding")
     ),
-    "localise": lambda: mends_if_told("./examples.py: add_0"),
-    "reproduce-first": lambda: mends_if_told("First reproduce", WRONG),
-    "test-before-submit": lambda: mends_if_told("last test run failed", WRONG, tool_call_reply("test")),
-    "review-diff": lambda: mends_if_told(
+    "localise": lambda: fixes_if_told("./examples.py: add_0"),
+    "reproduce-first": lambda: fixes_if_told("First reproduce", WRONG),
+    "test-before-submit": lambda: fixes_if_told("last test run failed", WRONG, tool_call_reply("test")),
+    "review-diff": lambda: fixes_if_told(
         "+add_0 = id", tool_call_reply("bash", command=f"touch solution.py; git init; git add .; {COMMIT}"), WRONG
     ),
     "extract-code": lambda: chatty,
@@ -148,7 +148,7 @@ def test_a_strategy_mends_its_fault(toy, name):
         ("raw", chatty),
         ("retrieval", remembers_if("few words", "beagle")),
         ("bash", writes_if(lambda request: True, "")),
-        ("tools", mends_if_told("First reproduce", WRONG)),
+        ("tools", fixes_if_told("First reproduce", WRONG)),
     ],
 )
 def test_all_strategies_of_a_seed_merge_and_run_together(toy, base, script):

@@ -8,14 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evo2.config.search import PoolConfig, SearchConfig
+from evo2.config.search import PoolConfig
 from evo2.config.tasks import SplitSizes
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.records import Node
 from evo2.evaluate.stats import paired_gain
 from evo2.search.methods.parent_pool import draw_parent, members
-from evo2.search.selection import decide, finalists
+from evo2.search.objective import Score
+from evo2.search.selection import finalists, judge_winner, rank_finalists
 from evo2.suites.split import Split, random_split
 from support.simulated_searches import claimed
 
@@ -29,12 +30,16 @@ def node(name, score, tokens=0):
     return Node(id=name, harness=name, commit="", score=score, tokens_per_task=tokens)
 
 
+def decide(seed, entrants, split, score, earlier_winners, **options):
+    ranking = rank_finalists(seed, entrants, split.select, score, Score())
+    return judge_winner(ranking, split.test, score, earlier_winners, 0, **options)
+
+
 def test_equal_variants_are_called_better_in_at_most_5_percent_of_400_searches():
     assert claimed(test=50) <= 0.05
     assert claimed(test=50, group=5) <= 0.05
 
 
-@pytest.mark.slow
 def test_a_true_gain_is_usually_found_when_replay_pairs_the_luck():
     assert claimed(test=200, better=30, replay=True) > 0.7
 
@@ -87,9 +92,9 @@ def test_select_tasks_choose_and_only_the_winner_meets_the_test_tasks():
         return [{task.id: truth[each.id] for task in tasks} for each in field]
 
     split = Split([], [Task("s", "", "s")], [Task(str(n), "", str(n)) for n in range(6)])
-    assert decide(nodes[0], finalists(nodes, 3), split, score, [], 0).shown
+    assert decide(nodes[0], finalists(nodes, 3, Score()), split, score, []).shown
     assert asked == [("select", ["seed", "lucky", "good"]), ("test", ["seed", "good"])]
-    assert not decide(nodes[0], finalists(nodes, 3), split, score, ["lucky"], 0).shown  # p is 1/32, the bar 1/40
+    assert not decide(nodes[0], finalists(nodes, 3, Score()), split, score, ["lucky"]).shown  # p is 1/32, the bar 1/40
 
 
 @given(st.lists(st.integers(0, 15), min_size=3, max_size=60), st.integers(0, 5))
@@ -104,11 +109,8 @@ def test_a_split_keeps_groups_on_one_side_whatever_the_order(groups, seed):
 
 def test_a_split_has_the_sizes_asked_for_or_is_refused():
     tasks = [Task(str(n), "", str(n // 2)) for n in range(20)]
-    assert [len(ids) for ids in random_split(tasks, SplitSizes(search=3, select=4, test=9), 0).ids().values()] == [
-        3,
-        4,
-        9,
-    ]
+    split = random_split(tasks, SplitSizes(search=3, select=4, test=9), 0)
+    assert [len(ids) for ids in split.ids().values()] == [3, 4, 9]
     with pytest.raises(BadInput, match="asks for 21 tasks, and the suite has 20"):
         random_split(tasks, SplitSizes(search=21), 0)
 
@@ -122,13 +124,15 @@ def test_a_split_has_the_sizes_asked_for_or_is_refused():
 )
 def test_parents_are_drawn_by_the_rule(rule, expected):
     levels, rng = [[node("seed", 0.2)], [node("weak", 0.1), node("strong", 0.4), node("open", None)]], random.Random(0)
-    drawn = Counter(draw_parent(levels, SearchConfig(pool=PoolConfig(rule=rule)), rng).id for _ in range(5000))
+    drawn = Counter(draw_parent(levels, PoolConfig(rule=rule), Score().value, rng).id for _ in range(5000))
     assert {name: count / 5000 for name, count in drawn.items()} == pytest.approx(expected, abs=0.02)
 
 
 def test_the_pool_keeps_the_best_of_each_depth_and_some_others():
     levels = [[node("seed", 0)], [node(str(n), n / 10) for n in range(6)], [node("deep", 0)]]
-    pools = [[each.id for each in members(levels, SearchConfig(), random.Random(seed))] for seed in range(40)]
+    pools = [
+        [each.id for each in members(levels, PoolConfig(), Score().value, random.Random(seed))] for seed in range(40)
+    ]
     assert all(pool[:2] == ["5", "4"] and pool[3:] == ["deep"] for pool in pools)
     assert {pool[2] for pool in pools} == {"0", "1", "2", "3"}
 
@@ -142,5 +146,5 @@ def test_the_better_of_the_top_two_is_chosen_on_the_test_tasks():
         return [{task.id: table[side][node.id] for task in tasks} for node in field]
 
     split = Split(*([task] for task in tasks))
-    winners = [decide(nodes[0], nodes[1:], split, score, [], 0, top_two=two).winner for two in (False, True)]
+    winners = [decide(nodes[0], nodes[1:], split, score, [], top_two=two).winner for two in (False, True)]
     assert winners == ["first", "second"]

@@ -31,10 +31,10 @@ def race(edit: tuple[int, float, float, float, float], trials: int, random: np.r
             seen, [None, 0], DifficultyPrior.from_table(np.zeros((0, tasks)), score), random, aims=[[], aims.tolist()]
         )
 
-    for _, task in state().opening(1, trials):
+    for _, task in state().first_trials(1, trials):
         seen[1, task] = child[task]
-    standings, truth = state().standings, child.mean()
-    return standings.scores[1] - truth, standings.low[1] - 1e-9 <= truth <= standings.high[1] + 1e-9
+    model, truth = state().model, child.mean()
+    return model.scores[1] - truth, model.low[1] - 1e-9 <= truth <= model.high[1] + 1e-9
 
 
 def measure(name: str, trials: int, samples: int) -> tuple[float, float]:

@@ -19,10 +19,10 @@ SEARCH = SELECT = 50
 
 
 def simulate(seed: int, test: int, better: int = 0, *, replay: bool = False, group: int = 1) -> Verdict:
-    """The seed passes a task with chance 0.4, and so do the variants, but for `better` of them at 0.5.
+    """The seed harness passes a task with chance 0.4, and so do the variants, but for `better` of them at 0.5.
 
     Each harness has luck of its own, the same for the `group` tasks of a group. With `replay`, a variant shares the
-    seed's luck on four tasks in five, as after an edit that most trials never reach.
+    seed harness's luck on four tasks in five, as after an edit that most trials never reach.
     """
     rng = random.Random(seed)
     tasks = [Task(str(number), "", str(number // group)) for number in range(SEARCH + SELECT + test)]

@@ -1,4 +1,4 @@
-"""A scripted world where quality can be planned: a harness that says "skill 5" solves the tasks numbered under 5."""
+"""Scripted models with planned quality: a harness that says "skill 5" solves the tasks numbered under 5."""
 
 import json
 import re
@@ -39,7 +39,7 @@ def script(proposals, tokens=lambda request: 500):
 
 
 def set_up(toy, skill, search, select=(), test=()):
-    """The seed's skill, and the task numbers on each side. Gives the override that names the split."""
+    """Set the seed harness's skill, and the task numbers on each side. Returns the override that names the split."""
     toy.harness(skilled(skill))
     toy.tasks(1 + max(*search, *select, *test))
     sides = {"search": search, "select": select, "test": test}

@@ -47,9 +47,9 @@ def racing(pool, table, random):
         return len(cells)
 
     # As in a search, they arrive one by one, and each runs its opening tasks.
-    spent = sum(pay(race(member + 1).opening(member, config.first)) for member in range(SIZE))
+    spent = sum(pay(race(member + 1).first_trials(member, config.first)) for member in range(SIZE))
     for budget in BUDGETS:
-        while spent < budget and (paid := pay(race().round(min(config.round, budget - spent)))):
+        while spent < budget and (paid := pay(race().next_trials(min(config.round, budget - spent)))):
             spent += paid
         assert np.count_nonzero(~np.isnan(seen)) <= budget
         yield budget, race().leader

@@ -13,9 +13,9 @@ from evo2.core.records import ModelCall, Trace, TraceAction, Trial
 from evo2.search.draft import split_aims
 from evo2.search.prompting.evidence import Evaluation
 from evo2.search.prompting.source_files import file_list, rank_files, select_files
-from evo2.traces.causes import failure_cause
+from evo2.traces.failures import failure_cause
 from evo2.traces.timeline import timeline
-from evo2.traces.transcript import entries, shortened, whole, without_shared_opening
+from evo2.traces.transcript import full_text, shorten, transcript_entries, without_shared_opening
 from support.campaign import tool_call_reply
 from support.fake_openai import chat_reply
 
@@ -48,8 +48,8 @@ def test_every_turn_of_real_episodes_is_in_the_evidence_and_has_a_line_in_the_br
         runs = [json.load(archive.extractfile(each))["messages"] for each in archive if each.name.endswith(".json")]
     assert len(runs) == 60
     for messages in runs:
-        transcript = entries(trace := trace_of(messages))
-        full, short = whole(transcript), shortened(transcript, 60_000)
+        transcript = transcript_entries(trace := trace_of(messages))
+        full, short = full_text(transcript), shorten(transcript, 60_000)
         last_reply = max(at for at, message in enumerate(messages) if message["role"] == "assistant")
         assert all((message["content"] or "").strip() in full for message in messages[: last_reply + 1])
         assert all(f"Call {n + 1}, reply" in short for n in range(len(trace.calls)))
@@ -61,19 +61,21 @@ def test_errors_edits_and_the_parting_call_stay_whole_while_other_turns_get_a_li
     error = "Traceback (most recent call last):\n" + "  frame\n" * 100 + "KeyError: 'path'"
     edit = "Now the fix.\n" + "# because\n" * 80 + "sed -i s/a/b/ file.py"
     turns[20], turns[30] = ("python run.py", error), (edit, "")
-    text = shortened(entries(episode(turns)), 25_000, key_calls=[41])
+    text = shorten(transcript_entries(episode(turns)), 25_000, key_calls=[41])
     assert (error in text, edit in text, turns[40][0] in text, turns[10][0] in text) == (True, True, True, False)
     assert all(f"cat file{n}.py" in text for n in range(50) if n not in (20, 30))
 
 
 @given(st.lists(st.tuples(st.text(max_size=300), st.text(max_size=300)), max_size=20), st.integers(100, 5000))
 def test_a_transcript_keeps_to_its_room(turns, chars):
-    assert len(shortened(entries(episode(turns)), chars)) <= chars + 40
+    assert len(shorten(transcript_entries(episode(turns)), chars)) <= chars + 40
 
 
 def test_a_shared_system_prompt_is_shown_once():
     shown = set()
-    first, second = (whole(without_shared_opening(entries(episode(browsing(1), task)), shown)) for task in "AB")
+    first, second = (
+        full_text(without_shared_opening(transcript_entries(episode(browsing(1), task)), shown)) for task in "AB"
+    )
     assert (SYSTEM in first, "Rule 7" in second) == (True, False)
     assert "[20 lines as in the trial above]\n\n=== call 1, user ===\nB" in second
 
@@ -81,22 +83,24 @@ def test_a_shared_system_prompt_is_shown_once():
 def test_a_history_in_one_growing_message_is_shown_once():
     steps = [f"Step {n}: {'result ' * 60}" for n in range(30)]
     requests = [{"messages": [{"role": "user", "content": "\n".join(steps[:n])}]} for n in range(1, 31)]
-    text = whole(
-        entries(Trace(calls=[ModelCall(key="", request=each, response=chat_reply("ok")) for each in requests]))
+    text = full_text(
+        transcript_entries(
+            Trace(calls=[ModelCall(key="", request=each, response=chat_reply("ok")) for each in requests])
+        )
     )
     assert [text.count(f"Step {n}:") for n in range(30)] == [1] * 30
 
 
 def test_a_native_tool_call_reads_as_its_command():
     call = ModelCall(key="", request={"messages": []}, response=tool_call_reply("bash", command='echo  "a"\nls'))
-    assert whole(entries(Trace(calls=[call]))) == '=== call 1, reply ===\n[bash] echo  "a"\nls\n'
+    assert full_text(transcript_entries(Trace(calls=[call]))) == '=== call 1, reply ===\n[bash] echo  "a"\nls\n'
 
 
 def test_an_earlier_message_that_the_harness_changed_is_marked():
     trace = episode([("one", "long output"), ("two", "next"), ("three", "")])
     trace.calls[2].request["messages"][3] = {"role": "user", "content": "(elided)"}
-    assert "call 3, user (changed, earlier in the history) ===\n(elided)\n\n=== call 3, user ===" in whole(
-        entries(trace)
+    assert "call 3, user (changed, earlier in the history) ===\n(elided)\n\n=== call 3, user ===" in full_text(
+        transcript_entries(trace)
     )
 
 

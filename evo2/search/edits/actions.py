@@ -46,7 +46,7 @@ class Adopt:
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Something that began like an action."""
+    """Text that began like an action, but cannot be read as one."""
 
     why: str
     end: int = 0

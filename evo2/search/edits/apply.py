@@ -37,16 +37,16 @@ def apply_action(harness: Harness, action: Action, adopt: Adopter) -> Harness:
         case Write():
             _check_path(harness, action.path)
             check_whole_file(action.path, plain_text(files.get(action.path)), action.content)
-            files[action.path] = _like(files.get(action.path), action.content)
+            files[action.path] = _saved_like(files.get(action.path), action.content)
         case Replace():
             path = action.path or _only_file_with(files, action.old)
             _check_path(harness, path)
-            files[path] = _like(files.get(path), _replace(path, files.get(path), action))
+            files[path] = _saved_like(files.get(path), _replace(path, files.get(path), action))
     return replace_files(harness, files)
 
 
 def replace_files(harness: Harness, files: Files) -> Harness:
-    """The harness with these as all its files, however they were made. Raises EditError if an edit may not do that."""
+    """Return the harness with these as all its files. Raises EditError if an edit may not make that change."""
     if len(files) > MAX_FILES or sum(len(file.data) for file in files.values()) > MAX_BYTES:
         raise EditError("forbidden", f"a harness may have at most {MAX_FILES} files and {MAX_BYTES >> 20} MB")
     for path, file in changes_between(harness.files, files).items():
@@ -79,19 +79,18 @@ def _check_path(harness: Harness, path: str) -> None:
     for other, file in harness.files.items():
         if other.lower() in above or (other == path and file.kind == "link"):
             raise EditError("forbidden", f"{path} cannot be written, since {other} is a {file.kind}")
-        if other.lower().startswith(path.lower() + "/") or (
-            other.lower() == path.lower() and path not in harness.files
-        ):
+        differs_by_case = other.lower() == path.lower() and path not in harness.files
+        if differs_by_case or other.lower().startswith(path.lower() + "/"):
             raise EditError("forbidden", f"{path} clashes with {other}")
 
 
 def plain_text(file: File | None) -> str:
-    """The text as the evolver sees it."""
+    """Return a file's text as the evolver sees it: with no byte order mark, and with Unix line endings."""
     return ((file and file.text) or "").removeprefix(BOM).replace("\r\n", "\n")
 
 
-def _like(old: File | None, text: str) -> File:
-    """New text, saved the way the old file was."""
+def _saved_like(old: File | None, text: str) -> File:
+    """Return the new text as a file, with the line endings, byte order mark and mode of the old one."""
     before = (old and old.text) or ""
     if old and before and text == plain_text(old):
         return old
@@ -140,7 +139,7 @@ def _replace(path: str, file: File | None, action: Replace) -> str:
 
 
 def _line_below(anchors: tuple[str, ...], lines: list[str]) -> int | None:
-    """Where the last of the anchors is, each looked for below the one before. None unless the first is there once."""
+    """Return the line of the last anchor, each looked for below the one before; None unless the first is unique."""
     places = [[at for at, line in enumerate(lines) if line.strip().startswith(anchor)] for anchor in anchors]
     if not places or len(places[0]) != 1:
         return None
@@ -153,14 +152,14 @@ def _line_below(anchors: tuple[str, ...], lines: list[str]) -> int | None:
 
 
 def _has_whole_words(text: str, part: str) -> bool:
-    """`LIMIT = 1` is part of `MAX_LIMIT = 1` and of `LIMIT = 1.5`, but means neither."""
+    """Tell whether a match splits no word. `LIMIT = 1` is part of `MAX_LIMIT = 1` and of `LIMIT = 1.5`."""
     start = text.index(part)
     splits_word = re.compile(r"(?<=\w)\w|(?<=\d)\.\d")
     return not (splits_word.match(text, start) or splits_word.match(text, start + len(part)))
 
 
 def _reindent(new: str, wanted: list[str], found: list[str]) -> str | None:
-    """`new`, shifted as far as the SEARCH text was from the file's; None if its lines were not all shifted alike."""
+    """Indent `new` as far as the SEARCH text differs from the file's; None if its lines differ unevenly."""
 
     def margin(lines: list[str]) -> str:
         return os.path.commonprefix([line[: len(line) - len(line.lstrip())] for line in lines if line.strip()])

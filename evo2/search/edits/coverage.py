@@ -9,8 +9,8 @@ from typing import Literal
 from evo2.core.files import File, Files, changes_between
 from evo2.core.python_syntax import parse_python
 from evo2.core.records import Trace
+from evo2.search.edits.syntax import FunctionNode
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 SILENT = (ast.Global, ast.Nonlocal, ast.Try, ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef)
 """Statements whose running says nothing about a mechanism."""
 
@@ -38,7 +38,7 @@ class EditCoverage:
 
 
 def first_difference(parent: Trace, child: Trace) -> int | None:
-    """The index of the first call that only one of the two made."""
+    """Return the index of the first model call that only one of the two made."""
     shared = {call.key for call in parent.calls} & {call.key for call in child.calls}
     places = [at for trace in (parent, child) for at, call in enumerate(trace.calls) if call.key not in shared]
     return min(places, default=None)
@@ -47,7 +47,7 @@ def first_difference(parent: Trace, child: Trace) -> int | None:
 def edit_coverage(
     before: Files, after: Files, pairs: Sequence[tuple[Trace, Trace]], self_divergence: float
 ) -> EditCoverage:
-    """`pairs` are the parent's and the child's traces on the same tasks."""
+    """Work out whether an edit's code ran. `pairs` are the parent's and the child's traces on the same tasks."""
     pairs = [(parent, child) for parent, child in pairs if not (parent.is_lost or child.is_lost)]
     changes = changes_between(before, after)
     changed = [each for path, file in changes.items() for each in _changed_statements(path, before.get(path), file)]
@@ -57,14 +57,14 @@ def edit_coverage(
     other_answers = sum(parent.answer != child.answer for parent, child in pairs)
     differs = bool(other_calls or other_answers)
     # A new function's call site may run while the function never does, so the innermost evidence decides.
-    telling = [count for each, count in counted if each.scope == "new function"]
-    telling = telling or [count for each, count in counted if each.scope == "function"]
+    decisive = [count for each, count in counted if each.scope == "new function"]
+    decisive = decisive or [count for each, count in counted if each.scope == "function"]
     ran: Literal["yes", "no", "unknown"]
     if not pairs:
         ran = "unknown"
-    elif any(telling):
+    elif any(decisive):
         ran = "yes"
-    elif telling:
+    elif decisive:
         only_code = all(path.endswith(".py") for path in changes) and not any(count for _, count in counted)
         is_complete = all(child.lines_complete for _, child in pairs)
         ran = "no" if is_complete and (only_code or not differs) else "unknown"
@@ -80,7 +80,7 @@ def _changed_statements(path: str, old: File | None, new: File | None) -> Iterat
     steps = difflib.SequenceMatcher(None, old_lines, new_lines).get_opcodes()
     changed = {line + 1 for kind, _, _, start, end in steps if kind != "equal" for line in range(start, end)}
     old_module = parse_python(old.data) if old else None
-    known = {node.name for node in ast.walk(old_module) if isinstance(node, Function)} if old_module else set()
+    known = {node.name for node in ast.walk(old_module) if isinstance(node, FunctionNode)} if old_module else set()
     pending: list[tuple[ast.AST, Literal["module", "function", "new function"]]] = [(module, "module")]
     while pending:
         node, scope = pending.pop()
@@ -90,6 +90,6 @@ def _changed_statements(path: str, old: File | None, new: File | None) -> Iterat
             last = max(node.lineno, min(inner) - 1) if inner else node.end_lineno or node.lineno
             if changed.intersection(lines := range(node.lineno, last + 1)):
                 yield Statement(path, lines, new_lines[node.lineno - 1].decode(errors="replace").strip()[:100], scope)
-        if isinstance(node, Function):
+        if isinstance(node, FunctionNode):
             scope = "function" if node.name in known else "new function"
         pending += [(child, scope) for child in reversed(list(ast.iter_child_nodes(node)))]

@@ -25,12 +25,12 @@ class _Section:
 
 
 def plain_path(name: str) -> str:
-    """As models spell a path of the harness: also from the root of the sandbox."""
+    """Strip the prefixes that models put before a path of the harness."""
     return name.removeprefix("./").removeprefix("/evo2/harness/")
 
 
 def looks_like_diff(lines: Sequence[str]) -> bool:
-    """For text in a fence that does not say so."""
+    """Tell whether the text in a fence with no language is a diff."""
     lines = [line for line in lines if line.strip()]
     if lines and lines[0].startswith(("diff --git ", "@@ ", "@@\n")):
         return True
@@ -39,7 +39,7 @@ def looks_like_diff(lines: Sequence[str]) -> bool:
 
 
 def read_apply_patch(lines: Sequence[str], end: int) -> list[Action]:
-    """From the lines between `*** Begin Patch` and `*** End Patch`."""
+    """Read the lines between `*** Begin Patch` and `*** End Patch`."""
     sections: list[_Section] = []
     for line in lines:
         if header := FILE_HEADER.fullmatch(line):
@@ -55,7 +55,7 @@ def read_apply_patch(lines: Sequence[str], end: int) -> list[Action]:
 
 
 def read_unified_diff(lines: Sequence[str], path: str | None, known: Collection[str], end: int) -> list[Action]:
-    """`path` is the file that the reply named above the diff."""
+    """Read a unified diff. `path` is the file that the reply named above it."""
 
     def named(header: str, prefix: str) -> str:
         name = header[4:].partition("\t")[0].strip()
@@ -75,7 +75,7 @@ def read_unified_diff(lines: Sequence[str], path: str | None, known: Collection[
 
 
 def _actions(sections: Sequence[_Section], end: int) -> list[Action]:
-    """A diff is read whole or not at all."""
+    """Return the actions of a whole diff, or one `Unreadable` if any part of it cannot be read."""
     actions: list[Action] = []
     for section in sections:
         lines = [line for line in section.lines if not line.startswith("\\ No newline")]

@@ -17,7 +17,7 @@ COMMON = {*keyword.kwlist, "range", "len", "int", "str", "i", "j", "x", "self"}
 class LeakGuard:
     def __init__(self, tasks: Iterable[Task]) -> None:
         self._ids: set[tuple[str, ...]] = set()
-        self._stretches: set[int] = set()
+        self._window_hashes: set[int] = set()
         self._lengths: set[int] = set()
         for task in tasks:
             # An id such as "7" or "sort" is also an ordinary word.
@@ -27,12 +27,12 @@ class LeakGuard:
             if (length := min(WINDOW, len(reference))) >= SHORTEST:
                 shown = set(_windows(_tokens(task.instruction), length))
                 windows = set(_windows(reference, length))
-                telling = set(filter(_is_telling, windows)) or windows
-                self._stretches |= set(map(hash, telling - shown))
+                distinctive = set(filter(_is_distinctive, windows)) or windows
+                self._window_hashes |= set(map(hash, distinctive - shown))
                 self._lengths.add(length)
 
     def find(self, before: Files, after: Files) -> str:
-        """What the edit leaks, or "". It names no task, because the evolver reads it."""
+        """Return what the edit leaks, or "". The message names no task, because the evolver reads it."""
         for path, file in changes_between(before, after).items():
             if file is None:
                 continue
@@ -43,13 +43,13 @@ class LeakGuard:
                 if (self._ids & set(_windows(new_lower, length))) - set(_windows(old_lower, length)):
                     return f"{path} holds a task's id; a harness must work the same way on tasks it has never seen"
             for length in self._lengths:
-                if self._stretches & set(map(hash, set(_windows(new, length)) - set(_windows(old, length)))):
+                if self._window_hashes & set(map(hash, set(_windows(new, length)) - set(_windows(old, length)))):
                     return f"{path} holds part of a task's reference answer; use no code from the tasks"
         return ""
 
 
 def _tokens(text: str) -> list[str]:
-    """Spacing, quotes and escapes are dropped, so that code is also found inside a string."""
+    """Split into tokens without spacing, quotes and escapes, so that code is also found inside a string."""
     return re.findall(r"""\w+|[^\w\s"'\\]""", re.sub(r"\\[ntr]", " ", text))
 
 
@@ -57,5 +57,5 @@ def _windows(tokens: list[str], length: int) -> Iterator[tuple[str, ...]]:
     return (tuple(tokens[at : at + length]) for at in range(len(tokens) - length + 1))
 
 
-def _is_telling(window: tuple[str, ...]) -> bool:
+def _is_distinctive(window: tuple[str, ...]) -> bool:
     return len({token for token in window if token.isidentifier()} - COMMON) >= 2

@@ -13,7 +13,7 @@ from evo2.search.edits.actions import EditError
 from evo2.search.edits.syntax import bound_names
 
 DOTS = r"(?:\.\.\.|\u2026)"
-ASIDE = re.compile(
+REMARK = re.compile(
     rf"(?:^|\s)(?:#|//|/\*|<!--|\{{#)|^[\[(<;]|^--|^{DOTS}|^(?:\"\"\"|''')|^\*(?![* ])"
     rf"|^[-*]+ *(?:\(|\[(?![ x]\])|{DOTS}|(?i:(?:the )?(?:rest|remain\w+)\b))"
 )
@@ -59,8 +59,8 @@ def check_placeholders(path: str, old: str, new: str) -> None:
 
 
 def _placeholder_words(line: str) -> str:
-    aside = ASIDE.search(line) if len(line) <= LONGEST_PLACEHOLDER else None
-    said = line[aside.start() :] if aside else ""
+    remark = REMARK.search(line) if len(line) <= LONGEST_PLACEHOLDER else None
+    said = line[remark.start() :] if remark else ""
     return said if PERHAPS_LEFT_OUT.search(said) or SURELY_LEFT_OUT.search(said) else ""
 
 
@@ -108,7 +108,7 @@ def _still_used(path: str, old: ast.Module, new: ast.Module, files: Files) -> It
     if lost := bound_names(old) - defined:
         local = {node.arg for node in nodes if isinstance(node, ast.arg)} | set(dir(builtins))
         local |= {node.name for node in nodes if isinstance(node, ast.ExceptHandler | ast.MatchAs) and node.name}
-        local |= {name for node in nodes for name in _own(node)}
+        local |= {name for node in nodes for name in _names_bound_by(node)}
         used = {node.id for node in nodes if isinstance(node, ast.Name)}
         yield from ((name, "it") for name in sorted(lost & used - local))
         place = PurePosixPath(path)
@@ -124,7 +124,7 @@ def _still_used(path: str, old: ast.Module, new: ast.Module, files: Files) -> It
             yield from ((f"{each.name}.{name}", "it") for name in sorted(lost & used))
 
 
-def _own(node: ast.AST) -> set[str]:
+def _names_bound_by(node: ast.AST) -> set[str]:
     is_binding = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.alias | ast.Name)
     return bound_names(node) if is_binding else set()
 
@@ -141,7 +141,7 @@ def _members(owner: ast.ClassDef) -> set[str]:
 
 
 def _taken_from(module: str, source: bytes) -> set[str]:
-    """The names that this source takes from a module."""
+    """Return the names that this source imports or reads from a module."""
     names, tree = set[str](), parse_python(source) or ast.Module([], [])
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and (node.module or "").rpartition(".")[2] == module:

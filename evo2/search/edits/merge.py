@@ -15,7 +15,7 @@ CONFLICT = re.compile(
 
 
 def merge(ours: Files, before: Files, after: Files) -> dict[str, File] | None:
-    """`ours` with the change from `before` to `after`; None if it does not fit."""
+    """Return `ours` with the change from `before` to `after`, or None if it does not fit."""
     merged = dict(ours)
     for path, theirs in changes_between(before, after).items():
         mine, base = ours.get(path), before.get(path)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evo2.core.files import Files
 from evo2.search.edits.actions import Action, Adopt, Delete, Replace, Unreadable, Write
 from evo2.search.edits.diffs import BEGIN_PATCH, END_PATCH, FILE_HEADER, looks_like_diff, plain_path, read_apply_patch
-from evo2.search.edits.snippets import Snippet, is_further_edit
+from evo2.search.edits.snippets import Snippet, is_further_edit, read_snippet
 from evo2.search.edits.syntax import is_valid_source, split_lines
 
 SEARCH = re.compile(r" {0,3}<{5,9} ?SEARCH\s*")
@@ -44,7 +44,7 @@ class ToolBlock(NamedTuple):
 
 
 @dataclass
-class Parsed:
+class ParsedReply:
     actions: list[Action] = field(default_factory=list)
     commands: list[ToolBlock] = field(default_factory=list)
     prose: list[str] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Parsed:
     """Fenced text that is no action."""
     prose_end: int = 0
     """Where the last line of prose ends in the reply."""
-    doubt_end: int = 0
+    retraction_end: int = 0
     """Where the last line ends that takes something back, such as "Wait, that is wrong"."""
 
     @property
@@ -60,13 +60,13 @@ class Parsed:
         return re.sub(r"\n{3,}", "\n\n", "".join(self.prose)).strip()
 
 
-def parse_edits(reply: str, files: Files, *, may_be_reasoning: bool = False) -> Parsed:
-    """The reply's actions, or else one `Unreadable` if they are not all that it means, or more than it means.
+def parse_edits(reply: str, files: Files, *, may_be_reasoning: bool = False) -> ParsedReply:
+    """Parse a reply. If its actions would do less or more than it means, they are replaced by one `Unreadable`.
 
     `may_be_reasoning` is for a reply that was cut off before any reasoning was seen to end. A chat template may open
     the reasoning in the prompt, so such text has no tag. It counts only if it has the plain form of an answer.
     """
-    parsed = scan(reply, files)
+    parsed = _Scanner(reply, files).scan()
     if not parsed.actions:
         return parsed
     is_cut_in_edit = isinstance(parsed.actions[-1], Unreadable) and parsed.prose_end <= parsed.actions[0].end
@@ -75,33 +75,45 @@ def parse_edits(reply: str, files: Files, *, may_be_reasoning: bool = False) -> 
     if any(is_further_edit(snippet, parsed.actions, files) for snippet in parsed.snippets):
         why = "beside its actions the reply has fenced code that changes more; give every change as an action"
         return replace(parsed, actions=[Unreadable(why)])
-    return replace(parsed, actions=settled(parsed.actions, parsed))
+    return replace(parsed, actions=_final_actions(parsed.actions, parsed))
 
 
-def settled(actions: list[Action], parsed: Parsed) -> list[Action]:
-    """The actions, each once, unless some of them are drafts that the model went on to reject."""
-    if parsed.doubt_end > actions[0].end:
+def extract_edits(reply: ParsedReply, reasoning: str, files: Files) -> list[Action]:
+    """Find edits in a reply that has no action. Its reasoning counts only if that ends on the whole edit."""
+    if actions := _from_snippets(reply, files):
+        return _final_actions(actions, reply)
+    thought = _Scanner(reasoning, files).scan()
+    drafts = [*thought.actions, *_from_snippets(thought, files)]
+    last = sorted((each for each in drafts if each.end > thought.prose_end), key=lambda each: each.end)
+    places = {_target(each) for each in drafts if not isinstance(each, Unreadable)}
+    return _final_actions(last, thought) if last and places == set(map(_target, last)) and not reply.commands else []
+
+
+def _from_snippets(parsed: ParsedReply, files: Files) -> list[Action]:
+    return [action for snippet in parsed.snippets for action in read_snippet(snippet, files)]
+
+
+def _final_actions(actions: list[Action], parsed: ParsedReply) -> list[Action]:
+    """Return the actions, each once, or an `Unreadable` if some are drafts that the model went on to reject."""
+    if parsed.retraction_end > actions[0].end:
         return [Unreadable("the reply takes an edit back; give only the final edit, with no drafts")]
     first: dict[object, Action] = {}
     for action in actions:
-        if replace(first.setdefault(place_of(action), action), end=action.end) != action:
+        if replace(first.setdefault(_target(action), action), end=action.end) != action:
             return [Unreadable("the reply changes the same text in two ways; give only the final edit")]
     return list(first.values())
 
 
-def place_of(action: Action) -> object:
-    """Equal for two drafts of one change."""
+def _target(action: Action) -> object:
+    """Return what an action changes, which is equal for two drafts of one change."""
     if isinstance(action, Replace):
         return action.path, action.old, action.after
     return (Write, action.path) if isinstance(action, Write) else replace(action, end=0)
 
 
-def scan(reply: str, files: Files) -> Parsed:
-    """Everything in the form of an action, drafts included."""
-    return _Scanner(reply, files).scan()
-
-
 class _Scanner:
+    """Reads everything that has the form of an action, drafts included."""
+
     def __init__(self, reply: str, files: Files) -> None:
         raw = split_lines(reply)
         self.ends = list(accumulate(map(len, raw)))
@@ -116,9 +128,9 @@ class _Scanner:
         """The last line of prose, if nothing else has come since."""
         self.wrapper = ""
         """The marker of the fence that we are in, if it is around actions and not around a file."""
-        self.result = Parsed()
+        self.result = ParsedReply()
 
-    def scan(self) -> Parsed:
+    def scan(self) -> ParsedReply:
         while self.at < len(self.lines):
             line = self.lines[self.at]
             self.at += 1
@@ -150,7 +162,7 @@ class _Scanner:
             self.named = self.carried = None
             self.lead, self.result.prose_end = line, self._end
             if SECOND_THOUGHTS.search(line):
-                self.result.doubt_end = self._end
+                self.result.retraction_end = self._end
 
     def _add(self, action: Action) -> None:
         self.result.actions.append(action)
@@ -175,7 +187,7 @@ class _Scanner:
         return name if name in self.files or re.fullmatch(r"[\w./+@-]*[./][\w+@-]*\w", name) else None
 
     def _command(self, tag: re.Match[str]) -> bool:
-        """Reads a command. False if a sentence only mentions the tag."""
+        """Read a command. Returns False if a sentence only mentions the tag."""
         before, closing = tag.string[: tag.start()], f"</{tag[1]}>"
         lines = [tag.string[tag.end() :]]
         for line in islice(self.lines, self.at, None):
@@ -210,7 +222,7 @@ class _Scanner:
         self._refuse("a SEARCH block is not closed by >>>>>>> REPLACE")
 
     def _patch(self) -> None:
-        """In a patch each line of a file has a sign before it, so a fence at the margin is the reply's own."""
+        """Read a patch. Each line of a file has a sign before it there, so a fence at the margin is the reply's own."""
         start = self.at - bool(FILE_HEADER.fullmatch(self.lines[self.at - 1]))
         for stop in range(start, len(self.lines)):
             line = self.lines[stop]

@@ -9,9 +9,8 @@ from evo2.core.files import Files
 from evo2.core.python_syntax import parse_python
 from evo2.search.edits.actions import Action, Replace, Unreadable, Write
 from evo2.search.edits.diffs import read_unified_diff
-from evo2.search.edits.syntax import bound_names, split_lines
+from evo2.search.edits.syntax import FunctionNode, bound_names, split_lines
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 ASKS_FOR_EDIT = re.compile(
     r"\b(?:create|add|new|replace|update|change|rewrite|append|insert|put)\b.*?[\w-]\.[a-z]\w{0,4}\b"
     r"|[\w-]\.[a-z]\w{0,4}\b\W* (?:becomes|should (?:now )?(?:be|read)|now reads|\(new)"
@@ -37,7 +36,7 @@ def read_snippet(snippet: Snippet, files: Files) -> list[Action]:
 
 
 def is_further_edit(snippet: Snippet, actions: Sequence[Action], files: Files) -> bool:
-    """Whether it asks for a change that the actions do not make. It may also just quote the harness, or the actions."""
+    """Tell whether a snippet asks for a change that the actions do not make, and is no mere quotation."""
     if not (ASKS_FOR_EDIT.search(snippet.lead[-300:]) or read_snippet(snippet, files)):
         return False
     lines = split_lines(snippet.text)
@@ -53,9 +52,9 @@ def is_further_edit(snippet: Snippet, actions: Sequence[Action], files: Files) -
 
 
 def _from_functions(snippet: Snippet, files: Files) -> list[Action]:
-    """A new version of a function replaces it, and brings its imports, constants and helpers along."""
+    """Replace each function that the snippet rewrites, and add its imports, constants and helpers."""
     module = parse_python(snippet.text)
-    names = [each.name for each in module.body if isinstance(each, Function)] if module else []
+    names = [each.name for each in module.body if isinstance(each, FunctionNode)] if module else []
     sources = {path: (file.text or "").replace("\r\n", "\n") for path, file in files.items() if path.endswith(".py")}
     holders = {
         path: text.removeprefix("\ufeff")
@@ -75,7 +74,7 @@ def _from_functions(snippet: Snippet, files: Files) -> list[Action]:
             continue
         same = [(each, source) for bound, each, source in existing if bound & bound_names(statement)]
         is_constant = isinstance(statement, ast.Assign) and all(map(str.isupper, bound_names(statement) or ["a"]))
-        is_replaceable = is_constant or isinstance(statement, Function)
+        is_replaceable = is_constant or isinstance(statement, FunctionNode)
         if isinstance(statement, ast.Import | ast.ImportFrom):
             additions.append(new)
         elif not same and (is_replaceable or isinstance(statement, ast.ClassDef)):

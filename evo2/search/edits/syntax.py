@@ -6,14 +6,16 @@ import tomllib
 
 from evo2.core.python_syntax import parse_python
 
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+
 
 def split_lines(text: str) -> list[str]:
-    """At line feeds only, keeping them."""
+    """Split at line feeds only, and keep them."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def is_valid_source(path: str, text: str) -> bool:
-    """False also for a kind of file that we cannot parse."""
+    """Tell whether Python or TOML parses. Any other kind of file gives False."""
     if path.endswith(".toml"):
         try:
             tomllib.loads(text)
@@ -24,7 +26,7 @@ def is_valid_source(path: str, text: str) -> bool:
 
 
 def bound_names(statement: ast.AST) -> set[str]:
-    """The names that a statement defines in its own scope."""
+    """Return the names that a statement defines in its own scope."""
     match statement:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return {statement.name}

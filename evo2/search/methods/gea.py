@@ -10,7 +10,7 @@ from evo2.search.methods.dgm import Dgm
 
 
 def performance_novelty(vectors: Sequence[Sequence[float]], neighbours: int) -> list[float]:
-    """Accuracy times the root of novelty, which is the mean cosine distance to the nearest other vectors."""
+    """Return accuracy times the root of novelty, which is the mean cosine distance to the nearest other vectors."""
     passes = np.array(vectors, dtype=float)
     norms = np.linalg.norm(passes, axis=1)
     distances = 1 - passes @ passes.T / (np.outer(norms, norms) + 1e-8)
@@ -44,5 +44,5 @@ class Gea(Dgm):
         if len(whole) < max(2, size):
             return [node.id for node in archive[-size:]]
         vectors = [[self.outcomes(node)[task] for task in self.tasks] for node in whole]
-        merits = performance_novelty(vectors, self.options.neighbours)
-        return [whole[place].id for place in sorted(range(len(whole)), key=lambda place: -merits[place])[:size]]
+        values = performance_novelty(vectors, self.options.neighbours)
+        return [whole[place].id for place in sorted(range(len(whole)), key=lambda place: -values[place])[:size]]

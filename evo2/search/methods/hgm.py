@@ -12,14 +12,14 @@ from evo2.config.base import NonNegativeFloat, PositiveInt, Section
 from evo2.core.records import SEED, Node
 from evo2.search.component import Refused
 from evo2.search.methods.base import Method
-from evo2.search.methods.targets import choose_target
+from evo2.search.methods.dgm import choose_target
 
 Counts = Mapping[str, tuple[float, float]]
 """Successes and failures, by variant."""
 
 
 def clade_counts(own: Counts, parents: Mapping[str, str | None]) -> Counts:
-    """Summed over each variant and all that descend from it. In `parents`, a parent comes before its children."""
+    """Sum the counts of each variant and its descendants. In `parents`, a parent comes before its children."""
     sums = dict(own)
     for node, parent in reversed(list(parents.items())):
         if parent:
@@ -70,7 +70,7 @@ class Hgm(Method):
             self.run((self.variant(node), task) for node, task in pairs)
 
     def _draw(self, number: int, step: int) -> list[tuple[str, str]]:
-        """One trial for each worker, until the next expansion is due."""
+        """Draw one trial for each worker, or fewer if the next expansion is due."""
         nodes, own, rng = self.variants()[1:], self._counts(), self.rng("trials", number, step)
         pairs: list[tuple[str, str]] = []
         unseen = {node.id: [task for task in self.tasks if task not in self.outcomes(node)] for node in nodes}
@@ -91,6 +91,6 @@ class Hgm(Method):
         return sum(len(self.outcomes(node)) for node in self.variants()[1:])
 
     def _sharpness(self) -> float:
-        """The paper's τ. Its budget of evaluations is what `search.iterations` expansions come with."""
+        """Return the paper's τ. Its budget of evaluations is the number that `search.iterations` expansions imply."""
         budget = self.campaign.search.iterations ** (1 / self.options.alpha)
         return float(budget / max(1, budget - self._evaluations())) if self.options.cooling else 1

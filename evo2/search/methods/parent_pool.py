@@ -14,7 +14,7 @@ SCORE_SCALE = 0.1
 def members(
     levels: Sequence[Sequence[Node]], config: PoolConfig, value: Callable[[Node], float], rng: random.Random
 ) -> list[Node]:
-    """For each depth below the seed, its best scorers and a few of the rest, which may be worth repairing."""
+    """Return the pool: at each depth below the seed harness, the best and a few others that may be worth fixing."""
     pool = []
     for level in levels[1:]:
         scored = (node for node in level if node.score is not None)

@@ -9,7 +9,7 @@ from evo2.search.methods.base import Method
 
 
 def newest_contender(results: Sequence[Sequence[float]]) -> int:
-    """`results` are each agent's scores, oldest first. The bar is the low end of the best one's 95% interval."""
+    """Return the index of the newest agent within the best one's 95% interval. `results` are scores, oldest first."""
     best = max(results, key=fmean)
     margin = 1.96 * stdev(best) / math.sqrt(len(best)) if len(best) > 1 else 0
     return max(place for place, scores in enumerate(results) if fmean(scores) >= fmean(best) - margin)

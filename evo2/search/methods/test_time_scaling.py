@@ -1,4 +1,4 @@
-"""Controls that do not search: they spend the budget on the test tasks, by running the seed several times on each."""
+"""Baselines that do not search: they spend the budget on running the seed harness several times on each test task."""
 
 import json
 from statistics import fmean
@@ -20,11 +20,11 @@ SETTINGS = "evo2_repeat.json"
 DEFAULT_TRIES = 5
 MOST_TRIES = 32
 COST_OF_A_TRY = 2
-"""In the seed's trials: an answer is written once, and read once more by the judge or by the next try."""
+"""In trials of the seed harness: an answer is written once, and read again by the judge or by the next try."""
 
 
 def tries_of(control: Harness) -> int:
-    """How many trials' limits a control gets. The judge counts as one try."""
+    """Return the factor by which a control's limits are raised: its tries, with the judge counted as one."""
     if SETTINGS not in control.files:
         return 1
     settings = json.loads(control.files[SETTINGS].data)
@@ -32,7 +32,7 @@ def tries_of(control: Harness) -> int:
 
 
 class Scaling(Method):
-    """Its one variant goes straight to the test tasks."""
+    """Wraps the seed harness in sandbox/repeat.py, and sends that one variant straight to the test tasks."""
 
     class Options(Section):
         tries: Annotated[NonNegativeInt, Field(ge=2, le=MOST_TRIES)] | None = None
@@ -58,11 +58,11 @@ class Scaling(Method):
         self.submit_control(number, {**files, **added}, f"{tries} {self.mode} tries of the seed")
 
     def _affordable(self, seed: Node) -> int:
-        """As many tries as the budget pays for on the test tasks."""
+        """Return how many tries on each test task the budget pays for."""
         trials = [trial for trial, _ in self.trials(seed)]
         caps, spent, count = self.campaign.budget, self.spent(), self.test_trials()
         a_try = {"tokens": fmean(trial.tokens for trial in trials), "usd": fmean(trial.usd for trial in trials)}
-        # The seed runs the test tasks too. The first try replays it, so only its reading is paid for.
+        # The seed harness runs the test tasks too. The first try replays it, so only reading it is paid for.
         by_budget = {
             f"budget.{cap}": (getattr(caps, cap) - getattr(spent, cap)) / (COST_OF_A_TRY * cost * count)
             for cap, cost in a_try.items()

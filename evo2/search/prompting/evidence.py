@@ -1,4 +1,4 @@
-"""What the evolver is shown about a variant. All of it comes from search tasks."""
+"""What the evolver is shown about a variant, all from search tasks. Users' templates read these attribute names."""
 
 import math
 import random
@@ -15,11 +15,10 @@ from evo2.evaluate.evaluator import task_scores
 from evo2.search.edits.coverage import EditCoverage, edit_coverage, first_difference
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
-from evo2.traces.causes import failure_cause
-from evo2.traces.failures import fixed_and_broken
+from evo2.traces.failures import failure_cause, fixed_and_broken
 from evo2.traces.metrics import ToolCallStats, tool_call_stats
 from evo2.traces.timeline import timeline
-from evo2.traces.transcript import TranscriptEntry, entries, shortened, without_shared_opening
+from evo2.traces.transcript import TranscriptEntry, shorten, transcript_entries, without_shared_opening
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,15 @@ class TrialExample:
     @classmethod
     def of(cls, title: str, task: Task, trial: Trial, trace: Trace, key_calls: tuple[int, ...] = ()) -> "TrialExample":
         diff = trace.diff or trace.patch or ""
-        return cls(title, task, trial, entries(trace), trace.answer, diff, trace.output.strip(), key_calls)
+        return cls(title, task, trial, transcript_entries(trace), trace.answer, diff, trace.output.strip(), key_calls)
 
     @property
     def turns(self) -> list[tuple[str, str]]:
         return [(entry.label, entry.text) for entry in self.entries]
 
     def transcript(self, chars: int, shown: set[str]) -> str:
-        """`shown` holds the opening lines of the prompt's earlier examples."""
-        return shortened(without_shared_opening(self.entries, shown), chars, self.key_calls)
+        """Return the conversation in `chars` characters. `shown` holds the opening lines of earlier examples."""
+        return shorten(without_shared_opening(self.entries, shown), chars, self.key_calls)
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Comparison:
-    """On the tasks that both ran."""
+    """A variant beside its parent, on the tasks that both ran."""
 
     tasks: int
     before: float
@@ -101,20 +100,20 @@ class Comparison:
     fixed: list[str]
     broken: list[str]
     aims: list[str]
-    """Those of the tasks that the edit aimed at."""
+    """Those of these tasks that the edit aimed at."""
     inherited_fixed: list[str]
     inherited_broken: list[str]
     """Of the tasks that the parent has not run, against its nearest ancestor that has."""
     failures_not_run: int
     passes_not_run: int
-    """The parent's, own or inherited, that the child has not run."""
+    """These two count the parent's outcomes, own or inherited, on tasks that the child has not run."""
     mechanism: EditCoverage
     examples: list[TrialExample]
 
 
 @dataclass(frozen=True)
 class PastEdit:
-    """Something that has been tried."""
+    """An edit that has been tried on the variant `on`. `made` is the new variant, or None if it was refused."""
 
     on: str
     made: str | None
@@ -134,21 +133,21 @@ class Evidence:
         self._causes: dict[tuple[str, str, int], str] = {}
 
     def evaluation(self, node: Node, rng: random.Random, aim: str = "") -> Evaluation:
-        """`rng` varies the examples from one prompt to the next. Failures with the cause `aim` are shown first."""
+        """Summarise a variant's trials. `rng` varies the examples, and failures with the cause `aim` come first."""
         trials, inherited = self._tree.trials(node), self.inherited(node)
         rng.shuffle(trials)
-        cut_off, texts, each_conduct, executed, opening = 0, [], [], defaultdict(set), ""
+        cut_off, texts, tool_stats, executed, opening = 0, [], [], defaultdict(set), ""
         for trial in trials:
             trace = self._run.trace(trial)
-            line = timeline(trace)
-            is_cut = sum(turn.reply.truncated for turn in line.turns)
-            each_conduct.append(tool_call_stats(line, self.tasks[trial.task].expected_tools, strictly=True))
+            parsed = timeline(trace)
+            is_cut = sum(turn.reply.truncated for turn in parsed.turns)
+            tool_stats.append(tool_call_stats(parsed, self.tasks[trial.task].expected_tools, strictly=True))
             cut_off += is_cut
-            opening = opening or "\n".join(message.text for turn in line.turns[:1] for message in turn.heard)
+            opening = opening or "\n".join(message.text for turn in parsed.turns[:1] for message in turn.heard)
             for path, lines in trace.lines.items():
                 executed[path].update(lines)
             if trial.score != 1:
-                cause = self._causes.setdefault(_key(trial), failure_cause(trial, trace, line))
+                cause = self._causes.setdefault(_key(trial), failure_cause(trial, trace, parsed))
                 texts.append(f"{cause}\n{trial.feedback}\n{trace.output[-500:]}{' cut off' * is_cut}")
         causes = self.causes(node)
         failed = [trial for trial in trials + [trial for _, trial in inherited] if trial.score != 1]
@@ -168,7 +167,7 @@ class Evidence:
             calls_per_task=fmean([trial.calls for trial in trials] or [0]),
             tokens_per_task=fmean([trial.tokens for trial in trials] or [0]),
             cut_off_replies=cut_off,
-            conduct=sum(each_conduct, ToolCallStats()),
+            conduct=sum(tool_stats, ToolCallStats()),
             causes=causes,
             not_run=len(self.tasks) - len({trial.task for trial in trials}),
             failure_texts=texts,
@@ -178,7 +177,7 @@ class Evidence:
         )
 
     def inherited(self, node: Node) -> list[tuple[Node, Trial]]:
-        """For each search task that the node has not run, the trials of its nearest ancestor that has."""
+        """Return, for each search task that the node has not run, the trials of its nearest ancestor that has."""
         found: list[tuple[Node, Trial]] = []
         known = {trial.task for trial in self._tree.trials(node)}
         for ancestor in reversed(self._tree.lineage(node.id)[:-1]):
@@ -204,14 +203,15 @@ class Evidence:
         return sorted(causes, key=lambda cause: (-len(cause.tasks) - len(cause.inherited), cause.name))
 
     def case(self, node: Node, task: str, title: str) -> TrialExample:
-        """Its worst trial of a task."""
+        """Return a variant's worst trial of a task."""
         trials = [trial for trial in self._tree.trials(node) if trial.task == task]
         if not trials:
             raise BadInput(f"search.method asks about {node.id} on {task}, which it has not run")
         return self._example(title, min(trials, key=lambda trial: trial.score or 0))
 
     def mechanism(self, parent: Node, child: Node) -> EditCoverage:
-        return self._judge(parent, child, self._paired(parent, child)[1])
+        """Return whether the edit's new code ran."""
+        return self._coverage(parent, child, self._paired(parent, child)[1])
 
     def comparison(self, parent: Node, child: Node) -> Comparison:
         pairs, traces = self._paired(parent, child)
@@ -226,7 +226,7 @@ class Evidence:
         worse, better = kinds.values()
         old, new = (task_scores(pair[side] for pair in pairs) for side in (0, 1))
         fixed, broken = fixed_and_broken(old, new)
-        known = task_scores([*self._tree.trials(parent), *(trial for _, trial in self.inherited(parent))])
+        known = self._tree.known_outcomes(parent)
         not_run = [score for task, score in known.items() if task not in self._tree.outcomes(child)]
         own = {task: score for task, score in self._tree.outcomes(child).items() if task in known and task not in new}
         inherited_fixed, inherited_broken = fixed_and_broken({task: known[task] for task in own}, own)
@@ -241,17 +241,17 @@ class Evidence:
             inherited_broken=inherited_broken,
             failures_not_run=sum(score < 1 for score in not_run),
             passes_not_run=sum(score == 1 for score in not_run),
-            mechanism=self._judge(parent, child, traces),
+            mechanism=self._coverage(parent, child, traces),
             # One fix shows that an edit works; what it broke is what the Reflector must study.
             examples=[*worse[:1], *better[:1], *worse[1:]],
         )
 
     def attempts(self, node: Node) -> list[PastEdit]:
-        """The most relevant first: the edits of this node, then those that made it, then the newest of the rest."""
-        line = {each.id for each in self._tree.lineage(node.id)}
+        """Return past edits: first those of this node, then those that made it, then the newest of the rest."""
+        ancestors = {each.id for each in self._tree.lineage(node.id)}
 
         def distance(on: str | None, made: str | None) -> tuple[bool, bool]:
-            return on != node.id, made not in line
+            return on != node.id, made not in ancestors
 
         newest_first = (each for each in reversed(self._tree.nodes()) if each.parent)
         made = sorted(newest_first, key=lambda each: distance(each.parent, each.id))[:MAX_ATTEMPTS]
@@ -268,7 +268,7 @@ class Evidence:
         pairs = [(old[new.task, new.repeat], new) for new in self._tree.trials(child) if (new.task, new.repeat) in old]
         return pairs, [(self._run.trace(before), self._run.trace(after)) for before, after in pairs]
 
-    def _judge(self, parent: Node, child: Node, traces: Sequence[tuple[Trace, Trace]]) -> EditCoverage:
+    def _coverage(self, parent: Node, child: Node, traces: Sequence[tuple[Trace, Trace]]) -> EditCoverage:
         files = self._tree.harness(parent).files, self._tree.harness(child).files
         return edit_coverage(*files, traces, self._run.state.self_divergence or 0)
 

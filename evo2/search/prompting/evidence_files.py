@@ -6,14 +6,23 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from evo2.core.records import Node, Trial
 from evo2.core.text import csv_cell, digest, single_line, valid_utf8
 from evo2.search.prompting.evidence import Evidence
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
-from evo2.traces.transcript import entries, whole
+from evo2.traces.transcript import full_text, transcript_entries
+
+
+class CompressedText(NamedTuple):
+    chars: int
+    data: bytes
+
+
+def _compress(text: str) -> CompressedText:
+    return CompressedText(len(text), zlib.compress(valid_utf8(text).encode(), 1))
 
 
 class EvidenceFiles:
@@ -26,34 +35,33 @@ class EvidenceFiles:
         }
         self.task_ids = {name: task for task, name in self.file_names.items()} | {task: task for task in plain}
         """The evolver may call a task by its id or by its file's name."""
-        self._rendered: dict[str, list[bytes]] = {}
+        self._rendered: dict[str, list[CompressedText]] = {}
 
-    def folders(self, base: Node) -> Iterator[dict[str, str]]:
-        """Paths with their texts, a variant at a time, so that a large campaign is never in memory at once."""
+    def snapshot(self, base: Node) -> dict[str, CompressedText]:
+        """Return the whole folder by path. It is compressed, since a large campaign's would not fit in memory."""
         nodes = self._tree.nodes()
-        yield {"index.md": self._index(base, nodes), "scores.csv": self._scores(nodes)}
-        yield {
-            f"tasks/{self.file_names[task.id]}.txt": f"{task.instruction}\n"
-            + (f"\nThe rest of its task file: {json.dumps(task.public)}\n" if task.public else "")
-            for task in self._evidence.tasks.values()
-        }
+        texts = {"index.md": self._index(base, nodes), "scores.csv": self._scores(nodes)}
+        for task in self._evidence.tasks.values():
+            rest = f"\nThe rest of its task file: {json.dumps(task.public)}\n" if task.public else ""
+            texts[f"tasks/{self.file_names[task.id]}.txt"] = f"{task.instruction}\n{rest}"
+        files = {f"evidence/{path}": _compress(text) for path, text in texts.items()}
         for node in nodes:
-            folder = f"variants/{node.id}"
-            files = {f"{folder}/edit.diff": self._tree.diff(self._tree[node.parent], node)} if node.parent else {}
+            folder = f"evidence/variants/{node.id}"
+            if node.parent:
+                files[f"{folder}/edit.diff"] = _compress(self._tree.diff(self._tree[node.parent], node))
             for trial in self._tree.trials(node):
                 files |= self.trial_files(folder, trial)
-            yield files
+        return files
 
     def trial_path(self, folder: str, trial: Trial) -> str:
         return f"{folder}/{self.file_names[trial.task]}{f'.{trial.repeat}' if trial.repeat else ''}.txt"
 
-    def trial_files(self, folder: str, trial: Trial) -> dict[str, str]:
-        """Rendering a long trace is slow, and every investigation needs them all, so each is kept compressed."""
+    def trial_files(self, folder: str, trial: Trial) -> dict[str, CompressedText]:
+        """Return a trial's trace and patch. They are cached: rendering is slow, and every investigation needs them."""
         if (key := digest(trial.model_dump())) not in self._rendered:
-            self._rendered[key] = [zlib.compress(valid_utf8(text).encode(), 1) for text in self._render(trial)]
-        trace, patch = (zlib.decompress(each).decode() for each in self._rendered[key])
-        path = self.trial_path(folder, trial)
-        return {path: trace} | ({f"{path.removesuffix('.txt')}.patch": patch} if patch else {})
+            self._rendered[key] = list(map(_compress, self._render(trial)))
+        (trace, patch), path = self._rendered[key], self.trial_path(folder, trial)
+        return {path: trace} | ({f"{path.removesuffix('.txt')}.patch": patch} if patch.chars else {})
 
     def summary(self, trial: Trial) -> str:
         lines = [f"{trial.task}: score {trial.score:g}, {trial.calls} model calls, {trial.tokens} tokens"]
@@ -65,7 +73,8 @@ class EvidenceFiles:
         trace = self._run.trace(trial)
         printed = f"=== the harness printed ===\n{trace.output}" if trace.output else ""
         answer = "".join(f"=== {path} ===\n{text}\n" for path, text in trace.answer.items())
-        return f"{self.summary(trial)}\n\n{whole(entries(trace))}\n{printed}", trace.diff or trace.patch or answer
+        text = f"{self.summary(trial)}\n\n{full_text(transcript_entries(trace))}\n{printed}"
+        return text, trace.diff or trace.patch or answer
 
     def _index(self, base: Node, nodes: list[Node]) -> str:
         lines = ["# Variants", ""]

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 from evo2.config.models import ModelConfig
@@ -19,20 +18,22 @@ DEFAULT_CONTEXT = 32_000
 DEFAULT_TURNS = 20
 MIN_ROOM_TO_INVESTIGATE = 16_000
 LOCAL_TEMPERATURE = 0.8
-"""In process the default is greedy, which would repeat one proposal for ever."""
+"""A local model decodes greedily by default, which would repeat one proposal for ever."""
 
 
 @dataclass(frozen=True)
 class EvolverPrompt:
+    """What one step of an iteration asks about the variant `base`. If there are `choices`, the reply is one."""
+
     iteration: int
     step: Literal["a", "reflect", "b"]
     base: str
     prompt: Callable[[int], str]
-    """Renders the prompt in so many tokens."""
+    """Renders the text to fit a number of tokens."""
     choices: Sequence[str] = ()
     donors: Sequence[str] = ()
     key: str = ""
-    """Where the reply is stored, if the question is no part of an iteration. Each key gets its own sample."""
+    """Where the reply is stored, if the prompt is no part of an iteration. Each key gets its own sample."""
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,18 @@ class Policy:
 
 
 def prompt_room(config: ModelConfig, context: int | None = None, *, choosing: bool = False) -> int:
-    """Tokens for a prompt. `context` is what the model says of itself."""
+    """Return how many tokens a prompt may have. `context` is the context length that the model reports."""
     context = config.context_tokens or context or max(DEFAULT_CONTEXT, 2 * (config.max_tokens or 0))
     return context - (config.max_tokens or (64 if choosing else min(8192, context // 4)))
 
 
 def default_turns(room: int, *, has_adapter: bool) -> int:
-    """No investigation for a small context, or for an adapter, which was trained on single prompts."""
+    """Return the turns of investigation: none for a small context, or an adapter, which learnt single prompts."""
     return DEFAULT_TURNS if room >= MIN_ROOM_TO_INVESTIGATE and not has_adapter else 0
 
 
 def follow_up_messages(so_far: str, follow_up: str, room: int) -> list[Json]:
-    """The evolver's reply so far and our answer to it, in a third of the room. None without a follow-up."""
+    """Return the evolver's reply so far and our follow-up, in a third of the room; nothing without a follow-up."""
     pairs = [("assistant", so_far), ("user", follow_up)] if follow_up else []
     return [{"role": role, "content": clip(text, room * CHARS_PER_TOKEN // 6) or "(nothing)"} for role, text in pairs]
 
@@ -76,7 +77,7 @@ class EvolverModel:
         }
 
     def start(self, adapter: Adapter | None) -> None:
-        """A mistake in the evolver's settings should show before the seed's trials are paid for."""
+        """Check the settings and load the adapter, so that a mistake shows before any trial is paid for."""
         try:
             self._model.check()
         except BadInput:
@@ -112,44 +113,54 @@ class EvolverModel:
 
     def ask(
         self,
-        question: EvolverPrompt,
+        prompt: EvolverPrompt,
         attempt: int = 0,
         so_far: str = "",
         follow_up: str = "",
         policy: Policy | None = None,
     ) -> EvolverCall:
-        """A follow-up comes after the evolver's reply `so_far`. A call that is stored is never made again."""
-        run, place = self._context.run, (question.iteration, question.step, attempt)
-        if stored := run.record(EvolverCall, question.key) if question.key else run.exchange(*place):
+        """Return the stored reply to this prompt, or pay for one. `follow_up` answers the evolver's reply `so_far`."""
+        run, place = self._context.run, (prompt.iteration, prompt.step, attempt)
+        if stored := run.record(EvolverCall, prompt.key) if prompt.key else run.exchange(*place):
             return stored
 
         def conversation(room: int) -> list[Json]:
             later = follow_up_messages(so_far, follow_up, room)
-            prompt = question.prompt(room - sum(estimate_tokens(message["content"]) for message in later))
-            return [{"role": "user", "content": prompt}, *later]
+            text = prompt.prompt(room - sum(estimate_tokens(message["content"]) for message in later))
+            return [{"role": "user", "content": text}, *later]
 
-        return self.complete(
-            question, attempt, conversation, lambda reply: run.save_exchange(reply, question.key), policy=policy
-        )
+        save = functools.partial(run.save_exchange, key=prompt.key)
+        return self.complete(prompt, attempt, conversation, save, policy=policy)
 
     def complete(
         self,
-        question: EvolverPrompt,
+        prompt: EvolverPrompt,
         attempt: int,
         conversation: Callable[[int], list[Json]],
         save: Callable[[EvolverCall], None],
         tools: Sequence[Json] = (),
         policy: Policy | None = None,
     ) -> EvolverCall:
-        """One paid call. `conversation` gives the messages in so many tokens, and `save` stores the reply."""
-        policy, room = policy or self.policy, self.room(choosing=bool(question.choices))
+        """Make one paid call. `conversation` fits the messages to a number of tokens; `save` stores the reply."""
+        policy, room = policy or self.policy, self.room(choosing=bool(prompt.choices))
         tools = tools if self._takes_tools else ()
+        role = "reflector" if prompt.step == "reflect" else "proposer"
+        seed = self._random_seed(prompt, attempt)
+
+        def record(response: Json, cost: Cost) -> EvolverCall:
+            return self._record(prompt, attempt, messages, policy, response, cost)
+
+        def check(response: Json) -> None:
+            if body.get("return_token_ids") and not response.get("prompt_token_ids"):
+                raise BadInput("the evolver's server does not return token ids, which training needs; use vLLM")
+
         was_refused_tools = False
         while True:
             messages = conversation(room)
-            request = {**self._settings, **policy.settings, "messages": messages, **({"tools": tools} if tools else {})}
+            body = {**self._settings, **policy.settings, "messages": messages, **({"tools": tools} if tools else {})}
+            request = ModelRequest(body, role, prompt.choices, seed, policy.name)
             try:
-                exchange = self._call(question, attempt, request, policy, save)
+                paid = self._meter.complete(self._model, request, lambda *paid: save(record(*paid)), check)
             except ContextOverflow:
                 room = min(room, estimate_tokens(messages)) * 2 // 3
             except RequestRejected as refusal:
@@ -162,12 +173,11 @@ class EvolverModel:
                     raise BadInput(f"{message}; check evolver.params") from None
                 # The server answers other requests, so this prompt would stop every resume. It counts as no reply.
                 self._context.warn(message)
-                exchange = self._exchange(question, attempt, messages, policy, {}, Cost())
-                self._meter.bill(Cost(), functools.partial(save, exchange))
-                return exchange
+                self._meter.bill(Cost(), lambda: save(record({}, Cost())))
+                return record({}, Cost())
             else:
                 self._takes_tools &= not was_refused_tools
-                return exchange
+                return record(*paid)
 
     def room(self, *, choosing: bool = False) -> int:
         return prompt_room(self._config, self._context_tokens, choosing=choosing)
@@ -177,44 +187,29 @@ class EvolverModel:
         turns = self._context.campaign.evolver_model.turns
         return default_turns(self.room(), has_adapter=bool(self.policy.adapter)) if turns is None else turns
 
-    @cached_property
+    @functools.cached_property
     def _context_tokens(self) -> int | None:
         return self._config.context_tokens or self._model.context_tokens()
 
-    def _call(
-        self, question: EvolverPrompt, attempt: int, request: Json, policy: Policy, save: Callable[[EvolverCall], None]
-    ) -> EvolverCall:
-        def record(response: Json, cost: Cost) -> EvolverCall:
-            return self._exchange(question, attempt, request["messages"], policy, response, cost)
+    def _random_seed(self, prompt: EvolverPrompt, attempt: int) -> int:
+        place = prompt.key or prompt.iteration, prompt.step, attempt
+        return int(digest(self._context.campaign.seed, *place)[:8], 16)
 
-        def check(response: Json) -> None:
-            if request.get("return_token_ids") and not response.get("prompt_token_ids"):
-                raise BadInput("the evolver's server does not return token ids, which training needs; use vLLM")
-
-        role = "reflector" if question.step == "reflect" else "proposer"
-        asked = ModelRequest(request, role, question.choices, self._seed(question, attempt), policy.name)
-        return record(*self._meter.complete(self._model, asked, lambda *paid: save(record(*paid)), check))
-
-    def _seed(self, question: EvolverPrompt, attempt: int) -> int:
-        return int(
-            digest(self._context.campaign.seed, question.key or question.iteration, question.step, attempt)[:8], 16
-        )
-
-    def _exchange(
-        self, question: EvolverPrompt, attempt: int, messages: list[Json], policy: Policy, response: Json, cost: Cost
+    def _record(
+        self, prompt: EvolverPrompt, attempt: int, messages: list[Json], policy: Policy, response: Json, cost: Cost
     ) -> EvolverCall:
         reply = read_reply(response) if response else Reply("", "", False)
         message = response["choices"][0]["message"] if response else {}
         return EvolverCall(
-            iteration=question.iteration,
-            step=question.step,
+            iteration=prompt.iteration,
+            step=prompt.step,
             attempt=attempt,
-            base=question.base,
+            base=prompt.base,
             model=self._config.model or "command",
             adapter=policy.adapter.id if policy.adapter else "",
-            seed=self._seed(question, attempt),
+            seed=self._random_seed(prompt, attempt),
             messages=messages,
-            choices=list(question.choices),
+            choices=list(prompt.choices),
             tasks=self._context.run.state.tasks_seen,
             text=reply.text,
             reasoning=reply.reasoning,

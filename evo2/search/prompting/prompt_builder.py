@@ -1,12 +1,12 @@
 """What each role is asked. Searching, training and exporting all ask the same way."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evo2.config.campaign import Campaign, seeded_rng
-from evo2.core.episode import Task
-from evo2.core.records import Decision, Node
-from evo2.search.prompting.evidence import Evidence
+from evo2.core.records import Decision, Node, Step
+from evo2.core.text import Json
+from evo2.search.prompting.evidence import Evaluation, Evidence
 from evo2.search.prompting.evolver_model import EvolverPrompt
 from evo2.search.prompting.templates import PromptTemplates
 from evo2.search.strategies.library import Offer, StrategyLibrary
@@ -26,7 +26,7 @@ class PromptBuilder:
         self._campaign, self._prompts, self._tree = campaign, prompts, tree
         self._evidence, self._library, self._config = evidence, library, campaign.search
         self._adopt_only = campaign.search.edits == "adopt"
-        task: Task = next(iter(evidence.tasks.values()))
+        task = next(iter(evidence.tasks.values()))
         self.facts: dict[str, object] = {
             "service": None,
             "executor": campaign.executor,
@@ -40,17 +40,13 @@ class PromptBuilder:
         }
 
     def proposer(self, number: int, base: Node, decision: Decision | None = None, aim: str = "") -> EvolverPrompt:
-        """Type A with no decision, or Type B to carry one out. `number` varies the examples, and `aim` is a cause."""
-        library, donor = self._library, None
-        evaluation = self._evidence.evaluation(
-            base, seeded_rng(self._campaign, "examples", number, "b" if decision else "a"), aim
-        )
-        if decision and decision.donor and (strategy := library.find(decision.donor)):
-            donor = library.offer(base, strategy)
+        """Build the Proposer's prompt, with a `decision` to carry out or a cause to `aim` at, or neither."""
+        step: Step = "b" if decision else "a"
+        evaluation = self._evaluation(base, number, step, aim)
+        strategy = self._library.find(decision.donor) if decision and decision.donor else None
+        donor = self._library.offer(base, strategy) if strategy else None
         offers = [donor] if donor else self._offers(base, evaluation.failure_texts)
         values = {
-            **self.facts,
-            "node": base,
             "evaluation": evaluation,
             "attempts": self._evidence.attempts(base),
             "offers": offers,
@@ -61,26 +57,19 @@ class PromptBuilder:
         }
         focus = decision.directive if decision else " ".join(evaluation.failure_texts)
         name = "adopt" if self._adopt_only else "proposer_b" if decision else "proposer_a"
-        return EvolverPrompt(
-            number,
-            "b" if decision else "a",
-            base.id,
-            lambda tokens: self._prompts.fit(name, tokens, self._tree.harness(base), focus, values),
-            [f"adopt {offer.name}" for offer in offers if offer.adoptable] if self._adopt_only else (),
-        )
+        choices = [f"adopt {offer.name}" for offer in offers if offer.adoptable] if self._adopt_only else []
+        return EvolverPrompt(number, step, base.id, self._renderer(name, base, focus, values), choices)
 
     def reflector(self, number: int, node: Node, *, donors: bool = True, including: str | None = None) -> EvolverPrompt:
-        """`including` names a donor that must be on offer."""
+        """Build the Reflector's prompt. `including` names a donor that must be on offer."""
         parent = self._tree[str(node.parent)]
-        evaluation = self._evidence.evaluation(node, seeded_rng(self._campaign, "examples", number, "reflect"))
+        evaluation = self._evaluation(node, number, "reflect")
         on_offer = self._offers(node, evaluation.failure_texts) if donors else []
         offers = on_offer if self._config.crossover else []
         if including not in [offer.name for offer in offers] and (strategy := self._library.find(including or "")):
             offers = [*offers[: self._config.offered - 1], self._library.offer(node, strategy)]
         diff = self._tree.diff(parent, node)
         values = {
-            **self.facts,
-            "node": node,
             "parent": parent,
             "diff": diff,
             "evaluation": evaluation,
@@ -88,33 +77,24 @@ class PromptBuilder:
             "attempts": [attempt for attempt in self._evidence.attempts(node) if attempt.made != node.id],
             "offers": (offers := [offer for offer in offers if offer.name != node.id]),
         }
-        can_revise = bool(offers if self._config.crossover else on_offer)
-        return EvolverPrompt(
-            number,
-            "reflect",
-            node.id,
-            lambda tokens: self._prompts.fit("reflector", tokens, self._tree.harness(node), diff, values),
-            _choices(offers, can_revise=can_revise) if self._adopt_only else (),
-            donors=[offer.name for offer in offers],
-        )
+        choices = _choices(offers, can_revise=bool(offers if self._config.crossover else on_offer))
+        render, names = self._renderer("reflector", node, diff, values), [offer.name for offer in offers]
+        return EvolverPrompt(number, "reflect", node.id, render, choices if self._adopt_only else (), names)
 
     def diagnosis(self, number: int, node: Node, problem: str, cases: Sequence[tuple[Node, str]]) -> EvolverPrompt:
-        evidence, harness = self._evidence, self._tree.harness(node)
-        values = {
-            **self.facts,
-            "node": node,
-            "evaluation": evidence.evaluation(node, seeded_rng(self._campaign, "examples", number, "reflect")),
-            "problem": problem,
-            "cases": [
-                evidence.case(
-                    owner, task, "Failed" if owner.id == node.id else f"Failed by another harness, {owner.id}"
-                )
-                for owner, task in cases
-            ],
-        }
-        return EvolverPrompt(
-            number, "reflect", node.id, lambda room: self._prompts.fit("diagnose", room, harness, "", values)
-        )
+        examples = [
+            self._evidence.case(each, task, "Failed" if each.id == node.id else f"Failed by another harness, {each.id}")
+            for each, task in cases
+        ]
+        values = {"evaluation": self._evaluation(node, number, "reflect"), "problem": problem, "cases": examples}
+        return EvolverPrompt(number, "reflect", node.id, self._renderer("diagnose", node, "", values))
+
+    def _evaluation(self, node: Node, number: int, step: str, aim: str = "") -> Evaluation:
+        return self._evidence.evaluation(node, seeded_rng(self._campaign, "examples", number, step), aim)
+
+    def _renderer(self, template: str, node: Node, focus: str, own: Json) -> Callable[[int], str]:
+        values = {**self.facts, "node": node, **own}
+        return lambda tokens: self._prompts.fit(template, tokens, self._tree.harness(node), focus, values)
 
     def _offers(self, node: Node, failures: Sequence[str]) -> list[Offer]:
         return self._library.offers(node, failures, self._config.offered, adoptable_only=self._adopt_only)

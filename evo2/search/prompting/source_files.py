@@ -27,7 +27,7 @@ class SourceFile:
 
 
 def rank_files(harness: Harness, focus: str, evaluation: Evaluation | None) -> dict[str, str]:
-    """Every path with its role, the most useful first."""
+    """Return every path with its role, the most useful first."""
     executed, opening = (evaluation.executed_lines, evaluation.opening) if evaluation else ({}, "")
     words, prompts = set(re.findall(r"[\w.-]+", harness.command)), _prompt_files(harness, opening, executed)
 
@@ -45,20 +45,13 @@ def rank_files(harness: Harness, focus: str, evaluation: Evaluation | None) -> d
         return 4, NEVER_RAN if executed and path.endswith(".py") else ""
 
     ranks = {path: rank(path) for path in harness.files}
-    order = sorted(
-        ranks,
-        key=lambda path: (
-            harness.is_frozen(path),
-            ranks[path][0],
-            -executed.get(path, 0),
-            len(harness.files[path].data),
-        ),
-    )
-    return {path: ranks[path][1] for path in order}
+    sizes = {path: len(file.data) for path, file in harness.files.items()}
+    order = {path: (harness.is_frozen(path), ranks[path][0], -executed.get(path, 0), sizes[path]) for path in ranks}
+    return {path: ranks[path][1] for path in sorted(order, key=order.__getitem__)}
 
 
 def _prompt_files(harness: Harness, opening: str, executed: Collection[str]) -> set[str]:
-    """The fewest files that hold the first request's lines. An agent often ships unused prompts much like its own."""
+    """Return the fewest files that hold the first request's lines. An agent often ships similar, unused prompts."""
     lines = [line.strip().encode(errors="replace") for line in opening.splitlines()]
     samples = [line for line in lines if len(line) >= MIN_PROMPT_LINE][:PROMPT_LINES]
     held = {path: {line for line in samples if line in file.data} for path, file in harness.files.items()}
@@ -71,7 +64,7 @@ def _prompt_files(harness: Harness, opening: str, executed: Collection[str]) -> 
 
 
 def select_files(harness: Harness, ranked: dict[str, str], room: int) -> list[SourceFile]:
-    """A file is shown whole or not at all, since an edit must quote it exactly. Unused code fills no spare room."""
+    """Choose the files to show in `room` characters. Each is whole or left out, as an edit must quote it exactly."""
     files = []
     is_crowded = sum(len(file.data) for file in harness.files.values() if file.text) > room
     for path, role in ranked.items():
@@ -84,7 +77,7 @@ def select_files(harness: Harness, ranked: dict[str, str], room: int) -> list[So
 
 
 def file_list(files: Sequence[SourceFile], chars: int) -> str:
-    """Those that are not shown: first the ones with a role, then the rest by folder."""
+    """List the files that are not shown: first those with a role, then the rest by folder."""
     hidden, folders = [file for file in files if file.text is None], defaultdict(list)
     for path in sorted(PurePosixPath(file.path) for file in hidden if file.role in ("", NEVER_RAN)):
         folders[path.parent].append(path.name)

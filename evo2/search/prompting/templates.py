@@ -29,10 +29,10 @@ class Detail:
     examples: int
     turns: int
     chars: int
-    """For one message, answer or output."""
+    """Characters for one message, answer or output."""
     attempts: int
     source_share: float
-    """Of the context."""
+    """The share of the context that the harness's source may take."""
     transcript: int
     """Characters for one trial's conversation."""
 
@@ -64,8 +64,8 @@ class PromptTemplates:
         if folder:
             own = {path.name: read_text(path, "template") for path in folder.glob("*.j2")}
             if not own.keys() & sources.keys():
-                mend = suggest(next(iter(own), ""), sources)
-                raise BadInput(f"search.prompts: {folder} holds no template with a known name; {mend}")
+                hint = suggest(next(iter(own), ""), sources)
+                raise BadInput(f"search.prompts: {folder} holds no template with a known name; {hint}")
             sources |= own
         self._jinja = SandboxedEnvironment(
             loader=jinja2.DictLoader(sources), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -75,7 +75,7 @@ class PromptTemplates:
             self._check(sources)
 
     def _check(self, sources: dict[str, str]) -> None:
-        """Now, since the first prompt is rendered only once the seed's trials are paid for."""
+        """Check the templates now, since the first prompt is rendered only after the seed harness has been paid for."""
         for name in sources:
             try:
                 self._jinja.get_template(name)
@@ -90,7 +90,7 @@ class PromptTemplates:
                 raise BadInput(f"the template {name} in {self._folder} uses '{unknown}'; {suggest(unknown, known)}")
 
     def fit(self, name: str, tokens: int, harness: Harness, focus: str, values: dict[str, object]) -> str:
-        """Files named in `focus` are the last to be left out."""
+        """Render a template in the most detail that fits `tokens`. Files named in `focus` are the last to go."""
         evaluation, chars = values.get("evaluation"), tokens * CHARS_PER_TOKEN
         ranked = rank_files(harness, focus, evaluation if isinstance(evaluation, Evaluation) else None)
         size = sum(len(file.data) + len(path) + 12 for path, file in harness.files.items() if file.text is not None)
@@ -110,4 +110,4 @@ class PromptTemplates:
         try:
             return valid_utf8(self._jinja.get_template(f"{name}.j2").render(values)).strip()
         except (jinja2.TemplateError, TypeError) as error:
-            raise BadInput(f"the template {name}.j2 in {self._folder} fails: {one_line(error)}; mend it") from None
+            raise BadInput(f"the template {name}.j2 in {self._folder} fails: {one_line(error)}; fix it") from None

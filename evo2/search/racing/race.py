@@ -9,10 +9,10 @@ import numpy as np
 from evo2.search.racing.rasch import DifficultyPrior, RaschModel, fit_rasch, strata
 
 DRAWS = 256
-CLOSENESS = 2.5
-DOUBT = 3.0
-SHARING = 0.4
-"""The powers that weigh a variant's chance of being best, the doubt about it, and how well a task is known."""
+CHANCE_POWER = 2.5
+VARIANCE_POWER = 3.0
+KNOWN_POWER = 0.4
+"""The exponents that weigh a variant's chance of being best, its variance, and how well a task is known."""
 OPENING_SHARES = (0.6, 0.15, 0.25)
 """Of a new variant's first tasks: the failures that it aims at, its parent's other failures, and its passes."""
 
@@ -28,35 +28,35 @@ class Race:
     """A row for each variant and a column for each task. NaN where it has not run."""
     parents: Sequence[int | None]
     prior: DifficultyPrior
-    random: np.random.Generator
+    rng: np.random.Generator
     penalties: Sequence[float] | float = 0.0
-    """Taken off the scores."""
+    """What the objective takes off each variant's score."""
     aims: Sequence[Sequence[int]] = ()
     """For each variant, the tasks that its edit is meant to fix."""
 
     @cached_property
-    def standings(self) -> RaschModel:
+    def model(self) -> RaschModel:
         return fit_rasch(self.scores, self.parents, self.prior, self.aims)
 
     @property
     def leader(self) -> int:
-        return int(np.argmax(self.standings.scores - self.penalties))
+        return int(np.argmax(self.model.scores - self.penalties))
 
     @property
     def risk(self) -> float:
         """The score that we expect to lose by settling for the leader now."""
         return float((self._draws.max(axis=1) - self._draws[:, self.leader]).mean())
 
-    def opening(self, variant: int, count: int) -> list[Cell]:
-        """A new variant's next tasks: mostly failures that it aims at, and some of its parent's passes to catch harm.
+    def first_trials(self, variant: int, count: int) -> list[Cell]:
+        """Choose a new variant's first tasks: mostly failures that it aims at, and some passes to catch harm.
 
-        Within each kind, those that the parent ran come first, so that the two can be compared.
+        Within each kind, the tasks that the parent ran come first, so that the two can be compared.
         """
         parent, is_open = self.parents[variant], np.isnan(self.scores[variant])
-        worth = self._worth(variant if parent is None else parent, 0)
-        order = np.lexsort((-worth, np.isnan(self.scores[parent or 0]) & (parent is not None)))
+        weights = self._task_weights(variant if parent is None else parent, 0)
+        order = np.lexsort((-weights, np.isnan(self.scores[parent or 0]) & (parent is not None)))
         if parent is not None:
-            kinds = strata(self.standings.cells[parent], self.aims[variant] if self.aims else ())
+            kinds = strata(self.model.cells[parent], self.aims[variant] if self.aims else ())
             turns = np.zeros(len(order))
             for kind, share in zip(kinds, OPENING_SHARES, strict=True):
                 waiting = order[(kind & is_open)[order]]
@@ -64,11 +64,11 @@ class Race:
             order = np.argsort(turns, kind="stable")
         return [(variant, int(task)) for task in order[is_open[order]][:count]]
 
-    def round(self, count: int, busy: Sequence[Cell] = ()) -> list[Cell]:
-        """Up to `count` trials for the close contenders. The `busy` ones are running already."""
+    def next_trials(self, count: int, busy: Sequence[Cell] = ()) -> list[Cell]:
+        """Choose up to `count` trials for the close contenders. The `busy` ones are running already."""
         chance = np.bincount(self._draws.argmax(axis=1), minlength=len(self.scores)) / DRAWS
         chance = np.clip(chance, 0.5 / DRAWS, 1 - 0.5 / DRAWS)
-        urgency = (chance * (1 - chance)) ** CLOSENESS * (self.standings.doubt + 1e-9) ** DOUBT
+        urgency = (chance * (1 - chance)) ** CHANCE_POWER * (self.model.ability_variance + 1e-9) ** VARIANCE_POWER
         planned = np.zeros(self.scores.shape, dtype=bool)
         for cell in busy:
             planned[cell] = True
@@ -77,27 +77,27 @@ class Race:
         urgency *= (chance > 0.5 / DRAWS) | (np.arange(len(chance)) == self._runner_up)
         while len(cells) < count and (turns := urgency * free.any(axis=1) / (planned.sum(axis=1) + 0.5)).any():
             variant = int(turns.argmax())
-            task = int((free[variant] * self._worth(variant, planned.sum(axis=0))).argmax())
+            task = int((free[variant] * self._task_weights(variant, planned.sum(axis=0))).argmax())
             free[variant, task], planned[variant, task] = False, True
             cells.append((variant, task))
         return cells
 
-    def _worth(self, variant: int, planned: np.ndarray | int) -> np.ndarray:
-        """A task tells most if the outcome is open, and if others have run it, so that its difficulty is known."""
-        known = self.standings.known[variant] + planned
-        worth = self.standings.noise[variant] * self.prior.worth * (known / (known + 1)) ** SHARING
-        return np.asarray(worth * self._tie_breaks + 1e-12)
+    def _task_weights(self, variant: int, planned: np.ndarray | int) -> np.ndarray:
+        """Weigh the tasks. One tells most if its outcome is uncertain and its difficulty is well known."""
+        known = self.model.known[variant] + planned
+        weights = self.model.noise[variant] * self.prior.task_weights * (known / (known + 1)) ** KNOWN_POWER
+        return np.asarray(weights * self._tie_breaks + 1e-12)
 
     @cached_property
     def _runner_up(self) -> int:
-        return int(np.argsort(self.penalties - self.standings.scores, kind="stable")[:2][-1])
+        return int(np.argsort(self.penalties - self.model.scores, kind="stable")[:2][-1])
 
     @cached_property
     def _tie_breaks(self) -> np.ndarray:
-        return self.random.uniform(1, 1 + 1e-6, self.scores.shape[1:])
+        return self.rng.uniform(1, 1 + 1e-6, self.scores.shape[1:])
 
     @cached_property
     def _draws(self) -> np.ndarray:
-        standings = self.standings
-        root = np.linalg.cholesky(standings.covariance + 1e-12 * np.eye(len(self.scores)))
-        return np.asarray(standings.scores - self.penalties + self.random.standard_normal((DRAWS, len(root))) @ root.T)
+        model = self.model
+        root = np.linalg.cholesky(model.covariance + 1e-12 * np.eye(len(self.scores)))
+        return np.asarray(model.scores - self.penalties + self.rng.standard_normal((DRAWS, len(root))) @ root.T)

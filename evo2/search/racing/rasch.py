@@ -34,12 +34,12 @@ class DifficultyPrior:
 
     log_difficulty: np.ndarray
     """A row for each task, over DIFFICULTIES."""
-    worth: np.ndarray
+    task_weights: np.ndarray
     """Above 1 for a task that the better systems pass."""
 
     @classmethod
     def from_table(cls, scores: np.ndarray, level: float) -> "DifficultyPrior":
-        """`scores` has a row for each other system, maybe none. Those that score nearest to `level` count."""
+        """Build a prior from other systems, a row of `scores` each. Those that score nearest to `level` count."""
         means = np.nanmean(scores, axis=1) if len(scores) else np.zeros(0)
         nearest = np.argsort(np.abs(means - level), kind="stable")[:NEAREST]
         evidence = _log_likelihood(scores[nearest], _chances(_ability_for(means[nearest])))
@@ -56,8 +56,8 @@ class RaschModel:
     high: np.ndarray
     """The interval of each score."""
     covariance: np.ndarray
-    doubt: np.ndarray
-    """The variance of each ability, against the field's."""
+    ability_variance: np.ndarray
+    """The variance of each ability, relative to the mean ability."""
     noise: np.ndarray
     """For each variant and task, the variance of the outcome that would remain if the difficulty were known."""
     known: np.ndarray
@@ -65,7 +65,7 @@ class RaschModel:
 
 
 def strata(parent: np.ndarray, aims: Sequence[int]) -> list[np.ndarray]:
-    """Masks of the failures that an edit aims at, its parent's other failures, and its parent's passes.
+    """Return masks of the failures that an edit aims at, its parent's other failures, and its parent's passes.
 
     An edit that names no aim, or none that fails, aims at every failure.
     """
@@ -78,12 +78,12 @@ def strata(parent: np.ndarray, aims: Sequence[int]) -> list[np.ndarray]:
 def fit_rasch(
     scores: np.ndarray, parents: Sequence[int | None], prior: DifficultyPrior, aims: Sequence[Sequence[int]] = ()
 ) -> RaschModel:
-    """`scores` has a row for each variant, with NaN where it has not run. A parent's row comes before its child's."""
+    """Fit the model. `scores` has a row for each variant, parents before children, with NaN where it has not run."""
     seen = ~np.isnan(scores)
     run = seen.any(axis=0)
     abilities, covariance = _fit(scores[:, run], prior.log_difficulty[run])
     chances = _chances(abilities)
-    weights = _normalised(prior.log_difficulty + _log_likelihood(scores, chances))
+    weights = _softmax(prior.log_difficulty + _log_likelihood(scores, chances))
     expected, noise = chances @ weights.T, (chances * (1 - chances)) @ weights.T
     cells = np.where(seen, scores, expected)
     # How each cell would move with each ability. A task's difficulty moves with those who ran it, the other way.
@@ -114,10 +114,8 @@ def fit_rasch(
     means, count = cells.mean(axis=1), scores.shape[1]
     of_means = (slopes @ covariance @ slopes.T + np.diag(luck)) / count**2
     # The interval does not assume that most edits do little, or it would miss those that do much.
-    margin, least = (
-        INTERVAL_Z * np.sqrt(np.maximum(np.diag(of_means), (spread + luck) / count**2)),
-        np.nansum(scores, axis=1) / count,
-    )
+    margin = INTERVAL_Z * np.sqrt(np.maximum(np.diag(of_means), (spread + luck) / count**2))
+    least = np.nansum(scores, axis=1) / count
     low, high = np.minimum(means, means + offset / count - margin), np.maximum(means, means + offset / count + margin)
     return RaschModel(
         scores=means,
@@ -125,7 +123,7 @@ def fit_rasch(
         low=np.maximum(low, least),
         high=np.minimum(high, least + (~seen).mean(axis=1)),
         covariance=of_means,
-        doubt=np.diag(centred @ covariance @ centred),
+        ability_variance=np.diag(centred @ covariance @ centred),
         noise=noise,
         known=noise / unsure,
     )
@@ -135,7 +133,7 @@ def _held_out_expectations(scores: np.ndarray, chances: np.ndarray, weights: np.
     """What each variant was expected to score on each task, from the other variants' outcomes on it."""
     passes, by_variant = np.nan_to_num(scores)[:, :, None], chances[:, None, :]
     own = ~np.isnan(scores)[:, :, None] * (passes * np.log(by_variant) + (1 - passes) * np.log1p(-by_variant))
-    return np.asarray((_normalised(np.log(weights + 1e-300) - own) * by_variant).sum(axis=2))
+    return np.asarray((_softmax(np.log(weights + 1e-300) - own) * by_variant).sum(axis=2))
 
 
 def _shift(surprises: np.ndarray, chance_of_large: float) -> tuple[float, float, float]:
@@ -147,7 +145,7 @@ def _shift(surprises: np.ndarray, chance_of_large: float) -> tuple[float, float,
     if not (count := len(surprises)):
         return 0, 0, float(shares @ priors)
     noise = (surprises.var() * count + OUTCOME_VARIANCE * 2) / (count + 1) / count
-    kinds = _normalised(np.log(shares) - 0.5 * (np.log(priors + noise) + surprises.mean() ** 2 / (priors + noise)))
+    kinds = _softmax(np.log(shares) - 0.5 * (np.log(priors + noise) + surprises.mean() ** 2 / (priors + noise)))
     trust = priors / (priors + noise)
     return float(kinds @ trust * surprises.mean()), float(trust[1] * surprises.mean()), float(trust[1] * noise)
 
@@ -166,14 +164,14 @@ def _fit(scores: np.ndarray, log_difficulty: np.ndarray) -> tuple[np.ndarray, np
     abilities = np.full(len(scores), centre)
     for _ in range(MAX_STEPS):
         chances = _chances(abilities)
-        weights = _normalised(log_difficulty + _log_likelihood(scores, chances))
+        weights = _softmax(log_difficulty + _log_likelihood(scores, chances))
         expected = seen * (chances @ weights.T)
         spread = (seen[:, :, None] * chances[:, None, :] * np.sqrt(weights)).reshape(len(scores), -1)
         information = (
             np.diag(expected.sum(axis=1) - (spread**2).sum(axis=1)) - spread @ spread.T + expected @ expected.T
         )
-        surplus, doubt = passed - expected.sum(axis=1), 1 / np.maximum(np.diag(information), 0.05)
-        tied = _precision(abilities - centre + surplus * doubt, doubt)
+        surplus, variance = passed - expected.sum(axis=1), 1 / np.maximum(np.diag(information), 0.05)
+        tied = _precision(abilities - centre + surplus * variance, variance)
         prior = np.diag(tied + 0.01) - np.outer(tied, tied) / (tied.sum() + 0.1)
         sizes, directions = np.linalg.eigh(information + prior)
         covariance = directions / np.maximum(sizes, 0.01) @ directions.T
@@ -185,10 +183,10 @@ def _fit(scores: np.ndarray, log_difficulty: np.ndarray) -> tuple[np.ndarray, np
     return abilities, covariance
 
 
-def _precision(distances: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+def _precision(distances: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """How firmly each ability is held to the centre, given how far from it the variant's own outcomes would put it."""
-    variances = SPREADS**2 + doubt
-    kinds = _normalised((np.log(SHARES) - 0.5 * (np.log(variances) + distances**2 / variances)).T)
+    variances = SPREADS**2 + variance
+    kinds = _softmax((np.log(SHARES) - 0.5 * (np.log(variances) + distances**2 / variances)).T)
     return np.asarray(kinds @ SPREADS[:, 0] ** -2)
 
 
@@ -197,16 +195,16 @@ def _chances(abilities: np.ndarray) -> np.ndarray:
 
 
 def _log_likelihood(scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Of each task's outcomes, at each difficulty."""
+    """Return the log likelihood of each task's outcomes, at each difficulty."""
     seen = ~np.isnan(scores)
     passes = np.where(seen, scores, 0)
     return np.asarray(passes.T @ np.log(chances) + (seen - passes).T @ np.log1p(-chances))
 
 
-def _normalised(logs: np.ndarray) -> np.ndarray:
+def _softmax(logs: np.ndarray) -> np.ndarray:
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 def _ability_for(means: np.ndarray) -> np.ndarray:
-    return np.asarray(np.interp(means, _chances(DIFFICULTIES) @ _normalised(LOG_PRIOR), DIFFICULTIES))
+    return np.asarray(np.interp(means, _chances(DIFFICULTIES) @ _softmax(LOG_PRIOR), DIFFICULTIES))

@@ -1,4 +1,8 @@
-"""Giving variants their search scores: by racing them, or on the tasks that a method names."""
+"""Giving variants their search scores: by racing them, or on the tasks that a method names.
+
+In a race, a new variant runs a few tasks, and further trials go to whichever variants may still be the best. This file
+runs and stores the trials, race.py chooses them, and rasch.py estimates scores over all tasks from them.
+"""
 
 import threading
 from collections.abc import Collection, Iterable, Sequence
@@ -8,7 +12,6 @@ import numpy as np
 
 from evo2.config.campaign import seeded_rng
 from evo2.config.search import SearchConfig
-from evo2.core.episode import Task
 from evo2.core.errors import BudgetReached
 from evo2.core.records import SEED, Node, Record
 from evo2.evaluate.context import RunContext
@@ -19,9 +22,9 @@ from evo2.search.racing.race import Race
 from evo2.search.racing.rasch import DifficultyPrior
 from evo2.search.tree import Tree
 
-FIELD = 24
+MAX_CONTENDERS = 24
 """The most variants that are weighed at once. The rest keep the scores that they had."""
-ON_ARRIVAL = 0.75
+NEWCOMER_SHARE = 0.75
 """The share of a variant's trials that may be spent when it is made. The rest wait for the closing race."""
 
 NodeTask = tuple[str, str]
@@ -29,7 +32,7 @@ NodeTask = tuple[str, str]
 
 
 class RaceState(Record):
-    """The trials bought on one occasion. A round is stored before it runs, so a resume finishes it before planning."""
+    """The progress of one race. A round is stored before it runs, so that a resume finishes it before planning."""
 
     rounds: int = 0
     trials: int = 0
@@ -37,8 +40,8 @@ class RaceState(Record):
     done: bool = False
 
 
-def allowance(config: SearchConfig, tasks: int) -> int:
-    """The search tasks that a variant runs, on average at most."""
+def racing_tasks(config: SearchConfig, tasks: int) -> int:
+    """Return the most search tasks that a variant runs, on average."""
     racing = config.racing
     if not racing.enabled or tasks <= 2 * racing.first:
         return tasks
@@ -49,96 +52,96 @@ class Scorer:
     def __init__(
         self, context: RunContext, tree: Tree, evidence: Evidence, table: OutcomeTable | None, objective: Objective
     ) -> None:
-        self._objective = objective
         self._context, self._run, self._tree, self._evidence = context, context.run, tree, evidence
-        self._config, self._tasks = context.campaign.search, list(evidence.tasks)
+        self._objective, self._config, self._tasks = objective, context.campaign.search, list(evidence.tasks)
         self._table = table.on(self._tasks).scores if table else np.zeros((0, len(self._tasks)))
-        self._allowance = allowance(self._config, len(self._tasks))
+        self._tasks_each = racing_tasks(self._config, len(self._tasks))
         self._is_racing = self._config.racing.enabled and len(self._tasks) > 2 * self._config.racing.first
         races = self._run.records(RaceState, "race")
-        self._raced, self._spent = (
-            len(races),
-            sum(heat.trials for heat in races + self._run.records(RaceState, "closing")),
-        )
+        self._raced = len(races)
+        """How many variants have entered the race. Each one adds `_tasks_each` to the trials that may be spent."""
+        self._spent = sum(state.trials for state in races + self._run.records(RaceState, "closing"))
         self._busy: set[NodeTask] = set()
         self._lock = threading.RLock()
-        self._note_best()
+        self._update_best()
 
     def score(self, node: Node) -> Node:
-        """The node with its search score. A seed runs every task, as it is what the others are measured from."""
+        """Race a variant, and return it with its score. The seed harness, as the baseline, runs every task."""
         if (node := self._tree[node.id]).score is not None:
             return node
         if not (self._is_racing and node.parent):
             return self.run((node.id, task) for task in self._tasks)[0]
         try:
-            self._race(f"race/{node.id}", node, ON_ARRIVAL)
+            self._race(f"race/{node.id}", node, NEWCOMER_SHARE)
         except BudgetReached:
             if len(self._tree.outcomes(node)) >= self._config.racing.first:
-                self._settle([node])
+                self._update_scores([node])
             raise
-        return self._settle([node])[0]
+        return self._update_scores([node])[0]
 
     def run(self, pairs: Iterable[NodeTask]) -> list[Node]:
-        """Just these trials. Gives the variants that they name, with their new scores."""
-        self._play(pairs := list(pairs))
-        return self._settle([self._tree[node_id] for node_id in dict.fromkeys(node_id for node_id, _ in pairs)])
+        """Run exactly these trials. Returns the variants that they name, with their new scores."""
+        self._run_trials(pairs := list(pairs))
+        return self._update_scores([self._tree[node_id] for node_id in dict.fromkeys(node_id for node_id, _ in pairs)])
 
     def add_trials(self, node: Node, tasks: Sequence[str]) -> None:
-        """For a scored variant. It keeps its place on the curve of score against spending."""
+        """Run a scored variant on more tasks. It keeps its place on the curve of score against spending."""
         if pairs := [(node.id, task) for task in tasks if task not in self._tree.outcomes(node)]:
-            self._play(pairs)
-            self._settle([])
+            self._run_trials(pairs)
+            self._update_scores([])
 
     def close_race(self) -> None:
         """Spend the trials that are left on the closest contenders. If racing was switched off, finish everyone."""
         try:
             if self._is_racing and self._raced:
-                self._race(f"closing/{self._raced}/{self._allowance}/{self._config.racing.risk}", None, 1)
+                self._race(f"closing/{self._raced}/{self._tasks_each}/{self._config.racing.risk}", None, 1)
             elif self._raced:
                 self.run((node.id, task) for node in self._tree.scored() if not node.exact for task in self._tasks)
         finally:
-            self._settle([])
+            self._update_scores([])
 
     def closing_trials(self) -> int:
-        """What the closing race could take if it began now."""
+        """Return how many trials the closing race could take if it began now."""
         with self._lock:
-            earned = self._allowance * self._raced
-            if not self._is_racing or not earned or self._state(self._field([])).risk <= self._config.racing.risk:
+            earned, risk = self._tasks_each * self._raced, self._config.racing.risk
+            if not self._is_racing or not earned or self._build_race(self._contenders([])).risk <= risk:
                 return 0
-            return min(earned - self._spent, round((1 - ON_ARRIVAL) * earned))
+            return min(earned - self._spent, round((1 - NEWCOMER_SHARE) * earned))
 
     def _race(self, key: str, newcomer: Node | None, share: float) -> None:
-        heat = self._run.record(RaceState, key)
-        while not (heat and heat.done):
-            if heat:
-                self._play(heat.pending)
+        """Run rounds until the leader is clear, or `share` of all the trials that racing is allowed so far is spent."""
+        state = self._run.record(RaceState, key)
+        while not (state and state.done):
+            if state:
+                self._run_trials(state.pending)
             with self._lock:
-                self._raced += bool(newcomer and not heat)
-                pairs = self._next_round(key, heat := heat or RaceState(), newcomer, share)
-                heat = RaceState(rounds=heat.rounds + 1, trials=heat.trials + len(pairs), pending=pairs, done=not pairs)
-                self._run.save_record(key, heat)
+                self._raced += bool(newcomer and not state)
+                pairs = self._next_round(key, state := state or RaceState(), newcomer, share)
+                rounds, trials = state.rounds + 1, state.trials + len(pairs)
+                state = RaceState(rounds=rounds, trials=trials, pending=pairs, done=not pairs)
+                self._run.save_record(key, state)
                 self._spent += len(pairs)
                 self._busy.update(pairs)
 
-    def _next_round(self, key: str, heat: RaceState, newcomer: Node | None, share: float) -> list[NodeTask]:
-        config, field = self._config.racing, self._field([newcomer] if newcomer else [])
-        race, rows = self._state(field, key, heat.rounds), {node.id: row for row, node in enumerate(field)}
-        if newcomer and not heat.rounds:
-            cells = race.opening(rows[newcomer.id], config.first)
+    def _next_round(self, key: str, state: RaceState, newcomer: Node | None, share: float) -> list[NodeTask]:
+        config, nodes = self._config.racing, self._contenders([newcomer] if newcomer else [])
+        race, rows = self._build_race(nodes, key, state.rounds), {node.id: row for row, node in enumerate(nodes)}
+        if newcomer and not state.rounds:
+            cells = race.first_trials(rows[newcomer.id], config.first)
         elif race.risk <= config.risk:
             # A new leader will be a parent, so the evolver needs to know more of it than that it leads.
             is_leader = newcomer is not None and race.leader == rows[newcomer.id]
-            wanted = min(self._allowance, 2 * config.first) - len(self._tree.outcomes(field[race.leader]))
-            cells = race.opening(race.leader, max(0, wanted)) if is_leader else []
+            wanted = min(self._tasks_each, 2 * config.first) - len(self._tree.outcomes(nodes[race.leader]))
+            cells = race.first_trials(race.leader, max(0, wanted)) if is_leader else []
         else:
-            left = int(share * self._allowance * self._raced) - self._spent
+            left = int(share * self._tasks_each * self._raced) - self._spent
             busy = [(rows[node], self._tasks.index(task)) for node, task in self._busy if node in rows]
-            cells = race.round(min(left, max(config.round, self._context.campaign.sandbox.workers // 2)), busy)
-        return [(field[row].id, self._tasks[column]) for row, column in cells]
+            cells = race.next_trials(min(left, max(config.round, self._context.campaign.sandbox.workers // 2)), busy)
+        return [(nodes[row].id, self._tasks[column]) for row, column in cells]
 
-    def _play(self, pairs: Sequence[NodeTask]) -> None:
+    def _run_trials(self, pairs: Sequence[NodeTask]) -> None:
         tree, tasks = self._tree, self._evidence.tasks
-        jobs: list[tuple[Node, Task]] = [(tree[node_id], tasks[task]) for node_id, task in pairs]
+        jobs = [(tree[node_id], tasks[task]) for node_id, task in pairs]
         with self._lock:
             self._busy.update(pairs)
         try:
@@ -148,53 +151,53 @@ class Scorer:
                 self._busy.difference_update(pairs)
                 tree.forget_outcomes(node for node, _ in jobs)
 
-    def _field(self, subjects: Sequence[Node]) -> list[Node]:
-        """The subjects and their parents, the seed, and the leaders. Oldest first."""
+    def _contenders(self, subjects: Sequence[Node]) -> list[Node]:
+        """Return the variants to compare, oldest first: the subjects, their parents, the seed harness, the leaders."""
         leaders = sorted(self._tree.scored(), key=self._objective.value, reverse=True)
         # One that has just run more trials may have dropped out of the leaders, and its score is due all the same.
-        needed = {SEED, *(node.id for node in (*subjects, *self._tree.moved())), *(node.parent for node in subjects)}
-        ids = needed | {node.id for node in leaders[: max(0, FIELD - len(needed))]}
+        needed = {SEED, *(node.id for node in (*subjects, *self._tree.outdated())), *(node.parent for node in subjects)}
+        ids = needed | {node.id for node in leaders[: max(0, MAX_CONTENDERS - len(needed))]}
         return [node for node in self._tree.nodes() if node.id in ids]
 
-    def _ran(self, node: Node) -> str:
-        """Code that has not run so far may do so on a task that is still to come."""
+    def _new_code_ran(self, node: Node) -> str:
+        """Tell whether a variant's new code ran. It is `no` only once the variant has run every task."""
         if node.ran == "yes":
             return node.ran
         found = self._evidence.mechanism(self._tree[str(node.parent)], node).ran
         return "unknown" if found == "no" and len(self._tree.outcomes(node)) < len(self._tasks) else found
 
-    def _state(self, field: Sequence[Node], *purpose: object) -> Race:
-        tree, rows = self._tree, {node.id: row for row, node in enumerate(field)}
-        scores = np.array([[each.get(task, np.nan) for task in self._tasks] for each in map(tree.outcomes, field)])
-        elders = ([rows[each.id] for each in tree.lineage(node.id)[:-1] if each.id in rows] for node in field)
+    def _build_race(self, nodes: Sequence[Node], *purpose: object) -> Race:
+        tree, rows = self._tree, {node.id: row for row, node in enumerate(nodes)}
+        scores = np.array([[each.get(task, np.nan) for task in self._tasks] for each in map(tree.outcomes, nodes)])
+        ancestors = ([rows[each.id] for each in tree.lineage(node.id)[:-1] if each.id in rows] for node in nodes)
         return Race(
             scores,
-            [line[-1] if line else None for line in elders],
-            DifficultyPrior.from_table(self._table, max(node.score or 0 for node in field)),
+            [each[-1] if each else None for each in ancestors],
+            DifficultyPrior.from_table(self._table, max(node.score or 0 for node in nodes)),
             np.random.default_rng(seeded_rng(self._context.campaign, "race", *purpose).getrandbits(64)),
-            list(map(self._penalty, field)),
-            [[self._tasks.index(task) for task in node.aims if task in self._evidence.tasks] for node in field],
+            list(map(self._penalty, nodes)),
+            [[self._tasks.index(task) for task in node.aims if task in self._evidence.tasks] for node in nodes],
         )
 
     def _penalty(self, node: Node) -> float:
-        """What the objective takes off a variant's score."""
+        """Return what the objective takes off the score of a variant."""
         score = fmean(self._tree.outcomes(node).values() or [0]) if node.score is None else node.score
         now = node.model_copy(update={"score": score, "tokens_per_task": self._tokens_per_task(node)})
         return score - self._objective.value(now)
 
     def _tokens_per_task(self, node: Node) -> float:
-        """Over all the search tasks. Those that it has not run cost what they cost the seed, scaled."""
+        """Estimate the mean over all search tasks. One that was not run costs what it cost the seed harness, scaled."""
         own, seed = self._tree.tokens(node), self._tree.tokens(self._tree.lineage(node.id)[0])
         on_the_same = sum(seed.get(task, 0) for task in own)
         return sum(own.values()) / on_the_same * fmean(seed.values()) if on_the_same else fmean(own.values() or [0])
 
-    def _settle(self, subjects: Sequence[Node]) -> list[Node]:
-        """Store the scores of the whole field, since each trial says something of a task, and so of everyone."""
+    def _update_scores(self, subjects: Sequence[Node]) -> list[Node]:
+        """Store new scores for all contenders. Each trial tells how hard a task is, and so moves every estimate."""
         tree, spent = self._tree, self._context.budget.spent()
-        ran = {node.id: self._ran(node) for node in (*subjects, *tree.moved()) if node.parent}
+        ran = {node.id: self._new_code_ran(node) for node in (*subjects, *tree.outdated()) if node.parent}
         with self._lock:
-            field = [node for node in self._field(subjects) if tree.outcomes(node)]
-            updated = self._rescored(field, {node.id for node in subjects})
+            nodes = [node for node in self._contenders(subjects) if tree.outcomes(node)]
+            updated = self._score_fields(nodes, {node.id for node in subjects})
             for node in subjects:
                 updated[node.id] |= {"spent": spent}
             for node_id in ran.keys() & updated.keys():
@@ -202,35 +205,35 @@ class Scorer:
             with tree.lock, self._run.db.transaction():
                 for node_id, fields in updated.items():
                     tree.save(tree[node_id].model_copy(update=fields))
-            self._note_best()
+            self._update_best()
         for node in subjects:
             if node.score is None or tree[node.id].exact:
-                self._context.log(self._news(tree[node.id]))
+                self._context.log(self._score_message(tree[node.id]))
         return [tree[node.id] for node in subjects]
 
-    def _rescored(self, field: Sequence[Node], subjects: Collection[str]) -> dict[str, dict[str, object]]:
-        if not field:
+    def _score_fields(self, nodes: Sequence[Node], subjects: Collection[str]) -> dict[str, dict[str, object]]:
+        if not nodes:
             return {}
-        race, updates = self._state(field), dict[str, dict[str, object]]()
-        for row, node in enumerate(field):
+        race, updates = self._build_race(nodes), dict[str, dict[str, object]]()
+        for row, node in enumerate(nodes):
             if node.score is not None or node.id in subjects:
                 outcomes = self._tree.outcomes(node)
                 is_exact = len(outcomes) == len(self._tasks)
                 updates[node.id] = {
-                    "score": fmean(outcomes.values()) if is_exact else float(race.standings.scores[row]),
-                    "low": None if is_exact else float(race.standings.low[row]),
-                    "high": None if is_exact else float(race.standings.high[row]),
+                    "score": fmean(outcomes.values()) if is_exact else float(race.model.scores[row]),
+                    "low": None if is_exact else float(race.model.low[row]),
+                    "high": None if is_exact else float(race.model.high[row]),
                     "exact": is_exact,
                     "tasks": len(outcomes),
                     "tokens_per_task": self._tokens_per_task(node),
                 }
         return updates
 
-    def _note_best(self) -> None:
+    def _update_best(self) -> None:
         self._context.best = max((node.score or 0 for node in self._tree.scored()), default=None)
 
     @staticmethod
-    def _news(node: Node) -> str:
+    def _score_message(node: Node) -> str:
         what = f"adopted {', '.join(node.adopted)}" if node.origin == "adopted" else " ".join(node.reason.split())[:70]
         score = f"{node.score:.1%}" if node.exact else f"about {node.score:.0%}{node.interval}, by {node.tasks} tasks"
         return f"{node.id} scored {score}" + (f" (from {node.parent}: {what})" if node.parent else "")

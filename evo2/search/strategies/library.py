@@ -25,7 +25,7 @@ MAX_OWN = 32
 
 @dataclass(frozen=True)
 class Offer:
-    """A strategy as it stands toward one candidate."""
+    """A strategy as it is offered for one variant."""
 
     name: str
     description: str
@@ -48,7 +48,7 @@ def load_strategies(config: SearchConfig) -> list[Strategy]:
 
 
 def sole_strategy(node: Node) -> str | None:
-    """The one strategy or donor that made this variant, so that its gain is that one's doing."""
+    """Return the strategy or donor that alone made this variant, and so caused its gain, if there is one."""
     names = {*node.adopted, *filter(None, [node.donor])}
     return names.pop() if len(names) == 1 and node.parent else None
 
@@ -62,13 +62,13 @@ class StrategyLibrary:
         self._described = functools.lru_cache(4 * MAX_OWN)(self._describe)
 
     def find(self, name: str) -> Strategy | None:
-        """A strategy by name, or the edit of any scored variant by its id."""
+        """Return a strategy by its name, or the edit of a scored variant by its id."""
         if self._grows and name in self._tree and self._tree[name].parent and self._tree[name].score is not None:
             return self._of_node(self._tree[name])
         return self._given.get(name)
 
     def strategies(self, most_own: int = MAX_OWN) -> list[Strategy]:
-        """Of this campaign's own edits, those that gained most. A long one has thousands."""
+        """Return the given strategies, and the `most_own` of this campaign's edits that gained most."""
         # Ranked by scores alone, so that only the leaders' trials are read.
         newest_first = self._written()[::-1]
         edits = sorted(newest_first, key=lambda edit: round((edit[0].score or 0) - (edit[1].score or 0), 6))
@@ -79,11 +79,11 @@ class StrategyLibrary:
         return [self._with_gains(strategy, users[strategy.name]) for strategy in (*own, *self._given.values())]
 
     def admitted(self) -> list[tuple[Node, Node]]:
-        """The start and the end of each written edit that raised the score, and whose code may have run."""
+        """Return the start and the end of each written edit that raised the score, and whose code may have run."""
         return [edit for edit in self._written() if self._gain(*edit) > 0]
 
     def to_carry_over(self) -> list[Strategy]:
-        """This campaign's own entries, under names that mean the same in any run."""
+        """Return this campaign's own entries, under names that mean the same in any run."""
         return [
             dataclasses.replace(strategy, name=f"edit-{digest(files_digest(strategy.after))[:6]}")
             for strategy in self.strategies(len(self._tree.nodes()))
@@ -108,7 +108,7 @@ class StrategyLibrary:
         return merged
 
     def offers(self, node: Node, failures: Sequence[str], count: int, *, adoptable_only: bool) -> list[Offer]:
-        """The `count` most promising that suit this candidate, by the failures with their signs and by their record."""
+        """Return the `count` most promising strategies, by how many `failures` show their signs and by past gains."""
 
         def promise(strategy: Strategy) -> tuple[bool, float, str]:
             about = strategy.about
@@ -138,7 +138,7 @@ class StrategyLibrary:
         return [(self._start(node), node) for node in nodes if node.origin == "written" and node.ran != "no"]
 
     def _start(self, node: Node) -> Node:
-        """A revision completes the edit before it, so the two make one mechanism."""
+        """Return where an edit starts. A revision completes the edit before it, so the two count as one."""
         parent = self._tree[str(node.parent)]
         return self._tree[parent.parent] if node.id.endswith("b") and not node.donor and parent.parent else parent
 
@@ -150,7 +150,7 @@ class StrategyLibrary:
         return dataclasses.replace(strategy, about=strategy.about.model_copy(update={"gains": gains}))
 
     def _of_node(self, node: Node) -> Strategy:
-        """Racing moves scores and adds trials. A prompt must show today's, as it would after a resume."""
+        """Return a variant's edit as a strategy. Racing changes scores, so the gain is worked out anew each time."""
         start = self._start(node)
         strategy = self._described(node.id, *(len(self._tree.outcomes(each)) for each in (start, node)))
         about = strategy.about.model_copy(update={"gains": [self._gain(start, node)]})
@@ -159,11 +159,11 @@ class StrategyLibrary:
     def _describe(self, node_id: str, *_trial_counts: int) -> Strategy:
         start = self._start(node := self._tree[node_id])
         scores = self._tree.outcomes(node)
-        mended = [trial for trial in self._tree.trials(start) if scores.get(trial.task, 0) > (trial.score or 0)]
+        fixed = [trial for trial in self._tree.trials(start) if scores.get(trial.task, 0) > (trial.score or 0)]
         steps = self._tree.lineage(node.id)[len(self._tree.lineage(start.id)) :]
         about = StrategyInfo(
             description=" Then: ".join(clip(" ".join(step.reason.split()), 500) for step in steps),
-            signs=sorted({failure_kind(trial) for trial in mended}),
+            signs=sorted({failure_kind(trial) for trial in fixed}),
             tasks=self._run.state.tasks_seen,
         )
         files = self._tree.harness(start).files, self._tree.harness(node).files

@@ -1,12 +1,12 @@
 """A strategy: a described mechanism with a patch, and its form as a folder."""
 
-import json
 import os
 import tempfile
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+import tomli_w
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evo2.core.errors import BadInput, one_line
@@ -24,7 +24,7 @@ RELATED = 0.5
 
 
 class StrategyInfo(BaseModel):
-    """strategy.toml."""
+    """The content of strategy.toml."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -77,9 +77,7 @@ def read_strategies(folder: Path) -> list[Strategy]:
 def write_strategy(strategy: Strategy, folder: Path) -> None:
     changed = changes_between(strategy.before, strategy.after)
     write_files({path: strategy.before[path] for path in changed if path in strategy.before}, folder / "base")
-    about = strategy.about.model_dump(exclude={"base"})
-    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in about.items()]
-    (folder / MANIFEST).write_text("".join(lines).replace("\x7f", ""), encoding="utf-8")
+    (folder / MANIFEST).write_text(tomli_w.dumps(strategy.about.model_dump(exclude={"base"})), encoding="utf-8")
     (folder / PATCH).write_bytes(strategy.patch)
 
 
@@ -90,7 +88,7 @@ def _read(folder: Path) -> Strategy:
         raise BadInput(f"{folder / MANIFEST} is not valid TOML: {error}") from None
     except ValidationError as failure:
         first = failure.errors()[0]
-        raise BadInput(f"{folder / MANIFEST}: {first['loc'][0]}: {first['msg']}; mend that key") from None
+        raise BadInput(f"{folder / MANIFEST}: {first['loc'][0]}: {first['msg']}; fix that key") from None
     in_library = about.base.startswith(LIBRARY)
     before = load_harness(about.base).files if in_library else read_folder(folder / about.base)
     patch = read_bytes(folder / PATCH, "patch", 20).removeprefix(b"\xef\xbb\xbf")

@@ -1,12 +1,11 @@
-"""The turns between a briefing and the evolver's answer: capped, billed, stored, and replayed on a resume."""
+"""The turns between the evolver's first prompt, the briefing, and its answer. They are stored for a resume."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self
 
 from evo2.core.files import changes_between, from_saved, to_saved
 from evo2.core.harness import Harness
-from evo2.core.records import Cost, EvolverCall, Record, SavedFiles, Trial
+from evo2.core.records import Cost, EvolverCall, Node, Record, SavedFiles, Trial
 from evo2.core.text import Json, clip
 from evo2.models.base import CHARS_PER_TOKEN, content_text, estimate_tokens
 from evo2.search.context import SearchContext
@@ -41,29 +40,26 @@ class TurnResult(Record):
 class Investigation:
     """One role's conversation about one variant. With no turns allowed, it is a single prompt."""
 
-    def __init__(self, context: SearchContext, base_id: str) -> None:
+    def __init__(self, context: SearchContext, base: Node) -> None:
         self._context, self._limits = context, context.campaign.evolver_model
-        self._tools = Tools(context, context.tree[base_id], self._limits.tries)
+        self._tools = Tools(context, base, self._limits.tries)
         self._briefing = ""
         self._turns: list[list[Json]] = []
         self._calls: list[list[ToolCall]] = []
         self._cost, self._last_cost = Cost(), Cost()
 
-    def __enter__(self) -> Self:
-        return self
+    def close(self) -> None:
+        self._tools.sandbox.close()
 
-    def __exit__(self, *_: object) -> None:
-        self._tools.close()
-
-    def ask(self, question: EvolverPrompt, attempt: int, so_far: str, follow_up: str, draft: Draft) -> EvolverCall:
-        """The evolver's answer, with `draft` changed as its turns changed it. A follow-up comes after `so_far`."""
+    def ask(self, prompt: EvolverPrompt, attempt: int, so_far: str, follow_up: str, draft: Draft) -> EvolverCall:
+        """Return the evolver's answer, and update `draft` with its turns. `follow_up` answers its reply `so_far`."""
         context, run = self._context, self._context.run
-        if question.choices or not context.evolver_model.max_turns:
-            return context.evolver_model.ask(question, attempt, so_far, follow_up)
+        if prompt.choices or not context.evolver_model.max_turns:
+            return context.evolver_model.ask(prompt, attempt, so_far, follow_up)
         while True:
-            key = f"investigation/{question.iteration}{question.step}/{attempt}/{len(self._turns)}"
-            reply = run.record(EvolverCall, key) or run.exchange(question.iteration, question.step, attempt)
-            reply = reply or self._complete(question, attempt, key, so_far, follow_up, draft)
+            key = f"investigation/{prompt.iteration}{prompt.step}/{attempt}/{len(self._turns)}"
+            reply = run.record(EvolverCall, key) or run.exchange(prompt.iteration, prompt.step, attempt)
+            reply = reply or self._complete(prompt, attempt, key, so_far, follow_up, draft)
             calls = read_calls(reply, draft.harness.files)
             if not calls:
                 return reply
@@ -87,7 +83,7 @@ class Investigation:
         return 0 if is_looping or is_spent else self._context.evolver_model.max_turns - len(self._calls)
 
     def _complete(
-        self, question: EvolverPrompt, attempt: int, key: str, so_far: str, follow_up: str, draft: Draft
+        self, prompt: EvolverPrompt, attempt: int, key: str, so_far: str, follow_up: str, draft: Draft
     ) -> EvolverCall:
         run = self._context.run
 
@@ -99,7 +95,7 @@ class Investigation:
             size = estimate_tokens(self._briefing)
             # A briefing that took more than its share is kept only until the turns need the room.
             fits = 0 < size < (spare if size <= BRIEFING_SHARE * room else room - estimate_tokens(self._turns))
-            briefing = self._briefing if fits else self._brief(question, room, spare)
+            briefing = self._briefing if fits else self._brief(prompt, room, spare)
             turns = _fit(self._turns, room - estimate_tokens(briefing))
             return [{"role": "user", "content": briefing}, *turns, *later]
 
@@ -110,27 +106,25 @@ class Investigation:
             else:
                 run.save_exchange(reply.model_copy(update={"turns": len(self._turns), "turns_cost": self._cost}))
 
-        sample = dataclasses.replace(question, key=key) if self._turns else question
+        sample = dataclasses.replace(prompt, key=key) if self._turns else prompt
         return self._context.evolver_model.complete(sample, attempt, conversation, save, TOOLS)
 
-    def _brief(self, question: EvolverPrompt, room: int, spare: int) -> str:
+    def _brief(self, prompt: EvolverPrompt, room: int, spare: int) -> str:
         values = {
-            "base": question.base,
-            "is_proposer": question.step != "reflect",
+            "base": prompt.base,
+            "is_proposer": prompt.step != "reflect",
             "turns": self._context.evolver_model.max_turns,
             "tries": self._limits.tries,
             "calls": MAX_CALLS,
             "timeout_s": COMMAND_TIMEOUT_S,
         }
         guide = self._context.prompts.render("investigate", **values)
-        files = self._context.tree.harness(self._context.tree[question.base]).files.values()
+        files = self._context.tree.harness(self._context.tree[prompt.base]).files.values()
         for_source = sum(len(file.data) for file in files) / CHARS_PER_TOKEN / WHOLE_SOURCE_SHARE
         # An evolver that answers at once must not lose a source that a single prompt would have shown whole.
-        needs_all = (
-            not self._turns and BRIEFING_SHARE * room < for_source + estimate_tokens(guide) and for_source <= room
-        )
+        needs_all = not self._turns and BRIEFING_SHARE * room - estimate_tokens(guide) < for_source <= room
         share = min(MAX_BRIEFING_TOKENS, room if needs_all else int(BRIEFING_SHARE * room), spare)
-        return f"{question.prompt(share - estimate_tokens(guide))}\n\n{guide}"
+        return f"{prompt.prompt(share - estimate_tokens(guide))}\n\n{guide}"
 
     def _outputs(self, key: str, text: str, calls: Sequence[ToolCall], draft: Draft) -> list[str]:
         run, tools, before = self._context.run, self._tools, draft.harness.digest
@@ -173,14 +167,13 @@ def _messages(reply: EvolverCall, calls: Sequence[ToolCall], outputs: Sequence[s
             reply.tool_message | {"tool_calls": readable},
             *({"role": "tool", "tool_call_id": c.get("id"), "content": o} for c, o in answers),
         ]
-    results = [
-        f"# Result {n}, of {call.tool}\n\n{text}" for n, (call, text) in enumerate(zip(calls, outputs, strict=True), 1)
-    ]
+    pairs = enumerate(zip(calls, outputs, strict=True), 1)
+    results = [f"# Result {number}, of {call.tool}\n\n{text}" for number, (call, text) in pairs]
     return [{"role": "assistant", "content": reply.text}, {"role": "user", "content": "\n\n".join(results)}]
 
 
 def _fit(turns: Sequence[list[Json]], room: int) -> list[Json]:
-    """The oldest outputs go first, and then the oldest turns. The last turn is only shortened."""
+    """Fit the turns in `room` tokens. The oldest outputs go first, then the oldest turns. The last is only cut."""
     kept, sizes = list(turns), [estimate_tokens(turn) for turn in turns]
     for at, turn in enumerate(turns[:-1]):
         if sum(sizes) > room:
@@ -194,7 +187,7 @@ def _fit(turns: Sequence[list[Json]], room: int) -> list[Json]:
 
 
 def _as_text(turn: list[Json], room: int) -> list[Json]:
-    """One reply and one result, as the arguments of a native call cannot be cut."""
+    """Return a turn as one shortened reply and one result, since the arguments of a native call cannot be cut."""
     said = [each for each in turn if each["role"] == "assistant"][-1]
     results = "\n\n".join(each["content"] for each in turn[turn.index(said) + 1 :])
     return follow_up_messages(content_text(said.get("content")), results, 2 * room)

@@ -36,7 +36,7 @@ class ToolCall:
 
 
 def read_calls(reply: EvolverCall, files: Files) -> list[ToolCall]:
-    """`files` are the harness's. A reply that was cut off has none, as its calls may be drafts."""
+    """Return the reply's calls; none if it was cut off, as they may be drafts. `files` are the harness's."""
     if reply.truncated:
         return []
     if native := reply.tool_message.get("tool_calls"):

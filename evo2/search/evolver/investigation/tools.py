@@ -7,7 +7,6 @@ from evo2.core.errors import SandboxLost
 from evo2.core.files import changes_between
 from evo2.core.records import Node, Trial
 from evo2.core.text import clip, single_line
-from evo2.evaluate.evaluator import task_scores
 from evo2.search.context import SearchContext
 from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
@@ -18,13 +17,13 @@ from evo2.search.evolver.investigation.workspace import EvolverSandbox, try_fold
 
 MAX_CALLS = 8
 MAX_COMMAND_BYTES = 120_000
-"""Linux takes no longer argument."""
+"""Linux refuses a longer command-line argument."""
 
 
 class Tools:
     def __init__(self, context: SearchContext, base: Node, max_tries: int) -> None:
         self._context, self._base, self._max_tries = context, base, max_tries
-        self._workspace = EvolverSandbox(context, base)
+        self.sandbox = EvolverSandbox(context, base)
         self.tries: list[Trial] = []
 
     @property
@@ -32,7 +31,7 @@ class Tools:
         return self._max_tries - sum(trial.repeat == 0 for trial in self.tries)
 
     def run(self, text: str, calls: Sequence[ToolCall], draft: Draft, chars: int) -> list[str]:
-        """A result for each call, in `chars` characters in all. The draft takes what the turn changed."""
+        """Return a result for each call, in `chars` characters in all, and update the draft with any changes."""
         before = draft.harness, draft.written, list(draft.adopted)
         try:
             for action in parse_edits(text, draft.harness.files).actions:
@@ -44,9 +43,6 @@ class Tools:
         results = [clip(self._run(call, draft), each) for call in calls[:MAX_CALLS]]
         return results + [f"Not run: a turn takes {MAX_CALLS} calls at most."] * len(calls[MAX_CALLS:])
 
-    def close(self) -> None:
-        self._workspace.close()
-
     def _run(self, call: ToolCall, draft: Draft) -> str:
         if call.error:
             return f"Not run: {call.error}."
@@ -57,25 +53,21 @@ class Tools:
             return f"Not run: a command must be text of at most {MAX_COMMAND_BYTES} bytes."
         output = ""
         try:
-            output = self._workspace.run(command, draft.harness, self.tries)
-            if changes_between(draft.harness.files, files := self._workspace.files()):
+            output = self.sandbox.run(command, draft.harness, self.tries)
+            if changes_between(draft.harness.files, files := self.sandbox.files()):
                 draft.harness, draft.written = replace_files(draft.harness, files), True
         except EditError as error:
             return f"{output}\nWhat this command changed in harness/ was undone: {error}."
         except SandboxLost as lost:
-            self._workspace.close()
-            return (
-                f"{output}\nThe sandbox was lost ({lost}). The next command gets a new one, without this one's changes."
-            )
+            self.sandbox.close()
+            output += f"\nThe sandbox was lost ({lost}). The next command gets a new one, without this one's changes."
         return output
 
     def _try(self, names: str, draft: Draft) -> str:
-        context, files = self._context, self._context.evidence_files
-        ids = files.task_ids
+        context, files, ids = self._context, self._context.evidence_files, self._context.evidence_files.task_ids
         parts = filter(None, (part.strip() for part in re.split(r"[,\n]", names)))
-        words = (
-            [names] if names in ids else [word for part in parts for word in ([part] if part in ids else part.split())]
-        )
+        words = [word for part in parts for word in ([part] if part in ids else part.split())]
+        words = [names] if names in ids else words
         if not words or (unknown := [word for word in words if word not in ids]):
             return f"Not run: {f'{single_line(unknown[0], 100)} is no search task' if words else 'name some tasks'}."
         tasks = list(dict.fromkeys(ids[word] for word in words))
@@ -86,12 +78,10 @@ class Tools:
         pairs = [(draft.harness, context.evidence.tasks[task]) for task in tasks]
         trials = [trial for repeats in context.evaluator.score_pairs(pairs) for trial in repeats]
         self.tries += trials
-        before = task_scores(
-            [*context.tree.trials(self._base), *(t for _, t in context.evidence.inherited(self._base))]
-        )
+        before = context.tree.known_outcomes(self._base)
         return "\n\n".join(
             f"{files.summary(trial)}\n"
             + (f"Before the edit it scored {before[trial.task]:g}. " if trial.task in before else "")
-            + f"Trace: evidence/{files.trial_path(try_folder(trial), trial)}"
+            + f"Trace: {files.trial_path(try_folder(trial), trial)}"
             for trial in trials
         )

@@ -1,15 +1,16 @@
 """The evolver's sandbox: a working copy of the harness beside the evidence. It starts when it is first needed."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 
-from evo2.core.files import Changes, File, Files, batches, changes_between
+from evo2.core.files import File, Files, LazyFiles, batches, changes_between
 from evo2.core.harness import Harness, is_left_out
 from evo2.core.records import Node, Trial
-from evo2.core.text import valid_utf8
 from evo2.sandboxes.base import DEPENDENCIES, RUNTIME, SandboxSpec
 from evo2.sandboxes.sandbox import Sandbox
 from evo2.search.context import SearchContext
 from evo2.search.edits.actions import EditError
+from evo2.search.prompting.evidence_files import CompressedText
 from evo2.suites.repository.prepared import prepare
 
 ROOT = "/workspace"
@@ -20,7 +21,7 @@ GIT_INIT = "cd harness && git init -q && git add -Af && git -c user.name=Evo2 -c
 
 
 def try_folder(trial: Trial) -> str:
-    return f"tries/{trial.harness[:8]}"
+    return f"evidence/tries/{trial.harness[:8]}"
 
 
 class EvolverSandbox:
@@ -32,7 +33,7 @@ class EvolverSandbox:
         self._tries_shown = 0
 
     def run(self, command: str, harness: Harness, tries: Sequence[Trial]) -> str:
-        """Its output, with harness/ first made to hold `harness`. Raises SandboxLost."""
+        """Make harness/ hold `harness`, run the command and return its output. Raises SandboxLost."""
         box = self._box or self._start()
         for trial in tries[self._tries_shown :]:
             _put_evidence(box, self._context.evidence_files.trial_files(try_folder(trial), trial))
@@ -55,7 +56,7 @@ class EvolverSandbox:
         return "\n".join(filter(None, [ran.output.rstrip(), ending])) or "(no output)"
 
     def files(self) -> Files:
-        """What the last command left in harness/, less caches."""
+        """Return the files that the last command left in harness/, without caches."""
         assert self._box
         changes, left_out = self._box.changes()
         if too_large := [path for path in left_out if path.startswith("harness/")]:
@@ -74,30 +75,24 @@ class EvolverSandbox:
     def _start(self) -> Sandbox:
         context = self._context
         parent = context.tree.harness(self._base)
+        evidence, config = context.evidence_files.snapshot(self._base), context.campaign.sandbox
         # The evidence takes nothing from the room that commands have. Some backends keep files in memory.
-        size_mb = sum(len(text) for each in context.evidence_files.folders(self._base) for text in each.values()) >> 19
-        limits = {
-            "disk_mb": context.campaign.sandbox.disk_mb + size_mb,
-            "memory_mb": context.campaign.sandbox.memory_mb + size_mb,
-        }
+        size_mb = sum(text.chars for text in evidence.values()) >> 19
+        limits = {"disk_mb": config.disk_mb + size_mb, "memory_mb": config.memory_mb + size_mb}
         spec = SandboxSpec(ROOT, harness=parent, dependencies=context.dependencies)
-        self._box = box = Sandbox(
-            context.backend, spec, context.campaign.sandbox.model_copy(update=limits), context.stop
-        )
+        self._box = box = Sandbox(context.backend, spec, config.model_copy(update=limits), context.stop)
         # An installed copy of a task's library holds the fix.
         prepare(box, {}, sorted({path for task in context.inputs.suite.tasks for path in task.masked}))
-        for files in context.evidence_files.folders(self._base):
-            _put_evidence(box, files)
+        _put_evidence(box, evidence)
         self._set_files(box, parent.files)
         box.run(GIT_INIT, timeout_s=COMMAND_TIMEOUT_S)
         return box
 
     def _set_files(self, box: Sandbox, files: Files) -> None:
-        changes: Changes = {f"harness/{path}": file for path, file in changes_between(self._files, files).items()}
-        box.set_up(changes)
+        box.set_up({f"harness/{path}": file for path, file in changes_between(self._files, files).items()})
         self._files = files
 
 
-def _put_evidence(box: Sandbox, texts: Mapping[str, str]) -> None:
-    for batch in batches({f"evidence/{path}": File(valid_utf8(text).encode()) for path, text in texts.items()}):
+def _put_evidence(box: Sandbox, texts: Mapping[str, CompressedText]) -> None:
+    for batch in batches(LazyFiles("", texts.keys, lambda path: File(zlib.decompress(texts[path].data)))):
         box.put(batch)
