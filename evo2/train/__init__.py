@@ -1,1 +1,1 @@
-"""EvoTIDE: training the evolver on what its edits achieved."""
+"""Training LoRA adapters by SFT and GRPO, for the evolver (`evolver/`) or for the agent (`agent/`)."""

@@ -1,26 +1,32 @@
-"""What training the evolver and training the agent have in common, besides their stages."""
+"""What training the evolver and training the agent share, besides checkpoints and the GRPO loop."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 from evo2.config.training import TrainConfig
 from evo2.core.errors import BadInput, BudgetReached, Evo2Error
 from evo2.evaluate.context import RunContext
-
-UNSHAPED = {
-    "top_p": 1,
-    "top_k": 0,
-    "min_p": 0,
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "return_token_ids": True,
-}
-"""The gradient is that of plain sampling. A setting that is not sent comes from the model's own defaults."""
+from evo2.train.records import WarmStart
+from evo2.train.student import Tokens
 
 
 class ZeroAdvantageError(Evo2Error):
-    """The groups have stopped teaching anything."""
+    """Too many GRPO steps in a row had no rollout that did better than another of its group."""
+
+
+@dataclass(frozen=True)
+class SftDataset:
+    """A warm start's rows, in training order over all epochs, with the tasks and harnesses that they came from."""
+
+    rows: list[Tokens]
+    summary: WarmStart
+    tasks: Collection[str] = ()
+    harnesses: Collection[str] = ()
+
+
+def describe_left_out(left_out: Mapping[str, int]) -> str:
+    return "; ".join(f"{count} left out as {why}" for why, count in left_out.items() if count) or "none left out"
 
 
 def check_has_stage(config: TrainConfig) -> None:
@@ -29,8 +35,8 @@ def check_has_stage(config: TrainConfig) -> None:
 
 
 @contextlib.contextmanager
-def ending(context: RunContext, *, goal: str, done: str) -> Iterator[None]:
-    """Record why the block ended. A budget that is reached before the `goal`, and flat groups, are no errors."""
+def record_ending(context: RunContext, *, goal: str, done: str) -> Iterator[None]:
+    """Record why the block ended. Reaching the budget before the `goal` is not an error, and nor are flat steps."""
     try:
         yield
     except BudgetReached as cap:

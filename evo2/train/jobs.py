@@ -1,7 +1,7 @@
-"""What the campaign and its trainer processes tell each other, as files in one folder."""
+"""The files through which the campaign sends work to its trainer processes."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from evo2.config.training import TrainConfig
 from evo2.core.adapters import AdapterCard
@@ -14,38 +14,38 @@ STOP = "stop"
 PROGRESS = "progress"
 OPTIMISER = "optimiser.safetensors"
 
-
 Stage = Literal["sft", "grpo", "episodes"]
+"""`grpo` is the evolver's GRPO, and `episodes` is the agent's. Each names a folder of logs."""
 
 
 class Segment(Record):
-    """Turns of an episode, each of whose prompts carries on from the turn before."""
+    """One sequence of tokens: a turn, or several turns if each one's prompt continues the turn before."""
 
-    prompt: list[int]
-    rest: list[int]
-    own: list[int]
-    """1 for each token of the `rest` that the model sampled, and 0 for what it was told in between."""
+    prompt_ids: list[int]
+    completion_ids: list[int]
+    loss_mask: list[int]
+    """1 for each completion token that the model sampled, and 0 for those that it was given between turns."""
 
 
 class TrainRow(Record):
-    prompt: list[int]
-    reply: list[int]
+    """An SFT example or a rollout. In GRPO, a row with no reward only pads its group."""
+
+    segments: list[Segment] = []
     reward: float | None = None
-    """In GRPO, None takes the row out of its group."""
-    stretches: list[Segment] = []
-    """For an episode, whose own prompt and reply only hold its place."""
 
-
-NO_ROW = TrainRow(prompt=[0], reply=[0])
+    @classmethod
+    def single_turn(cls, prompt_ids: list[int], completion_ids: list[int], reward: float | None = None) -> Self:
+        segment = Segment(prompt_ids=prompt_ids, completion_ids=completion_ids, loss_mask=[1] * len(completion_ids))
+        return cls(segments=[segment], reward=reward)
 
 
 class TrainBatch(Record):
-    """Data to train on, and the adapter to make of it."""
+    """Rows to train on, and the folder to write the adapter `to`."""
 
     rows: list[TrainRow]
     card: AdapterCard
     to: Path
-    metrics: dict[str, float]
+    metrics: dict[str, float] = {}
 
 
 class TrainJob(Record):
@@ -55,17 +55,16 @@ class TrainJob(Record):
     max_tokens: int
     seed: int
     start: Path | None
-    """The adapter to go on from."""
     resumes: bool
-    """Whether its optimiser goes on too."""
+    """Training continues from the adapter `start`, and if it `resumes`, from that adapter's optimiser too."""
     partial: Path | None = None
-    """SFT saves now and then, to this path with the step's number added."""
+    """SFT saves its checkpoints to this path, with the step's number added."""
     logs: Path
     groups: int = 1
     kl: float = 0
     reference: Path | None = None
-    """These three are for episodes: the tasks of a step, and the pull toward an adapter, or else the base model."""
+    """A GRPO batch has so many `groups`. The `kl` penalty pulls toward the `reference`, or else the base model."""
 
 
 def batch_path(folder: Path, number: int) -> Path:
-    return folder / f"order-{number}.json"
+    return folder / f"batch-{number}.json"

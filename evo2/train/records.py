@@ -1,4 +1,4 @@
-"""What training and comparing store."""
+"""The records that training and comparing evolvers store."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -11,7 +11,7 @@ Role = Literal["proposer", "reflector"]
 
 
 class ScoredReply(Record):
-    """What one reply earned."""
+    """One sampled reply's reward."""
 
     reward: float | None
     """None if an outage left it unscored."""
@@ -23,18 +23,18 @@ class ScoredReply(Record):
     """The key of the reply that holds the edit: its own, or for a Reflector the frozen copy's."""
 
     @property
-    def learnt_from(self) -> bool:
+    def is_trainable(self) -> bool:
         return self.reward is not None and self.fault != "truncated"
 
 
 class RolloutGroup(Record):
-    """Replies to one prompt."""
+    """The replies that were sampled for one prompt about the variant `base`."""
 
     step: int
     kind: ExampleKind
     base: str
     decision: Decision | None = None
-    """What a Type B prompt asked for."""
+    """The Reflector's decision that a Type B prompt asked the Proposer to carry out."""
     donors: bool = False
     tasks: list[str] = []
     samples: list[ScoredReply] = []
@@ -46,11 +46,11 @@ class RolloutGroup(Record):
     @property
     def flat(self) -> bool:
         """Whether no reply did better than another, so that there is nothing to learn."""
-        return len({round(sample.reward or 0, 9) for sample in self.samples if sample.learnt_from}) < 2
+        return len({round(sample.reward or 0, 9) for sample in self.samples if sample.is_trainable}) < 2
 
 
 class RoleMetrics(Record):
-    """One role over some groups. Unscored replies count in none of these."""
+    """One role's means over some groups. Unscored replies count in none of them."""
 
     reward: float | None
     valid: float | None
@@ -61,13 +61,10 @@ class RoleMetrics(Record):
 def role_metrics(groups: Sequence[RolloutGroup]) -> RoleMetrics:
     scored = [sample for group in groups for sample in group.samples if sample.reward is not None]
 
-    def mean(values: Sequence[float]) -> float | None:
-        return fmean(values) if values else None
-
     return RoleMetrics(
-        reward=mean([sample.reward or 0 for sample in scored]),
-        valid=mean([not sample.fault for sample in scored]),
-        truncated=mean([sample.fault == "truncated" for sample in scored]),
+        reward=fmean(sample.reward or 0 for sample in scored) if scored else None,
+        valid=fmean(not sample.fault for sample in scored) if scored else None,
+        truncated=fmean(sample.fault == "truncated" for sample in scored) if scored else None,
         flat=fmean(group.flat for group in groups),
     )
 
@@ -78,7 +75,7 @@ class TrainStep(Record):
     policy: str
     """The id of the adapter that was sampled. Empty for the base model."""
     frozen: str
-    """The one that played the other role."""
+    """The id of the adapter that played the other role."""
     adapter: str | None
     """The folder that the update made. None if both groups were flat, and there was no update."""
     groups: list[RolloutGroup]
@@ -86,13 +83,13 @@ class TrainStep(Record):
 
 class WarmStart(Record):
     examples: dict[str, int]
-    """By kind."""
+    """How many examples there were, by kind."""
     left_out: dict[str, int]
     """How many replies made no example, by reason."""
     teachers: list[str]
     """The models that wrote them."""
     rows: int
-    """After balancing, over all epochs."""
+    """How many rows were trained on, after balancing and over all epochs."""
     losses: list[float] = []
 
 
@@ -103,12 +100,12 @@ class EvolverScore(Record):
     replies: int
     faults: dict[str, int]
     valid: Interval
-    """It applies, starts and changes behaviour."""
+    """The share of edits that apply, start and change behaviour."""
     harmless: Interval
-    """Valid, and the score does not fall."""
+    """The share that are valid and do not lower the score."""
     better: Interval
     reward: Interval
     held_out_gain: Interval | None
-    """On the test tasks, of the edit that the reward would have chosen for each parent."""
+    """The gain on the test tasks of each parent's best edit, as the reward tasks rank them."""
     reward_over_previous: Interval | None
-    """Paired by parent with the evolver listed before."""
+    """The difference in reward from the evolver listed before, paired by parent."""

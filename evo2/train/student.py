@@ -2,10 +2,11 @@
 
 import contextlib
 from importlib.util import find_spec
+from typing import Any
 
 from evo2.config.campaign import Campaign
 from evo2.config.models import ModelConfig
-from evo2.core.adapters import PROBE, AdapterCard
+from evo2.core.adapters import PROBE, AdapterCard, read_adapter
 from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
 from evo2.models import open_model
@@ -15,90 +16,84 @@ PROBE_REPLY = (
     "code = extract(reply)\n>>>>>>> REPLACE"
 )
 
-
 Tokens = tuple[list[int], list[int]]
-"""A prompt and its reply."""
+"""The token ids of a prompt and of its completion."""
 
 
-def asking(prompt: str) -> Json:
+def single_prompt(prompt: str) -> Json:
     return {"messages": [{"role": "user", "content": prompt}]}
 
 
 class Student:
     def __init__(self, campaign: Campaign, config: ModelConfig, section: str) -> None:
-        """`section` is where the user set the model up."""
+        """`section` is the model's key in the campaign. Raises BadInput if it cannot be trained as configured."""
         _check_settings(campaign, config, section)
         import transformers
 
         from evo2.models.providers.local.chat import load_tokenizer, loading
 
-        self._campaign, self._config, self.section = campaign, config, section
-        self.model = campaign.train.model or str(self._config.model)
+        self._config, self.section = config, section
+        self.model = campaign.train.model or str(config.model)
         self._tokenizer = load_tokenizer(self.model, "train.model")
         with loading(self.model, "train.model"):
-            shape = transformers.AutoConfig.from_pretrained(self.model, trust_remote_code=False).get_text_config()
+            text_config = transformers.AutoConfig.from_pretrained(self.model, trust_remote_code=False).get_text_config()
         self.context_tokens, self.max_tokens = config.context_tokens or 0, config.max_tokens or 0
         try:
             prompt, reply = self.tokens({"messages": PROBE}, PROBE_REPLY)
         except RequestRejected as refusal:
             raise BadInput(f"{refusal}; check {section}.params") from None
         self.card = AdapterCard(model=self.model, probe_prompt=prompt, probe_reply=reply)
-        self._check_serving(getattr(shape, "max_position_embeddings", None))
+        self._check_serving(campaign, getattr(text_config, "max_position_embeddings", None))
+        self.adapter = read_adapter(config.adapter) if config.adapter else None
 
     def tokens(
         self, request: Json, reply: str, reasoning: str = "", *, tool_calls: object = None, thinks_aloud: bool = False
     ) -> Tokens:
-        """The prompt as it is served, and the reply with its end token, as the model would have to sample it.
+        """Tokenize the prompt as it is served, and the reply with its end token, as the model would have to sample it.
 
         If it `thinks_aloud`, reasoning that the chat template has no place for goes before the reply, in think tags.
         """
         from evo2.models.providers.local import SamplingSettings
         from evo2.models.providers.local.chat import prompt_ids, render
 
-        tokenizer, switches = self._tokenizer, self._config.params.get("chat_template_kwargs", {})
+        tokenizer, template_kwargs = self._tokenizer, self._config.params.get("chat_template_kwargs", {})
         settings = SamplingSettings.read(
-            {"messages": request["messages"], "tools": request.get("tools"), "chat_template_kwargs": switches}
+            {"messages": request["messages"], "tools": request.get("tools"), "chat_template_kwargs": template_kwargs}
         )
-        asked = render(tokenizer, settings)
+        served_prompt = render(tokenizer, settings)
         message: Json = {"role": "assistant", "content": reply, "reasoning_content": reasoning}
         special = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
         if tool_calls:
             whole = render(tokenizer, settings, {**message, "tool_calls": tool_calls})
-            answer = tokenizer.encode(whole.removeprefix(asked), add_special_tokens=False)
-            ends = [at for at, token in enumerate(answer) if token in special]
-            if not whole.startswith(asked) or not ends or whole == render(tokenizer, settings, message):
+            completion = tokenizer.encode(whole.removeprefix(served_prompt), add_special_tokens=False)
+            ends = [at for at, token in enumerate(completion) if token in special]
+            if not whole.startswith(served_prompt) or not ends or whole == render(tokenizer, settings, message):
                 raise RequestRejected("the chat template cannot write this turn's tool calls")
-            return prompt_ids(tokenizer, settings), answer[: ends[-1] + 1]
-        said, _, after = render(tokenizer, settings, message).rpartition(reply)
-        # Some templates write a finished turn otherwise than the start of one. The served start is what counts.
-        if said.startswith(asked):
-            lead = said.removeprefix(asked)
+            return prompt_ids(tokenizer, settings), completion[: ends[-1] + 1]
+        before, _, after = render(tokenizer, settings, message).rpartition(reply)
+        # Some templates begin a finished turn differently from one that is to be sampled. The sampled form counts.
+        if before.startswith(served_prompt):
+            prefix = before.removeprefix(served_prompt)
         else:
-            lead = f"{reasoning}\n</think>\n\n" if asked.rstrip().endswith("<think>") else ""
-        if thinks_aloud and reasoning not in lead:
-            lead += f"<think>{reasoning}</think>"
+            prefix = f"{reasoning}\n</think>\n\n" if served_prompt.rstrip().endswith("<think>") else ""
+        if thinks_aloud and reasoning not in prefix:
+            prefix += f"<think>{reasoning}</think>"
         ends = [token for token in tokenizer.encode(after, add_special_tokens=False) if token in special]
-        answer = [*tokenizer.encode(lead + reply, add_special_tokens=False), (ends or [tokenizer.eos_token_id])[0]]
-        return prompt_ids(tokenizer, settings), answer
+        end = (ends or [tokenizer.eos_token_id])[0]
+        return prompt_ids(tokenizer, settings), [*tokenizer.encode(prefix + reply, add_special_tokens=False), end]
 
-    def fitted(
-        self, request: Json, reply: str, reasoning: str, *, tool_calls: object = None, thinks_aloud: bool = False
-    ) -> Tokens:
-        """As `tokens`, less the reasoning if that takes the reply over `max_tokens`."""
-        found = self.tokens(request, reply, reasoning, tool_calls=tool_calls, thinks_aloud=thinks_aloud)
-        if reasoning and len(found[1]) > self.max_tokens:
-            return self.tokens(request, reply, tool_calls=tool_calls, thinks_aloud=thinks_aloud)
-        return found
+    def tokens_to_fit(self, request: Json, reply: str, reasoning: str, **options: Any) -> Tokens:
+        """Tokenize as `tokens` does, but drop the reasoning if it takes the reply over `max_tokens`."""
+        tokens = self.tokens(request, reply, reasoning, **options)
+        return self.tokens(request, reply, **options) if reasoning and len(tokens[1]) > self.max_tokens else tokens
 
-    def _check_serving(self, trained_context: int | None) -> None:
-        campaign, config, section = self._campaign, self._config, self.section
+    def _check_serving(self, campaign: Campaign, trained_context: int | None) -> None:
+        config, section = self._config, self.section
         with contextlib.closing(open_model(config, section, campaign.folder)) as model:
             served_context = model.context_tokens() if config.base_url else None
             for limit in filter(None, (trained_context, served_context)):
                 if self.context_tokens > limit:
-                    raise BadInput(
-                        f"{section}.context_tokens is {self.context_tokens}, and the model takes {limit}; lower it"
-                    )
+                    raise BadInput(f"{section}.context_tokens is too high, as the model takes {limit}; lower it")
             served = model.adapters().prompt_ids({**config.params, "messages": PROBE})
         if served != self.card.probe_prompt:
             ours, theirs = (self._tokenizer.decode(ids)[-80:] for ids in (self.card.probe_prompt, served))

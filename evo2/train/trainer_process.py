@@ -1,4 +1,4 @@
-"""The trainer, seen from the campaign: other processes, which take token ids and give back an adapter's folder.
+"""The campaign's handle on its trainer processes, which take token ids and write an adapter's folder.
 
 They hold their own copy of the base model, so nothing that they do can reach the executor's weights.
 """
@@ -22,10 +22,10 @@ from evo2.core.paths import own_python_env, write_atomically
 from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, TrainBatch, TrainJob, batch_path
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
-"""Else glibc hands each row's activations back to the kernel, and faults them in again for the next."""
+"""Without these, glibc hands each row's activations back to the kernel, and faults them in again for the next."""
 POLL_S = 0.1
-GOODBYE_S = 60
-"""For a tracker to send what it still holds."""
+SHUTDOWN_S = 60
+"""How long an experiment tracker gets to send what it still holds."""
 REFUSED = "Refused: "
 
 
@@ -35,7 +35,7 @@ class TrainerProcess:
         self._folder, self._log = Path(tempfile.mkdtemp(prefix=".work-", dir=job.logs)), job.logs / "trainer.log"
         self._alive = lock_file(self._folder / ALIVE)
         (self._folder / JOB).write_text(job.model_dump_json(), encoding="utf-8")
-        self._orders = 0
+        self._batches_sent = 0
         with self._log.open("ab") as log:
             self._log_start = log.tell()
             self._process = subprocess.Popen(
@@ -53,28 +53,28 @@ class TrainerProcess:
     def __exit__(self, failure: object, *_: object) -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             (self._folder / STOP).touch()
-            self._process.wait(0 if failure or not self._orders else GOODBYE_S)
+            self._process.wait(0 if failure or not self._batches_sent else SHUTDOWN_S)
         self._alive.close()
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def train(self, order: TrainBatch, check: Callable[[], None]) -> None:
-        """Returns once `order.to` is there. `check` is called meanwhile, and may raise."""
-        self._orders += 1
-        write_atomically(path := batch_path(self._folder, self._orders), order.model_dump_json().encode())
-        while not order.to.exists():
+    def train(self, batch: TrainBatch, check: Callable[[], None]) -> None:
+        """Send a batch, and return once its adapter exists. `check` is called meanwhile, and may raise."""
+        self._batches_sent += 1
+        write_atomically(path := batch_path(self._folder, self._batches_sent), batch.model_dump_json().encode())
+        while not batch.to.exists():
             check()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 status = self._process.wait(POLL_S)
-                if not order.to.exists():
+                if not batch.to.exists():
                     raise self._failure(status)
         path.unlink()
         (self._folder / PROGRESS).unlink(missing_ok=True)
 
     def progress(self) -> int:
-        """Within the order at hand: SFT's steps, or the stretches of episodes."""
+        """Return how much of the current batch is done, in steps for SFT and in segments for GRPO."""
         try:
             return int((self._folder / PROGRESS).read_text())
         except (OSError, ValueError):

@@ -56,7 +56,7 @@ def save_tiny_model(folder, template=TEMPLATE, hidden=32, replies=(GOOD, HARMLES
 
 
 def use_tiny_model(toy, model, **evolver):
-    """Make the world's campaign one that trains `model`."""
+    """Make the toy campaign one that trains `model`."""
     (toy.folder / "prompts").mkdir(exist_ok=True)
     for name, text in PROMPTS.items():
         (toy.folder / "prompts" / f"{name}.j2").write_text(text)
@@ -74,7 +74,7 @@ def use_tiny_model(toy, model, **evolver):
 
 
 def run_teacher_searches(toy):
-    """Two searches by a scripted teacher: one mends the harness at once, the other after a revision."""
+    """Two searches by a scripted teacher: one fixes the harness at once, the other after a revision."""
     teacher = f"evolver={json.dumps({'model': 'teacher', 'base_url': toy.server.url})}"
     for name, edits, decision in (("direct", GOOD, KEEP), ("revised", [HARMLESS, GOOD], REVISE)):
         toy.server.script = by_role(proposer=edits, reflector=decision)

@@ -6,8 +6,7 @@ from evo2.config.training import AgentRewardConfig
 from evo2.core.errors import BadInput
 from evo2.core.records import ModelCall
 from evo2.train.agent.episodes import AgentStep
-from evo2.train.agent.grpo import stretches
-from evo2.train.agent.reward import reward
+from evo2.train.agent.grpo import reward, segments_of
 
 WON = [
     "recall[mug]",
@@ -49,9 +48,9 @@ def call(prompt, reply):
 def test_turns_are_joined_only_where_the_model_saw_the_turn_before():
     refused = ModelCall(key="", request={}, response={"error": {}})
     calls = [call([1, 2], [5, 0]), refused, call([1, 2, 5, 0, 3, 3], [6]), call([1, 2, 4], [7, 0]), call([1] * 20, [8])]
-    assert [(each.prompt, each.rest, each.own) for each in stretches(calls, "m", 10)] == [
+    assert [(each.prompt_ids, each.completion_ids, each.loss_mask) for each in segments_of(calls, "m", 10)] == [
         ([1, 2], [5, 0, 3, 3, 6], [1, 1, 0, 0, 1]),
         ([1, 2, 4], [7, 0], [1, 1]),
     ]
     with pytest.raises(BadInput, match="no token ids"):
-        stretches([call(None, None)], "m", 10)
+        segments_of([call(None, None)], "m", 10)

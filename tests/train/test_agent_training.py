@@ -72,8 +72,8 @@ def tiny_model(toy):
 
 
 def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(tiny_model):
-    def interrupt(news):
-        if news.message.startswith("Step 1"):
+    def interrupt(progress):
+        if progress.message.startswith("Step 1"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -92,7 +92,7 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(ti
     with RunStore(tiny_model.out) as run:
         split = run.state.split
     card = read_adapter(tiny_model.out).card
-    assert (len(card.losses), card.tasks, read_experience(tiny_model.out).tasks) == (2, *[sorted(split["search"])] * 2)
+    assert (len(card.losses), card.tasks, read_experience(tiny_model.out).tasks) == (2, *[sorted(split.search)] * 2)
     page = (tiny_model.out / "report.html").read_text()
     assert all(
         title in page for title in ("After GRPO", "Success", "Harness calls an episode", "Entries in Experience")
@@ -100,7 +100,7 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(ti
     again = evo2.train_agent(tiny_model.campaign("train.sft.epochs=11"), tiny_model.out)
     assert (result.warnings, ["train.sft does nothing" in each for each in again.warnings]) == ([], [True])
     assert (again.exams, again.usage.tokens) == (result.exams, result.usage.tokens)
-    with pytest.raises(evo2.BadInput, match=r"trained with another agent\.kl"):
+    with pytest.raises(evo2.BadInput, match=r"made with another agent\.kl"):
         evo2.train_agent(tiny_model.campaign("agent.kl=0"), tiny_model.out)
 
     trained = f"executor.adapter={tiny_model.out}"
@@ -114,9 +114,9 @@ def test_a_tiny_executor_learns_from_a_teacher_and_then_from_its_own_episodes(ti
     assert read_experience(tiny_model.folder / "notes").tasks == card.tasks
 
 
-def test_the_teacher_gets_no_more_tasks_once_an_exam_has_seen_its_store(tiny_model):
-    def interrupt(news):
-        if news.message.startswith("Exam, untrained"):
+def test_the_teacher_gets_no_more_tasks_once_an_evaluation_has_seen_its_store(tiny_model):
+    def interrupt(progress):
+        if progress.message.startswith("Evaluation, untrained"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -41,7 +41,7 @@ def test_evolvers_are_set_side_by_side_and_a_second_start_pays_nothing(toy):
     asked = len(toy.server.requests)
     assert evo2.run_compare(toy.campaign(*sets), toy.out).model_dump()["standings"] == result["standings"]
     assert len(toy.server.requests) == asked
-    with pytest.raises(evo2.BadInput, match="replies of 'weak' under other settings"):
+    with pytest.raises(evo2.BadInput, match=r"made with another setting for compare\.evolvers\.weak"):
         evo2.run_compare(toy.campaign(*sets, "compare.evolvers.weak.model=else"), toy.out)
 
 

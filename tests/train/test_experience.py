@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import evo2
 from evo2.core.experience import Experience, ExperienceEntry, PendingNotes, read_experience
 from evo2.core.records import BpeJournal
-from evo2.train.agent.consolidation import Malformed, consolidated, prompts
+from evo2.train.agent.consolidation import MalformedReply, apply_reply, consolidation_prompts
 from support.campaign import solution
 from support.fake_openai import chat_reply, error
 
@@ -75,7 +75,7 @@ def test_edits_apply_and_a_full_category_evicts_the_least_used_and_then_the_olde
         {"op": "remove", "id": "e3"},
         {"op": "skip"},
     )
-    store, counts = consolidated(STORE, "heat", reply, 2)
+    store, counts = apply_reply(STORE, "heat", reply, 2)
     entries = {entry.id: entry for entry in store.entries}
     assert counts == {"add": 4, "update": 1, "remove": 1, "skip": 1, "evict": 2}
     assert {entry.id for entry in STORE.entries} - entries.keys() == {"e3", "e7", "e1"}
@@ -98,20 +98,20 @@ def test_edits_apply_and_a_full_category_evicts_the_least_used_and_then_the_olde
         (edits({**ADD, "category": "places"}), "category"),
         (edits({**ADD, "text": "x" * 601}), "text"),
         (edits({"op": "skip"}) + edits(ADD)[:-12], "no JSON object"),
-        (next(prompts(STORE, "heat"))[0], "repeats the prompt"),
+        (next(consolidation_prompts(STORE, "heat"))[0], "repeats the prompt"),
         (edits({"op": "update", "id": "e1", "new_text": "New."}), "no `title` or `text`"),
         (edits({"op": "merge"}), "op"),
         (edits("add"), "form"),
     ],
 )
 def test_a_malformed_reply_says_why(reply, why):
-    with pytest.raises(Malformed, match=why):
-        consolidated(STORE, "heat", reply, 50)
+    with pytest.raises(MalformedReply, match=why):
+        apply_reply(STORE, "heat", reply, 50)
 
 
 def test_the_last_list_of_edits_counts_whatever_stands_around_it():
     last = json.dumps({"why": "New.", "edits": [{**ADD, "text": 'Never write {"edits": [] by hand.'}]})
-    assert consolidated(STORE, "heat", f"{edits({'op': 'skip'})} Or rather: {last} Done.", 1)[1]["add"] == 1
+    assert apply_reply(STORE, "heat", f"{edits({'op': 'skip'})} Or rather: {last} Done.", 1)[1]["add"] == 1
 
 
 FIELDS = {"op": ["add", "update", "remove", "skip"], "id": ["e1", "e81"], "category": ["general", "task"]}
@@ -123,8 +123,8 @@ EDIT = st.fixed_dictionaries(
 @given(st.lists(EDIT, max_size=4))
 def test_no_reply_breaks_the_store(listed):
     try:
-        store, _ = consolidated(STORE, "heat", edits(*listed), 1)
-    except Malformed:
+        store, _ = apply_reply(STORE, "heat", edits(*listed), 1)
+    except MalformedReply:
         return
     assert max(Experience.model_validate_json(store.model_dump_json()).sizes.values()) <= 80
     assert len({entry.id for entry in store.entries}) == len(store.entries)
@@ -215,7 +215,7 @@ def test_in_the_background_no_batch_waits_for_a_consolidation(learner, backgroun
     result = evo2.learn_experience(
         learner.campaign(f"bpe.background={background}"),
         learner.out,
-        on_progress=lambda news: news.message.startswith("Batch 3") and played.set(),
+        on_progress=lambda progress: progress.message.startswith("Batch 3") and played.set(),
     )
     assert [batch.experience for batch in result.batches] == versions
     assert [batch.play.success for batch in result.batches] == successes

@@ -10,9 +10,9 @@ from evo2.core.errors import Outage
 from evo2.search.context import SearchContext
 from evo2.search.inputs import SearchInputs
 from evo2.search.prompting.evolver_model import Policy
-from evo2.search.run import score_seed
+from evo2.search.seed import score_seed
 from evo2.train.evolver.rewards import EditOutcome, RewardScorer, proposer_reward, reflector_reward
-from evo2.train.evolver.rollouts import Rollout
+from evo2.train.evolver.rollouts import GroupSampler
 from support.campaign import block, by_role, chatty
 from support.fake_openai import chat_reply, error
 from support.fake_vllm import FakeVllm
@@ -27,7 +27,7 @@ def rollouts(toy, group, *sets, tasks=4):
     sets = ["tasks.split={search: 2}", f"train.grpo.group={group}", "train.reward.tasks=2", *sets]
     with SearchContext.open(SearchInputs.load(toy.campaign(*sets)), toy.out, "train", None) as context:
         score_seed(context)
-        yield context, lambda step: Rollout(context, RewardScorer(context), step, POLICY, FROZEN).groups()
+        yield context, lambda step: GroupSampler(context, RewardScorer(context), step, POLICY, FROZEN).groups()
 
 
 def script(toy, executor=chatty, **replies):
@@ -62,7 +62,7 @@ def test_each_fault_of_an_edit_has_its_penalty(toy):
         proposer, reflector = step(1)
         assert 1 in [node.score for node in context.tree.nodes()]
     assert outcomes(proposer) == sorted(edits, key=str)
-    assert [sample.fault for sample in proposer.samples if not sample.learnt_from] == ["truncated"]
+    assert [sample.fault for sample in proposer.samples if not sample.is_trainable] == ["truncated"]
     assert (proposer.flat, reflector.flat, outcomes(reflector)) == (False, True, [("", 0)] * 8)
     asked = toy.server.asked("proposer")
     assert len(asked) == 8
@@ -122,7 +122,7 @@ def test_with_no_spare_tasks_rewards_come_from_repeats_that_choose_no_parent(toy
 
 @pytest.mark.parametrize(
     ("directive", "bonus"),
-    [("Mend agent.py.", 0.02), ("Mend `tools.py`", -0.02), ("agent.py and lib/tools.py", 0), ("Mend my_agent.py", 0)],
+    [("Fix agent.py.", 0.02), ("Fix `tools.py`", -0.02), ("agent.py and lib/tools.py", 0), ("Fix my_agent.py", 0)],
 )
 def test_type_b_earns_a_bonus_for_the_files_that_were_named(directive, bonus):
     effect = EditOutcome(gain=0.25, touched=["agent.py"])

@@ -7,7 +7,7 @@ import pytest
 from evo2.config.training import TrainConfig
 from evo2.core.adapters import WEIGHTS, AdapterCard, read_adapter
 from evo2.core.errors import BadInput
-from evo2.train.jobs import NO_ROW, OPTIMISER, Segment, TrainBatch, TrainJob, TrainRow
+from evo2.train.jobs import OPTIMISER, Segment, TrainBatch, TrainJob, TrainRow
 from evo2.train.trainer_process import TrainerProcess
 from support.tiny_model import NEEDS, save_tiny_model
 
@@ -28,16 +28,16 @@ WORKED = [
     (REVIEW, [8, 0], 0.0, -0.025),
     (REVIEW, [8, 0], 0.0, -0.025),
 ]
-ROWS = [TrainRow(prompt=prompt, reply=reply, reward=reward) for prompt, reply, reward, _ in WORKED]
+ROWS = [TrainRow.single_turn(prompt, reply, reward) for prompt, reply, reward, _ in WORKED]
 TURNS = [
-    # An episode's reward and stretches. The model wrote 12 of these tokens; the 3s and 4s are what it was told.
+    # An episode's reward and segments. The model wrote 12 of these tokens; the 3s and 4s are what it was told.
     (10.9, [(EDIT, [5, 0, 3, 4, 3, 6, 0], [1, 1, 0, 0, 0, 1, 1]), (REVIEW, [7], [1])]),
     (-0.3, [(EDIT, [8, 0, 4, 4, 9], [1, 1, 0, 0, 1])]),
     (0.2, [(REVIEW, [6, 0], [1, 1])]),
     (0.2, [(REVIEW, [7, 0], [1, 1])]),
 ]
 EPISODES = [
-    NO_ROW.model_copy(update={"reward": reward, "stretches": [Segment(prompt=p, rest=r, own=o) for p, r, o in turns]})
+    TrainRow(segments=[Segment(prompt_ids=p, completion_ids=c, loss_mask=m) for p, c, m in turns], reward=reward)
     for reward, turns in TURNS
 ]
 ON_GPU = torch.cuda.is_available()
@@ -51,21 +51,22 @@ def model(tmp_path_factory):
 def job(model, folder, stage="grpo", start=None, **config):
     config = {"rank": 4, "grpo": {"group": 4, "learning_rate": 0.002, "temperature": 0.7}, **config}
     place = {"start": start, "resumes": start is not None, "logs": folder / "logs", "partial": folder / "saved-"}
+    place["groups"] = 2
     return TrainJob(stage=stage, model=str(model), config=TrainConfig(**config), max_tokens=MAX_TOKENS, seed=0, **place)
 
 
-def order(to, rows=ROWS):
+def batch(to, rows=ROWS):
     return TrainBatch(
         rows=rows, card=AdapterCard(model="tiny-model", probe_prompt=EDIT, probe_reply=[5, 0]), to=to, metrics={}
     )
 
 
-def grpo(job, *orders):
-    from evo2.train.worker.grpo import train_grpo
+def grpo(job, *batches, progress=lambda done: None):
+    from evo2.train.worker.grpo import GrpoTrainer
 
     with pytest.raises(StopIteration):
-        train_grpo(job, iter(orders))
-    return orders[-1].to
+        GrpoTrainer(job, iter(batches), progress).train()
+    return batches[-1].to
 
 
 def load(model, adapter=None):
@@ -90,7 +91,7 @@ def assert_same(ours, theirs, tolerance=1e-5):
 def straight(model, tmp_path_factory):
     """Two updates in one go."""
     folder = tmp_path_factory.mktemp("straight")
-    grpo(job(model, folder), order(folder / "1"), order(folder / "2"))
+    grpo(job(model, folder), batch(folder / "1"), batch(folder / "2"))
     return folder
 
 
@@ -118,12 +119,12 @@ def test_the_rewarded_reply_becomes_more_likely_and_the_punished_one_less(model,
 def test_an_unscored_reply_does_not_skew_its_group(model, tmp_path):
     rewards = [0.5, 0.5, None, 0.5] * 2
     rows = [row.model_copy(update={"reward": reward}) for row, reward in zip(ROWS, rewards, strict=True)]
-    made = grpo(job(model, tmp_path), order(tmp_path / "1", rows))
+    made = grpo(job(model, tmp_path), batch(tmp_path / "1", rows))
     assert not any(tensor.any() for key, tensor in load_file(made / OPTIMISER).items() if key.endswith("exp_avg"))
 
 
 def test_grpo_resumes_as_if_it_had_not_stopped(model, straight, tmp_path):
-    resumed = grpo(job(model, tmp_path, start=straight / "1"), order(tmp_path / "2"))
+    resumed = grpo(job(model, tmp_path, start=straight / "1"), batch(tmp_path / "2"))
     for file in (WEIGHTS, OPTIMISER):
         assert_same(load_file(resumed / file), load_file(straight / "2" / file))
 
@@ -137,83 +138,79 @@ def test_sft_learns_only_the_replies_and_resumes_as_if_it_had_not_stopped(model,
 
     monkeypatch.setattr(sft, "SAVE_EVERY_S", 0)
     settings = {"sft": {"batch": 2, "learning_rate": 0.01}}
-    sft.train_sft(job(model, tmp_path / "a", "sft", **settings), order(tmp_path / "whole"), lambda done: None)
+    sft.train_sft(job(model, tmp_path / "a", "sft", **settings), batch(tmp_path / "whole"), lambda done: None)
     with pytest.raises(KeyboardInterrupt):
-        sft.train_sft(job(model, tmp_path, "sft", **settings), order(tmp_path / "resumed"), stop_at_three)
+        sft.train_sft(job(model, tmp_path, "sft", **settings), batch(tmp_path / "resumed"), stop_at_three)
     (saved,) = tmp_path.glob("saved-*")
-    sft.train_sft(job(model, tmp_path, "sft", saved, **settings), order(tmp_path / "resumed"), lambda done: None)
+    sft.train_sft(job(model, tmp_path, "sft", saved, **settings), batch(tmp_path / "resumed"), lambda done: None)
     assert_same(load_file(tmp_path / "resumed" / WEIGHTS), load_file(tmp_path / "whole" / WEIGHTS))
     losses = read_adapter(tmp_path / "resumed").card.losses
-    on_replies = -sum(log_probability(load(model), row.prompt, row.reply).item() for row in ROWS[:2]) / 5
+    on_replies = -sum(log_probability(load(model), prompt, reply).item() for prompt, reply, *_ in WORKED[:2]) / 5
     assert (len(losses), losses[0]) == (4, pytest.approx(on_replies, rel=0.02 if ON_GPU else 1e-4))
 
 
 def test_a_gradient_that_is_not_finite_makes_no_adapter(model, tmp_path):
     rows = [row.model_copy(update={"reward": 1e38 * (-1) ** at}) for at, row in enumerate(ROWS)]
     with pytest.raises(BadInput, match="not finite"):
-        grpo(job(model, tmp_path), order(tmp_path / "1", rows))
+        grpo(job(model, tmp_path), batch(tmp_path / "1", rows))
     assert not (tmp_path / "1").exists()
 
 
 def episodes_job(model, folder, straight, **config):
     """It resumes from the second update, and the first stands for where GRPO began."""
     config["grpo"] = {"group": 2, "learning_rate": 0.002, "temperature": 0.7}
-    terms = {"groups": 2, "kl": 0.5, "reference": straight / "1"}
-    return job(model, folder, "episodes", straight / "2", **config).model_copy(update=terms)
+    fields = {"kl": 0.5, "reference": straight / "1"}
+    return job(model, folder, "episodes", straight / "2", **config).model_copy(update=fields)
 
 
 @pytest.fixture(scope="module")
 def multi_turn(model, straight, tmp_path_factory):
-    from evo2.train.worker.episodes import train_episodes
-
-    folder, told = tmp_path_factory.mktemp("multi_turn"), []
-    with pytest.raises(StopIteration):
-        train_episodes(episodes_job(model, folder, straight), iter([order(folder / "3", EPISODES)]), told.append)
-    assert told == list(range(1, sum(len(row.stretches) for row in EPISODES)))
+    folder, reported = tmp_path_factory.mktemp("multi_turn"), []
+    grpo(episodes_job(model, folder, straight), batch(folder / "3", EPISODES), progress=reported.append)
+    assert reported == list(range(1, sum(len(row.segments) for row in EPISODES)))
     return folder / "3"
 
 
 def test_a_multi_turn_update_has_its_gradient_on_the_models_own_tokens_alone(model, straight, multi_turn):
-    def token_logs(network, stretch):
-        logits = network(input_ids=torch.tensor([stretch.prompt + stretch.rest])).logits[
-            0, len(stretch.prompt) - 1 : -1
-        ]
-        return (logits / 0.7).log_softmax(-1)[range(len(stretch.rest)), stretch.rest]
+    def token_logs(network, segment):
+        prompt, completion = segment.prompt_ids, segment.completion_ids
+        logits = network(input_ids=torch.tensor([prompt + completion])).logits[0, len(prompt) - 1 : -1]
+        return (logits / 0.7).log_softmax(-1)[range(len(completion)), completion]
 
     def gradient(mask):
         network, reference, total = load(model, straight / "2"), load(model, straight / "1"), 0
         for at, row in enumerate(EPISODES):
             rewards = [each.reward for each in EPISODES[at - at % 2 :][:2]]
             advantage = (row.reward - statistics.mean(rewards)) / (statistics.stdev(rewards) + 1e-4)
-            for stretch in row.stretches:
-                ours = token_logs(network, stretch)
-                gap = token_logs(reference, stretch).detach() - ours
+            for segment in row.segments:
+                ours = token_logs(network, segment)
+                gap = token_logs(reference, segment).detach() - ours
                 # TRL weighs the KL estimate by the ratio of the policy to itself, which makes its gradient unbiased.
                 each = (-advantage + 0.5 * (gap.exp() - gap - 1)) * (ours - ours.detach()).exp()
-                total += (each * torch.tensor(mask(stretch))).sum() / 12
+                total += (each * torch.tensor(mask(segment))).sum() / 12
         total.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         return {f"{name}:exp_avg": each.grad for name, each in network.named_parameters() if each.requires_grad}
 
     before, after = (load_file(folder / OPTIMISER) for folder in (straight / "2", multi_turn))
     taken = {key: (after[key] - 0.9 * before[key]) / 0.1 for key in after if key.endswith(":exp_avg")}
-    assert_same(taken, gradient(lambda stretch: stretch.own), 1e-3)
+    assert_same(taken, gradient(lambda segment: segment.loss_mask), 1e-3)
     with pytest.raises(AssertionError):
-        assert_same(taken, gradient(lambda stretch: [1] * len(stretch.own)), 0.05)
+        assert_same(taken, gradient(lambda segment: [1] * len(segment.loss_mask)), 0.05)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 def test_two_processes_share_an_uneven_number_of_turns_and_make_the_same_update(model, straight, multi_turn, tmp_path):
-    with TrainerProcess(episodes_job(model, tmp_path, straight, processes=2)) as learner:
-        learner.train(order(tmp_path / "3", EPISODES), lambda: None)
+    with TrainerProcess(episodes_job(model, tmp_path, straight, processes=2)) as trainer:
+        trainer.train(batch(tmp_path / "3", EPISODES), lambda: None)
     assert_same(load_file(tmp_path / "3" / OPTIMISER), load_file(multi_turn / OPTIMISER), 1e-4)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 @pytest.mark.slow
 def test_two_processes_under_accelerate_make_the_same_update_as_one(model, straight, tmp_path):
-    with TrainerProcess(job(model, tmp_path, start=straight / "1", processes=2)) as learner:
-        learner.train(order(tmp_path / "2"), lambda: None)
+    with TrainerProcess(job(model, tmp_path, start=straight / "1", processes=2)) as trainer:
+        trainer.train(batch(tmp_path / "2"), lambda: None)
     assert_same(load_file(tmp_path / "2" / OPTIMISER), load_file(straight / "2" / OPTIMISER))
     assert_same(load_file(tmp_path / "2" / WEIGHTS), load_file(straight / "2" / WEIGHTS), 1e-3)
 
@@ -229,7 +226,7 @@ def test_a_model_that_also_takes_images_is_trained_on_its_text_layers_and_served
     config = transformers.Qwen3_5Config(text_config=text, vision_config=vision)
     transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path / "base")
     transformers.AutoTokenizer.from_pretrained(model).save_pretrained(tmp_path / "base")
-    made = grpo(job(tmp_path / "base", tmp_path), order(tmp_path / "1"))
+    made = grpo(job(tmp_path / "base", tmp_path), batch(tmp_path / "1"))
     assert all(key.startswith("base_model.model.model.language_model.") for key in load_file(made / WEIGHTS))
     with opened(tmp_path / "base") as served:
         assert served.adapters().load(read_adapter(made)).startswith("1-")

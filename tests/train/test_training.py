@@ -59,9 +59,9 @@ def test_a_tiny_model_goes_through_sft_interleaved_steps_and_a_search(toy):
 
     card = read_adapter(toy.out).card
     rewarded_on = {task for step in steps for group in step.groups for task in group.tasks}
-    assert rewarded_on.isdisjoint(split["search"])
-    assert set(card.tasks) == rewarded_on | set(split["search"])
-    assert set(card.tasks).isdisjoint(split["select"] + split["test"])
+    assert rewarded_on.isdisjoint(split.search)
+    assert set(card.tasks) == rewarded_on | set(split.search)
+    assert set(card.tasks).isdisjoint(split.select + split.test)
     assert [path for path in toy.out.rglob("*") if path.suffix in (".pt", ".pth", ".bin", ".pkl")] == []
 
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -89,7 +89,6 @@ def trainers_of(folder):
     return [line for line in listed.splitlines() if "evo2.train.worker" in line and str(folder) in line]
 
 
-@pytest.mark.slow
 def test_coevolve_resumes_after_a_kill_with_its_optimiser(toy):
     from safetensors.torch import load_file
 

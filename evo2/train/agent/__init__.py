@@ -1,1 +1,1 @@
-"""EvoHarness-RL: Experience that grows between batches, and training in which the executor is what learns."""
+"""EvoHarness-RL: growing the agent's Experience between batches of episodes, and training its executor."""

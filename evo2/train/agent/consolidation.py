@@ -1,4 +1,4 @@
-"""From notes and episodes to edits of Experience: the consolidator's prompt, and what its reply does."""
+"""Consolidation, which turns notes and episodes into edits of Experience: the prompt, and applying the reply."""
 
 import json
 from collections import Counter
@@ -24,20 +24,19 @@ from evo2.core.json_extraction import last_object
 from evo2.core.text import clip, single_line
 from evo2.train.agent.episodes import PlayedEpisode
 
-STORIES = 20
-"""Of successes, and of failures."""
-NOTES = 50
+MAX_STORIES = 20
+"""How many summaries of successful episodes are kept for each kind of task, and as many of failed ones."""
 MAX_PENDING_NOTES = 1000
 MAX_STORY = 6000
 MAX_EDITS = 100
-DETAILS = ((STORIES, MAX_STORY, NOTES), (STORIES, 2500, NOTES), (6, 2000, NOTES), (2, 1200, 20), (1, 500, 5))
-"""Stories of each outcome, their length, and notes."""
+PROMPT_SIZES = ((MAX_STORIES, MAX_STORY, 50), (MAX_STORIES, 2500, 50), (6, 2000, 50), (2, 1200, 20), (1, 500, 5))
+"""For each size of prompt: the summaries of each outcome, the characters of one summary, and the notes."""
 PROMPT = jinja2.Template(Path(__file__).with_name("consolidate.j2").read_text(encoding="utf-8"))
 LAST_LINE = PROMPT.render(kind="").splitlines()[-1]
 
 
-class Malformed(Exception):
-    """The reply cannot be applied."""
+class MalformedReply(Exception):
+    """The consolidator's reply cannot be applied."""
 
 
 class ExperienceEdit(BaseModel):
@@ -48,8 +47,8 @@ class ExperienceEdit(BaseModel):
     text: str | None = None
 
 
-def buffered(store: Experience, episode: PlayedEpisode, kind: str, instruction: str) -> Experience:
-    """With an episode's counts and finds taken in, and its notes and story waiting."""
+def add_episode(store: Experience, episode: PlayedEpisode, kind: str, instruction: str) -> Experience:
+    """Return the store with an episode's use counts and finds added, and its notes and summary pending."""
     steps = [
         single_line(move.action, 150)
         + ("" if move.valid else " (invalid)")
@@ -57,101 +56,85 @@ def buffered(store: Experience, episode: PlayedEpisode, kind: str, instruction: 
         for move in episode.moves
     ]
     ending = [f"Grader: {single_line(episode.trial.feedback, 200)}"] * bool(episode.trial.feedback)
-    story = EpisodeSummary(
-        solved=episode.solved, text=clip(" | ".join([single_line(instruction, 400), *steps, *ending]), MAX_STORY)
-    )
+    text = clip(" | ".join([single_line(instruction, 400), *steps, *ending]), MAX_STORY)
     old = store.pending.get(kind, PendingNotes())
     notes = list(dict.fromkeys([*old.notes, *episode.trace.journal.notes]))[-MAX_PENDING_NOTES:]
-    pending = PendingNotes(notes=notes, stories=_newest([*old.stories, story], STORIES))
+    stories = _newest([*old.stories, EpisodeSummary(solved=episode.solved, text=text)], MAX_STORIES)
+    pending = {**store.pending, kind: PendingNotes(notes=notes, stories=stories)}
     tasks = sorted({*store.tasks, episode.trial.task})
-    return store.after(episode.trace.journal).model_copy(
-        update={"pending": {**store.pending, kind: pending}, "tasks": tasks}
-    )
+    return store.after(episode.trace.journal).model_copy(update={"pending": pending, "tasks": tasks})
 
 
-def prompts(store: Experience, kind: str) -> Iterator[tuple[str, int]]:
-    """Ever shorter ones, each with the number of notes that it shows."""
+def consolidation_prompts(store: Experience, kind: str) -> Iterator[tuple[str, int]]:
+    """Yield ever shorter prompts, each with the number of notes that it shows."""
     pending, limits = store.pending[kind], {"limit": PER_CATEGORY, "max_title": MAX_TITLE, "max_text": MAX_TEXT}
     entries = [entry for entry in store.entries if entry.category != "task" or entry.kind in ("", kind)]
-    for count, chars, notes in DETAILS:
+    for count, chars, notes in PROMPT_SIZES:
+        stories = _newest(pending.stories, count)
         lines: dict[str, Sequence[object]] = {
-            "entries": [
-                {**entry.model_dump(exclude={"kind"}), "text": clip(entry.text, chars // 4)} for entry in entries
-            ],
+            "entries": [{**each.model_dump(exclude={"kind"}), "text": clip(each.text, chars // 4)} for each in entries],
             "notes": pending.notes[:notes],
-            "stories": [
-                {"solved": each.solved, "steps": clip(each.text, chars)} for each in _newest(pending.stories, count)
-            ],
+            "stories": [{"solved": each.solved, "steps": clip(each.text, chars)} for each in stories],
         }
         shown = {name: [json.dumps(line, ensure_ascii=False) for line in each] for name, each in lines.items()}
         yield PROMPT.render(kind=kind, **limits, **shown), notes
 
 
-def consolidated(store: Experience, kind: str, reply: str, notes: int) -> tuple[Experience, dict[str, int]]:
-    """The store after a reply to a prompt that showed so many `notes`, and its edits by kind. Raises Malformed."""
+def apply_reply(store: Experience, kind: str, reply: str, notes: int) -> tuple[Experience, dict[str, int]]:
+    """Apply the reply to a prompt that showed so many `notes`. Return the store and counts, or raise MalformedReply."""
     listed = _last_edits(reply)
     entries, added, counts = {entry.id: entry for entry in store.entries}, store.added, Counter[str]()
     try:
         for edit in map(ExperienceEdit.model_validate, listed):
-            words = {
-                key: single_line(text, 2 * MAX_TEXT)
-                for key in ("title", "text")
-                if (text := getattr(edit, key)) is not None
-            }
+            given = edit.model_dump(include={"title", "text"}, exclude_none=True)
+            texts = {key: single_line(text, 2 * MAX_TEXT) for key, text in given.items()}
             counts[edit.op] += 1
             if edit.op == "add":
                 while f"e{(added := added + 1)}" in entries:
                     pass
-                entries[f"e{added}"] = ExperienceEntry.model_validate(
-                    {"id": f"e{added}", "category": edit.category, "kind": kind, **words}
-                )
+                fields = {"id": f"e{added}", "category": edit.category, "kind": kind, **texts}
+                entries[f"e{added}"] = ExperienceEntry.model_validate(fields)
             elif edit.op != "skip" and edit.id not in entries:
-                raise Malformed(f"there is no entry {one_line(edit.id, 30)}")
-            elif edit.op == "update" and not words:
-                raise Malformed(f"the update of {edit.id} has no `title` or `text`")
+                raise MalformedReply(f"there is no entry {one_line(edit.id, 30)}")
+            elif edit.op == "update" and not texts:
+                raise MalformedReply(f"the update of {edit.id} has no `title` or `text`")
             elif edit.op == "update":
-                entries[str(edit.id)] = ExperienceEntry.model_validate({**vars(entries[str(edit.id)]), **words})
+                entries[str(edit.id)] = ExperienceEntry.model_validate({**vars(entries[str(edit.id)]), **texts})
             elif edit.op == "remove":
                 del entries[str(edit.id)]
     except ValidationError as failure:
         error = failure.errors()[0]
-        raise Malformed(f"an edit's {error['loc'][0] if error['loc'] else 'form'}: {error['msg']}") from None
-    for (*_, title), _ in (_twins(list(entries.values())) - _twins(store.entries)).most_common(1):
-        raise Malformed(f"two entries would have the title '{title}'")
-    kept = _evicted(list(entries.values()), {entry.id for entry in store.entries})
+        raise MalformedReply(f"an edit's {error['loc'][0] if error['loc'] else 'form'}: {error['msg']}") from None
+    for (*_, title), _ in (_repeated_titles(list(entries.values())) - _repeated_titles(store.entries)).most_common(1):
+        raise MalformedReply(f"two entries would have the title '{title}'")
+    kept = _after_eviction(list(entries.values()), {entry.id for entry in store.entries})
     counts["evict"] = len(entries) - len(kept)
     pending = {**store.pending, kind: PendingNotes(notes=store.pending[kind].notes[notes:])}
-    update = {
-        "entries": kept,
-        "added": added,
-        "pending": {name: each for name, each in pending.items() if each != PendingNotes()},
-    }
-    return store.model_copy(update=update), dict(+counts)
+    pending = {name: each for name, each in pending.items() if each != PendingNotes()}
+    return store.model_copy(update={"entries": kept, "added": added, "pending": pending}), dict(+counts)
 
 
 def _last_edits(reply: str) -> list[object]:
     if reply.rstrip().endswith(LAST_LINE):
-        raise Malformed("the reply repeats the prompt")
+        raise MalformedReply("the reply repeats the prompt")
     listed = last_object(reply, ["edits"]).get("edits")
     if not isinstance(listed, list) or len(listed) > MAX_EDITS:
-        raise Malformed(f"the reply ends with no JSON object that has a list of up to {MAX_EDITS} `edits`")
+        raise MalformedReply(f"the reply ends with no JSON object that has a list of up to {MAX_EDITS} `edits`")
     return listed
 
 
-def _twins(entries: list[ExperienceEntry]) -> Counter[tuple[Category, str, str]]:
-    """Skills for two types of task may share a title, since the consolidator sees only those of one."""
+def _repeated_titles(entries: list[ExperienceEntry]) -> Counter[tuple[Category, str, str]]:
+    """Count repeated titles. Skills for two kinds of task may share one, as a prompt shows only those of one kind."""
     titles = Counter((each.category, each.kind * (each.category == "task"), each.title.lower()) for each in entries)
     return titles - Counter(set(titles))
 
 
-def _evicted(entries: list[ExperienceEntry], old: set[str]) -> list[ExperienceEntry]:
-    """The least used go, and of those the oldest. What has just been added has had no chance yet, so it goes last."""
+def _after_eviction(entries: list[ExperienceEntry], old: set[str]) -> list[ExperienceEntry]:
+    """Cut each category to its limit, least used and oldest first. New entries have had no chance, so they go last."""
     gone = set[str]()
+    ranked = sorted(entries, key=lambda entry: (entry.id not in old, entry.uses))
     for category in {entry.category for entry in entries}:
-        own = sorted(
-            (each for each in entries if each.category == category), key=lambda each: (each.id not in old, each.uses)
-        )
-        gone |= {entry.id for entry in own[:-PER_CATEGORY]}
+        gone.update([entry.id for entry in ranked if entry.category == category][:-PER_CATEGORY])
     return [entry for entry in entries if entry.id not in gone]
 
 

@@ -1,4 +1,4 @@
-"""A finished trial as the actions that it took."""
+"""Reading a finished trial as the steps that the agent took."""
 
 import json
 from collections import Counter
@@ -21,7 +21,7 @@ class AgentStep:
     result: str = ""
 
 
-class Counted(BaseModel):
+class CountedSteps(BaseModel):
     moves: list[AgentStep]
     limit: PositiveInt
 
@@ -32,7 +32,7 @@ class PlayedEpisode:
     trace: Trace
     moves: list[AgentStep]
     limit: int
-    """On its steps."""
+    """The most steps that it could take."""
 
     @property
     def solved(self) -> bool:
@@ -40,17 +40,16 @@ class PlayedEpisode:
 
 
 def read_episode(trial: Trial, trace: Trace, max_calls: int) -> PlayedEpisode:
-    """A suite that counts steps gives `moves` and `limit` in its grade's state. Else each model call is a step."""
+    """Take the steps from the grade's state if the suite gives `moves` and `limit`. Otherwise each call is a step."""
     if "moves" in trace.state:
-        counted = check_row(f"the state in the grade of {trial.task}", trace.state, Counted, "mend the suite")
+        counted = check_row(f"the state in the grade of {trial.task}", trace.state, CountedSteps, "fix the suite")
         return PlayedEpisode(trial, trace, counted.moves, counted.limit)
     moves = []
     for turn in timeline(trace).turns:
         used = [f"{use.name} {json.dumps(use.arguments)}" for use in turn.uses]
         is_valid = not (turn.error or turn.reply.truncated or any(use.offered is False for use in turn.uses))
-        moves.append(
-            AgentStep("; ".join(used) or f"say {turn.reply.text}", is_valid, " ".join(use.result for use in turn.uses))
-        )
+        result = " ".join(use.result for use in turn.uses)
+        moves.append(AgentStep("; ".join(used) or f"say {turn.reply.text}", is_valid, result))
     return PlayedEpisode(trial, trace, moves, max_calls)
 
 

@@ -1,105 +1,94 @@
-"""The steps of multi-turn GRPO, on the campaign's side: play groups of episodes, reward them, and order an update."""
+"""The agent's GRPO step: roll out groups of episodes, give each EvoHarness-RL's reward, and update the executor."""
 
+import math
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean
 
-from evo2.config.models import ModelConfig
-from evo2.core.adapters import Adapter
+from evo2.config.training import AgentRewardConfig
 from evo2.core.errors import BadInput
 from evo2.core.records import ModelCall
-from evo2.train.agent.episodes import episode_stats
-from evo2.train.agent.records import EpisodeBatch
-from evo2.train.agent.reward import diversity_weight, reward
+from evo2.train.agent.episodes import AgentStep, episode_stats
 from evo2.train.agent.rollouts import RolloutRunner
 from evo2.train.checkpoints import CheckpointManager
-from evo2.train.common import UNSHAPED, ZeroAdvantageError
-from evo2.train.jobs import NO_ROW, Segment
+from evo2.train.grpo import PLAIN_SAMPLING, GrpoLoop
+from evo2.train.jobs import Segment, TrainRow
 
 
-def with_adapter(config: ModelConfig, adapter: Adapter | None) -> ModelConfig:
-    return config.model_copy(update={"adapter": adapter and adapter.folder})
+def diversity_weight(weights: AgentRewardConfig, updates: int) -> float:
+    """Anneal the weight along a cosine, so that the agent first tries every kind of action, and then keeps the best."""
+    return weights.diversity / 2 * (1 + math.cos(math.pi * min(updates, weights.anneal_steps) / weights.anneal_steps))
 
 
-def stretches(calls: Sequence[ModelCall], model: str, context_tokens: int) -> list[Segment]:
-    """An episode as it was sampled. A turn whose prompt begins with all of the turn before joins that one's stretch."""
-    found: list[Segment] = []
+def reward(weights: AgentRewardConfig, score: float, moves: Sequence[AgentStep], limit: int, updates: int) -> float:
+    """Return an episode's reward. Its speed is counted in steps, not in tokens."""
+    actions = [move.action.lower() for move in moves]
+    verbs = {found[0] for action in actions if (found := re.search(r"[^\s\[]+", action))}
+    repeats = sum(one == other for one, other in pairwise("".join(action.split()) for action in actions))
+    return (
+        score * (weights.solved + weights.speed * max(0, 1 - len(moves) / limit))
+        + diversity_weight(weights, updates) * len(verbs) / max(1, len(moves))
+        - weights.repeat * min(repeats, weights.max_repeats)
+        - weights.invalid * sum(not move.valid for move in moves)
+    )
+
+
+def segments_of(calls: Sequence[ModelCall], model: str, context_tokens: int) -> list[Segment]:
+    """Return an episode's tokens as sampled. A turn whose prompt begins with the whole segment before extends it."""
+    segments: list[Segment] = []
     for call in calls:
         if "choices" not in call.response or call.model not in ("", model):
             continue
-        prompt, reply = call.response.get("prompt_token_ids"), call.response["choices"][0].get("token_ids")
-        if not prompt or reply is None:
-            raise BadInput(
-                "the executor's server gave no token ids, which GRPO needs; serve it with vLLM, and do not stream"
-            )
-        if not reply or len(prompt) + len(reply) > context_tokens:
+        prompt, completion = call.response.get("prompt_token_ids"), call.response["choices"][0].get("token_ids")
+        if not prompt or completion is None:
+            raise BadInput("the executor's server gave no token ids, which GRPO needs; use vLLM, and do not stream")
+        if not completion or len(prompt) + len(completion) > context_tokens:
             continue
-        if found and prompt[: len(past := found[-1].prompt + found[-1].rest)] == past:
-            last, told = found.pop(), prompt[len(past) :]
-            found.append(
-                Segment(
-                    prompt=last.prompt, rest=last.rest + told + reply, own=last.own + [0] * len(told) + [1] * len(reply)
-                )
-            )
-        else:
-            found.append(Segment(prompt=prompt, rest=reply, own=[1] * len(reply)))
-    return found
+        if not segments or prompt[: len(past := segments[-1].prompt_ids + segments[-1].completion_ids)] != past:
+            segments.append(Segment(prompt_ids=(past := prompt), completion_ids=[], loss_mask=[]))
+        segments[-1].completion_ids.extend(prompt[len(past) :] + completion)
+        segments[-1].loss_mask.extend([0] * (len(prompt) - len(past)) + [1] * len(completion))
+    return segments
 
 
-class Grpo:
-    def __init__(self, arena: RolloutRunner, stages: CheckpointManager, first: int) -> None:
-        """`first` is the number of its first batch."""
-        self._arena, self._stages, self._first = arena, stages, first
-        self._campaign = arena.context.campaign
-        self.newest: str | None = None
+class AgentTrainer(GrpoLoop):
+    def __init__(self, rollouts: RolloutRunner, checkpoints: CheckpointManager, teacher_batches: int) -> None:
+        self._rollouts, self._context, self._teacher_batches = rollouts, rollouts.context, teacher_batches
+        # Experience may not have taken in every finished batch before the run was interrupted.
+        finished = [rollouts.finish_batch(batch) for batch in rollouts.stored_batches("grpo") if batch.play]
+        super().__init__(self._context.campaign.train.grpo, checkpoints, [batch.adapter for batch in finished])
 
-    def run(self) -> None:
-        """Raises Flat."""
-        config, size, flat = self._campaign.train.grpo, self._campaign.agent.batch, 0
-        for step in range(1, config.rounds * config.steps + 1):
-            # Each pass over the tasks has an order of its own. What is left of one, short of a batch, is passed over.
-            epoch, place = divmod(step - 1, len(self._arena.split.search) // size)
-            tasks = self._arena.drawn("grpo", epoch)[place * size :][:size]
-            batch = self._arena.begin(self._first + step - 1, "grpo", tasks, step)
-            is_new = not batch.play
-            batch = self._arena.finish(self._step(batch) if is_new else batch)
-            self.newest, flat = batch.adapter or self.newest, 0 if batch.adapter else flat + 1
-            if is_new:
-                self._stages.prune(self.newest)
-            if flat >= config.flat_steps:
-                raise ZeroAdvantageError(
-                    f"in the last {flat} steps each task's episodes all earned the same, so nothing could be learnt; "
-                    "raise train.grpo.temperature, or warm start from a teacher, in a new --out"
-                )
-            if step % config.steps == 0 and self.newest and (self._stages.folder / self.newest).exists():
-                self._stages.promote(self.newest)
+    def step(self, number: int) -> str | None:
+        rollouts, checkpoints, campaign = self._rollouts, self.checkpoints, self._context.campaign
+        executor, size, weights = campaign.executor, campaign.agent.batch, campaign.agent.reward
+        # Each epoch shuffles the tasks anew, and skips those left over that do not fill a batch.
+        epoch, index = divmod(number - 1, len(rollouts.split.search) // size)
+        tasks = rollouts.shuffled_tasks("grpo", epoch)[index * size :][:size]
+        batch = rollouts.start_batch(self._teacher_batches + number, "grpo", tasks, number)
+        sampling = {**PLAIN_SAMPLING, "n": 1, "temperature": self.config.temperature}
+        with rollouts.policy(checkpoints.adapter(self.latest), sampling) as policy:
+            episodes = rollouts.roll_out(batch, policy)
+        rewards = [reward(weights, each.trial.score or 0, each.moves, each.limit, number - 1) for each in episodes]
+        tokens = [segments_of(each.trace.calls, str(executor.model), executor.context_tokens or 0) for each in episodes]
+        rows = [TrainRow(segments=segments, reward=value) for segments, value in zip(tokens, rewards, strict=True)]
+        groups = [rows[start : start + self.config.group] for start in range(0, len(rows), self.config.group)]
+        stats, adapter = episode_stats(episodes), None
+        if not all(map(_is_flat, groups)):
+            self._context.begin(f"update {number}", lambda: (checkpoints.progress(), sum(map(len, tokens))))
+            metrics = {"agent/success": stats.success, "agent/harness_calls": stats.harness_calls}
+            adapter = checkpoints.update("episodes", number, self.latest, rows, metrics)
+        # With their token ids these cached replies would come to gigabytes, and the traces hold them too.
+        self._context.replies.forget(call.key for each in episodes for call in each.trace.calls)
+        results = {"play": stats, "reward": fmean(rewards), "diversity": diversity_weight(weights, number - 1)}
+        return rollouts.finish_batch(batch.model_copy(update={**results, "adapter": adapter})).adapter
 
-    def _step(self, batch: EpisodeBatch) -> EpisodeBatch:
-        campaign, stages, group = self._campaign, self._stages, self._campaign.train.grpo.group
-        executor, weights = campaign.executor, campaign.agent.reward
-        policy = (
-            executor.model_copy(update={"adapter": stages.folder / self.newest})
-            if self.newest
-            else with_adapter(executor, stages.in_use())
+    def explain_flat_steps(self) -> str:
+        return (
+            f"in the last {self.config.flat_steps} steps each task's episodes all earned the same, so nothing could be "
+            "learnt; raise train.grpo.temperature, or warm start from a teacher, in a new --out"
         )
-        with self._arena.player(policy, {**UNSHAPED, "n": 1, "temperature": campaign.train.grpo.temperature}) as player:
-            episodes = self._arena.play(batch, player)
-        rewards = [reward(weights, each.trial.score or 0, each.moves, each.limit, batch.step - 1) for each in episodes]
-        turns = [stretches(each.trace.calls, str(executor.model), executor.context_tokens or 0) for each in episodes]
-        rows = [
-            NO_ROW.model_copy(update={"reward": earned, "stretches": own})
-            for earned, own in zip(rewards, turns, strict=True)
-        ]
-        groups = [rows[start : start + group] for start in range(0, len(rows), group)]
-        teaches = any(
-            len({round(row.reward or 0, 9) for row in each}) > 1 and any(row.stretches for row in each)
-            for each in groups
-        )
-        play, name = episode_stats(episodes), stages.step_name(batch.step)
-        if teaches and not (stages.folder / name).exists():
-            self._arena.context.begin(f"update {batch.step}", lambda: (stages.progress(), sum(map(len, turns))))
-            metrics = {"agent/success": play.success, "agent/harness_calls": play.harness_calls}
-            stages.update("episodes", batch.step, self.newest, rows, metrics)
-        # With their token ids these replies would come to gigabytes, and the traces have them too.
-        self._arena.context.replies.forget(call.key for each in episodes for call in each.trace.calls)
-        facts = {"play": play, "reward": fmean(rewards), "diversity": diversity_weight(weights, batch.step - 1)}
-        return batch.model_copy(update={**facts, "adapter": name if teaches else None})
+
+
+def _is_flat(group: Sequence[TrainRow]) -> bool:
+    return len({round(row.reward or 0, 9) for row in group}) < 2 or not any(row.segments for row in group)

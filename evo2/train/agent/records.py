@@ -1,8 +1,11 @@
-"""What agent training stores."""
+"""The records that an agent's runs store."""
 
 from typing import Literal
 
 from evo2.core.records import Interval, Record
+
+BatchStage = Literal["learn", "grpo"]
+EvalStage = Literal["untrained", "sft", "grpo"]
 
 
 class EpisodeStats(Record):
@@ -12,9 +15,9 @@ class EpisodeStats(Record):
     success: float
     steps: float
     valid: float | None
-    """The share of all their actions."""
+    """The share of all their actions that were valid."""
     calls: dict[str, float]
-    """To the BPE workspace in one episode, by verb."""
+    """An episode's calls to the BPE workspace, by verb."""
 
     @property
     def harness_calls(self) -> float:
@@ -25,16 +28,16 @@ class EpisodeBatch(Record):
     """Episodes that were played with one policy and one state of Experience."""
 
     number: int
-    stage: Literal["learn", "grpo"]
+    stage: BatchStage
     step: int = 0
     tasks: list[str]
     experience: int
     """How many batches that Experience had taken in."""
     play: EpisodeStats | None = None
-    """None until it is done."""
+    """None until the batch is finished."""
     reward: float | None = None
     diversity: float | None = None
-    """The weight of that term in the reward."""
+    """The weight of the diversity term in the reward."""
     adapter: str | None = None
     """The folder that the update made. None if every group was flat."""
 
@@ -56,9 +59,9 @@ class Consolidation(Record):
 class HeldOutEval(Record):
     """One policy on the test tasks, with Experience frozen."""
 
-    stage: Literal["untrained", "sft", "grpo"]
+    stage: EvalStage
     play: EpisodeStats
     by_kind: dict[str, tuple[float, int]]
     gain: Interval | None = None
     p: float | None = None
-    """Both are paired with the exam before."""
+    """The gain and its p-value are paired with the previous evaluation."""

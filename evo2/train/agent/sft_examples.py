@@ -1,4 +1,4 @@
-"""SFT data: the turns of a teacher's successes, or a consolidator's replies that applied."""
+"""SFT data from the turns of a teacher's successful episodes, or from a consolidator's replies that applied."""
 
 import math
 from collections import Counter
@@ -11,9 +11,9 @@ from evo2.core.text import Json
 from evo2.models.base import read_reply
 from evo2.train.agent.episodes import PlayedEpisode
 from evo2.train.agent.records import Consolidation
-from evo2.train.evolver.sft_mix import reasons
+from evo2.train.common import SftDataset, describe_left_out
 from evo2.train.records import WarmStart
-from evo2.train.student import Student, Tokens, asking
+from evo2.train.student import Student, Tokens, single_prompt
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class SftTurn:
 
 
 def from_episodes(episodes: Iterable[PlayedEpisode], teacher: str) -> Iterator[SftTurn | str]:
-    """Text stands for a turn that is left out, and says why."""
+    """Yield each turn, or the reason why it is left out."""
     for episode in episodes:
         calls, moves = episode.trace.calls, episode.moves
         # A call that was refused and made again in a shorter form took no step.
@@ -39,51 +39,45 @@ def from_episodes(episodes: Iterable[PlayedEpisode], teacher: str) -> Iterator[S
                 yield "it was not valid"
             elif (reply := read_reply(call.response)).truncated:
                 yield "it was cut off"
+            elif (tool_calls := call.response["choices"][0]["message"].get("tool_calls")) or reply.text:
+                yield SftTurn(call.request, reply.text, reply.reasoning, teacher, tool_calls)
             else:
-                used = call.response["choices"][0]["message"].get("tool_calls")
-                yield (
-                    SftTurn(call.request, reply.text, reply.reasoning, teacher, used)
-                    if reply.text or used
-                    else "it was empty"
-                )
+                yield "it was empty"
 
 
 def from_consolidations(records: Iterable[Consolidation]) -> Iterator[SftTurn | str]:
     for each in records:
-        yield (
-            "it did not apply" if each.problem else SftTurn(asking(each.prompt), each.reply, each.reasoning, each.model)
-        )
+        turn = SftTurn(single_prompt(each.prompt), each.reply, each.reasoning, each.model)
+        yield "it did not apply" if each.problem else turn
 
 
-def agent_sft_dataset(
-    student: Student, campaign: Campaign, lessons: Iterable[SftTurn | str], kind: str
-) -> tuple[list[Tokens], WarmStart]:
-    """In training order, over all epochs."""
-    config, section = campaign.train.sft, student.section
-    kept, left_out, teachers = list[Tokens](), Counter[str](), set[str]()
-    for lesson in lessons:
-        tokens = lesson if isinstance(lesson, str) else _fitted(student, lesson, thinks_aloud=section == "executor")
-        if isinstance(tokens, str):
+def agent_sft_dataset(student: Student, campaign: Campaign, turns: Iterable[SftTurn | str], kind: str) -> SftDataset:
+    config, kept, left_out, teachers = campaign.train.sft, list[Tokens](), Counter[str](), set[str]()
+    for turn in turns:
+        if isinstance(turn, str):
+            left_out[turn] += 1
+        elif isinstance(tokens := _tokenize(student, turn), str):
             left_out[tokens] += 1
-        elif isinstance(lesson, SftTurn):
+        else:
             kept.append(tokens)
-            teachers.add(lesson.teacher)
+            teachers.add(turn.teacher)
     if len(kept) < config.min_examples:
         raise BadInput(
-            f"there are {len(kept)} {kind}s to learn from ({reasons(left_out)}), and train.sft.min_examples is "
-            f"{config.min_examples}; give the teacher more tasks, or mend what leaves them out"
+            f"there are {len(kept)} {kind}s to learn from ({describe_left_out(left_out)}), and "
+            f"train.sft.min_examples is {config.min_examples}; give the teacher more tasks, or fix what leaves them out"
         )
     rng = seeded_rng(campaign, "sft")
     rows = [row for _ in range(math.ceil(config.epochs)) for row in rng.sample(kept, len(kept))]
     rows = rows[: math.ceil(config.epochs * len(kept))]
-    return rows, WarmStart(examples={kind: len(kept)}, left_out=left_out, teachers=sorted(teachers), rows=len(rows))
+    summary = WarmStart(examples={kind: len(kept)}, left_out=left_out, teachers=sorted(teachers), rows=len(rows))
+    return SftDataset(rows, summary)
 
 
-def _fitted(student: Student, lesson: SftTurn, *, thinks_aloud: bool) -> Tokens | str:
+def _tokenize(student: Student, turn: SftTurn) -> Tokens | str:
+    """Return the turn's tokens, or the reason why it is left out."""
+    options = {"tool_calls": turn.tool_calls, "thinks_aloud": student.section == "executor"}
     try:
-        prompt, reply = student.fitted(
-            lesson.request, lesson.reply, lesson.reasoning, tool_calls=lesson.tool_calls, thinks_aloud=thinks_aloud
-        )
+        prompt, reply = student.tokens_to_fit(turn.request, turn.reply, turn.reasoning, **options)
     except RequestRejected as refusal:
         return str(refusal)
     if len(reply) > student.max_tokens:

@@ -27,9 +27,9 @@ from evo2.search.seed import score_seed
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import check_unchanged
-from evo2.train.common import ending
+from evo2.train.common import record_ending
 from evo2.train.evolver.rewards import RewardScorer
-from evo2.train.evolver.rollouts import draw_replies, score_edits
+from evo2.train.evolver.rollouts import sample_replies, score_edits
 from evo2.train.evolver.sft_examples import check_source
 from evo2.train.records import EvolverScore, RolloutGroup, ScoredReply
 
@@ -43,15 +43,15 @@ def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None)
         inputs.check_model(config, f"compare.evolvers.{name}")
     harnesses = _parents(campaign, inputs, list(adapters.values()))
     with SearchContext.open(inputs, out, "compare", on_progress) as context:
-        trained_on = {task for adapter in adapters.values() for task in adapter.tasks}
-        judge = RewardScorer(context, trained_on)
-        tasks = [task.id for task in judge.tasks(0)]
-        _claim(context, evolvers, adapters, tasks)
-        if trained_on.intersection(tasks):
+        trained_tasks = {task for adapter in adapters.values() for task in adapter.tasks}
+        scorer = RewardScorer(context, trained_tasks)
+        tasks = [task.id for task in scorer.tasks(0)]
+        _check_evolvers_unchanged(context, adapters, tasks)
+        if trained_tasks.intersection(tasks):
             context.warn("rewards are measured on tasks that training saw, as the split leaves too few others over")
-        with ending(context, goal="the comparison ended", done="every evolver has edited every parent"):
+        with record_ending(context, goal="the comparison ended", done="every evolver has edited every parent"):
             score_seed(context)
-            parents = [_place(context, harness, source) for source, harness in harnesses.items()]
+            parents = [_add_parent(context, harness, source) for source, harness in harnesses.items()]
             groups: dict[str, list[RolloutGroup]] = {name: [] for name in evolvers}
             context.begin("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
             for name, config in evolvers.items():
@@ -59,15 +59,14 @@ def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None)
                     context.evolver_model = EvolverModel(context, config, model)
                     try:
                         context.evolver_model.start(adapters.get(name))
-                        _edit_all(context, judge, name, parents, groups[name])
+                        _edit_all(scorer, name, parents, groups[name])
                     finally:
                         context.evolver_model.unload()
             context.begin("test")
-            standings = [
-                _standing(context, judge, name, groups[name], before)
-                for name, before in zip(groups, [None, *groups.values()], strict=False)
+            context.run.state.standings = [
+                _summarise(scorer, name, groups[name], before).model_dump()
+                for name, before in zip(groups, [[], *groups.values()], strict=False)
             ]
-            context.run.state.standings = [each.model_dump() for each in standings]
             context.run.state.parents = len(parents)
 
 
@@ -81,7 +80,7 @@ def _evolvers(campaign: Campaign) -> dict[str, ModelConfig]:
 
 
 def _parents(campaign: Campaign, inputs: SearchInputs, adapters: Sequence[Adapter]) -> dict[str, Harness]:
-    """A run stands for its scored variants, less those that were trained on."""
+    """Load the parents, by source. A run stands for its scored variants, without those that were trained on."""
     for adapter in adapters:
         check_adapter(adapter, inputs.barred)
     seen = {digest for adapter in adapters if adapter.card for digest in adapter.card.harnesses}
@@ -106,12 +105,10 @@ def _parents(campaign: Campaign, inputs: SearchInputs, adapters: Sequence[Adapte
     return dict({harness.digest: (source, harness) for source, harness in found.items()}.values())
 
 
-def _claim(
-    context: SearchContext, evolvers: dict[str, ModelConfig], adapters: dict[str, Adapter], tasks: list[str]
-) -> None:
-    """Replies are stored by the evolver's name, so a name must keep its meaning."""
+def _check_evolvers_unchanged(context: SearchContext, adapters: dict[str, Adapter], tasks: list[str]) -> None:
+    """Replies are stored by the evolver's name, so raise BadInput if a name has changed its meaning."""
     campaign, known = context.campaign, context.run.state.evolvers
-    for name, config in evolvers.items():
+    for name, config in _evolvers(campaign).items():
         own = config.model_dump(include={"model", "command", "max_tokens", "params", "context_tokens"})
         shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits, tasks
         now = digest(own, name in adapters and adapters[name].id, shared)
@@ -123,54 +120,44 @@ def _claim(
     context.run.state.standings = []
 
 
-def _place(context: SearchContext, harness: Harness, source: str) -> Node:
-    known = context.tree.holder_of(harness)
-    return context.scorer.score(
-        known or context.tree.add(f"p{len(context.tree.nodes())}", None, harness, reason=source)
-    )
+def _add_parent(context: SearchContext, harness: Harness, name: str) -> Node:
+    known, node_id = context.tree.holder_of(harness), f"p{len(context.tree.nodes())}"
+    return context.scorer.score(known or context.tree.add(node_id, None, harness, reason=name))
 
 
-def _edit_all(
-    context: SearchContext, judge: RewardScorer, name: str, parents: Sequence[Node], groups: list[RolloutGroup]
-) -> None:
-    run, tasks = context.run, judge.tasks(0)
+def _edit_all(scorer: RewardScorer, name: str, parents: Sequence[Node], groups: list[RolloutGroup]) -> None:
+    """Append a group for each parent to `groups`, which the progress line counts as it grows."""
+    context, run, tasks = scorer.context, scorer.context.run, scorer.tasks(0)
 
     def edit(parent: Node) -> RolloutGroup:
-        place = f"{digest(name)[:8]}/{parent.id}"
-        if stored := run.record(RolloutGroup, f"group/{place}"):
+        key = f"{digest(name)[:8]}/{parent.id}"
+        if stored := run.record(RolloutGroup, f"group/{key}"):
             return stored
-        keys = [f"reply/{place}/{index}" for index in range(context.campaign.compare.samples)]
-        replies = draw_replies(context, context.prompt_builder.proposer(0, parent), keys, context.evolver_model.policy)
-        samples = score_edits(judge, parent, dict(zip(keys, replies, strict=True)), tasks, "", [])
+        keys = [f"reply/{key}/{index}" for index in range(context.campaign.compare.samples)]
+        prompt, policy = context.prompt_builder.proposer(0, parent), context.evolver_model.policy
+        samples = score_edits(scorer, parent, sample_replies(context, prompt, keys, policy), tasks)
         if any(sample.reward is None for sample in samples):
             raise Outage(f"an edit to {parent.id} could not be scored")
         group = RolloutGroup(step=0, kind="a", base=parent.id, tasks=[task.id for task in tasks], samples=samples)
-        run.save_record(f"group/{place}", group)
+        run.save_record(f"group/{key}", group)
         return group
 
     for start in range(0, len(parents), PARENTS_AT_ONCE):
         groups += parallel_map(edit, parents[start : start + PARENTS_AT_ONCE])
 
 
-def _standing(
-    context: SearchContext,
-    judge: RewardScorer,
-    name: str,
-    groups: list[RolloutGroup],
-    before: list[RolloutGroup] | None,
-) -> EvolverScore:
-    seed = context.campaign.seed
-
+def _summarise(scorer: RewardScorer, name: str, groups: list[RolloutGroup], before: list[RolloutGroup]) -> EvolverScore:
     def means(of: list[RolloutGroup], measure: Callable[[ScoredReply], float]) -> list[float]:
         return [fmean(map(measure, group.samples)) for group in of]
 
     def estimate(values: Sequence[float], ends: tuple[float, float] | None = None) -> Interval:
-        return mean_interval([[value] for value in values], [1], seed, ends)
+        return mean_interval([[value] for value in values], [1], scorer.context.campaign.seed, ends)
 
     def share(measure: Callable[[float], bool]) -> Interval:
         return estimate(means(groups, lambda sample: sample.gain is not None and measure(sample.gain)), (0, 1))
 
-    rewards, earlier = (means(each, lambda sample: sample.reward or 0) for each in (groups, before or []))
+    rewards, earlier = (means(each, lambda sample: sample.reward or 0) for each in (groups, before or groups))
+    differences = [new - old for new, old in zip(rewards, earlier, strict=True)]
     return EvolverScore(
         name=name,
         replies=sum(len(group.samples) for group in groups),
@@ -179,21 +166,19 @@ def _standing(
         harmless=share(lambda gain: gain >= 0),
         better=share(lambda gain: gain > 0),
         reward=estimate(rewards),
-        held_out_gain=_held_out_gain(context, judge, groups) if context.split.test else None,
-        reward_over_previous=estimate([new - old for new, old in zip(rewards, earlier, strict=True)])
-        if before
-        else None,
+        held_out_gain=_held_out_gain(scorer, groups) if scorer.context.split.test else None,
+        reward_over_previous=estimate(differences) if before else None,
     )
 
 
-def _held_out_gain(context: SearchContext, judge: RewardScorer, groups: list[RolloutGroup]) -> Interval:
-    """A parent whose edits all failed to gain stays as it is, which is a gain of 0."""
-    tasks, table = context.split.test, []
+def _held_out_gain(scorer: RewardScorer, groups: list[RolloutGroup]) -> Interval:
+    """Test each parent's best edit. A parent with no edit that gained stays as it is, which counts as a gain of 0."""
+    context, tasks, table = scorer.context, scorer.context.split.test, []
     sizes = Counter(task.group for task in tasks)
     for group in groups:
         best, sums = max(group.samples, key=lambda sample: sample.gain or 0), dict.fromkeys(sizes, 0.0)
-        if (best.gain or 0) > 0 and (exchange := context.run.record(EvolverCall, best.edit)):
-            draft = judge.draft(context.tree[group.base], exchange)
+        if (best.gain or 0) > 0 and (call := context.run.record(EvolverCall, best.edit)):
+            draft = scorer.draft(context.tree[group.base], call)
             old, new = map(task_scores, context.evaluator.score_all([draft.before, draft.harness], tasks))
             for task in tasks:
                 sums[task.group] += new[task.id] - old[task.id]

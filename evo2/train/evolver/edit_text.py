@@ -11,11 +11,11 @@ from evo2.search.edits.syntax import split_lines
 from evo2.traces.transcript import fence
 
 CONTEXTS = (0, 1, 3, None)
-"""Lines around each change, from the shortest reply to the surest. None is the whole file."""
+"""How many lines to quote around each change, from the shortest reply to the surest. None is the whole file."""
 
 
-def makes(reply: str, before: Harness, after: Harness) -> bool:
-    """Whether the reply, with no recovery and no library, turns one into the other."""
+def reply_makes(reply: str, before: Harness, after: Harness) -> bool:
+    """Say whether the reply turns `before` into `after`, with no recovery and no library."""
 
     def no_library(name: str, files: Files) -> Files:
         raise EditError("forbidden", name)
@@ -28,15 +28,15 @@ def makes(reply: str, before: Harness, after: Harness) -> bool:
     return before.digest == after.digest
 
 
-def rewrite(reason: str, before: Harness, after: Harness) -> str | None:
-    """None if actions cannot express it, as with a binary file."""
+def write_reply(reason: str, before: Harness, after: Harness) -> str | None:
+    """Return a reply that makes this change, or None if edit actions cannot express it, as with a binary file."""
     changes = changes_between(before.files, after.files)
     for context in CONTEXTS:
         parts = [
             _actions(path, plain_text(before.files.get(path)), plain_text(file), context) if file else f"delete {path}"
             for path, file in sorted(changes.items())
         ]
-        if makes(reply := "\n\n".join(filter(None, [reason.strip(), *parts])), before, after):
+        if reply_makes(reply := "\n\n".join(filter(None, [reason.strip(), *parts])), before, after):
             return reply
     return None
 

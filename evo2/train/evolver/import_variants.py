@@ -1,24 +1,42 @@
 """Bringing the variants of earlier runs into a training run's tree, with their trials, at no cost."""
 
+from pathlib import Path
+
 from evo2.core.records import Node
-from evo2.core.text import Json
 from evo2.evaluate import limits
 from evo2.search.context import SearchContext
+from evo2.search.inputs import note_seen
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
+from evo2.train.evolver.sft_examples import check_source
 
 MAY_DIFFER = ("command", "harness", "tasks.split", "tasks.split_file", "search.method")
 
 
-def _terms(run: RunStore) -> Json:
-    return {key: value for key, value in run.state.identity.items() if key not in MAY_DIFFER}
+def import_runs(context: SearchContext, runs: list[Path]) -> None:
+    """Import the runs' variants. This is done only once, or a resumed step would draw from another pool of parents."""
+    if context.run.state.grafted:
+        return
+    skipped = []
+    for number, path in enumerate(runs, 1):
+        with RunStore(path) as source:
+            seen = check_source(source, context.inputs.barred)
+            if _import_run(context, source, f"r{number}"):
+                note_seen(context.run, seen)
+            else:
+                skipped.append(path.name)
+    if skipped:
+        why = "their executor, search tasks or limits differ"
+        context.warn(f"{len(skipped)} runs, such as {skipped[0]}, give no parents: {why}")
+    context.run.state.grafted = True
 
 
-def import_variants(context: SearchContext, source: RunStore, prefix: str) -> bool:
-    """False if the run's scores cannot be compared with this one's. Its seed becomes one more root."""
+def _import_run(context: SearchContext, source: RunStore, prefix: str) -> bool:
+    """Import a run, whose seed harness becomes one more root. Return False if its scores are not comparable."""
     run, tree, theirs = context.run, context.tree, Tree(source)
+    settings = [{k: v for k, v in each.state.identity.items() if k not in MAY_DIFFER} for each in (source, run)]
+    raised, differs = limits.compare(*settings)
     # Lower limits made no difference to a run in which no trial hit them.
-    raised, differs = limits.compare(_terms(source), _terms(run))
     was_limited = any(raised & limits.limits_hit(trial) for node in theirs.scored() for trial in theirs.trials(node))
     installs = [each.harness(each.nodes()[0]).dependencies for each in (tree, theirs)]
     is_alike = run.state.split.search == source.state.split.search and installs[0] == installs[1]
@@ -34,9 +52,8 @@ def import_variants(context: SearchContext, source: RunStore, prefix: str) -> bo
             copy = tree.add(f"{prefix}-{node.id}", parent, harness, reason=node.reason, donor=donor, **fields)
         if copy.score is None:
             for trial in theirs.trials(node):
-                run.save_trial(
-                    trial.model_copy(update={"replayed_calls": 0, "replayed_tokens": 0}), source.trace(trial)
-                )
+                unbilled = trial.model_copy(update={"replayed_calls": 0, "replayed_tokens": 0})
+                run.save_trial(unbilled, source.trace(trial))
             tree.forget_outcomes([copy])
             scores = node.model_dump(include={"score", "exact", "tasks", "tokens_per_task"})
             copy = tree.save(copy.model_copy(update=scores))

@@ -1,4 +1,4 @@
-"""What an edit did, measured against its base on the same tasks, and what that earns each role."""
+"""Measuring an edit against its base on the same tasks, and turning that into a reward for each role."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -9,6 +9,7 @@ from evo2.config.training import RewardConfig
 from evo2.core.episode import Task
 from evo2.core.errors import Outage
 from evo2.core.files import changes_between
+from evo2.core.harness import Harness
 from evo2.core.records import EditFault, EvolverCall, Node, Trial
 from evo2.core.threads import parallel_map
 from evo2.evaluate.evaluator import task_scores
@@ -31,38 +32,38 @@ class EditOutcome:
 
 
 def penalty(config: RewardConfig, fault: str) -> float:
-    """A cut-off, forbidden or leaking reply costs as much as a malformed one."""
+    """Return the reward for a fault. A truncated, forbidden or leaking reply costs as much as a malformed one."""
     return -float(getattr(config, fault, config.malformed))
 
 
-def proposer_reward(config: RewardConfig, effect: EditOutcome, directive: str, files: Collection[str]) -> float | None:
-    """`files` are the base's paths. Type A has no directive."""
-    if effect.fault or effect.gain is None:
-        return penalty(config, effect.fault) if effect.fault else None
+def proposer_reward(config: RewardConfig, outcome: EditOutcome, directive: str, files: Collection[str]) -> float | None:
+    """Return the gain, with a bonus for editing those of the base's `files` that the directive names, if any."""
+    if outcome.fault or outcome.gain is None:
+        return penalty(config, outcome.fault) if outcome.fault else None
     words = {word.strip(".") for word in re.findall(r"[\w./+@-]+", directive)}
-    named = [path for path in {*files, *effect.touched} if not words.isdisjoint([path, path.rpartition("/")[2]])]
-    bonus = fmean(1 if path in effect.touched else -1 for path in named) if named else 0
-    return effect.gain + config.named_files * bonus
+    named = [path for path in {*files, *outcome.touched} if not words.isdisjoint([path, path.rpartition("/")[2]])]
+    bonus = fmean(1 if path in outcome.touched else -1 for path in named) if named else 0
+    return outcome.gain + config.named_files * bonus
 
 
-def reflector_reward(effect: EditOutcome) -> float | None:
-    """`effect` is of the edit that carried out its directive. If that failed, the harness stays as it was."""
-    if effect.fault or effect.gain is None:
-        return 0.0 if effect.fault else None
-    return effect.gain if effect.ran or effect.gain < 0 else 0.0
+def reflector_reward(outcome: EditOutcome) -> float | None:
+    """Return the gain of the edit that carried out the directive. A failed edit changes nothing, and so earns 0."""
+    if outcome.fault or outcome.gain is None:
+        return 0.0 if outcome.fault else None
+    return outcome.gain if outcome.ran or outcome.gain < 0 else 0.0
 
 
 class RewardScorer:
-    """A parent was chosen for its search score, so rewards come from tasks, or else repeats, that did not choose it."""
+    """Scores edits on tasks, or else repeats, outside the search, since a parent was chosen for its search score."""
 
-    def __init__(self, context: SearchContext, trained_on: Collection[str] = ()) -> None:
-        self._context, campaign, suite = context, context.campaign, context.inputs.suite
+    def __init__(self, context: SearchContext, trained_tasks: Collection[str] = ()) -> None:
+        self.context, campaign, suite = context, context.campaign, context.inputs.suite
         self.config = config = campaign.train.reward
         taken = context.split.barred(suite.tasks) | {task.id for task in context.split.search}
         spare = sorted((task for task in suite.tasks if task.id not in taken), key=lambda task: task.id)
         unfit = UnfitTasks(campaign, suite.protocol).unfit(spare) if campaign.tasks.skip_broken else []
         spare = [task for task in spare if task.id not in unfit]
-        if len(fresh := [task for task in spare if task.id not in trained_on]) >= config.tasks:
+        if len(fresh := [task for task in spare if task.id not in trained_tasks]) >= config.tasks:
             spare = fresh
         self._first_repeat = 0 if len(spare) >= config.tasks else campaign.tasks.repeats
         pool = list(context.split.search) if self._first_repeat else spare
@@ -70,52 +71,52 @@ class RewardScorer:
         self._pool = pool[: config.pool and max(config.pool, config.tasks)]
 
     def tasks(self, step: int) -> list[Task]:
-        """From now on these count among the tasks that shaped the run."""
-        tasks = self._context.rng("reward tasks", step).sample(self._pool, min(self.config.tasks, len(self._pool)))
-        note_seen(self._context.run, (task.id for task in tasks))
+        """Draw a step's reward tasks, and record them among the tasks that have shaped the run."""
+        tasks = self.context.rng("reward tasks", step).sample(self._pool, min(self.config.tasks, len(self._pool)))
+        note_seen(self.context.run, (task.id for task in tasks))
         return tasks
 
-    def draft(self, base: Node, exchange: EvolverCall) -> Draft:
-        """With no recovery: the reward is for the tokens that were sampled. Raises EditError."""
-        draft = Draft.on(self._context, self._context.tree.harness(base))
-        draft.take(exchange, extract=False)
+    def draft(self, base: Node, call: EvolverCall) -> Draft:
+        """Apply a reply with no recovery, since the reward is for the tokens that were sampled. Raises EditError."""
+        draft = Draft.on(self.context, self.context.tree.harness(base))
+        draft.take(call, extract=False)
         return draft
 
-    def effects(self, base: Node, exchanges: Sequence[EvolverCall], tasks: Sequence[Task]) -> list[EditOutcome]:
-        """Equal edits are run once. Raises Outage if the base, or every edit that needs trials, is unscored."""
+    def outcomes(self, base: Node, calls: Sequence[EvolverCall], tasks: Sequence[Task]) -> list[EditOutcome]:
+        """Score each reply's edit, and equal edits once. Raises Outage if the base or all valid edits are unscored."""
         drafts: list[Draft | EditOutcome] = []
-        for exchange in exchanges:
+        for call in calls:
             try:
-                drafts.append(self.draft(base, exchange))
+                drafts.append(self.draft(base, call))
             except EditError as error:
                 drafts.append(EditOutcome(error.fault))
         distinct = {draft.harness.digest: draft for draft in drafts if isinstance(draft, Draft)}
-        before = self._trials(Draft.on(self._context, self._context.tree.harness(base)), tasks) if distinct else []
-        results = parallel_map(lambda draft: self._try(draft, before, tasks), distinct.values())
+        before = self._trials(self.context.tree.harness(base), tasks) if distinct else []
+        results = parallel_map(lambda draft: self._measure(draft, before, tasks), distinct.values())
         found = dict(zip(distinct, results, strict=True))
         outages = [each for each in found.values() if isinstance(each, Outage)]
         if outages and not any(isinstance(each, EditOutcome) and each.gain is not None for each in found.values()):
             raise outages[0]
-        effects = {digest: each if isinstance(each, EditOutcome) else EditOutcome() for digest, each in found.items()}
-        return [effects[draft.harness.digest] if isinstance(draft, Draft) else draft for draft in drafts]
+        outcomes = {digest: each if isinstance(each, EditOutcome) else EditOutcome() for digest, each in found.items()}
+        return [outcomes[draft.harness.digest] if isinstance(draft, Draft) else draft for draft in drafts]
 
-    def _trials(self, draft: Draft, tasks: Sequence[Task]) -> list[Trial]:
-        return self._context.evaluator.score_all([draft.harness], tasks, self._first_repeat)[0]
+    def _trials(self, harness: Harness, tasks: Sequence[Task]) -> list[Trial]:
+        return self.context.evaluator.score_all([harness], tasks, self._first_repeat)[0]
 
-    def _try(self, draft: Draft, before: list[Trial], tasks: Sequence[Task]) -> EditOutcome | Outage:
+    def _measure(self, draft: Draft, before: list[Trial], tasks: Sequence[Task]) -> EditOutcome | Outage:
         try:
             draft.check()
-            after = self._trials(draft, tasks)
+            after = self._trials(draft.harness, tasks)
         except EditError as error:
             return EditOutcome(error.fault)
         except Outage as outage:
             if outage.lasting:
                 raise
             return outage
-        run, files = self._context.run, (draft.before.files, draft.harness.files)
+        run, files = self.context.run, (draft.before.files, draft.harness.files)
         traces = [(run.trace(old), run.trace(new)) for old, new in zip(before, after, strict=True)]
-        mechanism = edit_coverage(*files, traces, run.state.self_divergence or 0)
+        coverage = edit_coverage(*files, traces, run.state.self_divergence or 0)
         gain = round(fmean(task_scores(after).values()) - fmean(task_scores(before).values()), 9)
-        if mechanism.trials and not (gain or mechanism.other_calls or mechanism.other_answers):
+        if coverage.trials and not (gain or coverage.other_calls or coverage.other_answers):
             return EditOutcome("no_op")
-        return EditOutcome(None, gain, mechanism.ran == "yes", list(changes_between(*files)))
+        return EditOutcome(None, gain, coverage.ran == "yes", list(changes_between(*files)))

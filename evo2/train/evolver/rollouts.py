@@ -1,10 +1,10 @@
-"""One interleaved step's data: a Proposer group and a Reflector group, sampled, scored and added to the tree.
+"""One step's rollouts: a Proposer group and a Reflector group, sampled, scored and added to the tree.
 
 Every part finds its own result in the run folder if it has one, so an interrupted step is simply run again.
 """
 
-import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from evo2.core.episode import Task
 from evo2.core.records import Decision, EvolverCall, Node, Record, Refusal
@@ -13,184 +13,167 @@ from evo2.search.context import SearchContext
 from evo2.search.evolver.reflector import check_donor, read_decision
 from evo2.search.methods.parent_pool import draw_parent
 from evo2.search.prompting.evolver_model import EvolverPrompt, Policy
-from evo2.train.common import UNSHAPED
 from evo2.train.evolver.rewards import RewardScorer, penalty, proposer_reward, reflector_reward
-from evo2.train.records import RolloutGroup, ScoredReply
+from evo2.train.grpo import PLAIN_SAMPLING
+from evo2.train.records import Role, RolloutGroup, ScoredReply
 
 DIRECTIVE_TRIES = 4
 POOL_DRAWS = 50
+
+Replies = dict[str, EvolverCall]
+"""The evolver's calls, by the keys that they are stored under."""
+Subject = tuple[Node, Decision | None]
 
 
 def reply_key(step: int, role: str, index: int) -> str:
     return f"reply/{step}/{role}/{index}"
 
 
-def draw_replies(
-    context: SearchContext, question: EvolverPrompt, keys: Sequence[str], policy: Policy
-) -> list[EvolverCall]:
-    return parallel_map(
-        lambda key: context.evolver_model.ask(dataclasses.replace(question, key=key), policy=policy), keys
-    )
+def sample_replies(context: SearchContext, prompt: EvolverPrompt, keys: list[str], policy: Policy) -> Replies:
+    calls = parallel_map(lambda key: context.evolver_model.ask(replace(prompt, key=key), policy=policy), keys)
+    return dict(zip(keys, calls, strict=True))
 
 
 def score_edits(
-    judge: RewardScorer,
-    base: Node,
-    replies: dict[str, EvolverCall],
-    tasks: Sequence[Task],
-    directive: str,
-    files: Sequence[str],
+    scorer: RewardScorer, base: Node, replies: Replies, tasks: list[Task], directive: str = ""
 ) -> list[ScoredReply]:
-    effects = judge.effects(base, list(replies.values()), tasks)
-    return [
-        ScoredReply(
-            reward=proposer_reward(judge.config, each, directive, files), fault=each.fault, gain=each.gain, edit=key
-        )
-        for key, each in zip(replies, effects, strict=True)
-    ]
+    samples, files = [], scorer.context.tree.harness(base).files
+    for key, outcome in zip(replies, scorer.outcomes(base, list(replies.values()), tasks), strict=True):
+        reward = proposer_reward(scorer.config, outcome, directive, files)
+        samples.append(ScoredReply(reward=reward, fault=outcome.fault, gain=outcome.gain, edit=key))
+    return samples
 
 
-def _without_refused(samples: Sequence[ScoredReply], replies: Iterable[EvolverCall]) -> list[ScoredReply]:
-    """A prompt that the server would not take is not the policy's doing."""
-    return [
-        ScoredReply(reward=None) if reply.refused else sample for sample, reply in zip(samples, replies, strict=True)
-    ]
+def _without_refused(samples: Sequence[ScoredReply], replies: Replies) -> list[ScoredReply]:
+    """Take the reward away where the server refused the prompt, since that is not the policy's doing."""
+    pairs = zip(samples, replies.values(), strict=True)
+    return [ScoredReply(reward=None) if call.refused else sample for sample, call in pairs]
 
 
-class Subject(Record):
-    """What a group is asked about."""
+class GroupSubject(Record):
+    """The variant that a group's prompt is about, and the decision to carry out on it, if any."""
 
     node: str
     decision: Decision | None
 
 
-class Rollout:
-    def __init__(self, context: SearchContext, judge: RewardScorer, step: int, policy: Policy, frozen: Policy) -> None:
+class GroupSampler:
+    """Samples both groups from the `policy`. Where one role needs the other's reply, the `frozen` copy gives it."""
+
+    def __init__(self, context: SearchContext, scorer: RewardScorer, step: int, policy: Policy, frozen: Policy) -> None:
         config = context.campaign.train.grpo
-        self._context, self._judge, self._step, self._frozen, self._size = context, judge, step, frozen, config.group
-        self._policy = dataclasses.replace(policy, settings={**UNSHAPED, "temperature": config.temperature})
-        self._tasks = judge.tasks(step)
+        self._context, self._scorer, self._step, self._frozen, self._size = context, scorer, step, frozen, config.group
+        self._policy = replace(policy, settings={**PLAIN_SAMPLING, "temperature": config.temperature})
+        self._tasks = scorer.tasks(step)
 
     def groups(self) -> list[RolloutGroup]:
-        run = self._context.run
-        proposer = run.record(RolloutGroup, self._key("proposer")) or self._keep(self._proposer_group())
+        proposer = self._stored_group("proposer", self._proposer_group)
         # The first valid edit is a fair draw, so flat and regressing edits reach the Reflector too.
         valid = [index for index, sample in enumerate(proposer.samples) if sample.gain is not None]
-        subject = self._grow(proposer, valid[0]) if valid else None
-        self._grow_best(proposer)
+        subject = self._add_variant(proposer, valid[0]) if valid else None
+        self._add_best_variant(proposer)
         edited = subject if subject and subject.parent else self._edited_parent("subject")
         if not edited:
             return [proposer]
-        subject, _ = self._settled("reflector", lambda: (edited, None))
-        reflector = run.record(RolloutGroup, self._key("reflector")) or self._keep(self._reflector_group(subject))
-        self._grow_best(reflector)
+        subject, _ = self._stored_subject("reflector", lambda: (edited, None))
+        reflector = self._stored_group("reflector", lambda: self._reflector_group(subject))
+        self._add_best_variant(reflector)
         return [proposer, reflector]
 
-    def _key(self, role: str) -> str:
-        return f"group/{self._step}/{role}"
-
-    def _keep(self, group: RolloutGroup) -> RolloutGroup:
-        group = group.model_copy(update={"tasks": [task.id for task in self._tasks]})
-        self._context.run.save_record(self._key(group.role), group)
+    def _stored_group(self, role: Role, sample: Callable[[], RolloutGroup]) -> RolloutGroup:
+        run, key = self._context.run, f"group/{self._step}/{role}"
+        if not (group := run.record(RolloutGroup, key)):
+            run.save_record(key, group := sample().model_copy(update={"tasks": [task.id for task in self._tasks]}))
         return group
 
-    def _settled(self, name: str, choose: Callable[[], tuple[Node, Decision | None]]) -> tuple[Node, Decision | None]:
-        """Stored before sampling: by a resume the pool may have changed, and replies must keep their base."""
-        run, key = self._context.run, f"subject/{self._step}/{name}"
-        if not (subject := run.record(Subject, key)):
+    def _stored_subject(self, role: Role, choose: Callable[[], Subject]) -> Subject:
+        """Choose and store a group's subject. The pool may change before a resume, but replies must keep their base."""
+        run, key = self._context.run, f"subject/{self._step}/{role}"
+        if not (subject := run.record(GroupSubject, key)):
             node, decision = choose()
-            run.save_record(key, subject := Subject(node=node.id, decision=decision))
+            run.save_record(key, subject := GroupSubject(node=node.id, decision=decision))
         return self._context.tree[subject.node], subject.decision
 
     def _parent(self, *purpose: object) -> Node:
-        context = self._context
-        return draw_parent(
-            context.tree.levels(),
-            context.config.pool,
-            context.objective.value,
-            context.rng("train", self._step, *purpose),
-        )
+        context, rng = self._context, self._context.rng("train", self._step, *purpose)
+        return draw_parent(context.tree.levels(), context.config.pool, context.objective.value, rng)
 
     def _edited_parent(self, *purpose: object) -> Node | None:
         return next((node for n in range(POOL_DRAWS) if (node := self._parent(*purpose, n)).parent), None)
 
-    def _sample(self, question: EvolverPrompt, role: str) -> dict[str, EvolverCall]:
+    def _sample(self, prompt: EvolverPrompt, role: Role) -> Replies:
         keys = [reply_key(self._step, role, index) for index in range(self._size)]
-        return dict(zip(keys, draw_replies(self._context, question, keys, self._policy), strict=True))
+        return sample_replies(self._context, prompt, keys, self._policy)
 
     def _proposer_group(self) -> RolloutGroup:
-        context = self._context
-        base, decision = self._settled(
-            "proposer", lambda: (self._step % 2 == 0 and self._directed()) or (self._parent("parent"), None)
+        context, step = self._context, self._step
+        base, decision = self._stored_subject(
+            "proposer", lambda: (step % 2 == 0 and self._frozen_directive()) or (self._parent("parent"), None)
         )
-        replies = self._sample(context.prompt_builder.proposer(self._step, base, decision), "proposer")
-        directive, files = decision.directive if decision else "", list(context.tree.harness(base).files)
-        samples = score_edits(self._judge, base, replies, self._tasks, directive, files)
-        samples = _without_refused(samples, replies.values())
-        return RolloutGroup(
-            step=self._step, kind="b" if decision else "a", base=base.id, decision=decision, samples=samples
-        )
+        replies = self._sample(context.prompt_builder.proposer(step, base, decision), "proposer")
+        directive = decision.directive if decision else ""
+        samples = _without_refused(score_edits(self._scorer, base, replies, self._tasks, directive), replies)
+        return RolloutGroup(step=step, kind="b" if decision else "a", base=base.id, decision=decision, samples=samples)
 
-    def _directed(self) -> tuple[Node, Decision] | None:
-        """A variant, and the frozen copy's directive for it. With none, the step falls back to Type A."""
+    def _frozen_directive(self) -> tuple[Node, Decision] | None:
+        """Return a variant and the frozen copy's directive for it. With none, the step falls back to Type A."""
         for attempt in range(DIRECTIVE_TRIES):
-            keys = [reply_key(self._step, "frozen-reflector", attempt)]
-            stored = self._context.run.record(EvolverCall, keys[0])
+            stored = self._context.run.record(EvolverCall, key := reply_key(self._step, "frozen-reflector", attempt))
             if node := self._context.tree[stored.base] if stored else self._edited_parent("directed", attempt):
-                question = self._context.prompt_builder.reflector(self._step, node)
-                decision = self._read(node, question, draw_replies(self._context, question, keys, self._frozen)[0])
+                prompt = self._context.prompt_builder.reflector(self._step, node)
+                replies = sample_replies(self._context, prompt, [key], self._frozen)
+                decision = self._read_decision(node, prompt, replies[key])
                 if isinstance(decision, Decision) and decision.action != "keep":
                     return node, decision
         return None
 
-    def _read(self, node: Node, question: EvolverPrompt, exchange: EvolverCall) -> Decision | Refusal:
-        if exchange.truncated:
+    def _read_decision(self, node: Node, prompt: EvolverPrompt, call: EvolverCall) -> Decision | Refusal:
+        if call.truncated:
             return Refusal(step="reflect", fault="truncated", detail="the reply was cut off")
-        decision = read_decision(exchange.model_copy(update={"reasoning": ""}))
+        decision = read_decision(call.model_copy(update={"reasoning": ""}))
         if isinstance(decision, Refusal) or decision.action != "crossover":
             return decision
-        if decision.donor not in question.donors:
+        if decision.donor not in prompt.donors:
             return Refusal(step="reflect", fault="invalid_crossover", detail="the donor was not on offer")
         return check_donor(self._context, node, decision)
 
     def _reflector_group(self, node: Node) -> RolloutGroup:
         context, step = self._context, self._step
-        # In pairs of steps, so that donors meet both Type A and Type B.
-        question = context.prompt_builder.reflector(step, node, donors=step % 4 in (0, 1))
-        replies = self._sample(question, "reflector").values()
-        results = [self._read(node, question, each) for each in replies]
+        # Donors are offered for two steps at a time, so that they meet both Type A and Type B.
+        prompt = context.prompt_builder.reflector(step, node, donors=step % 4 in (0, 1))
+        replies = self._sample(prompt, "reflector")
+        results = [self._read_decision(node, prompt, each) for each in replies.values()]
         # Equal directives are carried out once, or the frozen copy's luck would pass for a difference between them.
         keys = [reply_key(step, "frozen-proposer", results.index(result)) for result in results]
-        orders = {
-            key: dataclasses.replace(context.prompt_builder.proposer(step, node, result), key=key)
+        edit_prompts = {
+            key: replace(context.prompt_builder.proposer(step, node, result), key=key)
             for key, result in dict(zip(keys, results, strict=True)).items()
             if isinstance(result, Decision) and result.action != "keep"
         }
-        edits = parallel_map(lambda order: context.evolver_model.ask(order, policy=self._frozen), orders.values())
-        effects = dict(zip(orders, self._judge.effects(node, edits, self._tasks), strict=True))
+        edits = parallel_map(lambda each: context.evolver_model.ask(each, policy=self._frozen), edit_prompts.values())
+        outcomes = dict(zip(edit_prompts, self._scorer.outcomes(node, edits, self._tasks), strict=True))
         samples = []
         for key, result in zip(keys, results, strict=True):
             if isinstance(result, Refusal):
-                samples.append(ScoredReply(reward=penalty(self._judge.config, result.fault), fault=result.fault))
-            elif effect := effects.get(key):
-                samples.append(
-                    ScoredReply(reward=reflector_reward(effect), gain=effect.gain, decision=result, edit=key)
-                )
+                samples.append(ScoredReply(reward=penalty(self._scorer.config, result.fault), fault=result.fault))
+            elif outcome := outcomes.get(key):
+                reward = reflector_reward(outcome)
+                samples.append(ScoredReply(reward=reward, gain=outcome.gain, decision=result, edit=key))
             else:
                 samples.append(ScoredReply(reward=0.0, decision=result))
         samples = _without_refused(samples, replies)
-        return RolloutGroup(step=step, kind="reflect", base=node.id, donors=bool(question.donors), samples=samples)
+        return RolloutGroup(step=step, kind="reflect", base=node.id, donors=bool(prompt.donors), samples=samples)
 
-    def _grow_best(self, group: RolloutGroup) -> None:
+    def _add_best_variant(self, group: RolloutGroup) -> None:
         gains = [sample.gain or 0 for sample in group.samples]
         if max(gains) > 0:
-            self._grow(group, gains.index(max(gains)))
+            self._add_variant(group, gains.index(max(gains)))
 
-    def _grow(self, group: RolloutGroup, index: int) -> Node:
-        """The sample's edit as a variant with a search score, which lets it become a parent."""
+    def _add_variant(self, group: RolloutGroup, index: int) -> Node:
+        """Add a sample's edit to the tree and give it a search score, which lets it become a parent."""
         context, sample = self._context, group.samples[index]
-        base, exchange = context.tree[group.base], context.run.record(EvolverCall, sample.edit)
-        assert exchange
-        draft, node_id = self._judge.draft(base, exchange), f"t{group.step}{group.role[0]}{index}{exchange.step}"
+        base, call = context.tree[group.base], context.run.record(EvolverCall, sample.edit)
+        assert call
+        draft, node_id = self._scorer.draft(base, call), f"t{group.step}{group.role[0]}{index}{call.step}"
         known = context.tree.holder_of(draft.harness)
         return context.scorer.score(known or draft.add_to_tree(node_id, base, sample.decision or group.decision))

@@ -1,4 +1,4 @@
-"""Examples for the warm start: what a run's evolver got right, asked again as the student will be asked."""
+"""Examples for the warm start: the replies that helped in a search, with prompts rebuilt for the student."""
 
 import contextlib
 import json
@@ -21,10 +21,10 @@ from evo2.search.strategies.library import StrategyLibrary, load_strategies
 from evo2.search.strategies.strategy import Strategy
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
-from evo2.train.evolver.edit_text import makes, rewrite
+from evo2.train.evolver.edit_text import reply_makes, write_reply
 from evo2.train.records import ExampleKind
 
-DID_NOT_PAY = "later evaluation did not bear it out"
+DID_NOT_HELP = "later evaluation did not bear it out"
 TOO_LONG = "its prompt does not fit"
 
 
@@ -50,50 +50,41 @@ class SftExamples:
     def read(self, run: RunStore, student: Campaign | None, barred: Collection[str] = ()) -> None:
         """Add a run's examples. With no `student`, prompts are as that run's own settings make them."""
         self.tasks |= check_source(run, barred)
-        if not run.state.shown_tasks:
-            raise BadInput(f"{run.folder} does not hold its tasks' text; run its search command once more")
         self.harnesses |= {node.harness for node in run.nodes()}
-        reader = _Reader(run, student, self.left_out)
+        reader = _ExampleReader(run, student, self.left_out)
         self.examples += [example for iteration in run.iterations() for example in reader.examples(iteration)]
 
 
 def check_source(run: RunStore, barred: Collection[str]) -> set[str]:
-    """The tasks that shaped a search, none of which may be `barred`."""
+    """Return the tasks that shaped a search. Raises BadInput if the run is no search, or if any of them is `barred`."""
     if run.state.kind != "search":
         raise BadInput(f"{run.folder} holds no search; give the --out of `evo2 search` or `evo2 coevolve`")
     seen = set(run.state.tasks_seen)
-    if spoiled := sorted(seen.intersection(barred)):
+    if leaked := sorted(seen.intersection(barred)):
         raise BadInput(
-            f"{run.folder} searched on {len(spoiled)} tasks that this campaign holds out, such as {spoiled[0]}; "
+            f"{run.folder} searched on {len(leaked)} tasks that this campaign holds out, such as {leaked[0]}; "
             "leave that run out, or use its tasks.split and seed"
         )
     return seen
 
 
-class _Reader:
+class _ExampleReader:
     def __init__(self, run: RunStore, student: Campaign | None, left_out: Counter[str]) -> None:
         self._run, self._tree, self._left_out = run, Tree(run), left_out
         source = run.state.config
         self._strategies = _strategies(source, set(run.state.tasks_seen))
-        self._was_choosing = source.search.edits == "adopt"
-        if not student and self._was_choosing:
+        self._only_adopted = source.search.edits == "adopt"
+        if not student and self._only_adopted:
             search = source.search.model_copy(update={"edits": "write"})
             student = source.model_copy(update={"search": search, "evolver": None})
         student = student or source
         self._campaign = source.model_copy(update={"search": student.search})
-        self._prompts, self._room = PromptTemplates(student.search.prompts), prompt_room(student.evolver_model)
+        self._templates, self._room = PromptTemplates(student.search.prompts), prompt_room(student.evolver_model)
         self._tasks = [
-            Task(
-                each["id"],
-                each["instruction"],
-                "",
-                dict.fromkeys(each["workspace"], File(b"")),
-                each["public"],
-                limits=each.get("limits", {}),
-            )
-            for each in run.state.shown_tasks
+            Task(**{**shown, "workspace": dict.fromkeys(shown["workspace"], File(b""))}, group="")
+            for shown in run.state.shown_tasks
         ]
-        self._last = {f"{exchange.iteration}{exchange.step}": exchange for exchange in run.exchanges()}
+        self._last_calls = {f"{call.iteration}{call.step}": call for call in run.exchanges()}
 
     def examples(self, iteration: Iteration) -> Iterator[SftExample]:
         number, decision = iteration.number, iteration.decision
@@ -104,26 +95,26 @@ class _Reader:
         if self._lacks_traces(first) or self._lacks_traces(self._tree[iteration.parent]):
             self._left_out["its traces were cleaned away"] += 1
             return
-        second_paid = second is not None and self._gain(second) > 0
+        second_helped = second is not None and self._gain(second) > 0
         # An edit that changes no score may be the half that the second edit needed.
-        if self._gain(first) > 0 or (self._gain(first) == 0 and second_paid and first.ran != "no"):
+        if self._gain(first) > 0 or (self._gain(first) == 0 and second_helped and first.ran != "no"):
             yield from self._edit(number, first, None)
         else:
-            self._left_out[DID_NOT_PAY] += 1
+            self._left_out[DID_NOT_HELP] += 1
         if not decision:
             return
         # An evolver that only chooses gives no directive of its own when it revises.
-        is_directed = not (self._was_choosing and decision.action == "revise")
-        if second and second_paid:
+        is_directed = not (self._only_adopted and decision.action == "revise")
+        if second and second_helped:
             yield from self._edit(number, second, decision if is_directed else None)
         elif decision.action != "keep":
-            self._left_out[DID_NOT_PAY] += 1
+            self._left_out[DID_NOT_HELP] += 1
         was_beaten = any(node.parent == first.id and self._gain(node) > 0 for node in self._tree.scored())
         kept_well = decision.action == "keep" and self._gain(first) > 0 and not was_beaten
-        if kept_well or (second and second_paid and second.ran == "yes" and is_directed):
+        if kept_well or (second and second_helped and second.ran == "yes" and is_directed):
             yield from self._reflections(number, first, decision)
         else:
-            self._left_out[DID_NOT_PAY] += 1
+            self._left_out[DID_NOT_HELP] += 1
 
     def _lacks_traces(self, node: Node) -> bool:
         return not all(self._run.trace_path(trial).exists() for trial in self._tree.trials(node))
@@ -134,55 +125,56 @@ class _Reader:
     def _gain(self, node: Node) -> float:
         return self._tree.gain(self._tree[str(node.parent)], node)
 
-    def _briefing(self, number: int, newest: Node, *, with_it: bool) -> PromptBuilder:
-        """The run as it stood then, or a prompt would list its own answer among the things that were tried."""
+    def _prompt_builder(self, number: int, newest: Node, *, including: bool) -> PromptBuilder:
+        """Return a prompt builder for the run as it stood then, or a prompt would list its own answer as tried."""
         nodes = self._tree.nodes()
-        tree = Tree(self._run, nodes[: nodes.index(newest) + with_it])
+        tree = Tree(self._run, nodes[: nodes.index(newest) + including])
         evidence = Evidence(self._run, tree, self._tasks, number)
         library = StrategyLibrary(self._strategies, tree, self._run, grows=self._campaign.search.shares_edits)
-        return PromptBuilder(self._campaign, self._prompts, tree, evidence, library, self._run.state.protocol)
+        return PromptBuilder(self._campaign, self._templates, tree, evidence, library, self._run.state.protocol)
 
-    def _prompt(self, question: EvolverPrompt) -> str:
+    def _render(self, prompt: EvolverPrompt) -> str:
         with contextlib.suppress(PromptTooLong):
-            return question.prompt(self._room)
+            return prompt.prompt(self._room)
         return ""
 
     def _edit(self, number: int, node: Node, decision: Decision | None) -> Iterator[SftExample]:
-        parent, exchange = self._tree[str(node.parent)], self._last.get(node.id)
+        parent, call = self._tree[str(node.parent)], self._last_calls.get(node.id)
         before, after = self._tree.harness(parent), self._tree.harness(node)
-        is_clean = exchange is not None and not node.recovery and makes(exchange.text, before, after)
-        reply = exchange.text.strip() if exchange and is_clean else rewrite(node.reason, before, after)
+        is_clean = call is not None and not node.recovery and reply_makes(call.text, before, after)
+        reply = call.text.strip() if call and is_clean else write_reply(node.reason, before, after)
         cause = "" if decision else self._run.iteration(number).cause
-        prompt = self._prompt(self._briefing(number, node, with_it=False).proposer(number, parent, decision, cause))
+        builder = self._prompt_builder(number, node, including=False)
+        prompt = self._render(builder.proposer(number, parent, decision, cause))
         edited = [before.files[path] for path in changes_between(before.files, after.files) if path in before.files]
         if not reply:
             self._left_out["its change cannot be written as actions"] += 1
         elif not prompt or not all(plain_text(file).strip() in prompt for file in edited):
             self._left_out[TOO_LONG] += 1
         else:
-            reasoning = exchange.reasoning if exchange and is_clean else ""
-            teacher = exchange.model if exchange and node.origin == "written" else "library"
+            reasoning = call.reasoning if call and is_clean else ""
+            teacher = call.model if call and node.origin == "written" else "library"
             yield SftExample("b" if decision else "a", prompt, reply, reasoning, node.id, teacher, node.recovery)
 
     def _reflections(self, number: int, node: Node, decision: Decision) -> Iterator[SftExample]:
-        exchange = self._last[f"{number}reflect"]
-        prompt_builder = self._briefing(number, node, with_it=True)
-        questions = [prompt_builder.reflector(number, node, including=decision.donor)]
-        words = set(re.findall(r"[\w-]+", f"{decision.directive} {exchange.reasoning}"))
-        if not decision.donor and words.isdisjoint(questions[0].donors):
-            questions.append(prompt_builder.reflector(number, node, donors=False))
-        if decision.donor and decision.donor not in questions[0].donors:
+        call = self._last_calls[f"{number}reflect"]
+        prompt_builder = self._prompt_builder(number, node, including=True)
+        prompts = [prompt_builder.reflector(number, node, including=decision.donor)]
+        words = set(re.findall(r"[\w-]+", f"{decision.directive} {call.reasoning}"))
+        if not decision.donor and words.isdisjoint(prompts[0].donors):
+            prompts.append(prompt_builder.reflector(number, node, donors=False))
+        if decision.donor and decision.donor not in prompts[0].donors:
             self._left_out["its donor is no longer in the library"] += 1
             return
         reply = json.dumps(decision.model_dump(), ensure_ascii=False)
-        for prompt in dict.fromkeys(map(self._prompt, questions)):
+        for prompt in dict.fromkeys(map(self._render, prompts)):
             if prompt:
-                yield SftExample("reflect", prompt, reply, exchange.reasoning, node.id, exchange.model)
+                yield SftExample("reflect", prompt, reply, call.reasoning, node.id, call.model)
             else:
                 self._left_out[TOO_LONG] += 1
 
 
 def _strategies(source: Campaign, seen: set[str]) -> list[Strategy]:
-    """The library that the run had, as far as it is still there and no other task has shaped it since."""
+    """Return the run's strategies, without those that are gone or that other tasks have shaped since."""
     search = source.search.model_copy(update={"library": [path for path in source.search.library if path.exists()]})
     return [strategy for strategy in load_strategies(search) if seen.issuperset(strategy.about.tasks)]

@@ -1,24 +1,33 @@
-"""Balancing the kinds of example, and writing them for TRL."""
+"""The evolver's SFT dataset: balancing the kinds of example, and tokenizing them or exporting them for TRL."""
 
 import json
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 
-from evo2.config.campaign import Campaign
+from evo2.config.campaign import Campaign, seeded_rng
 from evo2.config.training import SftMix
 from evo2.core.errors import BadInput
 from evo2.search.inputs import SearchInputs
 from evo2.store.run import RunStore
-from evo2.train.evolver.sft_examples import SftExamples
+from evo2.train.common import SftDataset, describe_left_out
+from evo2.train.evolver.sft_examples import TOO_LONG, SftExamples
+from evo2.train.records import WarmStart
+from evo2.train.student import Student, single_prompt
 
 MAX_REPEATS = 3
-"""In one epoch. A rare kind stays under its share, or its few examples would be learnt by heart."""
+"""How often one epoch may repeat an example. A rare kind stays under its share, or its examples would be memorised."""
+
+
+class NoSftData(BadInput):
+    """The examples do not make a warm start for this student."""
 
 
 def balance(kinds: Sequence[str], mix: SftMix, epochs: float, rng: random.Random) -> list[int]:
-    """Indexes into `kinds`, in training order. A kind's examples take turns, so later epochs reach those left out."""
+    """Return indexes into `kinds`, in training order. A kind's examples take turns, so later epochs reach the rest."""
     weights = {kind: weight for kind, weight in mix.model_dump().items() if weight and kind in kinds}
     total, placed = sum(kind in weights for kind in kinds), []
     for kind, weight in weights.items():
@@ -29,20 +38,56 @@ def balance(kinds: Sequence[str], mix: SftMix, epochs: float, rng: random.Random
     return [index for _, index in sorted(placed)]
 
 
-def reasons(left_out: Mapping[str, int]) -> str:
-    return "; ".join(f"{count} left out as {why}" for why, count in left_out.items() if count) or "none left out"
+def evolver_sft_dataset(student: Student, campaign: Campaign, source: SftExamples) -> SftDataset:
+    config, left_out = campaign.train.sft, Counter(source.left_out)
+    kept, lengths = [], []
+    for example in source.examples:
+        prompt, reply = student.tokens_to_fit(single_prompt(example.prompt), example.reply, example.reasoning)
+        lengths.append(len(reply))
+        if len(reply) > student.max_tokens:
+            left_out["its reply is over evolver.max_tokens"] += 1
+        elif len(prompt) + len(reply) > student.context_tokens:
+            left_out[TOO_LONG] += 1
+        else:
+            kept.append((example, (prompt, reply)))
+    edits = [length for length, each in zip(lengths, source.examples, strict=True) if each.kind != "reflect"]
+    if edits and median(edits) > student.max_tokens:
+        raise NoSftData(
+            f"evolver.max_tokens is {student.max_tokens}, which would cut most replies: the median edit in the "
+            f"runs has {median(edits):,.0f} tokens, and the longest {max(edits):,}; raise it"
+        )
+    if left_out[TOO_LONG] > len(kept):
+        raise NoSftData(
+            f"{left_out[TOO_LONG]} prompts do not fit evolver.context_tokens with the files that they edit, "
+            f"and only {len(kept)} do; raise it, or shorten the templates in search.prompts"
+        )
+    kept = [each for each in kept if getattr(config.mix, each[0].kind)]
+    if config.epochs and len(kept) < config.min_examples:
+        raise NoSftData(
+            f"the runs give {len(kept)} examples ({describe_left_out(left_out)}), and train.sft.min_examples is "
+            f"{config.min_examples}; add runs or search longer, or set train.sft.epochs=0 to skip the warm start"
+        )
+    examples = [example for example, _ in kept]
+    order = balance([each.kind for each in examples], config.mix, config.epochs, seeded_rng(campaign, "sft"))
+    summary = WarmStart(
+        examples=Counter(example.kind for example in examples),
+        left_out=+left_out,
+        teachers=sorted({example.teacher for example in examples}),
+        rows=len(order),
+    )
+    return SftDataset([kept[index][1] for index in order], summary, source.tasks, source.harnesses)
 
 
 def export_sft(run: RunStore, folder: Path, student: Campaign | None) -> None:
-    """One balanced epoch, as conversational prompts and completions."""
-    lessons = SftExamples()
-    lessons.read(run, student, SearchInputs.load(student).barred if student else ())
+    """Write one balanced epoch, as conversational prompts and completions."""
+    source = SftExamples()
+    source.read(run, student, SearchInputs.load(student).barred if student else ())
     mix = student.train.sft.mix if student else SftMix()
-    order = balance([example.kind for example in lessons.examples], mix, 1, random.Random(0))
+    order = balance([example.kind for example in source.examples], mix, 1, random.Random(0))
     if not order:
-        raise BadInput(f"{run.folder} gives no example ({reasons(lessons.left_out)}); it needs an edit that paid")
+        raise BadInput(f"{run.folder} gives no example ({describe_left_out(source.left_out)}); no edit helped")
     with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
-        for example in (lessons.examples[index] for index in order):
+        for example in (source.examples[index] for index in order):
             row = {
                 "prompt": [{"role": "user", "content": example.prompt}],
                 "completion": [{"role": "assistant", "content": example.reply, "reasoning_content": example.reasoning}],
@@ -50,6 +95,6 @@ def export_sft(run: RunStore, folder: Path, student: Campaign | None) -> None:
                 "node": example.node,
                 "written_by": f"model: {example.teacher}",
                 "recovery": ", ".join(example.recovery),
-                "tasks": sorted(lessons.tasks),
+                "tasks": sorted(source.tasks),
             }
             file.write(json.dumps(row) + "\n")

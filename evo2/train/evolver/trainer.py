@@ -1,97 +1,64 @@
-"""EvoTIDE: the evolver's warm start, and its rounds of interleaved GRPO."""
+"""EvoTIDE's GRPO step: one update of the evolver from a Proposer group and a Reflector group."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable
 
-from evo2.core.adapters import Adapter, promoted, read_adapter
+from evo2.core.adapters import promoted
 from evo2.core.errors import BadInput
 from evo2.core.harness import MANIFEST
 from evo2.core.records import SEED, EvolverCall
 from evo2.search.context import SearchContext
 from evo2.search.edits.apply import plain_text
-from evo2.search.inputs import note_seen
 from evo2.search.prompting.evolver_model import prompt_room
 from evo2.train.checkpoints import CheckpointManager
-from evo2.train.common import ZeroAdvantageError
 from evo2.train.evolver.rewards import RewardScorer
-from evo2.train.evolver.rollouts import Rollout, reply_key
-from evo2.train.evolver.sft_dataset import SftDataset
-from evo2.train.jobs import NO_ROW, TrainRow
+from evo2.train.evolver.rollouts import GroupSampler, reply_key
+from evo2.train.grpo import GrpoLoop
+from evo2.train.jobs import TrainRow
 from evo2.train.records import RolloutGroup, TrainStep, role_metrics
 from evo2.train.student import Student
 
 
-class EvolverTrainer:
-    def __init__(
-        self, context: SearchContext, student: Student, start: Adapter | None, stack: contextlib.ExitStack
-    ) -> None:
-        self._context, self._run, self._campaign = context, context.run, context.campaign
-        self._stages = CheckpointManager(context, student, start, stack, context.evolver_model.load)
-        self._stages.claim(has_sampled=bool(self._run.records(EvolverCall, "reply/1")))
+class EvolverTrainer(GrpoLoop):
+    def __init__(self, context: SearchContext, student: Student) -> None:
+        self._context, self._run = context, context.run
+        checkpoints = CheckpointManager(context, student, context.evolver_model.load)
+        checkpoints.prepare(has_sampled=bool(self._run.records(EvolverCall, "reply/1")))
+        adapters = [step.adapter for step in self._run.records(TrainStep, "step")]
+        super().__init__(context.campaign.train.grpo, checkpoints, adapters)
         self.check_prompt()
-        self._judge = RewardScorer(context)
-
-    def in_use(self) -> Adapter | None:
-        return self._stages.in_use()
+        self._scorer = RewardScorer(context)
 
     @property
     def can_warm_start(self) -> bool:
         return not promoted(self._run.folder) and not self._run.records(RolloutGroup, "group")
 
-    def warm_start(self, course: SftDataset) -> None:
-        note_seen(self._run, course.lessons.tasks)
-        self._stages.warm_start(course.rows, course.summary, course.lessons.harnesses)
+    def run_round(self, number: int, before_step: Callable[[], None] = lambda: None) -> None:
+        self._context.begin("grpo", lambda: (len(self.adapters), self.config.rounds * self.config.steps))
+        super().run_round(number, before_step)
 
-    def round(self, number: int, before_step: Callable[[], None] = lambda: None) -> None:
-        """Raises Flat."""
-        context, config = self._context, self._campaign.train.grpo
-        steps = self._run.records(TrainStep, "step")
-        context.begin("grpo", lambda: (len(steps), config.rounds * config.steps))
-        while len(steps) < number * config.steps:
-            self._check_flat(steps)
-            before_step()
-            steps.append(step := self._step(len(steps) + 1, number, _newest(steps)))
-            self._run.save_record(f"step/{step.number}", step)
-            self._stages.prune(_newest(steps))
-            context.log(f"Step {step.number}: " + "; ".join(map(_describe, step.groups)))
-        if len(steps) == number * config.steps:
-            self._check_flat(steps)
-            if newest := _newest(steps):
-                self._stages.promote(newest)
+    def step(self, number: int) -> str | None:
+        model = self._context.evolver_model
+        frozen = model.load(self.checkpoints.adapter())
+        policy = model.load(self.checkpoints.adapter(self.latest)) if self.latest else frozen
+        model.unload(keep=[frozen, policy])
+        groups, adapter = GroupSampler(self._context, self._scorer, number, policy, frozen).groups(), None
+        if not all(group.flat for group in groups):
+            rows = [self._row(group, index) for group in groups for index in range(len(group.samples))]
+            rows += [TrainRow()] * (2 * self.config.group - len(rows))
+            by_role = {group.role: role_metrics([group]).model_dump(exclude_none=True) for group in groups}
+            metrics = {f"{role}/{name}": value for role in by_role for name, value in by_role[role].items()}
+            adapter = self.checkpoints.update("grpo", number, self.latest, rows, metrics)
+        ids = {name: each.adapter.id if each.adapter else "" for name, each in (("policy", policy), ("frozen", frozen))}
+        round_ = (number - 1) // self.config.steps + 1
+        step = TrainStep(number=number, round=round_, adapter=adapter, groups=groups, **ids)
+        self._run.save_record(f"step/{number}", step)
+        self._context.log(f"Step {number}: " + "; ".join(map(_describe, groups)))
+        return adapter
 
-    def _step(self, number: int, round_: int, newest: str | None) -> TrainStep:
-        context, to = self._context, self._stages.folder / self._stages.step_name(number)
-        frozen = context.evolver_model.load(self.in_use())
-        policy = context.evolver_model.load(read_adapter(to.with_name(newest))) if newest else frozen
-        context.evolver_model.unload(keep=[frozen, policy])
-        groups = Rollout(context, self._judge, number, policy, frozen).groups()
-        teaches = not all(group.flat for group in groups)
-        if teaches and not to.exists():
-            rows = [row for group in groups for row in self._rows(group)]
-            rows += [NO_ROW] * (2 * self._campaign.train.grpo.group - len(rows))
-            figures = {group.role: role_metrics([group]).model_dump(exclude_none=True) for group in groups}
-            metrics = {f"{role}/{name}": value for role in figures for name, value in figures[role].items()}
-            self._stages.update("grpo", number, newest, rows, metrics)
-        sampled, other = (each.adapter.id if each.adapter else "" for each in (policy, frozen))
-        made = to.name if teaches else None
-        return TrainStep(number=number, round=round_, policy=sampled, frozen=other, adapter=made, groups=groups)
-
-    def _rows(self, group: RolloutGroup) -> list[TrainRow]:
-        rows = []
-        for index, sample in enumerate(group.samples):
-            reply = self._run.record(EvolverCall, reply_key(group.step, group.role, index))
-            if reply and reply.reply_ids and sample.learnt_from:
-                rows.append(TrainRow(prompt=reply.prompt_ids, reply=reply.reply_ids, reward=sample.reward))
-            else:
-                rows.append(NO_ROW)
-        return rows
-
-    def _check_flat(self, steps: list[TrainStep]) -> None:
-        limit = self._campaign.train.grpo.flat_steps
-        if len(steps) < limit or any(step.adapter for step in steps[-limit:]):
-            return
-        samples = [sample for step in steps[-limit:] for sample in step.groups[0].samples]
+    def explain_flat_steps(self) -> str:
+        steps = self._run.records(TrainStep, "step")[-self.config.flat_steps :]
+        samples = [sample for step in steps for sample in step.groups[0].samples]
         fault, count = Counter("unscored" if each.reward is None else each.fault for each in samples).most_common(1)[0]
         share = f"{count} of {len(samples)} edits"
         why = {
@@ -99,23 +66,23 @@ class EvolverTrainer:
             "unscored": f"{share} were not scored; see the warnings",
             "truncated": f"{share} were cut off; raise evolver.max_tokens",
         }.get(fault, f"{share} were refused as {fault}; warm start from the runs of a stronger evolver")
-        raise ZeroAdvantageError(
-            f"every group of the last {limit} steps was flat, so nothing could be learnt: {why}, in a new --out"
-        )
+        return f"every group of the last {len(steps)} steps was flat, so nothing could be learnt: {why}, in a new --out"
 
     def check_prompt(self) -> None:
-        """Worth doing again once the seed is scored, as its evidence takes room from the source."""
+        """Raise BadInput if a prompt has no room for source. Scoring the seed harness adds evidence, so check again."""
         context, seed = self._context, self._context.tree[SEED]
-        prompt = context.prompt_builder.proposer(0, seed).prompt(prompt_room(self._campaign.evolver_model))
+        prompt = context.prompt_builder.proposer(0, seed).prompt(prompt_room(context.campaign.evolver_model))
         harness = context.tree.harness(seed)
         editable = [file for path, file in harness.files.items() if not harness.is_frozen(path) and path != MANIFEST]
         texts = [text for file in editable if (text := plain_text(file).strip())]
         if texts and not any(text in prompt for text in texts):
             raise BadInput("no file of the harness fits in a prompt beside the rest; raise evolver.context_tokens")
 
-
-def _newest(steps: list[TrainStep]) -> str | None:
-    return next((step.adapter for step in reversed(steps) if step.adapter), None)
+    def _row(self, group: RolloutGroup, index: int) -> TrainRow:
+        call, sample = self._run.record(EvolverCall, reply_key(group.step, group.role, index)), group.samples[index]
+        if call and call.reply_ids and sample.is_trainable:
+            return TrainRow.single_turn(call.prompt_ids, call.reply_ids, sample.reward)
+        return TrainRow()
 
 
 def _describe(group: RolloutGroup) -> str:

@@ -15,8 +15,8 @@ from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, TrainBatch, TrainJob, ba
 from evo2.train.trainer_process import POLL_S, REFUSED
 
 
-def orders(folder: Path) -> Iterator[TrainBatch]:
-    """Every process waits on the disk, since a rollout can take longer than any collective operation may."""
+def batches(folder: Path) -> Iterator[TrainBatch]:
+    """Yield the batches as they come. Every process polls the disk, as rollouts can outlast a collective's timeout."""
     for number in count(1):
         while not (path := batch_path(folder, number)).exists():
             if (folder / STOP).exists():
@@ -25,7 +25,7 @@ def orders(folder: Path) -> Iterator[TrainBatch]:
         yield TrainBatch.model_validate_json(path.read_bytes())
 
 
-def end_with_campaign(folder: Path) -> None:
+def exit_with_campaign(folder: Path) -> None:
     try:
         lock_file(folder / ALIVE, shared=True)
     finally:
@@ -33,7 +33,7 @@ def end_with_campaign(folder: Path) -> None:
 
 
 def main(folder: Path) -> None:
-    threading.Thread(target=end_with_campaign, args=(folder,), daemon=True).start()
+    threading.Thread(target=exit_with_campaign, args=(folder,), daemon=True).start()
     job = TrainJob.model_validate_json((folder / JOB).read_bytes())
 
     def progress(done: int) -> None:
@@ -43,15 +43,11 @@ def main(folder: Path) -> None:
         if job.stage == "sft":
             from evo2.train.worker.sft import train_sft
 
-            train_sft(job, next(orders(folder)), progress)
-        elif job.stage == "episodes":
-            from evo2.train.worker.episodes import train_episodes
-
-            train_episodes(job, orders(folder), progress)
+            train_sft(job, next(batches(folder)), progress)
         else:
-            from evo2.train.worker.grpo import train_grpo
+            from evo2.train.worker.grpo import GrpoTrainer
 
-            train_grpo(job, orders(folder))
+            GrpoTrainer(job, batches(folder), progress).train()
     except BadInput as error:
         sys.exit(f"\n{REFUSED}{one_line(error, 1000)}")
 

@@ -1,77 +1,128 @@
-"""GRPO on samples that the campaign has drawn and scored, on TRL's GRPOTrainer. Each order is one update."""
+"""GRPO on rollouts that the campaign has sampled and scored. Each batch from the campaign is one update.
 
-from collections.abc import Iterator
+A harness may rebuild its prompt at every turn, so a rollout is a list of segments, not one sequence. TRL computes each
+rollout's advantage within its group, and its loss is then taken segment by segment, on the tokens that were sampled.
+"""
+
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import datasets
+import peft
+import torch
 import trl
+from safetensors.torch import load_file
+from trl.trainer.utils import use_adapter
 
+from evo2.core.adapters import WEIGHTS
 from evo2.core.text import Json
-from evo2.train.jobs import TrainBatch, TrainJob
-from evo2.train.worker.network import Network
+from evo2.train.jobs import Segment, TrainBatch, TrainJob
+from evo2.train.worker.lora_model import LoraModel
+
+REFERENCE = "ref"
+"""TRL's name for its frozen copy of the adapter."""
+PADDING = Segment(prompt_ids=[0], completion_ids=[0], loss_mask=[0])
 
 
-class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
-    def compute_loss(self, model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
-        """The same loss for less work: TRL pads a row to the longest prompt, and runs rows that teach nothing.
+class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
+    """Trains the evolver by Dr. GRPO, or the agent with scaled rewards and DAPO's mean over the sampled tokens."""
 
-        Such a row keeps two tokens, since every process must make the same number of backward passes.
-        """
-        teaches = bool(inputs["advantages"].any())
-        prompt, reply = (int(inputs["prompt_mask"].sum()), None) if teaches else (1, 1)
-        inputs = inputs | {key: inputs[key][:, -prompt:] for key in ("prompt_ids", "prompt_mask")}
-        inputs = inputs | {key: inputs[key][:, :reply] for key in ("completion_ids", "completion_mask")}
-        return super().compute_loss(model, inputs, *more, **named)
-
-
-class Feed:
-    """Hands the campaign's orders to TRL, one for each update."""
-
-    order: TrainBatch
-
-    def __init__(self, job: TrainJob, orders: Iterator[TrainBatch]) -> None:
-        self._job, self._orders = job, orders
-        self.network = Network(job, job.config.grpo.learning_rate)
-
-    def trainer(self, kind: type, groups: int, **settings: Any) -> Any:
-        """Samples are always the current adapter's own, so no importance ratio or clipping comes into play."""
-        config = self._job.config.grpo
-        most = config.rounds * config.steps
+    def __init__(self, job: TrainJob, batches: Iterator[TrainBatch], progress: Callable[[int], None]) -> None:
+        """`progress` is told how many segments of the current batch are done."""
+        self._batches, self._progress, self._is_agent = batches, progress, job.stage == "episodes"
+        config, self._lora = job.config.grpo, LoraModel(job, job.config.grpo.learning_rate)
+        steps = config.rounds * config.steps
         arguments = trl.GRPOConfig(
-            **self.network.arguments(groups * config.group, most) | settings,
+            **self._lora.config_arguments(steps),
+            per_device_train_batch_size=job.groups * config.group // job.config.processes,
             num_generations=config.group,
-            max_completion_length=self._job.max_tokens,
+            max_completion_length=job.max_tokens,
             temperature=config.temperature,
-            # TRL's mask would hide a cut-off reply, and leave it in its group's mean.
+            # This loss divides by a count that `compute_loss` gives it, which is all that sets Dr. GRPO's apart.
+            loss_type="dapo",
+            scale_rewards="group" if self._is_agent else "none",
+            beta=job.kl,
+            # TRL's mask would hide a truncated completion, but leave its reward in the mean of its group.
             mask_truncated_completions=False,
         )
-        dataset = datasets.Dataset.from_dict({"prompt": list(map(str, range(groups))) * most})
-        hooks = self.network.hooks(self._updated)
-        return kind(
-            args=arguments, train_dataset=dataset, reward_funcs=self.trials, rollout_func=self._rollout, **hooks
+        super().__init__(
+            args=arguments,
+            train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, range(job.groups))) * steps}),
+            reward_funcs=self.trials,
+            rollout_func=self._next_rollouts,
+            **self._lora.trainer_arguments(lambda: self._lora.save(self._batch.to, self._batch.card, resumable=True)),
         )
+        if job.kl:
+            # TRL has copied the adapter as it is now, and after a resume that is no longer where GRPO began.
+            now = peft.get_peft_model_state_dict(self._lora.model, save_embedding_layers=False)
+            first = load_file(job.reference / WEIGHTS) if job.reference else {key: 0 * now[key] for key in now}
+            peft.set_peft_model_state_dict(self._lora.model, first, adapter_name=REFERENCE)
 
-    def trials(self, earned: list[float | None], log_metric: Any, **_: Any) -> list[float | None]:
-        for name, value in self.order.metrics.items():
+    def trials(self, rewards: list[float | None], log_metric: Any, **_: Any) -> list[float | None]:
+        """Give TRL the campaign's rewards. Trackers show them under this method's name."""
+        for name, value in self._batch.metrics.items():
             log_metric(name, value)
-        return earned
+        return rewards
 
-    def _rollout(self, prompts: list[str], trainer: Any) -> Json:
-        """TRL has already repeated each prompt, and gives each process an equal run of rows."""
-        self.order = next(self._orders)
-        rows = self.order.rows[trainer.accelerator.process_index * len(prompts) :][: len(prompts)]
+    def compute_loss(self, model: Any, *_: Any, **__: Any) -> Any:
+        """Return the batch's loss. All segments but the last are backpropagated here, so only one is in memory.
+
+        Each process takes the same number of segments, since TRL's loss is a collective operation. Rollouts always
+        come from the current adapter, so no importance ratio or clipping comes into play.
+        """
+        rows, processes = self._batch.rows, self.accelerator.num_processes
+        segments = [(each, value) for row, value in zip(rows, self._advantages, strict=True) for each in row.segments]
+        sampled = sum(sum(segment.loss_mask) for segment, _ in segments)
+        tokens = sampled if self._is_agent else len(rows) * self.max_completion_length
+        work = [(segment, advantage) for segment, advantage in segments if advantage or self.beta]
+        work.sort(key=lambda each: len(each[0].prompt_ids))
+        work += [(PADDING, 0.0)] * (math.ceil(max(1, len(work)) / processes) * processes - len(work))
+        *earlier, last = work[self.accelerator.process_index :: processes]
+        total = 0.0
+        for done, (segment, advantage) in enumerate(earlier, 1):
+            with self.accelerator.no_sync(model):
+                loss = super().compute_loss(model, self._loss_inputs(segment, advantage, tokens))
+                self.accelerator.backward(loss)
+            total += loss.item()
+            if self.accelerator.is_main_process:
+                self._progress(len(segments) * done // (len(earlier) + 1))
+        return super().compute_loss(model, self._loss_inputs(*last, tokens)) + total
+
+    def _next_rollouts(self, prompts: list[str], trainer: Any) -> Json:
+        """Return this process's share of the next batch. Padding stands in for an episode's many segments."""
+        self._batch = next(self._batches)
+        rows = self._batch.rows[self.accelerator.process_index * len(prompts) :][: len(prompts)]
+        segments = [row.segments[0] if row.segments and not self._is_agent else PADDING for row in rows]
         return {
-            "prompt_ids": [row.prompt for row in rows],
-            "completion_ids": [row.reply for row in rows],
+            "prompt_ids": [segment.prompt_ids for segment in segments],
+            "completion_ids": [segment.completion_ids for segment in segments],
             "logprobs": None,
-            "earned": [row.reward for row in rows],
+            "rewards": [row.reward for row in rows],
         }
 
-    def _updated(self, is_saver: bool) -> None:
-        if is_saver:
-            self.network.save(self.order.to, self.order.card, resumable=True)
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        """Keep the advantages in the order of the batch's rows, before TRL shuffles them."""
+        scored = super()._generate_and_score_completions(inputs)
+        self._advantages = self.accelerator.gather(scored["advantages"]).tolist()
+        return scored
 
-
-def train_grpo(job: TrainJob, orders: Iterator[TrainBatch]) -> None:
-    """Each order is a Proposer group, then a Reflector group."""
-    Feed(job, orders).trainer(Trainer, 2, loss_type="dr_grpo", scale_rewards="none", beta=0).train()
+    def _loss_inputs(self, segment: Segment, advantage: float, tokens: int) -> Json:
+        device = self.accelerator.device
+        prompt = torch.tensor([segment.prompt_ids], device=device)
+        completion = torch.tensor([segment.completion_ids], device=device)
+        inputs = {
+            "prompt_ids": prompt,
+            "prompt_mask": torch.ones_like(prompt),
+            "completion_ids": completion,
+            "completion_mask": torch.ones_like(completion),
+            "tool_mask": torch.tensor([segment.loss_mask], device=device),
+            "advantages": torch.tensor([advantage], device=device),
+            "num_items_in_batch": torch.tensor(tokens, device=device),
+        }
+        if self.beta:
+            ids, model = torch.cat([prompt, completion], dim=1), self.accelerator.unwrap_model(self.model)
+            with torch.no_grad(), use_adapter(model, adapter_name=REFERENCE):
+                found = self._get_per_token_logps_and_entropies(model, ids, torch.ones_like(ids), completion.shape[1])
+            inputs["ref_per_token_logps"] = found[0]
+        return inputs

@@ -9,29 +9,27 @@ import datasets
 import trl
 
 from evo2.train.jobs import TrainBatch, TrainJob
-from evo2.train.worker.network import Network
+from evo2.train.worker.lora_model import LoraModel
 
 SAVE_EVERY_S = 120
 WARM_UP = 0.05
 IGNORED = -100
 
 
-def train_sft(job: TrainJob, order: TrainBatch, progress: Callable[[int], None]) -> None:
-    """The rows come in their final order, so a resumed run takes those that are left."""
-    batch, network = job.config.sft.batch, Network(job, job.config.sft.learning_rate)
-    steps, saved = math.ceil(len(order.rows) / batch), time.monotonic()
-    rows = [order.rows[at % len(order.rows)] for at in range(len(network.losses) * batch, steps * batch)]
+def train_sft(job: TrainJob, batch: TrainBatch, progress: Callable[[int], None]) -> None:
+    """Train on the batch's rows in the order given. A resumed job takes those that are left."""
+    size, lora = job.config.sft.batch, LoraModel(job, job.config.sft.learning_rate)
+    steps, saved = math.ceil(len(batch.rows) / size), time.monotonic()
+    left = [batch.rows[at % len(batch.rows)].segments[0] for at in range(len(lora.losses) * size, steps * size)]
 
-    def updated(is_saver: bool) -> None:
+    def on_update() -> None:
         nonlocal saved
-        if not is_saver:
-            return
-        progress(done := len(network.losses))
+        progress(done := len(lora.losses))
         if done == steps:
-            network.save(order.to, order.card, resumable=False)
+            lora.save(batch.to, batch.card, resumable=False)
         elif job.partial and time.monotonic() - saved > SAVE_EVERY_S:
             older = list(job.partial.parent.glob(f"{job.partial.name}*"))
-            network.save(job.partial.with_name(f"{job.partial.name}{done:08}"), order.card, resumable=True)
+            lora.save(job.partial.with_name(f"{job.partial.name}{done:08}"), batch.card, resumable=True)
             for folder in older:
                 shutil.rmtree(folder)
             saved = time.monotonic()
@@ -39,8 +37,14 @@ def train_sft(job: TrainJob, order: TrainBatch, progress: Callable[[int], None])
     def rate(done: int) -> float:
         return min((done + 1) / (1 + WARM_UP * steps), 1 - done / steps)
 
-    data = [{"input_ids": row.prompt + row.reply, "labels": [IGNORED] * len(row.prompt) + row.reply} for row in rows]
-    # TRL's own length limit would cut the replies off the longer prompts without a word.
-    arguments = trl.SFTConfig(**network.arguments(batch, steps), max_length=None, train_sampling_strategy="sequential")
-    dataset = datasets.Dataset.from_list(data)
-    trl.SFTTrainer(args=arguments, train_dataset=dataset, **network.hooks(updated, rate)).train()
+    inputs = [each.prompt_ids + each.completion_ids for each in left]
+    labels = [[IGNORED] * len(each.prompt_ids) + each.completion_ids for each in left]
+    dataset = datasets.Dataset.from_dict({"input_ids": inputs, "labels": labels})
+    arguments = trl.SFTConfig(
+        **lora.config_arguments(steps),
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=size // job.config.processes,
+        max_length=None,  # TRL's own limit would silently cut the completions off the longer prompts
+        train_sampling_strategy="sequential",
+    )
+    trl.SFTTrainer(args=arguments, train_dataset=dataset, **lora.trainer_arguments(on_update, rate)).train()

@@ -1,4 +1,4 @@
-"""The weights being trained, with their optimiser: loaded, and saved without pickles."""
+"""Loading and saving the adapter that is being trained, with its optimiser. Nothing is pickled."""
 
 import math
 import os
@@ -21,12 +21,7 @@ from evo2.train.jobs import OPTIMISER, TrainJob
 NOT_TEXT = r".*\b(visual|vision|audio|multi_modal|mtp).*"
 
 
-def _cpu_has_bfloat16() -> bool:
-    """Without such instructions, 16 bits are slower than 32."""
-    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-class Network:
+class LoraModel:
     def __init__(self, job: TrainJob, learning_rate: float) -> None:
         self._job, self._on_gpu = job, torch.cuda.is_available()
         if self._on_gpu and job.config.processes > torch.cuda.device_count():
@@ -37,26 +32,26 @@ class Network:
         self.tokenizer = load_tokenizer(job.model, "train.model")
         with loading(job.model, "train.model"):
             self._config = transformers.AutoConfig.from_pretrained(job.model, trust_remote_code=False)
-        self._in_16_bits = self._on_gpu or (self._config.dtype == torch.bfloat16 and _cpu_has_bfloat16())
-        self.model = self._with_adapter(self._base())
+        # On a CPU without bfloat16 instructions, 16 bits are slower than 32.
+        suits_cpu = self._config.dtype == torch.bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        self._bf16 = self._on_gpu or suits_cpu
+        self.model = self._with_adapter(self._load_base())
         self._weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.optimiser = torch.optim.AdamW(self._weights.values(), lr=learning_rate, weight_decay=0)
         self.losses: list[float] = []
         if job.start and job.resumes:
             self._resume(job.start)
 
-    def arguments(self, rows: int, steps: int) -> Json:
-        """What SFT and GRPO ask of TRL alike. An update takes `rows`, one at a time in each process."""
+    def config_arguments(self, steps: int) -> Json:
+        """Return the arguments that TRL's SFTConfig and GRPOConfig share."""
         job = self._job
         return {
             "output_dir": str(job.logs / job.stage),
             "run_name": f"{job.logs.parent.name}-{job.stage}",
             "report_to": job.config.report_to or "none",
-            "per_device_train_batch_size": 1,
-            "gradient_accumulation_steps": rows // job.config.processes,
             "max_steps": steps,
             "use_cpu": not self._on_gpu,
-            "bf16": self._in_16_bits,
+            "bf16": self._bf16,
             "gradient_checkpointing": self._on_gpu,
             "ddp_find_unused_parameters": False,
             "dataloader_pin_memory": False,
@@ -68,9 +63,9 @@ class Network:
             "seed": job.seed % 2**32,
         }
 
-    def hooks(self, updated: Callable[[bool], None], rate: Callable[[int], float] = lambda done: 1) -> Json:
-        """Arguments for a trainer. `updated` is told whether this is the process that saves."""
-        network, before = self, len(self.losses)
+    def trainer_arguments(self, on_update: Callable[[], None], rate: Callable[[int], float] = lambda done: 1) -> Json:
+        """Return arguments for a TRL trainer. Only the main process calls `on_update`. `rate` scales the step size."""
+        losses, before = self.losses, len(self.losses)
 
         class Hooks(transformers.TrainerCallback):
             def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
@@ -80,8 +75,9 @@ class Network:
                 if "loss" in (logs := more["logs"]):
                     if not math.isfinite(logs["loss"] + logs["grad_norm"]):
                         raise BadInput("the loss or its gradient is not finite; lower the learning_rate under `train`")
-                    network.losses.append(logs["loss"])
-                    updated(state.is_world_process_zero)
+                    losses.append(logs["loss"])
+                    if state.is_world_process_zero:
+                        on_update()
 
         schedule = torch.optim.lr_scheduler.LambdaLR(self.optimiser, lambda step: rate(before + step))
         return {
@@ -92,7 +88,7 @@ class Network:
         }
 
     def save(self, to: Path, card: AdapterCard, *, resumable: bool) -> None:
-        """The folder appears whole or not at all."""
+        """Write the adapter's folder atomically, with the optimiser if it is to be `resumable`."""
         partial = to.with_name(f".partial-{os.getpid()}")
         try:
             self.model.save_pretrained(partial, save_embedding_layers=False, selected_adapters=["default"])
@@ -101,18 +97,18 @@ class Network:
                 states = ((name, self.optimiser.state[weight]) for name, weight in self._weights.items())
                 tensors = {f"{name}:{key}": value for name, state in states for key, value in state.items()}
                 save_file(tensors, partial / OPTIMISER)
-            facts = {"shifts": self._shifts(card), "losses": self.losses}
-            (partial / CARD).write_text(card.model_copy(update=facts).model_dump_json(), encoding="utf-8")
+            results = {"shifts": self._shifts(card), "losses": self.losses}
+            (partial / CARD).write_text(card.model_copy(update=results).model_dump_json(), encoding="utf-8")
             partial.rename(to)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
-    def _base(self) -> Any:
-        """As the class that the checkpoint names, which is the one whose layer names a server expects."""
+    def _load_base(self) -> Any:
+        """Load the base model as the class that its checkpoint names, since a server expects those layer names."""
         with loading(self._job.model, "train.model"):
             kind = getattr(transformers, (self._config.architectures or ["-"])[0], transformers.AutoModelForCausalLM)
             place = {"device_map": {"": int(os.environ.get("LOCAL_RANK", "0"))}} if self._on_gpu else {}
-            return kind.from_pretrained(self._job.model, dtype="bfloat16" if self._in_16_bits else "float32", **place)
+            return kind.from_pretrained(self._job.model, dtype="bfloat16" if self._bf16 else "float32", **place)
 
     def _with_adapter(self, base: Any) -> Any:
         job, config = self._job, self._job.config
@@ -131,16 +127,17 @@ class Network:
             raise BadInput(f"train.modules does not fit {job.model}: {one_line(error)}") from None
 
     def _resume(self, folder: Path) -> None:
-        places, state = {name: place for place, name in enumerate(self._weights)}, self.optimiser.state_dict()
+        indexes, state = {name: place for place, name in enumerate(self._weights)}, self.optimiser.state_dict()
         for key, value in load_file(folder / OPTIMISER).items():
             name, _, part = key.rpartition(":")
-            state["state"].setdefault(places[name], {})[part] = value
+            state["state"].setdefault(indexes[name], {})[part] = value
         self.optimiser.load_state_dict(state)
         card = read_adapter(folder).card
         self.losses = list(card.losses) if card else []
 
     @torch.no_grad()
     def _shifts(self, card: AdapterCard) -> list[float]:
+        """Return how far the adapter moves each probe token's log probability, which a server must reproduce."""
         tokens = torch.tensor([card.probe_prompt + card.probe_reply], device=self.model.device)
 
         def log_probabilities() -> Any:
