@@ -1,1 +1,1 @@
-"""Measuring stored trials: metrics, a judge, the matrix of pairs, the router, and traces in others' formats."""
+"""Auditing stored trials: computed and model-judged metrics, for each pair of a model and a harness."""

@@ -1,4 +1,4 @@
-"""The model and harness pairs that some runs have scored."""
+"""Reading the pairs of a model and a harness that some runs have scored."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from evo2.evaluate.provenance import read_cards
 from evo2.store.run import RunStore
 
 SIDES = ("search", "select", "test")
+GRADING_KEYS = ("tasks.test_timeout_s", "sandbox.image", "judge")
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Pair:
     node: Node
     executor: Json
     trials: dict[tuple[str, int], tuple[RunStore, Trial]] = field(default_factory=dict)
-    """The scored ones, by task and repeat."""
+    """The scored trials, by task and repeat."""
     chosen_on: set[str] = field(default_factory=set)
     """The tasks that made or chose this harness, and so flatter it."""
 
@@ -36,8 +37,8 @@ class Pair:
         return {task for task, _ in self.trials}
 
 
-def equipment(identity: Json) -> Json:
-    """What a run gave its agent, besides the harness and the executor."""
+def agent_resources(identity: Json) -> Json:
+    """Return the settings for what a run gave its agent, besides the harness and the executor."""
     return {key: value for key, value in identity.items() if key == "embedder" or key.startswith("bpe.")}
 
 
@@ -45,9 +46,9 @@ def equipment(identity: Json) -> Json:
 def open_pairs(
     folders: Sequence[Path], nodes: Sequence[str] = (), side: str | None = None
 ) -> Iterator[tuple[list[Pair], dict[str, TaskCard]]]:
-    """Of each run, the variants among `nodes`; if it has none of them, its seed and its winner.
+    """Give the pairs and their tasks: each run's variants among `nodes`, or else its seed harness and its winner.
 
-    A pair that several runs hold, under the same seed and limits, is one, with the trials of all.
+    Runs that hold the same pair, under the same random seed and limits, pool their trials.
     """
     if not folders:
         raise BadInput("no run is given; name the --out of an `evo2 eval` or an `evo2 search`")
@@ -80,9 +81,9 @@ def _add(pairs: dict[str, Pair], run: RunStore, node: Node, wanted: set[str]) ->
     identity, config = run.state.identity, run.state.config
     executor = {key.partition(".")[2]: value for key, value in identity.items() if key.startswith("executor.")}
     name, taken = f"{run.folder.resolve().name}/{node.id}", {pair.name for pair in pairs.values()}
-    terms = {key: value for key, value in identity.items() if key == "seed" or key.startswith("sandbox.")}
-    terms |= equipment(identity)
-    key = digest(executor, identity["more_executors"], terms, node.harness)
+    settings = {key: value for key, value in identity.items() if key == "seed" or key.startswith("sandbox.")}
+    settings |= agent_resources(identity)
+    key = digest(executor, identity["more_executors"], settings, node.harness)
     pair = pairs.setdefault(key, Pair(f"{run.folder}/{node.id}" if name in taken else name, run, node, executor))
     for trial in run.trials(node.harness):
         if trial.score is not None and trial.task in wanted and trial.repeat < config.tasks.repeats:
@@ -98,13 +99,10 @@ def _cards(runs: Sequence[RunStore]) -> dict[str, TaskCard]:
             raise BadInput(f"{run.folder} holds no results; give the --out of an `evo2 eval` or an `evo2 search`")
         if run.state.identity["command"] in ("grade", "check"):
             raise BadInput(f"{run.folder} graded given answers, so it has no harness and no traces")
-        protocol = [
-            run.state.protocol,
-            *map(run.state.identity.get, ("tasks.test_timeout_s", "sandbox.image", "judge")),
-        ]
+        protocol = [run.state.protocol, *map(run.state.identity.get, GRADING_KEYS)]
         for card in read_cards(run).values():
-            first, terms = firsts.setdefault(card.id, (run, protocol))
-            if terms != protocol or cards.setdefault(card.id, card).fingerprint != card.fingerprint:
+            first, settings = firsts.setdefault(card.id, (run, protocol))
+            if settings != protocol or cards.setdefault(card.id, card).fingerprint != card.fingerprint:
                 raise BadInput(
                     f"{first.folder} and {run.folder} pose or grade {card.id} differently, so their scores cannot "
                     "be compared; give them one at a time"

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.formatting import model_name
 from evo2.core.paths import write_atomically
 from evo2.core.records import Record, TaskCard, Trial
-from evo2.core.text import csv_cell, digest, valid_utf8
+from evo2.core.text import Json, csv_cell, digest, valid_utf8
 from evo2.models import open_model
 from evo2.store.run import RunStore
 from evo2.store.traces import MAX_TRACE_BYTES, read_part
@@ -26,7 +26,7 @@ from evo2.traces.timeline import timeline
 
 
 class AuditCell(Record):
-    """One pair on some tasks. Each figure is a mean over tasks."""
+    """One pair of a model and a harness on some tasks. `failures` counts trials, and the rest are means over tasks."""
 
     model: str
     harness: str
@@ -42,7 +42,7 @@ class AuditCell(Record):
 class JudgeReport(Record):
     model: str
     tasks: int
-    """Those judged for every pair. The model-judged means are over these."""
+    """How many tasks were judged for every pair. The model-judged means are over these."""
     agreement: float | None
     """How often its `correctness` matches the grader's pass or fail."""
     calls: int
@@ -51,6 +51,12 @@ class JudgeReport(Record):
 
 
 class AuditResult(Record):
+    """What `audit_runs` found. The folder `out` holds the same as CSV.
+
+    `pairs` has a cell for each pair over all its tasks, and `matrix` a cell for each pair and type of task. `judge`
+    describes the judge and its bill, if there was one. `warnings` say which tasks were left out or flatter a harness.
+    """
+
     out: str
     pairs: list[AuditCell]
     matrix: list[AuditCell]
@@ -65,7 +71,7 @@ class AuditedTrial:
     trial: Trial
     card: TaskCard
     measures: dict[str, Measure]
-    is_whole: bool
+    has_whole_trace: bool
     judged: dict[str, Measure] | None = None
     """Empty if the judge's reply could not be read."""
 
@@ -81,25 +87,22 @@ def audit(
         if store.state.kind:
             raise BadInput(f"{store.folder} holds a campaign; choose another --out")
         shared, warnings = _shared_tasks(pairs, cards, side)
-        rows = [
-            _measure(pair, run, trial, cards[trial.task])
-            for pair in pairs
-            for run, trial in pair.trials.values()
-            if trial.task in shared
-        ]
-        if lost := [row for row in rows if not row.is_whole]:
+        rows = [row for pair in pairs for row in _measure(pair, cards, shared)]
+        if lost := [row for row in rows if not row.has_whole_trace]:
             first = lost[0].run.trace_path(lost[0].trial)
             warnings.append(f"{len(lost)} traces cannot be read whole, so they are not measured, such as {first}")
-        judging = _judge(rows, config, file.parent, store, warnings) if config and file else None
+        judging = _run_judge(rows, config, file.parent, store, warnings) if config and file else None
         overall, matrix = _cells(rows, _judged_tasks(rows))
-        write_atomically(store.folder / "matrix.csv", _matrix_csv([*overall, *matrix]))
-        write_atomically(store.folder / "trials.csv", _trials_csv(rows))
+        _write_csv(store.folder / "matrix.csv", map(_cell_columns, [*overall, *matrix]))
+        _write_csv(store.folder / "trials.csv", map(_trial_columns, rows))
         return AuditResult(out=str(store.folder), pairs=overall, matrix=matrix, judge=judging, warnings=warnings)
 
 
 def _shared_tasks(pairs: Sequence[Pair], cards: Mapping[str, TaskCard], side: str | None) -> tuple[set[str], list[str]]:
-    """Of each type, the tasks run by every pair that has run any of it. Those that chose a harness count only
-    if their `side` was asked for."""
+    """Return the tasks to compare on, and warnings. Of each type, these are the tasks common to the pairs that ran it.
+
+    Tasks that chose a harness count only if their `side` of the split was asked for.
+    """
     by_kind, ran = defaultdict[str, list[set[str]]](list), [pair.tasks for pair in pairs]
     for tasks in ran:
         for kind in {cards[task].kind for task in tasks}:
@@ -125,22 +128,19 @@ def _shared_tasks(pairs: Sequence[Pair], cards: Mapping[str, TaskCard], side: st
     return shared, warnings
 
 
-def _measure(pair: Pair, run: RunStore, trial: Trial, card: TaskCard) -> AuditedTrial:
-    trace, note = read_part(run.trace_path(trial), run.folder, MAX_TRACE_BYTES)
-    return AuditedTrial(
-        pair,
-        run,
-        trial,
-        card,
-        computed_metrics(trial, None if note else timeline(trace), card.expected_tools),
-        not note,
-    )
+def _measure(pair: Pair, cards: Mapping[str, TaskCard], tasks: set[str]) -> Iterator[AuditedTrial]:
+    for run, trial in pair.trials.values():
+        if trial.task in tasks:
+            trace, problem = read_part(run.trace_path(trial), run.folder, MAX_TRACE_BYTES)
+            measures = computed_metrics(trial, None if problem else timeline(trace), cards[trial.task].expected_tools)
+            yield AuditedTrial(pair, run, trial, cards[trial.task], measures, not problem)
 
 
-def _judge(
+def _run_judge(
     rows: Sequence[AuditedTrial], config: JudgeConfig, folder: Path, store: RunStore, warnings: list[str]
 ) -> JudgeReport:
-    """Task by task in a random order, so that a budget which ends early leaves a fair sample."""
+    """Judge the trials task by task in a random order, so that a budget which ends early leaves a fair sample."""
+    readable = sorted((row for row in rows if row.has_whole_trace), key=lambda row: digest(row.card.id))
     caps = set()
     with contextlib.closing(open_model(config.judge, "judge", folder)) as model:
         judge, pool = AuditJudge(config, model, store), ThreadPoolExecutor(config.workers)
@@ -153,7 +153,7 @@ def _judge(
                 caps.add(str(cap))
 
         try:
-            list(pool.map(work, sorted((row for row in rows if row.is_whole), key=lambda row: digest(row.card.id))))
+            list(pool.map(work, readable))
         finally:
             judge.stop.set()
             pool.shutdown(cancel_futures=True)
@@ -192,7 +192,7 @@ def _cell(rows: Sequence[AuditedTrial], kind: str | None, judged: set[str]) -> A
     tasks = defaultdict(list)
     for row in rows:
         tasks[row.card.id].append(row)
-    opinions = [[row.judged or {} for row in repeats] for task, repeats in tasks.items() if task in judged]
+    judgements = [[row.judged or {} for row in repeats] for task, repeats in tasks.items() if task in judged]
     return AuditCell(
         model=rows[0].pair.model,
         harness=rows[0].pair.name,
@@ -200,7 +200,7 @@ def _cell(rows: Sequence[AuditedTrial], kind: str | None, judged: set[str]) -> A
         tasks=len(tasks),
         score=fmean(fmean(row.trial.score or 0 for row in repeats) for repeats in tasks.values()),
         metrics=_means([[row.measures for row in repeats] for repeats in tasks.values()]),
-        model_judged=_means(opinions),
+        model_judged=_means(judgements),
         failures={name: len(trials) for name, trials in group_failures(row.trial for row in rows).items()},
     )
 
@@ -215,35 +215,27 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _matrix_csv(cells: Sequence[AuditCell]) -> bytes:
-    return _csv(
-        {
-            **cell.model_dump(include={"model", "harness", "kind", "tasks", "score"}),
-            **{_column(name): value for name, value in (cell.metrics | cell.model_judged).items()},
-        }
-        for cell in cells
-    )
+def _cell_columns(cell: AuditCell) -> Json:
+    columns = cell.model_dump(include={"model", "harness", "kind", "tasks", "score"})
+    return columns | {_column(name): value for name, value in (cell.metrics | cell.model_judged).items()}
 
 
-def _trials_csv(rows: Sequence[AuditedTrial]) -> bytes:
-    def cells(row: AuditedTrial) -> dict[str, object]:
-        found: dict[str, object] = {"model": row.pair.model, "harness": row.pair.name, "kind": row.card.kind}
-        found |= row.trial.model_dump(include={"task", "repeat", "score"})
-        found["failure"] = "" if row.trial.score == 1 else failure_kind(row.trial)
-        for name, measure in (row.measures | (row.judged or {})).items():
-            found |= {_column(name): measure.value, f"{_column(name)}_note": measure.note}
-        return found
-
-    return _csv(map(cells, rows))
+def _trial_columns(row: AuditedTrial) -> Json:
+    columns: Json = {"model": row.pair.model, "harness": row.pair.name, "kind": row.card.kind}
+    columns |= row.trial.model_dump(include={"task", "repeat", "score"})
+    columns["failure"] = "" if row.trial.score == 1 else failure_kind(row.trial)
+    for name, measure in (row.measures | (row.judged or {})).items():
+        columns |= {_column(name): measure.value, f"{_column(name)}_note": measure.note}
+    return columns
 
 
 def _column(metric: str) -> str:
     return f"model_judged_{metric}" if metric in QUESTIONS else metric
 
 
-def _csv(rows: Iterable[Mapping[str, object]]) -> bytes:
+def _write_csv(path: Path, rows: Iterable[Json]) -> None:
     safe = [{key: csv_cell(value) if isinstance(value, str) else value for key, value in row.items()} for row in rows]
     writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(key for row in safe for key in row)))
     writer.writeheader()
     writer.writerows(safe)
-    return valid_utf8(text.getvalue()).encode()
+    write_atomically(path, valid_utf8(text.getvalue()).encode())

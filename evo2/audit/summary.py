@@ -1,4 +1,4 @@
-"""An audit, a router and a bundle's check, in plain text."""
+"""An audit's result as text."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +8,6 @@ from evo2.core.formatting import dollars
 from evo2.traces.metrics import FAMILIES, shown
 
 MAX_KINDS = 30
-MAX_PROBLEMS = 10
 
 
 def audit_summary(result: AuditResult) -> str:
@@ -21,17 +20,16 @@ def audit_summary(result: AuditResult) -> str:
     for family, names in FAMILIES.items():
         if found := list(_metric_rows(names, pairs)):
             rows += [[family.capitalize()], *found]
-    lines = [*_table(rows), ""]
+    lines = [*text_table(rows), ""]
     for pair in pairs:
         lines += [f"{pair.harness}, {count} failed: {kind}" for kind, count in list(pair.failures.items())[:3]]
     if judge := result.judge:
         agrees = "" if judge.agreement is None else f" Its `correctness` matches the grader's in {judge.agreement:.0%}."
         money = f", {dollars(judge.usd)}" if judge.usd else ""
-        lines.append(
-            f"* Model-judged by {judge.model}, on {judge.tasks} tasks, for {judge.tokens:,} tokens{money}.{agrees}"
-        )
+        cost = f"{judge.tokens:,} tokens{money}"
+        lines.append(f"* Model-judged by {judge.model}, on {judge.tasks} tasks, for {cost}.{agrees}")
     lines.append(f"Each cell and each trial: matrix.csv and trials.csv in {result.out}")
-    return "\n".join([*lines, *_warnings(result.warnings)])
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in result.warnings)])
 
 
 def _score(cell: AuditCell | None) -> str:
@@ -46,11 +44,7 @@ def _metric_rows(names: Sequence[str], pairs: Sequence[AuditCell]) -> Iterator[l
             yield [f"  {name}{' *' * is_judged}", *(shown(name, value) for value in values)]
 
 
-def _warnings(warnings: Sequence[str]) -> list[str]:
-    return [f"Warning: {warning}" for warning in warnings]
-
-
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def text_table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     short = [[" " * (len(cell) - len(cell.lstrip())) + one_line(cell, 40) for cell in row] for row in rows]
     widths = [max(len(row[at]) for row in short if at < len(row)) for at in range(max(map(len, short)))]
     for row in short:

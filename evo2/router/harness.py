@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tomli_w
 
-from evo2.audit.pairs import Pair, equipment
+from evo2.audit.pairs import Pair, agent_resources
 from evo2.core.errors import BadInput
 from evo2.core.files import File, read_file, write_files
 from evo2.core.harness import MANIFEST, MAX_BYTES, MAX_FILES, Harness, read_manifest
@@ -16,12 +16,12 @@ from evo2.router.model import MAX_TEXT, WORD, Router
 
 
 def write_router(router: Router, pairs: Sequence[Pair], to: Path) -> list[str]:
-    """Gives the models that its routes ask for."""
+    """Write the harness to the folder `to`, and return the models that its routes ask for."""
     kept = [int(router.means.argmax())] if router.vectoriser is None else list(range(len(pairs)))
     pairs = [pairs[at] for at in kept]
     if len({pair.executor["model"] for pair in pairs}) < len({digest(pair.executor) for pair in pairs}):
         raise BadInput("two of these runs use one model with other settings, which a route cannot tell apart")
-    if len({digest(equipment(pair.run.state.identity)) for pair in pairs}) > 1:
+    if len({digest(agent_resources(pair.run.state.identity)) for pair in pairs}) > 1:
         raise BadInput("these runs differ in `bpe` or `embedder`, and all of a router's routes share those")
     harnesses = [pair.run.harnesses.load(pair.node.commit) for pair in pairs]
     routes = [
@@ -43,7 +43,7 @@ def write_router(router: Router, pairs: Sequence[Pair], to: Path) -> list[str]:
 
 
 def _weights(router: Router) -> dict[str, list[float]]:
-    """For each word, its IDF and then its weight for each route."""
+    """Return, for each word, its IDF and then its weight for each route."""
     if router.vectoriser is None or router.weights is None:
         return {}
     rows = zip(router.vectoriser.get_feature_names_out(), router.vectoriser.idf_, router.weights, strict=True)
@@ -51,7 +51,7 @@ def _weights(router: Router) -> dict[str, list[float]]:
 
 
 def _dependencies(harnesses: Sequence[Harness]) -> tuple[dict[str, File], Json]:
-    """A harness has one install, so its routes must agree on it."""
+    """Return the dependency files and their manifest entry. A harness has one install, so its routes must agree."""
     installs = [
         ({path: each.files[path] for path in each.dependencies.files}, read_manifest(each.files)["dependencies"])
         for each in harnesses

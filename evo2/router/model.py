@@ -20,7 +20,7 @@ PENALTIES = (30.0, 10.0, 3.0, 1.0, 0.3)
 
 
 def words(card: TaskCard) -> list[str]:
-    """sandbox/route.py reads a task in the same way."""
+    """Split a task into features. sandbox/route.py reads a task in the same way."""
     facts = [f"{key}={value[:100]}" for key, value in card.facts.items()]
     return [*re.findall(WORD, card.instruction[:MAX_TEXT].lower()), *facts]
 
@@ -41,25 +41,25 @@ class Router:
 
 
 def learn(cards: Sequence[TaskCard], worth: np.ndarray) -> Router:
-    """`worth` has a row for each task, a column for each pair. Cross-validation chooses the penalty, or no routing."""
+    """Fit a router to each task's (row's) `worth` for each pair. Cross-validation picks the penalty, or no routing."""
     means = worth.mean(axis=0)
     vectoriser = TfidfVectorizer(analyzer=words, sublinear_tf=True, min_df=2, max_features=MAX_WORDS)
     try:
         features = vectoriser.fit_transform(cards)
     except ValueError:  # no word is in two tasks
         return Router(means)
-    kernel, earned = (features @ features.T).toarray(), np.zeros(len(PENALTIES))
+    kernel, totals = (features @ features.T).toarray(), np.zeros(len(PENALTIES))
     for train, held in _folds(cards):
         for place, penalty in enumerate(PENALTIES):
             expected = kernel[np.ix_(held, train)] @ _fit(kernel[np.ix_(train, train)], worth[train], penalty)
-            earned[place] += worth[held, (expected + worth[train].mean(axis=0)).argmax(axis=1)].sum()
-    if earned.max() / len(cards) <= means.max() + 1e-9:
+            totals[place] += worth[held, (expected + worth[train].mean(axis=0)).argmax(axis=1)].sum()
+    if totals.max() / len(cards) <= means.max() + 1e-9:
         return Router(means)
-    return Router(means, vectoriser, features.T @ _fit(kernel, worth, PENALTIES[int(earned.round(9).argmax())]))
+    return Router(means, vectoriser, features.T @ _fit(kernel, worth, PENALTIES[int(totals.round(9).argmax())]))
 
 
 def held_out_choices(cards: Sequence[TaskCard], worth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each task, the pair picked by a router that never saw it or its group; and the best on what that one saw."""
+    """Return, for each task, the choice of a router that never saw its group, and the best single pair in that fold."""
     routed, single = np.zeros((2, len(cards)), dtype=int)
     for train, held in _folds(cards):
         router = learn([cards[at] for at in train], worth[train])

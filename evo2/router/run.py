@@ -19,11 +19,11 @@ from evo2.evaluate.provenance import task_card
 from evo2.evaluate.stats import paired_gain
 from evo2.suites import load_suite
 
-FEWEST_GROUPS = 20
+MIN_GROUPS = 20
 MAX_TASKS = 5000
 
 
-class Choice(Record):
+class RoutingScore(Record):
     """A way to choose a pair, with its means over the tasks."""
 
     score: float
@@ -34,18 +34,21 @@ class Choice(Record):
 
 
 class RouteResult(Record):
+    """How well `learn_router` chooses among pairs of a model and a harness, beside the best single pair."""
+
     tasks: int
     pairs: int
-    router: Choice
-    """On tasks that it did not learn from."""
-    best_single: Choice
+    router: RoutingScore
+    """The router's means, on tasks that it did not learn from."""
+    best_single: RoutingScore
     """The pair that is best over all these tasks, which is only known in hindsight."""
     best_pair: str
-    single_held_out: Choice
+    single_held_out: RoutingScore
     """The pair that was best on the tasks that the router learnt from."""
-    oracle: Choice
+    oracle: RoutingScore
+    """The best pair for each task."""
     gain: float
-    """In worth, of the router over `best_single`."""
+    """The router's gain in worth over `best_single`, with a 95% interval and a p-value. It `helps` if both show one."""
     low: float
     high: float
     p: float
@@ -54,7 +57,7 @@ class RouteResult(Record):
     """How many held-out tasks went to each pair."""
     exported: str | None = None
     models: list[str]
-    """Those that the exported harness asks for."""
+    """The models that the harness in the folder `exported` asks for."""
     warnings: list[str]
 
 
@@ -72,7 +75,7 @@ class CostWeights:
             raise BadInput("the router needs scikit-learn; run: pip install 'evo2-harness[route]'")
 
 
-def route_runs(folders: Sequence[Path], nodes: Sequence[str], terms: CostWeights, to: Path | None) -> RouteResult:
+def route_runs(folders: Sequence[Path], nodes: Sequence[str], weights: CostWeights, to: Path | None) -> RouteResult:
     from evo2.router.harness import write_router
     from evo2.router.model import learn
 
@@ -84,17 +87,17 @@ def route_runs(folders: Sequence[Path], nodes: Sequence[str], terms: CostWeights
         if unshared := len(set().union(*(pair.tasks for pair in pairs)) - shared):
             warnings.append(f"{unshared} tasks are left out, since not every pair has run them")
         scores, tokens, usd = (_means(pairs, cards, what) for what in ("score", "tokens", "usd"))
-        worth = scores - terms.token_price * tokens / 1000 - terms.usd_price * usd
+        worth = scores - weights.token_price * tokens / 1000 - weights.usd_price * usd
         tables = {"score": scores, "tokens": tokens, "usd": usd, "worth": worth}
-        result = _judge([pair.name for pair in pairs], cards, tables, warnings)
+        result = _cross_validate([pair.name for pair in pairs], cards, tables, warnings)
         if not to:
             return result
         models = write_router(learn(cards, worth), pairs, to)
         return result.model_copy(update={"exported": str(to), "models": models})
 
 
-def route_table(path: Path, campaign: Campaign, terms: CostWeights) -> RouteResult:
-    if terms.token_price or terms.usd_price:
+def route_table(path: Path, campaign: Campaign, weights: CostWeights) -> RouteResult:
+    if weights.token_price or weights.usd_price:
         raise BadInput("an outcome table holds no costs; give runs, or no price")
     table, tasks = read_outcomes(path), load_suite(campaign.tasks).tasks
     warnings = table.mismatch([task.id for task in tasks], path.name)
@@ -105,7 +108,7 @@ def route_table(path: Path, campaign: Campaign, terms: CostWeights) -> RouteResu
     warnings += [f"{len(tasks) - len(whole)} tasks with a gap in the table are left out"] * (len(whole) < len(tasks))
     scores = table.scores[:, whole].T
     cards = [task_card(tasks[at], campaign.tasks.suite) for at in whole]
-    return _judge(table.systems, cards, {"score": scores, "worth": scores}, warnings)
+    return _cross_validate(table.systems, cards, {"score": scores, "worth": scores}, warnings)
 
 
 def _means(pairs: Sequence[Pair], cards: Sequence[TaskCard], what: str) -> np.ndarray:
@@ -118,7 +121,7 @@ def _means(pairs: Sequence[Pair], cards: Sequence[TaskCard], what: str) -> np.nd
     return np.array(columns).T
 
 
-def _judge(
+def _cross_validate(
     names: Sequence[str], cards: Sequence[TaskCard], tables: Mapping[str, np.ndarray], warnings: list[str]
 ) -> RouteResult:
     from evo2.router.model import held_out_choices
@@ -126,18 +129,18 @@ def _judge(
     if len(names) < 2:
         raise BadInput("a router needs two pairs or more; give more runs, or more variants with --node")
     groups = {card.id: card.group for card in cards}
-    if (count := len(set(groups.values()))) < FEWEST_GROUPS:
+    if (count := len(set(groups.values()))) < MIN_GROUPS:
         why = "".join(f" ({warning})" for warning in warnings)
-        raise BadInput(f"a router needs {FEWEST_GROUPS} unrelated tasks that every pair has run, and has {count}{why}")
+        raise BadInput(f"a router needs {MIN_GROUPS} unrelated tasks that every pair has run, and has {count}{why}")
     if len(cards) > MAX_TASKS:
         raise BadInput(f"{len(cards)} tasks are over the router's limit of {MAX_TASKS}; give fewer")
     worth, every = tables["worth"], np.arange(len(cards))
     routed, single = held_out_choices(cards, worth)
     best = np.full(len(cards), worth.mean(axis=0).argmax())
 
-    def choice(picks: np.ndarray) -> Choice:
+    def choice(picks: np.ndarray) -> RoutingScore:
         means = {name: float(table[every, picks].mean()) for name, table in tables.items()}
-        return Choice.model_validate({"tokens": None, "usd": None, **means})
+        return RoutingScore.model_validate({"tokens": None, "usd": None, **means})
 
     before, after = (dict(zip(groups, worth[every, picks].tolist(), strict=True)) for picks in (best, routed))
     gain = paired_gain(before, after, groups, 0)

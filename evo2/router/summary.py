@@ -1,6 +1,6 @@
 """A router's result as text."""
 
-from evo2.audit.summary import _table, _warnings
+from evo2.audit.summary import text_table
 from evo2.core.formatting import dollars
 from evo2.router.run import RouteResult
 
@@ -21,7 +21,7 @@ def route_summary(result: RouteResult) -> str:
     routes = ", ".join(f"{name} ({count})" for name, count in list(result.routes.items())[:6])
     lines = [
         f"{result.pairs} pairs on {result.tasks} tasks",
-        *_table(rows),
+        *text_table(rows),
         "",
         f"Routing helps: {gain} over {result.best_pair}."
         if result.helps
@@ -31,4 +31,4 @@ def route_summary(result: RouteResult) -> str:
     if result.exported:
         lines.append(f"Wrote the router, as a harness, to {result.exported}. It asks for {', '.join(result.models)}.")
         lines += ["Make one of them the executor, and list the rest in more_executors."] * (len(result.models) > 1)
-    return "\n".join([*lines, *_warnings(result.warnings)])
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in result.warnings)])

@@ -1,4 +1,4 @@
-"""A study file: which searches to run, and that they are a fair match."""
+"""A study file: reading which searches it asks for, and checking that they compete fairly."""
 
 import json
 import re
@@ -41,13 +41,13 @@ PATH_LISTS = ("search.library", "replay_from")
 Settings = dict[str, JsonValue]
 
 
-def _plain(name: str) -> str:
+def _check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}", name):
         raise ValueError("a name must be up to 60 letters, digits, dots, dashes or underscores")
     return name
 
 
-Name = Annotated[str, AfterValidator(_plain)]
+Name = Annotated[str, AfterValidator(_check_name)]
 
 
 class StudyFile(Section):
@@ -65,7 +65,7 @@ class StudyFile(Section):
 
 @dataclass(frozen=True)
 class Arm:
-    """One way to search."""
+    """One way to search, which is one row of the study's tables. `sets` are its overrides of the campaign."""
 
     name: str
     kind: Literal["method", "ablation", "evolver"]
@@ -74,52 +74,59 @@ class Arm:
 
 @dataclass(frozen=True)
 class Study:
+    """A checked study file, from `load_study`. Its paths start at `folder`, and its `arms` are the rows to compare."""
+
     file: StudyFile
     folder: Path
     arms: list[Arm]
 
     @property
     def seeds(self) -> list[int]:
+        """The random seeds, without repeats."""
         return list(dict.fromkeys(self.file.seeds))
 
     def campaign(self, suite: str, seed: int, sets: Iterable[str] = ()) -> Campaign:
+        """Load a suite's campaign with the study's shared settings, these further overrides and this random seed."""
         path = self.folder / self.file.suites[suite].expanduser()
-        return load_campaign(path, [*as_sets(self.file.set, self.folder), *sets, f"seed={seed}"])
+        return load_campaign(path, [*as_overrides(self.file.set, self.folder), *sets, f"seed={seed}"])
 
 
-def as_sets(settings: Settings, folder: Path, prefix: str = "") -> Iterator[str]:
-    """Sections are merged into the campaign's, key by key."""
+def as_overrides(settings: Settings, folder: Path, prefix: str = "") -> Iterator[str]:
+    """Yield one override for each setting, so that sections are merged into the campaign's, key by key."""
     for key, value in settings.items():
         if isinstance(value, dict) and value:
-            yield from as_sets(value, folder, f"{prefix}{key}.")
+            yield from as_overrides(value, folder, f"{prefix}{key}.")
         else:
-            yield _override(prefix + key, _anchored(prefix + key, value, folder))
+            yield _override(prefix + key, _resolve_path(prefix + key, value, folder))
 
 
 def _override(key: str, value: JsonValue) -> str:
-    """It is read as YAML 1.2, of which JSON is a part. A command is read as it stands."""
+    """Write an override. Its value is read as YAML 1.2, which includes JSON, but a command is read as it stands."""
     if key.rpartition(".")[2] == "command" and value:
         return f"{key}={value}"
     return f"{key}={json.dumps(value, ensure_ascii=False)}"
 
 
-def _anchored(key: str, value: JsonValue, folder: Path) -> JsonValue:
-    """A path starts at the study file, not at each campaign's."""
+def _resolve_path(key: str, value: JsonValue, folder: Path) -> JsonValue:
+    """Make a path start at the study file's folder, not at each campaign's."""
     if isinstance(value, list):
-        return [_anchored(key, each, folder) for each in value] if key in PATH_LISTS else value
+        return [_resolve_path(key, each, folder) for each in value] if key in PATH_LISTS else value
     if not isinstance(value, str) or value.startswith(LIBRARY):
         return value
     path = folder / Path(value).expanduser()
     return str(path) if key in PATHS + PATH_LISTS or (key.endswith(".model") and path.is_dir()) else value
 
 
-def replacing(section: str, model: ModelConfig, folder: Path) -> str:
+def model_override(section: str, model: ModelConfig, folder: Path) -> str:
     settings = model.model_dump(mode="json", exclude_defaults=True)
-    return _override(section, {key: _anchored(f"{section}.{key}", settings[key], folder) for key in settings})
+    return _override(section, {key: _resolve_path(f"{section}.{key}", settings[key], folder) for key in settings})
 
 
 def load_study(path: str | Path, overrides: Iterable[str] = ()) -> Study:
-    """Read a study file, and the campaigns that it names. Each override is `key.path=value`."""
+    """Read a study file, and the campaigns that it names. Each override is `key.path=value`.
+
+    Raises BadInput if a file is not valid, or if the arms would not share one budget, executor and set of tasks.
+    """
     file = validate(StudyFile, read_settings(Path(path), overrides, "study"), path)
     folder = Path(path).absolute().parent
     study = Study(file, folder, list(_arms(file, folder)))
@@ -143,16 +150,16 @@ def _arms(file: StudyFile, folder: Path) -> Iterator[Arm]:
     for method in dict.fromkeys(file.methods):
         script, _, name = method.rpartition(":")
         where = f"{folder / script}:{name}" if script else method
-        options = as_sets(file.options.get(method, {}), folder, "search.options.")
+        options = as_overrides(file.options.get(method, {}), folder, "search.options.")
         yield Arm(re.sub(r"[^\w.-]", "-", name), "method", (_override("search.method", where), *options))
     for name, settings in ablated:
-        yield Arm(name, "ablation", ("search.method=evo2", *as_sets(settings, folder)))
+        yield Arm(name, "ablation", ("search.method=evo2", *as_overrides(settings, folder)))
     for name, model in file.evolvers.items():
         # Evo-Bench's protocol: each evolver gets the same number of whole evaluations, and so no tries.
-        is_set = any(each.startswith("search.variants=") for each in as_sets(file.set, folder))
-        count = [] if is_set else [EVO_BENCH_VARIANTS]
-        fixed = ("search.method=evo2", "search.racing.enabled=false", *(f"search.variants={n}" for n in count))
-        yield Arm(name, "evolver", (*fixed, replacing("evolver", model.model_copy(update={"tries": 0}), folder)))
+        is_set = any(each.startswith("search.variants=") for each in as_overrides(file.set, folder))
+        variants = [] if is_set else [f"search.variants={EVO_BENCH_VARIANTS}"]
+        fixed = ("search.method=evo2", "search.racing.enabled=false", *variants)
+        yield Arm(name, "evolver", (*fixed, model_override("evolver", model.model_copy(update={"tries": 0}), folder)))
 
 
 def _check_fair(study: Study, suite: str) -> None:

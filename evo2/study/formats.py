@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from evo2.core.formatting import dollars
 from evo2.core.records import Interval
 from evo2.core.text import csv_cell
-from evo2.study.tables import StudyResult, Table
+from evo2.study.tables import StudyResult, StudyTable
 
 LATEX = str.maketrans({"_": r"\_", "$": r"\$", "%": r"\%", "→": r"$\to$"})
 CORRECTED = "The intervals of the differences have a Bonferroni correction for their number in the table."
@@ -15,7 +15,7 @@ CORRECTED = "The intervals of the differences have a Bonferroni correction for t
 
 def markdown(result: StudyResult, *, plots: bool = False) -> str:
     seeds = ", ".join(map(str, result.seeds))
-    lines = [f"Scores are percentages with 95% intervals, over the seeds {seeds}. Costs are those of one search."]
+    lines = [f"Scores are percentages with 95% intervals, over the random seeds {seeds}. Costs are for one search."]
     lines.append(CORRECTED)
     for table in result.tables:
         lines += ["", f"## {table.title}"]
@@ -32,13 +32,10 @@ def markdown(result: StudyResult, *, plots: bool = False) -> str:
     return "\n".join([*lines, *(f"\nWarning: {warning}" for warning in result.warnings)])
 
 
-def latex(table: Table) -> str:
-    """For booktabs."""
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{table.title}. Percentages, with 95\% intervals. {CORRECTED}}}",
-    ]
+def latex(table: StudyTable) -> str:
+    """Write a table for LaTeX's booktabs package."""
+    caption = rf"\caption{{{table.title}. Percentages, with 95\% intervals. {CORRECTED}}}"
+    lines = [r"\begin{table}", r"\centering", caption]
     for grid in _grids(table):
         header, *rows = (" & ".join(cell.translate(LATEX) for cell in row) + r" \\" for row in grid)
         lines += [rf"\begin{{tabular}}{{l{'r' * (len(grid[0]) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
@@ -46,8 +43,8 @@ def latex(table: Table) -> str:
     return "\n".join([*lines[:-1], r"\end{table}", ""])
 
 
-def as_csv(table: Table) -> str:
-    """A line for each cell, in score units."""
+def as_csv(table: StudyTable) -> str:
+    """Write a line for each cell, with scores from 0 to 1."""
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     intervals = [f"{name}{end}" for name in ("score", "versus_first") for end in ("", "_low", "_high")]
     writer.writerow(["row", "column", *intervals, "tokens_per_task", "search_tokens", "search_usd"])
@@ -56,14 +53,13 @@ def as_csv(table: Table) -> str:
             estimates = [each.model_dump() if each else {} for each in (cell.score, cell.versus_first)]
             numbers = [each.get(key) for each in estimates for key in ("mean", "low", "high")]
             numbers += [cell.tokens_per_task, row.tokens, row.usd]
-            writer.writerow(
-                [csv_cell(row.name), csv_cell(column), *("" if n is None else round(n, 6) for n in numbers)]
-            )
+            rounded = ["" if number is None else round(number, 6) for number in numbers]
+            writer.writerow([csv_cell(row.name), csv_cell(column), *rounded])
     return text.getvalue()
 
 
-def _grids(table: Table) -> Iterator[list[list[str]]]:
-    """The scores, and then each row's paired difference from the first."""
+def _grids(table: StudyTable) -> Iterator[list[list[str]]]:
+    """Yield the scores, and then each row's paired difference from the first."""
     first, columns = table.rows[0], list(table.rows[0].cells)
     scores = [["", *columns, "Tokens", "Dollars"]]
     for row in table.rows:

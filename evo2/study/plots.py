@@ -10,28 +10,27 @@ from matplotlib.ticker import EngFormatter
 
 from evo2.core.records import Node
 from evo2.study.design import SEED_ROW
-from evo2.study.runner import Runner
-from evo2.study.tables import Table
+from evo2.study.runner import StudyRunner
+from evo2.study.tables import StudyTable
 
-ACROSS = 3
+PANELS_PER_ROW = 3
 
 
-def plot_table(table: Table, folder: Path) -> None:
+def plot_table(table: StudyTable, folder: Path) -> None:
     columns, names = list(table.rows[0].cells), [row.name for row in table.rows]
     figure, panels = _panels(columns, 1.1 + 0.3 * len(names))
     for column, panel in zip(columns, panels, strict=True):
         for place, row in enumerate(table.rows):
             score = row.cells[column].score
             spread = [[100 * (score.mean - score.low)], [100 * (score.high - score.mean)]]
-            panel.errorbar(
-                100 * score.mean, place, xerr=spread, fmt="o", color="grey" if row.name == SEED_ROW else "C0"
-            )
+            color = "grey" if row.name == SEED_ROW else "C0"
+            panel.errorbar(100 * score.mean, place, xerr=spread, fmt="o", color=color)
         panel.set_yticks(range(len(names)), names)
         panel.set(ylim=(len(names) - 0.5, -0.5), xlabel="score, % (95% interval)")
     _save(figure, table.title, folder / table.name)
 
 
-def plot_progress(runner: Runner, folder: Path) -> None:
+def plot_progress(runner: StudyRunner, folder: Path) -> None:
     study = runner.study
     figure, panels = _panels(list(study.file.suites), 3.4)
     for suite, panel in zip(study.file.suites, panels, strict=True):
@@ -55,7 +54,7 @@ def _best_so_far(nodes: Sequence[Node], spent: np.ndarray) -> list[float]:
 
 
 def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
-    across, down = min(ACROSS, len(titles)), -(-len(titles) // ACROSS)
+    across, down = min(PANELS_PER_ROW, len(titles)), -(-len(titles) // PANELS_PER_ROW)
     figure = Figure(figsize=(2.5 + 3.2 * across, 0.4 + height * down), layout="constrained")
     panels = [figure.add_subplot(down, across, place, title=title) for place, title in enumerate(titles, 1)]
     for panel in panels:

@@ -25,7 +25,7 @@ from evo2.search.run import check_search, search
 from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import check_unchanged
-from evo2.study.design import Arm, Study, replacing
+from evo2.study.design import Arm, Study, model_override
 from evo2.suites.split import split_tasks
 
 MARKER = ".study"
@@ -36,7 +36,7 @@ MAY_CHANGE = {
 
 
 @dataclass(frozen=True)
-class Searched:
+class FinishedSearch:
     result: SearchResult
     campaign: Campaign
     seed: Harness
@@ -49,65 +49,59 @@ class Searched:
 
 
 @dataclass(frozen=True)
-class Tested:
-    """A harness on one seed's test tasks."""
+class HeldOutScores:
+    """A harness's scores on the test tasks of one random seed."""
 
     scores: dict[str, float]
     groups: dict[str, str]
     tokens_per_task: float
 
 
-class Runner:
+class StudyRunner:
     def __init__(self, study: Study, out: Path, on_progress: ProgressCallback | None) -> None:
         self.study, self._out, self._on_progress = study, out, on_progress
-        self.searches: dict[tuple[str, str, int], Searched] = {}
-        """By suite, arm and seed."""
-        self._tests: dict[tuple[str, str, int, str], Tested] = {}
+        self.searches: dict[tuple[str, str, int], FinishedSearch] = {}
+        """The finished searches, by suite, arm and random seed."""
+        self._tests: dict[tuple[str, str, int, str], HeldOutScores] = {}
         self._inputs: dict[str, RunInputs] = {}
         self._controls: set[str] = set()
 
     def check(self) -> None:
-        """All that can be refused before anything is spent."""
-        study, first = self.study, self.study.seeds[0]
-        if (
-            self._out.exists()
-            and not (self._out / MARKER).exists()
-            and (self._out.is_file() or any(self._out.iterdir()))
-        ):
-            raise BadInput(f"{self._out} holds other files and is not a study's folder; choose another --out")
+        """Make every check that can be made before anything is spent, and create the study's folder."""
+        study, first, out = self.study, self.study.seeds[0], self._out
+        if out.exists() and not (out / MARKER).exists() and (out.is_file() or any(out.iterdir())):
+            raise BadInput(f"{out} holds other files and is not a study's folder; choose another --out")
         for seed in study.seeds:
-            plans = {suite: SearchInputs.load(study.campaign(suite, seed)) for suite in study.file.suites}
-            for suite, plan in plans.items():
-                self._inputs[suite] = plan
-                if not plan.split.test:
+            loaded = {suite: SearchInputs.load(study.campaign(suite, seed)) for suite in study.file.suites}
+            for suite, inputs in loaded.items():
+                self._inputs[suite] = inputs
+                if not inputs.split.test:
                     raise BadInput(f"the campaign of {suite} has no test tasks; raise tasks.split.test")
-                for source, other in plans.items() if study.file.transfer else ():
-                    if source != suite and (leaked := _leaks(other, plan.split.test)):
+                for source, other in loaded.items() if study.file.transfer else ():
+                    if source != suite and (leaked := _leaks(other, inputs.split.test)):
                         raise BadInput(f"{source} learns from {leaked[0]}, a test task of {suite}; set transfer: false")
-            for suite, arm in product(plans, study.arms):
+            for suite, arm in product(loaded, study.arms):
                 _check_row_unchanged(study.campaign(suite, seed, arm.sets), self._search_folder(suite, arm, seed))
-        for name, model in study.file.executors.items():
-            for suite, inputs in self._inputs.items():
-                sets = [replacing("executor", model, study.folder)]
-                inputs.check_model(study.campaign(suite, first, sets).executor, name)
-        self._out.mkdir(parents=True, exist_ok=True)
-        (self._out / MARKER).touch()
-        for suite in study.file.suites:
-            for arm in study.arms:
-                check_search(study.campaign(suite, first, arm.sets), self._search_folder(suite, arm, first))
+        for (name, model), suite in product(study.file.executors.items(), study.file.suites):
+            sets = [model_override("executor", model, study.folder)]
+            self._inputs[suite].check_model(study.campaign(suite, first, sets).executor, name)
+        out.mkdir(parents=True, exist_ok=True)
+        (out / MARKER).touch()
+        for suite, arm in product(study.file.suites, study.arms):
+            check_search(study.campaign(suite, first, arm.sets), self._search_folder(suite, arm, first))
 
     def search_all(self) -> None:
-        """Seed by seed, so that a study which is cut short has whole comparisons."""
+        """Run the searches one random seed at a time, so that a study which is cut short has whole comparisons."""
         study = self.study
         cells = [(suite, arm, seed) for seed in study.seeds for suite in study.file.suites for arm in study.arms]
         for number, (suite, arm, seed) in enumerate(cells, 1):
             self._log(f"Search {number} of {len(cells)}: {arm.name} on {suite}, seed {seed}")
             folder, campaign = self._search_folder(suite, arm, seed), study.campaign(suite, seed, arm.sets)
             # A call that another search has made is not made again, but it is billed, or later arms would get more.
-            # It would also save time, so there is none of that under a budget of hours.
-            lenders = [] if campaign.budget.hours else self._others(suite, seed, folder) + campaign.replay_from
-            rivals = set(lenders) - set(campaign.replay_from)
-            campaign = campaign.model_copy(update={"replay_from": lenders, "bill_replayed": True})
+            # Such replay would also save time, so it is off under a budget of hours.
+            replay_from = [] if campaign.budget.hours else self._other_runs(suite, seed, folder) + campaign.replay_from
+            rivals = set(replay_from) - set(campaign.replay_from)
+            campaign = campaign.model_copy(update={"replay_from": replay_from, "bill_replayed": True})
             search(campaign, folder, self._on_progress, rivals)
             with RunStore(folder) as run:
                 write_report(run)
@@ -115,24 +109,13 @@ class Runner:
                 assert isinstance(result, SearchResult)
                 harnesses = tree.harness(result.nodes[0]), tree.harness(tree[result.best])
             self._controls.update(node.harness for node in result.nodes if node.origin == "control")
-            self.searches[suite, arm.name, seed] = Searched(result, campaign, *harnesses)
+            self.searches[suite, arm.name, seed] = FinishedSearch(result, campaign, *harnesses)
 
-    def test(self, harness: Harness, suite: str, seed: int, executor: str = "") -> Tested:
-        """With the suite's own executor, unless one is named."""
-        if (key := (suite, executor, seed, harness.digest)) not in self._tests:
-            self._tests[key] = self._test(harness, suite, seed, executor)
-        return self._tests[key]
-
-    def usage(self) -> Usage:
-        """Over all the study's runs."""
-        bills = []
-        for path in self._out.glob(f"*/*/*/*/{DATABASE}"):
-            with RunStore(path.parent) as run:
-                bills.append(run.usage())
-        return sum(bills, Usage())
-
-    def _test(self, harness: Harness, suite: str, seed: int, executor: str) -> Tested:
-        sets = [replacing("executor", self.study.file.executors[executor], self.study.folder)] if executor else []
+    def test(self, harness: Harness, suite: str, seed: int, executor: str = "") -> HeldOutScores:
+        """Score a harness on a suite's test tasks, with the suite's own executor unless one is named."""
+        if (key := (suite, executor, seed, harness.digest)) in self._tests:
+            return self._tests[key]
+        sets = [model_override("executor", self.study.file.executors[executor], self.study.folder)] if executor else []
         campaign = self.study.campaign(suite, seed, sets)
         tasks = split_tasks(self._inputs[suite].suite.tasks, campaign.tasks, seed).test
         groups, folder = {task.id: task.group for task in tasks}, self._out / "tests" / suite / str(seed)
@@ -146,21 +129,29 @@ class Runner:
                     return trials
             return []
 
-        if not (trials := [] if executor else stored(self._others(suite, seed, folder, "searches"))):
+        if not (trials := [] if executor else stored(self._other_runs(suite, seed, folder, "searches"))):
             self._log(f"Testing {harness.digest[:12]} on {suite}, seed {seed}{executor and ', with '}{executor}")
-            lenders = self._others(suite, seed, folder) + campaign.replay_from
+            replay_from = self._other_runs(suite, seed, folder) + campaign.replay_from
             limits = campaign.sandbox.times(tries_of(harness)) if harness.digest in self._controls else campaign.sandbox
-            campaign = campaign.model_copy(update={"budget": BudgetConfig(), "replay_from": lenders, "sandbox": limits})
-            score_tasks(
-                RunInputs(campaign, harness, self._inputs[suite].suite), tasks, folder, "eval", self._on_progress
-            )
+            changes = {"budget": BudgetConfig(), "replay_from": replay_from, "sandbox": limits}
+            inputs = RunInputs(campaign.model_copy(update=changes), harness, self._inputs[suite].suite)
+            score_tasks(inputs, tasks, folder, "eval", self._on_progress)
             trials = stored([folder])
-        return Tested(task_scores(trials), groups, fmean(trial.tokens for trial in trials))
+        self._tests[key] = HeldOutScores(task_scores(trials), groups, fmean(trial.tokens for trial in trials))
+        return self._tests[key]
+
+    def usage(self) -> Usage:
+        """Return the bill over all the study's runs."""
+        total = Usage()
+        for path in self._out.glob(f"*/*/*/*/{DATABASE}"):
+            with RunStore(path.parent) as run:
+                total += run.usage()
+        return total
 
     def _search_folder(self, suite: str, arm: Arm, seed: int) -> Path:
         return self._out / "searches" / suite / str(seed) / arm.name
 
-    def _others(self, suite: str, seed: int, own: Path, kind: str = "*") -> list[Path]:
+    def _other_runs(self, suite: str, seed: int, own: Path, kind: str = "*") -> list[Path]:
         found = (path.parent for path in sorted(self._out.glob(f"{kind}/{suite}/{seed}/*/{DATABASE}")))
         return [folder for folder in found if folder != own]
 
@@ -170,7 +161,7 @@ class Runner:
 
 
 def _leaks(source: SearchInputs, tests: Sequence[Task]) -> list[str]:
-    """The test tasks that shape the source's search, or whose relatives do."""
+    """Return the test tasks that shape the source's search, or whose relatives do."""
     groups = {task.group for task in source.split.search + source.split.select}
     shaping = {task for strategy in source.strategies for task in strategy.about.tasks}
     shaping.update(source.adapter.tasks if source.adapter else ())
@@ -178,14 +169,12 @@ def _leaks(source: SearchInputs, tests: Sequence[Task]) -> list[str]:
 
 
 def _check_row_unchanged(campaign: Campaign, folder: Path) -> None:
-    """A search may go on under other settings, but then it is no longer what its row is called."""
+    """Refuse changed settings. A search could resume under them, but its row's name would then be misleading."""
     if not (folder / DATABASE).exists():
         return
     with RunStore(folder) as run:
         before = run.state.config if run.has_paid() else campaign
-    for name, old, new in (
-        ("search", before.search, campaign.search),
-        ("evolver", before.evolver_model, campaign.evolver_model),
-    ):
+    for name, section in (("search", "search"), ("evolver", "evolver_model")):
+        old, new = getattr(before, section), getattr(campaign, section)
         was = {f"{name}.{key}": value for key, value in old if key in old.model_fields_set - MAY_CHANGE[name]}
         check_unchanged(folder, was, {f"{name}.{key}": value for key, value in new}, "rename the row")

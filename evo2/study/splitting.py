@@ -12,7 +12,7 @@ from evo2.core.records import Record, Usage
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.outcome_table import read_outcomes
 from evo2.study.diverse_harnesses import choose_harnesses, score_harnesses
-from evo2.study.sensitive import FEWEST_SYSTEMS, rate, stratified_split
+from evo2.study.sensitive import MIN_SYSTEMS, rate, stratified_split
 from evo2.suites.base import unfiltered
 from evo2.suites.split import SplitFile, random_split
 
@@ -20,15 +20,18 @@ PANEL = 12
 
 
 class SplitResult(Record):
+    """What `split_tasks` wrote: the task ids on each of the `sides`, from an outcome `table` of so many `systems`."""
+
     file: str | None
-    """None if the budget ended it first."""
+    """The split file. None if the budget ran out first."""
     table: str | None = None
     sides: dict[str, list[str]] = {}
     sensitive_test: bool = False
+    """Whether the test tasks were chosen by sensitivity too, and not at random."""
     systems: int = 0
     sensitivity: dict[str, float] = {}
-    """Of each sensitive task, chosen or not."""
     left_out: dict[str, int] = {}
+    """`sensitivity` has each sensitive task, chosen or not. `left_out` counts the others, by reason."""
     warnings: list[str] = []
     usage: Usage = Usage()
 
@@ -39,22 +42,21 @@ def make_split(
     outcomes: Path | None,
     runs: Sequence[Path],
     out: Path | None,
-    panel: int,
+    harness_count: int,
     sensitive_test: bool,
     on_progress: ProgressCallback | None,
 ) -> SplitResult:
-    """The rated systems may share the seed's luck, so by default they have no say in the test tasks."""
+    """Write a split file. The systems may share the seed harness's luck, so by default the test tasks are random."""
     if bool(outcomes) == bool(runs) or bool(runs) != bool(out):
         raise BadInput("give either --outcomes TABLE, or earlier searches and an --out for their harnesses' trials")
     if to.exists() or not to.absolute().parent.is_dir():
         raise BadInput(f"{to} exists already, or its folder does not; choose another --to")
-    if panel < FEWEST_SYSTEMS:
-        raise BadInput(f"--harnesses must be {FEWEST_SYSTEMS} or more")
-    inputs = RunInputs.load(
-        campaign.model_copy(update={"tasks": campaign.tasks.model_copy(update={"split_file": None})})
-    )
+    if harness_count < MIN_SYSTEMS:
+        raise BadInput(f"--harnesses must be {MIN_SYSTEMS} or more")
+    unsplit = campaign.tasks.model_copy(update={"split_file": None})
+    inputs = RunInputs.load(campaign.model_copy(update={"tasks": unsplit}))
     groups, warnings, usage = {task.id: task.group for task in inputs.suite.tasks}, [], Usage()
-    harnesses, tasks = choose_harnesses(inputs, runs, panel) if runs else ({}, list(inputs.suite.tasks))
+    harnesses, tasks = choose_harnesses(inputs, runs, harness_count) if runs else ({}, list(inputs.suite.tasks))
     sizes, test = campaign.tasks.split, list[Task]()
     has_own_tests = any(task.held_out for task in tasks)
     if sensitive_test and has_own_tests:

@@ -16,7 +16,7 @@ import evo2
 from evo2.config.tasks import SplitSizes
 from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes, sensitivity
 from evo2.study.diverse_harnesses import medoids
-from evo2.study.sensitive import Rated, stratified_split
+from evo2.study.sensitive import RatedTask, stratified_split
 from support import skill_levels
 
 TABLE = "system,a,b\nx,1,0.5\ny,,0\n"
@@ -71,7 +71,7 @@ def test_sensitivity_is_the_correlation_with_the_other_tasks(seed):
 
 def test_each_stratum_gives_its_most_sensitive_tasks_to_every_side():
     rated = [
-        Rated(f"{level}.{rank}", 1 - rank / 10 - level / 100, level / 5) for level in range(5) for rank in range(8)
+        RatedTask(f"{level}.{rank}", 1 - rank / 10 - level / 100, level / 5) for level in range(5) for rank in range(8)
     ]
     groups = {each.task: each.task for each in rated}
     sides = stratified_split(rated, groups, SplitSizes(search=5, select=5, test=10), random.Random(0))
@@ -85,7 +85,7 @@ def test_each_stratum_gives_its_most_sensitive_tasks_to_every_side():
 @given(st.integers(0, 10_000), st.integers(1, 4))
 def test_related_tasks_stay_on_one_side(seed, size):
     rng = random.Random(seed)
-    rated = [Rated(str(number), rng.random(), rng.random()) for number in range(40)]
+    rated = [RatedTask(str(number), rng.random(), rng.random()) for number in range(40)]
     groups = {each.task: str(int(each.task) // size) for each in rated}
     sides = stratified_split(rated, groups, None, rng)
     held = [{groups[task] for task in tasks} for tasks in sides.values()]

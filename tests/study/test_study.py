@@ -90,7 +90,7 @@ def test_transfer_other_executors_ablations_and_evolvers(toy):
     assert [means["evolvers"][name] for name in ("strong", "weak")] == [{"overall": n, "anytime": n} for n in (1, 0)]
     assert r"toy $\to$ more\_toys" in (toy.out / "transfer.tex").read_text()
     assert "too few to show any gain" in (toy.out / "README.md").read_text()
-    with pytest.raises(evo2.BadInput, match=r"searched with another evolver\.model"):
+    with pytest.raises(evo2.BadInput, match=r"made with another evolver\.model"):
         evo2.run_study(evo2.load_study(study, ["evolvers.weak.model=strong"]), toy.out)
 
 
