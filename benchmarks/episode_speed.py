@@ -26,7 +26,6 @@ from minisweagent.environments.docker import DockerEnvironment
 from minisweagent.models.litellm_model import LitellmModel
 
 from evo2.core.episode import Episode, Grade, Task
-from evo2.suites import SUITES
 from support.campaign import ToyCampaign, tool_call_reply
 from support.fake_openai import FakeOpenAI, Request
 
@@ -64,9 +63,13 @@ class Ungraded:
         return Grade(float(notes is not None and notes.data == b"line\n" * 6))
 
 
+UNGRADED = Ungraded()
+
+
 def through_evo2(toy: ToyCampaign, image: str, harness: str) -> list[float]:
     """A campaign's first trial, which also fills its volumes, and a later one."""
-    sets = ["tasks={suite: ungraded}", f"harness=library:{harness}", "sandbox.backend=docker", f"sandbox.image={image}"]
+    sets = [f"tasks={{suite: {Path(__file__).resolve()}:UNGRADED}}"]
+    sets += [f"harness=library:{harness}", "sandbox.backend=docker", f"sandbox.image={image}"]
     sets += ["sandbox.network=host", "sandbox.workers=1"]
     trials = toy.eval(*sets, out=tempfile.mkdtemp(dir=toy.folder)).trials
     assert [(trial.score, trial.calls, trial.replayed_calls) for trial in trials] == [(1, len(COMMANDS) + 1, 0)] * 2
@@ -120,7 +123,7 @@ def main(image: str) -> int:
     logging.getLogger("minisweagent").setLevel(logging.WARNING)
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
-    url, SUITES["ungraded"] = ours.recv(), lambda config: Ungraded()
+    url = ours.recv()
     with tempfile.TemporaryDirectory() as folder:
         toy = ToyCampaign(Path(folder), SimpleNamespace(url=url))
         rounds = [one_round(toy, url, image) for _ in range(ROUNDS + 1)][1:]

@@ -19,6 +19,7 @@ from playwright.sync_api import sync_playwright
 
 from evo2.core.records import Decision, Iteration, Usage
 from evo2.report.viewer.page import write_report
+from evo2.store.state import SplitIds
 from evo2.store.run import RunStore
 from support.campaign import ToyCampaign, by_role
 from support.fake_openai import FakeOpenAI
@@ -56,7 +57,7 @@ def grow(folder):
                 run.db.rows("INSERT INTO trials VALUES (?, ?, 0, ?)", node.harness, task, made.model_dump_json())
                 os.link(own, run.trace_path(made))
     with RunStore(toy.out, writable=True) as run:
-        run.state.split = {"search": tasks, "select": [], "test": []}
+        run.state.split = SplitIds(search=tasks)
         began = time.monotonic()
         write_report(run)
         print(f"report.html of {seed.id}'s {len(nodes)} variants: written in {time.monotonic() - began:.1f} s")

@@ -33,7 +33,7 @@ def write_control(campaign: evo2.Campaign, folder: Path) -> list[str]:
 
 
 def write_outcomes(run: RunStore, folder: Path) -> None:
-    tree, sides = Tree(run), {task: side for side, tasks in run.state.split.items() for task in tasks}
+    tree, sides = Tree(run), {task: side for side, tasks in run.state.split for task in tasks}
     (folder / "diffs").mkdir(parents=True, exist_ok=True)
     for node in tree.nodes()[1:]:
         heading = f"Model-written. From {node.parent}.\n\n{node.reason}\n\n"
@@ -54,14 +54,19 @@ def main(config: str, out: Path, folder: Path) -> None:
         verdict, test = run.state.verdict, run.state.split.test
         if not verdict:
             sys.exit("the run has no verdict yet, so the control was not run")
-        winner = task_scores(trial for trial in run.trials(Tree(run)[verdict["winner"]].harness) if trial.task in test)
+        winner = task_scores(trial for trial in run.trials(Tree(run)[verdict.winner].harness) if trial.task in test)
     harness = out.with_name(f"{out.name}-control-harness").resolve()
     strategies = write_control(evo2.load_campaign(config), harness)
     campaign = evo2.load_campaign(config, [f"harness={harness}", f"replay_from=[{out.resolve()}]"])
     control = task_scores(evo2.run_eval(campaign, out.with_name(f"{out.name}-control"), split="test").trials)
     rows = map(json.loads, Path(str(campaign.tasks.path)).read_text().splitlines())
     gain = paired_gain(control, winner, {row["id"]: row["group"] for row in rows}, campaign.seed)
-    result = {"verdict": verdict, "control": strategies, "control_scores": control, "winner_over_control": vars(gain)}
+    result = {
+        "verdict": verdict.model_dump(),
+        "control": strategies,
+        "control_scores": control,
+        "winner_over_control": vars(gain),
+    }
     (folder / "result.json").write_text(json.dumps(result, indent=2) + "\n")
 
 

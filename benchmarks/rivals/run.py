@@ -69,8 +69,8 @@ def rival(name, inputs, split):
         subprocess.run([sys.executable, "-m", "venv", ROOT / name], check=True)
     subprocess.run([python, "-m", "pip", "install", "-q", RIVALS[name]], check=True)
     shutil.rmtree(out, ignore_errors=True)
-    with RunContext.open(inputs, out / "meter", "eval", None) as session:
-        meter = Meter(session, ids["select" if name == "gepa" else "search"])
+    with RunContext.open(inputs, out / "meter", "eval", None) as context:
+        meter = Meter(context, ids["select" if name == "gepa" else "search"])
         evolver = Evolver(name, inputs.harness, SEED)
 
         def serve(request):
@@ -109,11 +109,11 @@ def main():
     split = split_tasks(inputs.suite.tasks, inputs.campaign.tasks, SEED)
     found = {"evo2": ours(inputs, split), **{name: rival(name, inputs, split) for name in RIVALS}}
     groups = {task.id: task.group for task in split.test}
-    with RunContext.open(inputs, FOLDER / "test", "eval", None) as session:
-        meter = Meter(session, [])
+    with RunContext.open(inputs, FOLDER / "test", "eval", None) as context:
+        meter = Meter(context, [])
 
         def test(source):
-            return task_scores(session.evaluator.score(meter.harness(source), split.test))
+            return task_scores(context.evaluator.score(meter.harness(source), split.test))
 
         print(f"seed harness: {100 * sum(test(inputs.harness.files[FILE].text).values()) / len(groups):.1f}")
         for name, (picks, said) in found.items():
