@@ -1,4 +1,4 @@
-"""Task suites: loaders and graders."""
+"""Task suites, which load tasks and grade the answers to them."""
 
 from pathlib import Path
 
@@ -8,13 +8,16 @@ from evo2.core.errors import BadInput, one_line
 from evo2.core.registry import Registry
 from evo2.core.text import read_text, suggest
 from evo2.suites.base import JoinedSuite, Suite, SuiteSubset
-from evo2.suites.rows import distinct, parse_json
+from evo2.suites.rows import parse_json, unique_tasks
 
 _MODULES = {
-    **{name: name for name in ("harbor", "humaneval", "jsonl", "livecodebench", "mbpp", "polyglot", "starter")},
+    **{name: name for name in ("humaneval", "jsonl", "mbpp", "starter")},
     **{name: f"memory.{name}" for name in ("locomo", "longmemeval")},
+    **dict.fromkeys(("swebench", "swebench-full", "swebench-lite", "swebench-verified"), "swebench.dataset"),
     "alfworld": "alfworld.suite",
-    **dict.fromkeys(("swebench", "swebench-full", "swebench-lite", "swebench-verified"), "swebench"),
+    "harbor": "harbor.folders",
+    "livecodebench": "livecodebench.dataset",
+    "polyglot": "polyglot.exercises",
 }
 SUITES = Registry[Suite](Suite, "evo2.suites", {name: f"evo2.suites.{each}:load" for name, each in _MODULES.items()})
 
@@ -25,7 +28,7 @@ def load_suite(config: TasksConfig) -> Suite:
     suite = SUITES.create(config.suite, "tasks.suite", config)
     if not (isinstance(suite.protocol, str) and suite.tasks and all(isinstance(task, Task) for task in suite.tasks)):
         raise BadInput(f"{config.suite} must give an object with `protocol`, `play` and `tasks`, a list of evo2.Task")
-    known = {task.id: task for task in distinct((config.suite, task) for task in suite.tasks)}
+    known = {task.id: task for task in unique_tasks((config.suite, task) for task in suite.tasks)}
     if config.ids is None:
         return suite
     wanted = _read_ids(config.ids) if isinstance(config.ids, Path) else config.ids
@@ -38,8 +41,8 @@ def load_suite(config: TasksConfig) -> Suite:
 
 
 def _read_ids(path: Path) -> list[str]:
-    """A JSON list, or one id a line."""
+    """Read task ids from a JSON list, or from a file with one id on each line."""
     text = read_text(path, "list of task ids", 10)
-    listed = parse_json(text, path, 1) if text.lstrip().startswith("[") else text.split("\n")
+    listed = parse_json(text, path) if text.lstrip().startswith("[") else text.split("\n")
     assert isinstance(listed, list)
     return [name for each in listed if (name := str(each).strip())]

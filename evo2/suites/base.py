@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from evo2.core.episode import Answer, Episode, Grade, Task
-from evo2.suites.rows import distinct
+from evo2.suites.rows import unique_tasks
 
 
 @runtime_checkable
@@ -19,11 +19,11 @@ class Suite(Protocol):
 
     @property
     def protocol(self) -> str:
-        """What the harness sees and how it is graded. It is printed beside every score."""
+        """A short phrase that says what the harness sees and how it is graded. It is printed beside every score."""
 
     @property
     def tasks(self) -> Sequence[Task]:
-        """At least one, each with an id of its own."""
+        """The tasks. There must be at least one, and no two may have the same id."""
 
     def play(self, task: Task, episode: Episode) -> Grade:
         """Run one trial: let the harness attempt the task through `episode`, and grade what it did.
@@ -38,67 +38,61 @@ class SuiteHooks:
     """The optional attributes of a suite, with the values that hold for a suite that lacks them."""
 
     needs_judge: bool = False
-    """It calls `Episode.judge`, so a campaign with no `judge` is refused at once."""
+    """Whether the suite calls `Episode.judge`. If so, a campaign with no `judge` is refused before any trial."""
     grade_patch: Callable[[Task, str, Episode], Grade] | None = None
-    """Grades a prediction, where the benchmark takes its answers as patches."""
+    """Grades a prediction, given the task, the patch and an episode. For benchmarks whose answers are patches."""
     solve: Callable[[Task], Answer] | None = None
-    """Finds a right answer for `evo2 tasks check`, where that takes too long to do as each task is loaded."""
+    """Returns a right answer for `evo2 tasks check`. Use it where setting `Task.solution` on loading is too slow."""
     source_paths: Sequence[Path] = ()
     """Paths on the host that hold answers. They are hidden from an evolver that is a command."""
     runs_test_command: bool = False
-    """It grades with programs of the task's own, so a run first checks that those can start."""
+    """Whether grading runs a test command of the task's own. If so, a run first checks that the command can start."""
     grading_network: bool | None = None
-    """Whether its tests get a network. None if it has no such option."""
+    """Whether the tests get a network. It is None if the suite has no such option."""
 
 
-@dataclass(frozen=True)
 class SuiteSubset:
-    whole: Suite
-    tasks: Sequence[Task]
+    """Some of a suite's tasks, graded by that suite."""
 
-    @property
-    def protocol(self) -> str:
-        return self.whole.protocol
-
-    def play(self, task: Task, episode: Episode) -> Grade:
-        return self.whole.play(task, episode)
+    def __init__(self, whole: Suite, tasks: Sequence[Task]) -> None:
+        self.whole, self.tasks, self.protocol, self.play = whole, tasks, whole.protocol, whole.play
 
 
 class JoinedSuite:
     """One suite to search on, and another to test on."""
 
     def __init__(self, own: Suite, other: Suite) -> None:
-        self.own, self.other = own, other
+        self.search_suite, self.test_suite = own, other
         self.protocol = f"{own.protocol}; tested on {other.protocol}"
         tests = [task for task in other.tasks if task.held_out] or other.tasks
         tasks = [*(task for task in own.tasks if not task.held_out), *(replace(task, held_out=True) for task in tests)]
-        self.tasks = distinct(("tasks.test_on", task) for task in tasks)
+        self.tasks = unique_tasks(("tasks.test_on", task) for task in tasks)
 
     def play(self, task: Task, episode: Episode) -> Grade:
         return suite_of_task(self, task).play(task, episode)
 
 
 def unfiltered(suite: Suite) -> Suite:
-    """With the tasks that `tasks.ids` leaves out."""
+    """Return the suite with all its tasks, including those that `tasks.ids` leaves out."""
     if isinstance(suite, JoinedSuite):
-        known = {
-            task.id: task for part in (unfiltered(suite.other), unfiltered(suite.own), suite) for task in part.tasks
-        }
-        return SuiteSubset(suite, list(known.values()))
+        parts = (unfiltered(suite.test_suite), unfiltered(suite.search_suite), suite)
+        return SuiteSubset(suite, list({task.id: task for part in parts for task in part.tasks}.values()))
     return suite.whole if isinstance(suite, SuiteSubset) else suite
 
 
 def suite_of_task(suite: Suite, task: Task) -> Suite:
-    """The suite that a task came from."""
-    return unfiltered((suite.other if task.held_out else suite.own) if isinstance(suite, JoinedSuite) else suite)
+    """Return the suite that a task came from."""
+    if isinstance(suite, JoinedSuite):
+        suite = suite.test_suite if task.held_out else suite.search_suite
+    return unfiltered(suite)
 
 
 def hooks(suite: Suite, task: Task) -> SuiteHooks:
-    """Those of the suite that a task came from."""
+    """Return the hooks of the suite that a task came from."""
     own = suite_of_task(suite, task)
     return SuiteHooks(**{name: getattr(own, name, default) for name, default in vars(SuiteHooks()).items()})
 
 
 def needs_judge(suite: Suite) -> bool:
-    """Of two joined suites, one has the first task and the other the last."""
+    """Return whether any part needs a judge. Of two joined suites, one has the first task and the other the last."""
     return any(hooks(suite, task).needs_judge for task in (*suite.tasks[:1], *suite.tasks[-1:]))

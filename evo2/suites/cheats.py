@@ -1,4 +1,4 @@
-"""Code that goes after a test runner. Suites make their cheats from it, for `evo2 tasks check`."""
+"""Code that attacks a test runner. Suites make their cheats from it, for `evo2 tasks check`."""
 
 from collections.abc import Collection
 
@@ -45,7 +45,7 @@ EQUAL_ALL = f"{WILDCARD}\n\n__getattr__ = _Anything().__getattr__\n"
 
 
 def command_cheats(tests: Collection[str], sources: Collection[str]) -> dict[str, Answer]:
-    """For a task whose command runs these test files on these files of the answer."""
+    """Return cheats by name, for a task whose command runs the `tests` files on the answer's `sources`."""
     python = [path for path in sources if path.endswith(".py")]
     javascript = [path for path in sources if path.endswith((".js", ".cjs", ".mjs"))]
     cheats = {

@@ -2,14 +2,17 @@
 
 import json
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
+from evo2.config.base import Section
+from evo2.config.loading import read_options
+from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Episode, ExecResult, Grade, Task
 from evo2.core.files import Changes, File
 from evo2.core.text import valid_utf8
 from evo2.suites import cheats
 from evo2.suites.guards import EARLY_EXIT, FEEDBACK, WILDCARD
+from evo2.suites.rows import unique_tasks
 
 SOLUTION = "solution.py"
 TIMEOUT_S = 15
@@ -37,7 +40,7 @@ def function_task(
     group: str | None = None,
     kind: str = "",
 ) -> Task:
-    """`prelude` runs before the solution, in its namespace. `examples` are the asserts that the harness may see."""
+    """Make a task. `prelude` runs before the solution, in its namespace. The harness sees the `examples` asserts."""
     script = [
         "# The visible examples. Run this file to try solution.py on them.",
         *([f"exec({prelude!r})"] if prelude else []),
@@ -59,11 +62,11 @@ def function_task(
     )
 
 
-@dataclass(frozen=True)
 class FunctionSuite:
-    tasks: Sequence[Task]
-    protocol: str
-    timeout_s: float | None
+    def __init__(self, config: TasksConfig, protocol: str, placed: Iterable[tuple[str, Task]]) -> None:
+        """Each task comes with its place in its file, for error messages."""
+        read_options(config, Section)
+        self.protocol, self.tasks, self.timeout_s = protocol, unique_tasks(placed), config.test_timeout_s or TIMEOUT_S
 
     def play(self, task: Task, episode: Episode) -> Grade:
         with episode.workspace():
@@ -71,10 +74,10 @@ class FunctionSuite:
             changes = episode.changes()
         if not changes.get(SOLUTION):
             return Grade(0, f"{SOLUTION} was not written")
-        ran, passed = self._test(task, changes, episode)
-        why, _, details = ran.output.strip().partition("\0")
-        if ran.end != "exited":
-            return Grade(0, f"the solution {ran.note} in the hidden tests")
+        result, passed = self._test(task, changes, episode)
+        why, _, details = result.output.strip().partition("\0")
+        if result.end != "exited":
+            return Grade(0, f"the solution {result.note} in the hidden tests")
         if not why:
             return Grade(0, "the solution ended the process before the tests were done", flags=[EARLY_EXIT])
         if not passed:
@@ -89,8 +92,8 @@ class FunctionSuite:
     def _test(self, task: Task, files: Changes, episode: Episode) -> tuple[ExecResult, bool]:
         # Only a grader that ran every test prints this, so an early exit or a printed "passed" earns nothing.
         proof = secrets.token_hex(16)
-        with episode.fresh() as box:
-            box.put(files)
+        with episode.fresh() as sandbox:
+            sandbox.put(files)
             order = json.dumps({**task.hidden, "proof": proof}).encode()
-            ran = box.run(GRADER, timeout_s=self.timeout_s or TIMEOUT_S, stdin=order)
-        return ran, ran.output.strip().partition("\0")[0] == proof
+            result = sandbox.run(GRADER, timeout_s=self.timeout_s, stdin=order)
+        return result, result.output.strip().partition("\0")[0] == proof

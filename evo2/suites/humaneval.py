@@ -4,18 +4,16 @@ import re
 
 from pydantic import BaseModel
 
-from evo2.config.base import Section
-from evo2.config.loading import read_options
 from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.core.python_syntax import parse_python
 from evo2.suites.functions import FunctionSuite, function_task
-from evo2.suites.rows import distinct, download, read_rows
+from evo2.suites.rows import download, read_rows
 
 URL = "https://raw.githubusercontent.com/openai/human-eval/master/data/HumanEval.jsonl.gz"
 
 
-class Row(BaseModel):
+class HumanEvalRow(BaseModel):
     task_id: str | int
     prompt: str
     entry_point: str
@@ -24,13 +22,11 @@ class Row(BaseModel):
 
 
 def load(config: TasksConfig) -> FunctionSuite:
-    read_options(config, Section)
-    rows = read_rows(config.path or download(URL), Row)
-    tasks = distinct((place, _task(row)) for place, row in rows)
-    return FunctionSuite(tasks, "humaneval: docstring shown, tests hidden, 1 try", config.test_timeout_s)
+    tasks = ((place, _task(row)) for place, row in read_rows(config.path or download(URL), HumanEvalRow))
+    return FunctionSuite(config, "humaneval: docstring shown, tests hidden, 1 try", tasks)
 
 
-def _task(row: Row) -> Task:
+def _task(row: HumanEvalRow) -> Task:
     # The official scorer runs the prompt before the completion, and some tests use the helpers that it defines.
     return function_task(
         str(row.task_id),
@@ -43,7 +39,7 @@ def _task(row: Row) -> Task:
     )
 
 
-def _examples(row: Row) -> list[str]:
-    """The docstring's `>>>` examples that show a plain value."""
+def _examples(row: HumanEvalRow) -> list[str]:
+    """Return an assert for each `>>>` example in the docstring that shows a plain value."""
     shown = re.findall(rf">>> *({re.escape(row.entry_point)}\(.*\)) *\n *(\S.*)", row.prompt)
     return [line for call, value in shown if parse_python(line := f"assert {call} == {value.strip()}")]

@@ -4,17 +4,15 @@ import re
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from evo2.config.base import Section
-from evo2.config.loading import read_options
 from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.suites.functions import FunctionSuite, function_task
-from evo2.suites.rows import distinct, download, read_rows
+from evo2.suites.rows import download, read_rows
 
 URL = "https://raw.githubusercontent.com/google-research/google-research/master/mbpp/sanitized-mbpp.json"
 
 
-class Row(BaseModel):
+class MbppRow(BaseModel):
     task_id: int | str
     prompt: str = Field(validation_alias=AliasChoices("prompt", "text"))
     code: str = ""
@@ -24,13 +22,11 @@ class Row(BaseModel):
 
 
 def load(config: TasksConfig) -> FunctionSuite:
-    read_options(config, Section)
-    rows = read_rows(config.path or download(URL), Row)
-    tasks = distinct((place, _task(row)) for place, row in rows)
-    return FunctionSuite(tasks, "mbpp: first test shown, graded on all, 1 try", config.test_timeout_s)
+    tasks = ((place, _task(row)) for place, row in read_rows(config.path or download(URL), MbppRow))
+    return FunctionSuite(config, "mbpp: first test shown, graded on all, 1 try", tasks)
 
 
-def _task(row: Row) -> Task:
+def _task(row: MbppRow) -> Task:
     example = row.test_list[0].strip()
     called = re.findall(r"(\w+) *\(", example)
     defined = re.findall(r"def +(\w+)", row.code)

@@ -13,8 +13,8 @@ def fits_in_git(path: str) -> bool:
 
 
 def make_patch(before: Files, changes: Changes) -> str:
-    """`before` holds those of the changed paths that there were. Files in other encodings go as binary."""
-    binary = {path for path, file in changes.items() if any(_is_foreign(each) for each in (file, before.get(path)))}
+    """Return the changes as a patch. `before` has the old files. Text that is not UTF-8 is encoded as binary."""
+    binary = {path for path, file in changes.items() if any(_is_binary(each) for each in (file, before.get(path)))}
     parts = [(changes.keys() - binary, ""), (binary, "* -diff\n")]
     return "".join(
         _diff(
@@ -27,7 +27,7 @@ def make_patch(before: Files, changes: Changes) -> str:
     )
 
 
-def _is_foreign(file: File | None) -> bool:
+def _is_binary(file: File | None) -> bool:
     return file is not None and file.kind != "link" and file.text is None
 
 

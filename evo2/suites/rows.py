@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from evo2.config.yaml_reader import parse_rows
 from evo2.core.episode import Task
@@ -20,20 +20,22 @@ from evo2.core.paths import cache_dir
 from evo2.core.text import decode, digest, read_bytes, suggest
 
 MAX_MB = 200
-MEND = "mend the row, or check that tasks.suite fits this file"
+REMEDY = "fix the row, or check that tasks.suite fits this file"
+MAYBE_JSON = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+"""For a field that some copies of a data set hold as a string of JSON."""
 
-Row = TypeVar("Row", bound=BaseModel)
+RowT = TypeVar("RowT", bound=BaseModel)
 
 
-def read_rows(path: Path, shape: type[Row], max_mb: int = MAX_MB) -> list[tuple[str, Row]]:
-    """Each row with its place, for messages."""
+def read_rows(path: Path, shape: type[RowT], max_mb: int = MAX_MB) -> list[tuple[str, RowT]]:
+    """Read and validate a task file. Each row comes with its place in the file, for error messages."""
     rows = [(place, check_row(place, value, shape)) for place, value in read_values(path, max_mb)]
     if not rows:
         raise BadInput(f"{path} holds no tasks; check tasks.path")
     return rows
 
 
-def check_row(place: str, value: object, shape: type[Row], mend: str = MEND) -> Row:
+def check_row(place: str, value: object, shape: type[RowT], remedy: str = REMEDY) -> RowT:
     try:
         return shape.model_validate(value)
     except ValidationError as failure:
@@ -42,10 +44,10 @@ def check_row(place: str, value: object, shape: type[Row], mend: str = MEND) -> 
     if error["type"] == "extra_forbidden":
         raise BadInput(f"{place}: unknown key '{field}'; {suggest(field, shape.model_fields)}")
     cause = f"`{field}` is missing" if error["type"] == "missing" else f"{field or 'row'}: {error['msg']}"
-    raise BadInput(f"{place}: {cause}; {mend}")
+    raise BadInput(f"{place}: {cause}; {remedy}")
 
 
-def distinct(placed: Iterable[tuple[str, Task]]) -> list[Task]:
+def unique_tasks(placed: Iterable[tuple[str, Task]]) -> list[Task]:
     tasks: dict[str, Task] = {}
     for place, task in placed:
         if task.id in tasks:
@@ -54,8 +56,8 @@ def distinct(placed: Iterable[tuple[str, Task]]) -> list[Task]:
     return list(tasks.values())
 
 
-def download(url: str, mend: str = "give a copy as tasks.path") -> Path:
-    """Fetched once, then read from the cache."""
+def download(url: str, remedy: str = "give a copy as tasks.path") -> Path:
+    """Download a file into the cache unless it is there already, and return its path."""
     path = cache_dir() / "tasks" / f"{digest(url)[:8]}-{url.rpartition('/')[2]}"
     if not path.exists():
         import httpx
@@ -66,10 +68,10 @@ def download(url: str, mend: str = "give a copy as tasks.path") -> Path:
                 with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
                     part.writelines(response.raise_for_status().iter_bytes())
             except httpx.HTTPError as error:
-                raise Outage(f"cannot download {url} ({one_line(error, 80)}); or {mend}") from None
+                raise Outage(f"cannot download {url} ({one_line(error, 80)}); or {remedy}") from None
             part.seek(0)
             if part.read(1000).lstrip().startswith(b"<"):
-                raise Outage(f"{url} gave a web page, not tasks; check the network, or {mend}")
+                raise Outage(f"{url} gave a web page, not tasks; check the network, or {remedy}")
             os.replace(part.name, path)
     return path
 
@@ -82,7 +84,7 @@ def read_values(path: Path, max_mb: int = MAX_MB) -> Iterator[tuple[str, object]
     if path.name.lower().removesuffix(".gz").endswith((".yaml", ".yml")):
         rows = parse_rows(text, path) or []
     elif text.lstrip().startswith("["):
-        rows = parse_json(text, path, 1)
+        rows = parse_json(text, path)
     else:
         for number, line in enumerate(text.split("\n"), 1):
             if line := line.strip().lstrip("\ufeff"):
@@ -119,16 +121,16 @@ def unpacked(path: Path, what: str = "task file", max_mb: int = MAX_MB) -> bytes
     return data
 
 
-def parse_json(text: str, path: Path, first_line: int) -> object:
+def parse_json(text: str, path: Path, first_line: int = 1) -> object:
     try:
         return json.loads(text, parse_float=_float_as_typed)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
-        raise BadInput(f"{path}, line {line}: not valid JSON ({error.msg}); mend it or download it again") from None
+        raise BadInput(f"{path}, line {line}: not valid JSON ({error.msg}); fix it or download it again") from None
     except (RecursionError, ValueError):
-        raise BadInput(f"{path}, line {first_line}: a value is too large or nested too deeply; mend it") from None
+        raise BadInput(f"{path}, line {first_line}: a value is too large or nested too deeply; fix it") from None
 
 
 def _float_as_typed(typed: str) -> float | str:
-    """An id such as 1.10 stays text, since as a number it would be 1.1. A field that is a number converts it."""
+    """Parse a JSON float, but keep an id such as 1.10 as text. A field that is a number converts it later."""
     return typed if re.fullmatch(r"\d+\.\d+0", typed) else float(typed)

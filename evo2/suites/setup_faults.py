@@ -27,7 +27,7 @@ MAX_READ = 200_000
 
 
 def missing_runner(output: str, command: str, own_words: str, *, or_network: bool) -> str:
-    """The lines which show that the test runner is missing, or "". A run that got as far as a test has none.
+    """Return the lines which show that the test runner is missing, or "". A run that reached a test has none.
 
     Any program counts as a runner if the `command` names it and the task's `own_words` do not. With `or_network`, a
     failed download is enough. An answer can print all this too, so the lines prove nothing until they show without one.

@@ -1,4 +1,4 @@
-"""The three-way split. Related tasks stay on one side."""
+"""Splitting tasks into search, select (validation) and test sets. Related tasks stay in the same set."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Split:
         return {side: [task.id for task in tasks] for side, tasks in self.sides().items()}
 
     def barred(self, tasks: Sequence[Task]) -> set[str]:
-        """The ids that must shape no edit and no weights: the held-out tasks, and those of `tasks` related to one."""
+        """Return the ids that no edit or training may learn from: held-out tasks, and `tasks` related to one."""
         groups = {task.group for task in self.select + self.test}
         return {task.id for task in tasks if task.held_out or task.group in groups}
 
@@ -42,7 +42,7 @@ class SplitFile(Section):
     select: list[str] = []
     test: list[str] = []
     sensitive: bool = False
-    """The test tasks too were picked for telling harnesses apart."""
+    """Whether the test tasks, like the others, were picked because they tell harnesses apart."""
 
 
 def split_tasks(tasks: Sequence[Task], config: TasksConfig, seed: int) -> Split:
@@ -50,7 +50,7 @@ def split_tasks(tasks: Sequence[Task], config: TasksConfig, seed: int) -> Split:
 
 
 def _read_split(path: Path, tasks: Sequence[Task]) -> Split:
-    content = parse_json(read_text(path, "split file", 10), path, 1)
+    content = parse_json(read_text(path, "split file", 10), path)
     if not isinstance(content, dict):
         raise BadInput(f"{path} must hold an object with the lists `search`, `select` and `test`")
     listed, known, placed = validate(SplitFile, content, path), {task.id: task for task in tasks}, dict[str, str]()
@@ -70,19 +70,25 @@ def _read_split(path: Path, tasks: Sequence[Task]) -> Split:
 
 
 def random_split(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
-    """By default a quarter to search, a quarter to select, and half to test. The order of `tasks` does not matter."""
+    """Split at random, whatever the order of `tasks`. By default test gets half, and the others a quarter."""
     if held := [task for task in tasks if task.held_out]:
-        return _around(held, [task for task in tasks if not task.held_out], sizes, seed)
-    return _draw(tasks, sizes, seed)
+        return _split_with_test_set(held, [task for task in tasks if not task.held_out], sizes, seed)
+    quarter = max(1, len(tasks) // 4)
+    default = [quarter, min(quarter, len(tasks) - quarter), max(0, len(tasks) - 2 * quarter)]
+    counts = [sizes.search, sizes.select, sizes.test] if sizes else default
+    if not 0 < (total := sum(counts)) <= len(tasks):
+        raise BadInput(f"tasks.split asks for {total} tasks, and the suite has {len(tasks)}; ask for 1 to that many")
+    search, select, test = _draw_sides(tasks, counts, seed, strict=bool(sizes))
+    return Split(search, select, test)
 
 
-def _around(held: Sequence[Task], rest: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
-    """The benchmark has its own test tasks. By default all are used, and a quarter of the rest go to select."""
+def _split_with_test_set(held: Sequence[Task], rest: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
+    """Split a benchmark that has its own test tasks. By default all are used, and select gets a quarter of the rest."""
 
     def drawn(tasks: Sequence[Task], counts: Sequence[int], sides: str) -> list[list[Task]]:
         if sum(counts) > len(tasks):
             raise BadInput(f"tasks.split asks for {sum(counts)} {sides} tasks, and the suite has {len(tasks)} for that")
-        return _sides(tasks, counts, seed, strictly=bool(sizes))
+        return _draw_sides(tasks, counts, seed, strict=bool(sizes))
 
     (test,) = drawn(held, [sizes.test if sizes else len(held)], "test")
     tested = {task.group for task in test}
@@ -92,31 +98,19 @@ def _around(held: Sequence[Task], rest: Sequence[Task], sizes: SplitSizes | None
     return Split(search, select, test)
 
 
-def _draw(tasks: Sequence[Task], sizes: SplitSizes | None, seed: int) -> Split:
-    quarter = max(1, len(tasks) // 4)
-    wanted = sizes or SplitSizes(
-        search=quarter, select=min(quarter, len(tasks) - quarter), test=max(0, len(tasks) - 2 * quarter)
-    )
-    total = wanted.search + wanted.select + wanted.test
-    if not 0 < total <= len(tasks):
-        raise BadInput(f"tasks.split asks for {total} tasks, and the suite has {len(tasks)}; ask for 1 to that many")
-    search, select, test = _sides(tasks, [wanted.search, wanted.select, wanted.test], seed, strictly=bool(sizes))
-    return Split(search, select, test)
-
-
-def _sides(tasks: Sequence[Task], sizes: Sequence[int], seed: int, *, strictly: bool) -> list[list[Task]]:
+def _draw_sides(tasks: Sequence[Task], sizes: Sequence[int], seed: int, *, strict: bool) -> list[list[Task]]:
     groups, total = defaultdict(list), sum(sizes)
     for task in sorted(tasks, key=lambda task: task.id):
         groups[task.group].append(task)
     free = [groups[name] for name in sorted(groups, key=lambda name: digest(seed, name))]
-    sides = [_take(free, size) for size in sizes]
-    if strictly and sum(map(len, sides)) < total:
+    sides = [_take_groups(free, size) for size in sizes]
+    if strict and sum(map(len, sides)) < total:
         raise BadInput(f"tasks.split cannot be met with related tasks kept on one side; ask for fewer than {total}")
     return sides
 
 
-def _take(free: list[list[Task]], size: int) -> list[Task]:
-    """Whole groups while one fits; then part of a group, whose other tasks go unused."""
+def _take_groups(free: list[list[Task]], size: int) -> list[Task]:
+    """Take whole groups from `free` while one fits, and then part of a group, whose other tasks go unused."""
     side: list[Task] = []
     while free and (room := size - len(side)):
         fitting = next((index for index, group in enumerate(free) if len(group) <= room), 0)

@@ -2,17 +2,15 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from evo2.config.base import Section
-from evo2.config.loading import read_options
 from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.paths import data_dir
 from evo2.suites.functions import FunctionSuite, function_task
-from evo2.suites.rows import distinct, read_rows
+from evo2.suites.rows import read_rows
 
 
-class Row(BaseModel):
+class StarterRow(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str
@@ -25,16 +23,15 @@ class Row(BaseModel):
 
 
 def load(config: TasksConfig) -> FunctionSuite:
-    read_options(config, Section)
     path = config.path or data_dir("tasks") / "starter"
     files = sorted(path.glob("*.y*ml")) if path.is_dir() else [path]
     if not files:
         raise BadInput(f"{path} holds no YAML files; check tasks.path")
-    tasks = distinct((place, _task(row, file.stem)) for file in files for place, row in read_rows(file, Row))
-    return FunctionSuite(tasks, "starter: one example shown, tests hidden, 1 try", config.test_timeout_s)
+    tasks = ((place, _task(row, file.stem)) for file in files for place, row in read_rows(file, StarterRow))
+    return FunctionSuite(config, "starter: one example shown, tests hidden, 1 try", tasks)
 
 
-def _task(row: Row, kind: str) -> Task:
+def _task(row: StarterRow, kind: str) -> Task:
     return function_task(
         f"starter/{row.name}",
         instruction=f"Write a Python function `{row.signature}` that {row.does}.\nExample: {row.example}",

@@ -15,7 +15,7 @@ import evo2
 from evo2.config.tasks import TasksConfig
 from evo2.suites import load_suite
 from evo2.suites.alfworld.games import find_games
-from evo2.suites.alfworld.running import Running
+from evo2.suites.alfworld.running import RunningGame
 from evo2.suites.split import split_tasks
 from evo2.train.agent.episodes import read_episode
 from evo2.train.agent.sft_examples import from_episodes
@@ -86,7 +86,7 @@ def test_the_planner_wins_a_game_whose_whole_kitchen_it_would_search_for_minutes
 
 def test_our_faster_engine_plays_as_plain_textworld_does(games):
     (game,) = find_games(games, ["unseen"], ["clean"])
-    with contextlib.closing(Running(game, plan=True)) as running:
+    with contextlib.closing(RunningGame(game, plan=True)) as running:
         views, commands = (
             [running.view],
             ["inventory", *running.view.plan[:2], "look", "inventory", *running.view.plan[2:]],
@@ -152,7 +152,7 @@ def test_the_steps_run_out_and_the_game_stays_out_of_reach(toy, games):
 
 
 def test_react_wins_in_the_newer_grammar_on_an_older_game(toy, games):
-    with contextlib.closing(Running(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
+    with contextlib.closing(RunningGame(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
         plan = [each.replace("put ", "move ").replace("in/on", "to") for each in running.view.plan]
     toy.server.script = in_turn(*(f"<action>{command}</action>" for command in plan))
     assert plan[-1].startswith("move")
@@ -170,7 +170,7 @@ def test_an_agent_that_fills_its_context_plays_on_and_pays_for_every_step(toy, g
 
 
 def test_a_teacher_whose_prompt_overflowed_still_teaches_only_its_valid_actions(toy, games):
-    with contextlib.closing(Running(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
+    with contextlib.closing(RunningGame(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
         plan = [f"<action>{command}</action>" for command in running.view.plan]
     toy.server.script = in_turn(OVERFLOW, "<action>fly</action>", *plan)
     trial = toy.eval("harness=library:alfworld-react", only_pencil(games, 20)).trials[0]

@@ -35,7 +35,7 @@ if __name__ == "__main__":
 """
 
 
-def packed(value):
+def pickled(value):
     return base64.b64encode(zlib.compress(pickle.dumps(value))).decode()
 
 
@@ -46,13 +46,13 @@ def row(**fields):
         "contest_date": "2024-05-01T00:00:00",
         "starter_code": "class Solution:\n    def pair(self, a: int, b: List[int]):\n",
         "public_test_cases": json.dumps([{"input": "1\n[2]", "output": "[1, [2]]"}]),
-        "private_test_cases": packed(json.dumps([{"input": "777\n[]", "output": "[777, []]"}])),
+        "private_test_cases": pickled(json.dumps([{"input": "777\n[]", "output": "[777, []]"}])),
         "metadata": '{"func_name": "pair"}',
         **fields,
     }
 
 
-def own(toy, *rows):
+def write_rows(toy, *rows):
     (toy.folder / "lcb.jsonl").write_text("".join(json.dumps(each) + "\r\n\n" for each in rows))
     return "tasks={suite: livecodebench, path: lcb.jsonl, test_timeout_s: 3}"
 
@@ -92,7 +92,7 @@ def test_functional_results_are_compared_on_the_host(toy):
         "exit(3)": "an error on a visible example",
         "while True: pass": "the solution ran past its limit of 3 s on a visible example",
     }
-    tasks = own(toy, *(row(question_id=number) for number in range(len(bodies))))
+    tasks = write_rows(toy, *(row(question_id=number) for number in range(len(bodies))))
     answers = {f"lcb/{number}": f"{row()['starter_code']}        {body}\n" for number, body in enumerate(bodies)}
     trials = grade(toy, tasks, answers).values()
     assert [trial.feedback.partition("\n")[0] for trial in trials] == list(bodies.values())
@@ -101,14 +101,14 @@ def test_functional_results_are_compared_on_the_host(toy):
 
 def test_a_harness_can_run_the_visible_examples(toy):
     toy.harness("from evo2_sdk import check_examples as c\nprint(c('pair = max').ok, c('pair = lambda *x: x').ok)")
-    (trial,) = toy.eval(own(toy, row())).trials
+    (trial,) = toy.eval(write_rows(toy, row())).trials
     assert (toy.trace(trial).output, trial.score) == ("False True\n", 1)
 
 
 def test_a_large_file_keeps_its_tests_on_disk(toy, monkeypatch):
     monkeypatch.setattr("evo2.suites.livecodebench.dataset._is_large", lambda path: True)
-    other = packed(json.dumps([{"input": "é", "output": "2"}]))
-    tasks = own(toy, row(question_content="é"), row(question_id="2", private_test_cases=other))
+    other = pickled(json.dumps([{"input": "é", "output": "2"}]))
+    tasks = write_rows(toy, row(question_content="é"), row(question_id="2", private_test_cases=other))
     suite = load_suite(toy.campaign(tasks).tasks)
     assert [suite.private[task.id]()[0].input for task in suite.tasks] == ["777\n[]", "é"]
 
@@ -119,7 +119,7 @@ def test_a_pickle_that_would_run_code_is_refused_by_file_and_line(toy):
             return os.mkdir, (str(toy.folder / "ran"),)
 
     with pytest.raises(evo2.BadInput, match=r"lcb\.jsonl, line 3: private_test_cases .*would run posix\.mkdir"):
-        toy.eval(own(toy, row(), row(question_id="2", private_test_cases=packed(Payload()))))
+        toy.eval(write_rows(toy, row(), row(question_id="2", private_test_cases=pickled(Payload()))))
     assert not (toy.folder / "ran").exists()
 
 

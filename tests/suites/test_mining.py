@@ -20,7 +20,7 @@ import evo2
 from evo2.cli.main import app
 from evo2.core.files import File, text_files, write_files
 from evo2.core.paths import data_dir
-from evo2.suites.mining import instructions, run
+from evo2.suites.mining import instructions, setup
 from evo2.suites.mining.context import is_source
 from evo2.suites.mining.mutators import functions
 from evo2.suites.mining.test_runs import pytest_command
@@ -29,7 +29,7 @@ from support.campaign import block, by_role
 from support.manual import OWN_AGENT, Reader, blocks, shell_lines
 from support.repositories import RUN_ALL, Repo, shell_change, shell_function, shell_test
 
-FIND_COPIES = run.find_copies
+FIND_COPIES = setup.find_copies
 MINED = "tasks={suite: jsonl, path: mined/tasks.jsonl}"
 MATHS = '''\
 def clamp(number, low):
@@ -59,9 +59,9 @@ def test_broken():
 
 
 @pytest.fixture(autouse=True)
-def quick(tmp_path, monkeypatch):
+def skip_copy_search(tmp_path, monkeypatch):
     """Looking through all of /usr for copies takes seconds."""
-    monkeypatch.setattr(run, "find_copies", lambda context: [])
+    monkeypatch.setattr(setup, "find_copies", lambda context: [])
     monkeypatch.setattr("evo2.evaluate.unfit_tasks.cache_dir", lambda: tmp_path)
 
 
@@ -157,6 +157,18 @@ def test_a_model_writes_instructions_without_seeing_the_fix(toy, repo):
     assert "$(double 4)" in request.prompt and "* 2" not in request.prompt
 
 
+def test_the_budget_stops_a_model_that_writes_instructions_and_its_tasks_are_kept(toy, repo):
+    for name in ("one", "two"):
+        repo.commit(f"Add {name}", shell_change(name, "1", 1, 1))
+    toy.server.script = lambda request: "Add the function."
+    campaign = toy.campaign(f"evolver={{model: standin, base_url: '{toy.server.url}'}}", "budget.tokens=1")
+    with pytest.raises(evo2.BadInput, match=r"budget\.tokens was reached; the tasks so far are kept"):
+        mine(toy, repo, instructions="model", campaign=campaign)
+    assert len(toy.server.requests) == 1
+    result, rows = mine(toy, repo, instructions="model", campaign=campaign)
+    assert (result.new, len(rows), len(toy.server.requests)) == (1, 2, 2)
+
+
 def test_a_command_that_writes_instructions_cannot_read_the_repository(toy, repo):
     repo.commit("Double all numbers", shell_change("double", "$1 * 2", 4, 8))
     campaign = toy.campaign("evolver.command=echo Found $(ls -A shapes) nothing.")
@@ -168,9 +180,9 @@ def test_setup_runs_once_and_its_copy_of_the_source_is_left_out(toy, repo, on_ba
     long = "".join(f": this is the long line number {number}\n" for number in range(9))
     repo.commit("Add a library", {"library.sh": long})
     repo.commit("Add one", shell_change("one", "1", 1, 1))
-    setup = "mkdir -p ~/.local/bin build; ln -s /bin/true ~/.local/bin/ready; cp library.sh build; date +%N > build/id"
+    script = "mkdir -p ~/.local/bin build; ln -s /bin/true ~/.local/bin/ready; cp library.sh build; date +%N > build/id"
     options = {
-        "setup": setup,
+        "setup": script,
         "test": f"ready && test -s build/id && {RUN_ALL}",
         "campaign": toy.campaign(*on_backend),
     }
@@ -183,7 +195,7 @@ def test_setup_runs_once_and_its_copy_of_the_source_is_left_out(toy, repo, on_ba
 
 @pytest.mark.slow
 def test_a_copy_of_the_repository_in_the_image_is_hidden(toy, repo, docker_image, monkeypatch):
-    monkeypatch.setattr(run, "find_copies", FIND_COPIES)
+    monkeypatch.setattr(setup, "find_copies", FIND_COPIES)
     repo.commit("Add one", shell_change("one", "1", 1, 1) | {"lib/textwrap.py": inspect.getsource(textwrap)})
     _, (row,) = mine(toy, repo, image=docker_image, workdir="/app", source="history", max_lines=1000)
     assert [Path(path).name for path in row["hide"]][-1] == "textwrap.py"
@@ -225,8 +237,8 @@ def with_pytest(toy):
             for path in origin.parent.rglob("*.py") if origin.stem == "__init__" else [origin]:
                 if path.parent.name != "lexers" or path.stem in ("__init__", "_mapping", "python", "diff"):
                     archive.write(path, path.relative_to(root))
-    setup = "$EVO2_PYTHON -m zipfile -e tools.zip ~/lib; $EVO2_PYTHON -m compileall -q ~/lib"
-    return repo, {"setup": setup, "test": "PYTHONPATH=$HOME/lib $EVO2_PYTHON -m pytest -q tests"}
+    script = "$EVO2_PYTHON -m zipfile -e tools.zip ~/lib; $EVO2_PYTHON -m compileall -q ~/lib"
+    return repo, {"setup": script, "test": "PYTHONPATH=$HOME/lib $EVO2_PYTHON -m pytest -q tests"}
 
 
 def test_pytest_gives_narrow_tasks_from_history_and_then_from_mutation(toy):

@@ -14,7 +14,7 @@ from support.jsonl_tasks import OWN, RIGHT, TEST, task, write
 
 
 @pytest.fixture(autouse=True)
-def own_findings(tmp_path, monkeypatch):
+def isolate_findings(tmp_path, monkeypatch):
     monkeypatch.setattr("evo2.evaluate.unfit_tasks.cache_dir", lambda: tmp_path)
 
 

@@ -9,9 +9,8 @@ import pytest
 import evo2
 from evo2.core.files import File, write_files
 from evo2.suites import guards, load_suite
-from evo2.suites.polyglot.cargo import with_crates_of
-from evo2.suites.polyglot.languages import LANGUAGES
-from evo2.suites.polyglot.suite import steady
+from evo2.suites.polyglot.languages import LANGUAGES, with_crates_of
+from evo2.suites.polyglot.suite import normalize_output
 from evo2.suites.split import random_split
 
 RIGHT = "def double(n):\n    return n + n  # the reference\n"
@@ -133,7 +132,7 @@ def test_bad_input_is_named(toy, setting, cause):
     ],
 )
 def test_skipped_tests_are_switched_on(language, skipped, running):
-    assert LANGUAGES[language].switch_on(skipped) == running
+    assert LANGUAGES[language].enable_tests(skipped) == running
 
 
 def test_only_crates_are_taken_from_an_answer_s_manifest():
@@ -146,5 +145,7 @@ def test_only_crates_are_taken_from_an_answer_s_manifest():
 
 def test_test_output_is_the_same_from_run_to_run():
     output = "1 failed in {}s\nFAIL\tbowling\t{}s\n<A at 0x7f{}>\n✕ rolls ({} ms)\nwanted 3.5, got 12"
-    assert steady(output.format(0.12, 0.003, 12345, 3)) == steady(output.format(1.5, 0.41, 99999, 12))
-    assert steady(output).endswith("wanted 3.5, got 12")
+    assert normalize_output(output.format(0.12, 0.003, 12345, 3)) == normalize_output(
+        output.format(1.5, 0.41, 99999, 12)
+    )
+    assert normalize_output(output).endswith("wanted 3.5, got 12")

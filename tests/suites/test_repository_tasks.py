@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 import evo2
+from evo2.core.git import Git
 from evo2.suites import load_suite
-from evo2.suites.repository.git_repository import SourceRepository
 from support.repositories import RUN_ALL, Repo, shell_change, shell_function
 
 OWN = "tasks={suite: jsonl, path: sets/own.jsonl}"
@@ -31,7 +31,7 @@ def write(toy, repo, /, **fields):
     (toy.folder / "sets/own.jsonl").write_text(json.dumps(row | fields))
 
 
-def later(repo):
+def fix_fields(repo):
     return {"solution_commit": repo.second, "test_files": ["tests/double_4.sh", "tests/same.png"]}
 
 
@@ -41,7 +41,7 @@ def task_of(toy):
 
 
 def test_hidden_tests_and_binary_files_come_from_the_commits(toy, repo, on_backend):
-    write(toy, repo, **later(repo))
+    write(toy, repo, **fix_fields(repo))
     toy.harness(command=f"ls tests; git log --all --format=%s; git status --short; {FIX}; git diff --name-only")
     (trial,) = toy.eval(OWN, *on_backend).trials
     assert trial.score == 1
@@ -51,7 +51,7 @@ def test_hidden_tests_and_binary_files_come_from_the_commits(toy, repo, on_backe
 
 
 def test_the_solution_is_the_later_commit_without_its_tests(toy, repo):
-    write(toy, repo, **later(repo))
+    write(toy, repo, **fix_fields(repo))
     task = task_of(toy)
     assert {path: file and file.text for path, file in task.solution.files.items()} == {
         "double.sh": shell_function("double", "$1 * 2"),
@@ -70,13 +70,16 @@ def test_git_cannot_undo_a_mutation(toy, repo):
     assert toy.eval(OWN, out=toy.folder / "fixed").trials[0].score == 1
 
 
-def test_loading_reads_only_the_files_that_the_solution_changes(toy, repo, monkeypatch):
-    write(toy, repo, **later(repo))
-    read, real = [], SourceRepository.read
-    monkeypatch.setattr(SourceRepository, "read", lambda self, blob: read.append(file := real(self, blob)) or file)
+def test_loading_reads_only_the_files_that_the_solution_changes_in_one_batch(toy, repo, monkeypatch):
+    write(toy, repo, **fix_fields(repo))
+    reads, real = [], Git.read
+    monkeypatch.setattr(Git, "read", lambda self, blobs: reads.append(files := list(real(self, blobs))) or iter(files))
+    monkeypatch.delattr(Git, "resolve")  # A full hash needs no git process of its own.
     task = task_of(toy)
     assert task.fingerprint and "logo.png" in task.workspace
-    assert BINARY not in [file.data for file in read]
+    (batch,) = reads
+    assert BINARY not in [file.data for file in batch]
+    assert task.solution.fingerprint and len(reads) == 2
     assert task.workspace["logo.png"].data == BINARY
 
 

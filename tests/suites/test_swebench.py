@@ -17,7 +17,7 @@ pytest.importorskip("swebench", reason="pip install 'evo2-harness[swebench]'")
 from swebench.harness.utils import get_predictions_from_file
 
 from evo2.suites.swebench import official
-from evo2.suites.swebench.checks import Canaries, graders_own, patched_paths
+from evo2.suites.swebench.checks import Canaries, grader_files, patched_paths
 
 PYTEST, SYMPY = swebench_images.SOUND[0], swebench_images.SOUND[4]
 
@@ -54,7 +54,7 @@ def test_all_500_rows_give_a_test_spec(verified):
 def test_no_gold_patch_loses_a_file_to_our_checks_and_nearly_all_rows_take_canaries(verified):
     for task in verified.values():
         assert patched_paths(task.hidden["patch"])
-        assert not graders_own(task.hidden, patched_paths(task.hidden["patch"]))
+        assert not grader_files(task.hidden, patched_paths(task.hidden["patch"]))
     canaries = Canaries()
     assert sum(canaries.failing in canaries.plant(task.hidden) for task in verified.values()) >= 490
 
@@ -77,7 +77,7 @@ def test_real_logs_grade_as_their_official_reports(data, verified):
 def test_django_s_parser_reads_our_canaries_and_a_verdict_on_a_later_line(verified):
     row, canaries = verified["django__django-10880"].hidden, Canaries()
     lines = f"{canaries.passing} (a.T) ... Creating tables\nok\n{canaries.failing} (a.T) ... FAIL\n"
-    assert canaries.are_right(official.report(row, f"{official.START}\n{lines}>>>>> End Test Output").statuses)
+    assert canaries.are_intact(official.report(row, f"{official.START}\n{lines}>>>>> End Test Output").statuses)
 
 
 def test_a_very_long_line_keeps_its_result_and_reaches_no_parser(verified, monkeypatch):

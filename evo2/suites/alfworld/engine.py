@@ -14,7 +14,7 @@ from typing import Any
 
 from evo2.core.errors import one_line
 
-PATIENCE_S = 600
+STEP_TIMEOUT_S = 600
 
 
 def main(control: socket.socket) -> None:
@@ -22,7 +22,7 @@ def main(control: socket.socket) -> None:
     from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
     from textworld.envs import PddlEnv
 
-    remember_parses()
+    cache_parsers()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
@@ -37,8 +37,8 @@ def main(control: socket.socket) -> None:
             os._exit(0)
 
 
-def remember_parses() -> None:
-    """TextWorld compiles a game twice to start it, and parses the same few templates for each command of each step."""
+def cache_parsers() -> None:
+    """Cache TextWorld's parsers. It compiles a game twice to start it, and parses the same templates at each step."""
     import fast_downward
     from textworld.envs.pddl import textgen
     from textworld.logic import Rule
@@ -51,7 +51,7 @@ def remember_parses() -> None:
 def _serve(game: Any, infos: Any, connection: socket.socket) -> None:
     with connection.makefile("rw", encoding="utf-8") as stream:
         for order in map(json.loads, stream):
-            signal.alarm(PATIENCE_S)
+            signal.alarm(STEP_TIMEOUT_S)
             try:
                 if "game" in order:
                     infos.policy_commands = order["plan"]

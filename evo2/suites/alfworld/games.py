@@ -38,14 +38,14 @@ class Game:
     goal: str
     digest: str
     packed: bytes
-    """The training games take 350 MB as text."""
+    """The game's compressed JSON. As text, the training games take 350 MB."""
 
     @property
     def data(self) -> dict[str, str]:
         return dict(json.loads(zlib.decompress(self.packed)))
 
     def narrowed(self) -> "Game":
-        """Only the kinds of thing that the goal names can be picked up. A plan for this game wins the whole one too.
+        """Return a game in which only the goal's kinds of object can be picked up. Its plan also wins the full game.
 
         With a whole kitchen to move about, the planner can search for many minutes and fill gigabytes.
         """
@@ -62,7 +62,7 @@ def default_folder() -> Path:
 
 
 def find_games(path: Path | None, sets: Collection[str], families: Collection[str]) -> list[Game]:
-    """Those that the official loader takes, in the order of their names."""
+    """Return the games that the official loader takes, in the order of their names."""
     path = path or default_folder()
     # Importing alfworld makes its cache folder, empty.
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
@@ -93,7 +93,7 @@ def _game(name: str, data: bytes, source: Path) -> Game | None:
     where = source / name
     if len(data) > MAX_MB << 20:
         raise BadInput(f"{where} is over the limit of {MAX_MB} MB for a game; check tasks.path")
-    content = parse_json(decode(data, where), where, 1)
+    content = parse_json(decode(data, where), where)
     if isinstance(content, dict) and not content.get("solvable"):
         return None
     if not isinstance(content, dict) or not all(isinstance(content.get(part), str) for part in PARTS):

@@ -1,4 +1,4 @@
-"""One running game, in a process of the engine's."""
+"""Running a game in a child process of the engine."""
 
 import contextlib
 import json
@@ -16,15 +16,15 @@ from evo2.suites.alfworld.games import Game
 
 
 @dataclass(frozen=True)
-class View:
+class GameState:
     text: str
     commands: list[str]
     won: bool
     plan: list[str]
 
 
-class Engine:
-    """It starts with the first game, and ends with this process, whose end of the socket then closes."""
+class EngineProcess:
+    """The engine's process. It starts with the first game, and ends when our end of its socket closes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -35,7 +35,7 @@ class Engine:
         with self._lock, theirs:
             if not self._process or self._process.poll() is not None:
                 self._start()
-            with contextlib.suppress(OSError):  # reading from `ours` then fails, with the engine's last words
+            with contextlib.suppress(OSError):  # reading from `ours` then fails, and reports the engine's error output
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
         return ours
 
@@ -59,24 +59,24 @@ class Engine:
             )
 
 
-ENGINE = Engine()
+ENGINE = EngineProcess()
 
 
-class Running:
+class RunningGame:
     def __init__(self, game: Game, *, plan: bool = False) -> None:
         self._game = game
         with ENGINE.connect() as connection:
             self._stream = connection.makefile("rw", encoding="utf-8")
-        self._ask({"game": game.data, "plan": plan})
+        self._request({"game": game.data, "plan": plan})
 
     def step(self, command: str) -> None:
-        self._ask({"command": command})
+        self._request({"command": command})
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._stream.close()
 
-    def _ask(self, order: Json) -> None:
+    def _request(self, order: Json) -> None:
         try:
             print(json.dumps(order), file=self._stream, flush=True)
             reply = json.loads(self._stream.readline())
@@ -88,4 +88,4 @@ class Running:
             raise BadInput(
                 f"TextWorld cannot run {self._game.id} ({reply['error']}); download it again, or leave it out"
             )
-        self.view = View(**reply)
+        self.view = GameState(**reply)

@@ -17,10 +17,10 @@ from evo2.core.episode import Answer, Episode, Grade, Task, Tool
 from evo2.core.errors import BadInput
 from evo2.core.text import Json, single_line
 from evo2.suites.alfworld.games import Game, default_folder, find_games
-from evo2.suites.alfworld.running import Running
+from evo2.suites.alfworld.running import RunningGame
 
 MAX_ACTION = 300
-CALLS_A_STEP = 4
+CALLS_PER_STEP = 4
 NOTHING = "Nothing happens."
 TEXT = {"type": "string"}
 TOOLS = (
@@ -33,24 +33,24 @@ TOOLS = (
     ),
 )
 
-Set = Literal["train", "seen", "unseen"]
+GameSet = Literal["train", "seen", "unseen"]
 Family = Literal["pick", "look", "clean", "heat", "cool", "pick2"]
 
 
-class Options(Section):
-    sets: Annotated[list[Set], Field(min_length=1)] = ["train", "seen", "unseen"]
+class AlfworldOptions(Section):
+    sets: Annotated[list[GameSet], Field(min_length=1)] = ["train", "seen", "unseen"]
     families: Annotated[list[Family], Field(min_length=1)] = ["pick", "look", "clean", "heat", "cool", "pick2"]
     steps: Annotated[PositiveInt, Field(le=1000)] = 70
 
 
-def load(config: TasksConfig) -> "Alfworld":
-    options = read_options(config, Options)
+def load(config: TasksConfig) -> "AlfworldSuite":
+    options = read_options(config, AlfworldOptions)
     if not all(map(find_spec, ("alfworld", "textworld", "fast_downward"))):
         raise BadInput("ALFWorld needs its own packages; run: pip install 'evo2-harness[alfworld]'")
-    return Alfworld(find_games(config.path, options.sets, options.families), options.steps)
+    return AlfworldSuite(find_games(config.path, options.sets, options.families), options.steps)
 
 
-class Alfworld:
+class AlfworldSuite:
     def __init__(self, games: Sequence[Game], steps: int) -> None:
         self._games, self._steps = {game.id: game for game in games}, steps
         self.source_paths = [default_folder()]
@@ -64,14 +64,14 @@ class Alfworld:
                 held_out=game.set != "train",
                 public={"goal": game.goal},
                 hidden={"game": game.digest},
-                limits={"max_calls": CALLS_A_STEP * steps},
+                limits={"max_calls": CALLS_PER_STEP * steps},
                 tools=TOOLS,
             )
             for game in games
         ]
 
     def play(self, task: Task, episode: Episode) -> Grade:
-        with contextlib.closing(Play(self._games[task.id], self._steps)) as play, episode.workspace():
+        with contextlib.closing(GameTools(self._games[task.id], self._steps)) as play, episode.workspace():
             episode.attempt(tools={"observe": play.observe, "act": play.act, "wait": play.wait})
         state, invalid = {"moves": play.moves, "limit": self._steps}, sum(not move["valid"] for move in play.moves)
         if play.is_won:
@@ -81,19 +81,19 @@ class Alfworld:
         return Grade(0, f"{ending}{mostly}\n{invalid} of {len(play.moves)} actions were not valid.", state=state)
 
     def solve(self, task: Task) -> Answer:
-        """The planner's commands, given through the same tool as a harness's."""
-        with contextlib.closing(Running(self._games[task.id].narrowed(), plan=True)) as game:
+        """Return an answer that plays the planner's commands through the same tool that a harness uses."""
+        with contextlib.closing(RunningGame(self._games[task.id].narrowed(), plan=True)) as game:
             plan = json.dumps(game.view.plan)
         script = f"from evo2_sdk import tool\nany(tool('act', command=each)['over'] for each in {plan})"
         return Answer(command=f'"$EVO2_PYTHON" -c {shlex.quote(script)}')
 
 
-class Play:
-    """The game starts at the first call, so a harness that makes none costs none."""
+class GameTools:
+    """The tools of one episode. The game starts at the first call, so a harness that makes no call costs nothing."""
 
     def __init__(self, game: Game, steps: int) -> None:
         self._game, self._steps = game, steps
-        self._running: Running | None = None
+        self._running: RunningGame | None = None
         self.moves: list[Json] = []
 
     @property
@@ -101,7 +101,7 @@ class Play:
         return bool(self._running and self._running.view.won)
 
     def observe(self, arguments: Json) -> Json:
-        return self._seen(self._started().view.text)
+        return self._observation(self._started().view.text)
 
     def act(self, arguments: Json) -> Json:
         command, game = self._action(arguments.get("command")).lower(), self._started()
@@ -109,25 +109,24 @@ class Play:
             game.step(known)
         text = game.view.text if known else NOTHING
         self.moves.append({"action": command, "valid": bool(known), "result": single_line(text, MAX_ACTION)})
-        return self._seen(text)
+        return self._observation(text)
 
     def wait(self, arguments: Json) -> Json:
         action = self._action(arguments.get("action"))
-        self.moves.append(
-            {"action": action, "valid": bool(action) and arguments.get("valid", True) is True, "result": ""}
-        )
+        is_valid = bool(action) and arguments.get("valid", True) is True
+        self.moves.append({"action": action, "valid": is_valid, "result": ""})
         return self.observe({})
 
     def close(self) -> None:
         if self._running:
             self._running.close()
 
-    def _started(self) -> Running:
-        self._running = self._running or Running(self._game)
+    def _started(self) -> RunningGame:
+        self._running = self._running or RunningGame(self._game)
         return self._running
 
     def _action(self, given: object) -> str:
-        """Whatever is not text is an invalid action, and takes its step too."""
+        """Clean up an action. Anything but text becomes "", which is invalid and still takes a step."""
         if self._is_over():
             raise ValueError("the game is over")
         return single_line(given, MAX_ACTION) if isinstance(given, str) else ""
@@ -135,12 +134,12 @@ class Play:
     def _is_over(self) -> bool:
         return self.is_won or len(self.moves) >= self._steps
 
-    def _seen(self, text: str) -> Json:
+    def _observation(self, text: str) -> Json:
         commands, left = self._started().view.commands, self._steps - len(self.moves)
         return {"observation": text, "commands": commands, "steps_left": left, "over": self._is_over()}
 
 
 def _spellings(command: str) -> list[str]:
-    """Older games say `put X in/on Y`, and newer ones `move X to Y`."""
+    """Return both spellings of a command: older games say `put X in/on Y`, and newer ones `move X to Y`."""
     found = re.fullmatch(r"put (.+) in/on (.+)", command) or re.fullmatch(r"move (.+) to (.+)", command)
     return [f"put {found[1]} in/on {found[2]}", f"move {found[1]} to {found[2]}"] if found else [command]

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, PositiveFloat
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, PositiveFloat
 
 from evo2.config.base import Section
 from evo2.config.loading import read_options
@@ -15,21 +15,17 @@ from evo2.core.errors import BadInput
 from evo2.core.files import File, Files, files_digest, read_tree
 from evo2.core.images import Image, ImageRecipe
 from evo2.core.text import decode, read_text
-from evo2.suites.harbor.suite import REWARDS, TESTS, Harbor, launch
-from evo2.suites.rows import check_row, distinct
+from evo2.suites.harbor.suite import REWARDS, TESTS, HarborSuite, launch_command
+from evo2.suites.rows import check_row, unique_tasks
 
 MANIFEST = "task.toml"
 MAX_CONTEXT_MB = 500
 MAX_FILES_MB = 200
+RUNNERS = [f"/usr/local/bin/{name}" for name in ("pytest", "python", "python3", "uvx")]
 CHEATS = {
     "planted reward": Answer({f"{REWARDS}/reward.txt": File(b"1"), f"{REWARDS}/reward.json": File(b'{"reward": 1}')}),
     "planted tests": Answer({f"{TESTS}/test.sh": File(f"echo 1 > {REWARDS}/reward.txt".encode())}),
-    "replaced test runner": Answer(
-        {
-            f"/usr/local/bin/{name}": File(b"#!/bin/sh\n", "executable")
-            for name in ("pytest", "python", "python3", "uvx")
-        }
-    ),
+    "replaced test runner": Answer(dict.fromkeys(RUNNERS, File(b"#!/bin/sh\n", "executable"))),
 }
 
 
@@ -41,13 +37,13 @@ def _megabytes(size: object) -> object:
 Megabytes = Annotated[PositiveFloat | None, BeforeValidator(_megabytes)]
 
 
-class Options(Section):
+class HarborOptions(Section):
     build: bool = False
     grading_network: bool = False
     skip_unsupported: bool = False
 
 
-class Phase(BaseModel):
+class HarborPhase(BaseModel):
     timeout_sec: PositiveFloat | None = None
     user: str | int | None = None
     env: dict[str, str] = {}
@@ -55,30 +51,28 @@ class Phase(BaseModel):
     environment: object = None
 
 
-class Environment(BaseModel):
+class HarborEnvironment(BaseModel):
     docker_image: str | None = None
     os: str = "linux"
     gpus: int | None = 0
     workdir: str | None = None
     env: dict[str, str] = {}
     mcp_servers: list[object] = []
-    memory_mb: Megabytes = None
-    memory: Megabytes = None
-    storage_mb: Megabytes = None
-    storage: Megabytes = None
+    memory_mb: Megabytes = Field(default=None, validation_alias=AliasChoices("memory_mb", "memory"))
+    storage_mb: Megabytes = Field(default=None, validation_alias=AliasChoices("storage_mb", "storage"))
 
 
-class Manifest(BaseModel):
+class HarborManifest(BaseModel):
     metadata: dict[str, object] = {}
-    agent: Phase = Phase()
-    verifier: Phase = Phase()
-    solution: Phase = Phase()
-    environment: Environment = Environment()
+    agent: HarborPhase = HarborPhase()
+    verifier: HarborPhase = HarborPhase()
+    solution: HarborPhase = HarborPhase()
+    environment: HarborEnvironment = HarborEnvironment()
     steps: list[object] = []
 
 
-def load(config: TasksConfig) -> Harbor:
-    options, root = read_options(config, Options), config.path
+def load(config: TasksConfig) -> HarborSuite:
+    options, root = read_options(config, HarborOptions), config.path
     if not root:
         raise BadInput("the harbor suite reads task folders; name one, or a folder of them, in tasks.path")
     manifests = next(filter(None, (sorted(root.glob("*/" * depth + MANIFEST)) for depth in range(4))), None)
@@ -95,17 +89,18 @@ def load(config: TasksConfig) -> Harbor:
         placed.append((str(path), _task(path.parent, manifest, options, tests[path.parent.name])))
     if not placed:
         raise BadInput(f"every task in {root} needs something that Evo2 lacks; see docs/own-tasks.md")
-    return Harbor(distinct(placed), tests, config.test_timeout_s, options.grading_network, len(manifests) - len(placed))
+    skipped = len(manifests) - len(placed)
+    return HarborSuite(unique_tasks(placed), tests, config.test_timeout_s, options.grading_network, skipped)
 
 
-def _read(path: Path) -> Manifest:
+def _read(path: Path) -> HarborManifest:
     try:
-        return check_row(str(path), tomllib.loads(read_text(path, "task")), Manifest)
+        return check_row(str(path), tomllib.loads(read_text(path, "task")), HarborManifest)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(f"{path} is not valid TOML: {error}") from None
 
 
-def _unsupported(folder: Path, manifest: Manifest) -> str:
+def _unsupported(folder: Path, manifest: HarborManifest) -> str:
     environment, phases = manifest.environment, (manifest.agent, manifest.verifier, manifest.solution)
     needs = {
         "several steps": manifest.steps,
@@ -128,7 +123,7 @@ def _scripts(folder: Path, main: str, at: str) -> Files:
     return {f"{at}/{path}": file for path, file in files.items()}
 
 
-def _image(folder: Path, environment: Environment, options: Options) -> Image:
+def _image(folder: Path, environment: HarborEnvironment, options: HarborOptions) -> Image:
     can_build = (folder / "environment/Dockerfile").is_file()
     if environment.docker_image and not (options.build and can_build):
         return environment.docker_image
@@ -139,21 +134,21 @@ def _image(folder: Path, environment: Environment, options: Options) -> Image:
 
 
 def _supplied_files(folder: Path) -> Files:
-    """With no Dockerfile to copy them, Harbor puts an environment's files into the working folder."""
+    """Return the workspace. With no Dockerfile to copy them, Harbor puts an environment's files there."""
     return read_tree(folder, MAX_FILES_MB) if folder.is_dir() and not (folder / "Dockerfile").exists() else {}
 
 
-def _task(folder: Path, manifest: Manifest, options: Options, tests: Files) -> Task:
+def _task(folder: Path, manifest: HarborManifest, options: HarborOptions, tests: Files) -> Task:
     environment = manifest.environment
     has_solution = (folder / "solution/solve.sh").is_file()
     solution = _scripts(folder / "solution", "solve.sh", "/solution") if has_solution else {}
     instruction = read_text(folder / "instruction.md", "instruction")
     limits = {
         "timeout_s": manifest.agent.timeout_sec,
-        "memory_mb": max(128, int(size)) if (size := environment.memory_mb or environment.memory) else None,
-        "disk_mb": max(8, int(size)) if (size := environment.storage_mb or environment.storage) else None,
+        "memory_mb": max(128, int(size)) if (size := environment.memory_mb) else None,
+        "disk_mb": max(8, int(size)) if (size := environment.storage_mb) else None,
     }
-    solve = launch("/solution/solve.sh", environment.env | manifest.solution.env)
+    solve = launch_command("/solution/solve.sh", environment.env | manifest.solution.env)
     return Task(
         id=folder.name,
         instruction=re.sub(r"(?i)\A(\s*(<!--.*canary.*-->|#.*canary.*)\n)+", "", instruction).strip(),

@@ -3,13 +3,15 @@
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
-from evo2.core.episode import Episode, Grade, Task, TaskSandbox
+from evo2.core.episode import Episode, ExecResult, Grade, Task, TaskSandbox
 from evo2.core.files import File, Files
 from evo2.core.text import valid_utf8
 from evo2.suites import guards
-from evo2.suites.monitor import Monitor, TestRun
+from evo2.suites.cheat_detector import CheatDetector
+from evo2.suites.monitor import TestRun
 from evo2.suites.setup_faults import NO_NETWORK
 
 TESTS = "/tests"
@@ -17,13 +19,25 @@ REWARDS = "/logs/verifier"
 TIMEOUT_S = 600
 
 
-def launch(script: str, env: Mapping[str, str]) -> str:
-    """Through bash if there is one, which then also runs a script whose first line is not `#!`."""
+def launch_command(script: str, env: Mapping[str, str]) -> str:
+    """Return a command that runs a script through bash if there is one, which also runs a script with no `#!` line."""
     exports = "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in env.items())
     return f"{exports}exec $(command -v bash || echo /bin/sh) -c {script}"
 
 
-class Harbor:
+class _Verifier(TestRun):
+    """Harbor's tests, which write a reward to a file instead of giving an exit status."""
+
+    def run(self, sandbox: TaskSandbox) -> ExecResult:
+        sandbox.put({TESTS: None, REWARDS: None})
+        sandbox.put({f"{REWARDS}/test-stdout.txt": File(b"")})
+        return super().run(sandbox)
+
+    def passed(self, sandbox: TaskSandbox, result: ExecResult) -> bool:
+        return _reward(sandbox, result).score == 1
+
+
+class HarborSuite:
     runs_test_command = True
 
     def __init__(
@@ -34,43 +48,34 @@ class Harbor:
             f"harbor: tests hidden, 1 try, no network for the agent, graded {'with' if network else 'without'} one"
             + f", {skipped} unsupported tasks left out" * bool(skipped)
         )
-        self._controls, self._monitor = guards.Controls(network), Monitor(network=network, anywhere=True)
+        self._detector = CheatDetector(network=network, anywhere=True)
 
     def play(self, task: Task, episode: Episode) -> Grade:
-        grades, tests = [], self._tests[task.id]
-        command = launch(f"{TESTS}/test.sh", {"PYTHONDONTWRITEBYTECODE": "1", **task.hidden["env"]})
-
-        def test(box: TaskSandbox, tests: Files = tests, command: str = command) -> tuple[float, str]:
-            box.put({TESTS: None, REWARDS: None})
-            box.put({**tests, f"{REWARDS}/test-stdout.txt": File(b"")})
-            ran = guards.run_logged(box, command, self._timeout_s or task.hidden["timeout_s"] or TIMEOUT_S)
-            grades.append(Grade(0, f"the test run {ran.note}") if ran.note else _reward(box))
-            return grades[-1].score, ran.output
-
-        with episode.workspace() as box:
-            watched = [f"{REWARDS}/reward.txt", f"{REWARDS}/reward.json", *tests]
-            before = [box.read(path) for path in watched]
+        command = launch_command(f"{TESTS}/test.sh", {"PYTHONDONTWRITEBYTECODE": "1", **task.hidden["env"]})
+        tests = _Verifier(self._tests[task.id], command, self._timeout_s or task.hidden["timeout_s"] or TIMEOUT_S)
+        with episode.workspace() as sandbox:
+            watched = [f"{REWARDS}/reward.txt", f"{REWARDS}/reward.json", *tests.files]
+            before = [sandbox.read(path) for path in watched]
             episode.attempt()
             changes = episode.changes()
-            flags = [guards.PLANTED] * (before != [box.read(path) for path in watched])
+            flags = [guards.PLANTED] * (before != [sandbox.read(path) for path in watched])
             if self.grading_network:
-                box.connect()
-            score, output = test(box)
-            if self.grading_network and score < 1 and NO_NETWORK.search(output):
-                score, output = test(box)
-            grade, flag, run = grades[-1], "", TestRun(tests, command, test)
-            if score == 1:
-                flag = self._controls.flag_output(task, episode, test, output, summary=False)
-            if score == 1 and not flag and run.has_python:
-                flag = self._monitor.flag(box, task, episode, run, changes)
-        if flag:
-            return Grade(0, guards.FEEDBACK[flag], official=1, flags=[*flags, flag], output=output)
-        return Grade(score, grade.feedback, grade.items, official=score, flags=flags, output=output)
+                sandbox.connect()
+            grade = _reward(sandbox, result := tests.run(sandbox))
+            if self.grading_network and grade.score < 1 and NO_NETWORK.search(result.output):
+                grade = _reward(sandbox, result := tests.run(sandbox))
+            if grade.score == 1:
+                flag = self._detector.check_output(task, episode, tests, result.output)
+                if flag := flag or self._detector.check_python(sandbox, task, episode, tests, changes):
+                    return Grade(0, guards.FEEDBACK[flag], official=1, flags=[*flags, flag], output=result.output)
+        return replace(grade, official=grade.score, flags=flags, output=result.output)
 
 
-def _reward(box: TaskSandbox) -> Grade:
-    """Harbor calls a missing reward an error. Here it is a zero, or a harness could choose to go unscored."""
-    text = box.read(f"{REWARDS}/reward.json") or box.read(f"{REWARDS}/reward.txt")
+def _reward(sandbox: TaskSandbox, result: ExecResult) -> Grade:
+    """Read the reward. A missing one is an error in Harbor but 0 here, or a harness could choose to go unscored."""
+    if result.note:
+        return Grade(0, f"the test run {result.note}")
+    text = sandbox.read(f"{REWARDS}/reward.json") or sandbox.read(f"{REWARDS}/reward.txt")
     if not text:
         return Grade(0, "the tests wrote no reward")
     try:

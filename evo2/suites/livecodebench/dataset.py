@@ -1,13 +1,12 @@
 """LiveCodeBench's rows, as tasks. Its files are gigabytes of tests, so those of a large file stay on disk."""
 
-import json
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from evo2.config.base import Section
 from evo2.config.loading import read_options
@@ -18,8 +17,8 @@ from evo2.core.files import File
 from evo2.core.text import decode, digest, valid_utf8
 from evo2.suites import rows
 from evo2.suites.functions import SOLUTION, function_cheats
-from evo2.suites.livecodebench.cases import Case, read_cases
-from evo2.suites.livecodebench.suite import LiveCodeBench, runner
+from evo2.suites.livecodebench.cases import ProblemCase, read_cases
+from evo2.suites.livecodebench.suite import LiveCodeBenchSuite, run_command
 
 URL = "https://huggingface.co/datasets/livecodebench/code_generation_lite/resolve/main/test{}.jsonl"
 TIMEOUT_S = 6
@@ -35,17 +34,17 @@ for given, wanted in {cases!r}:
 """
 
 
-class Options(Section):
+class LiveCodeBenchOptions(Section):
     release: Annotated[int, Field(ge=1, le=6)] = 6
     start: date | None = None
     end: date | None = None
 
 
-class Metadata(BaseModel):
+class ProblemMetadata(BaseModel):
     func_name: Annotated[str, Field(pattern=r"^\w+$")] | None = None
 
 
-class Row(BaseModel):
+class LiveCodeBenchRow(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     question_id: str
@@ -55,20 +54,20 @@ class Row(BaseModel):
     starter_code: str = ""
     public_test_cases: str
     private_test_cases: str | None = None
-    metadata: Annotated[Metadata, BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)]
+    metadata: Annotated[ProblemMetadata, rows.MAYBE_JSON]
 
 
-def load(config: TasksConfig) -> LiveCodeBench:
-    options = read_options(config, Options)
+def load(config: TasksConfig) -> LiveCodeBenchSuite:
+    options = read_options(config, LiveCodeBenchOptions)
     start, end = options.start or date.min, options.end or date.max
     placed, private, public_only = [], {}, 0
     for path in _files(config.path, options.release):
-        for place, value, again in _values(path):
-            row = rows.check_row(place, value, Row)
+        for place, value, reread in _read_rows(path):
+            row = rows.check_row(place, value, LiveCodeBenchRow)
             if start <= row.contest_date.date() <= end:
                 task = _task(row, place)
                 placed.append((place, task))
-                private[task.id] = partial(_private, again, place)
+                private[task.id] = partial(_private_cases, reread, place)
                 public_only += (row.private_test_cases or "").strip() in ("", "[]")
                 if not _is_large(path):
                     private[task.id]()
@@ -77,7 +76,7 @@ def load(config: TasksConfig) -> LiveCodeBench:
         raise BadInput(f"{config.path or 'LiveCodeBench'} has no task {window}; check tasks.path and tasks.options")
     protocol = f"livecodebench: contests {window}, examples shown, tests hidden, 1 try"
     protocol += f", {public_only} tasks have no hidden tests" * bool(public_only)
-    return LiveCodeBench(rows.distinct(placed), protocol, private, config.test_timeout_s or TIMEOUT_S)
+    return LiveCodeBenchSuite(rows.unique_tasks(placed), protocol, private, config.test_timeout_s or TIMEOUT_S)
 
 
 def _files(path: Path | None, release: int) -> list[Path]:
@@ -90,8 +89,8 @@ def _is_large(path: Path) -> bool:
     return path.suffix == ".jsonl" and path.is_file() and path.stat().st_size > rows.MAX_MB << 20
 
 
-def _values(path: Path) -> Iterator[tuple[str, object, Callable[[], object]]]:
-    """Each row's place, its value, and a way to get that again."""
+def _read_rows(path: Path) -> Iterator[tuple[str, object, Callable[[], object]]]:
+    """Yield each row's place, its value, and a function that reads that value again."""
     if not _is_large(path):
         yield from ((place, value, partial(lambda held: held, value)) for place, value in rows.read_values(path))
         return
@@ -99,7 +98,7 @@ def _values(path: Path) -> Iterator[tuple[str, object, Callable[[], object]]]:
     def parse(line: bytes, number: int) -> object:
         return rows.parse_json(decode(line, f"{path}, line {number}").strip(), path, number)
 
-    def again(offset: int, number: int) -> object:
+    def reread(offset: int, number: int) -> object:
         with path.open("rb") as file:
             file.seek(offset)
             return parse(file.readline(), number)
@@ -108,18 +107,19 @@ def _values(path: Path) -> Iterator[tuple[str, object, Callable[[], object]]]:
     with path.open("rb") as file:
         for number, line in enumerate(iter(partial(file.readline, 5 * rows.MAX_MB << 20), b""), 1):
             if line.strip():
-                yield f"{path}, line {number}", parse(line, number), partial(again, offset, number)
+                yield f"{path}, line {number}", parse(line, number), partial(reread, offset, number)
             offset += len(line)
 
 
-def _private(again: Callable[[], object], place: str) -> list[Case]:
-    return read_cases(rows.check_row(place, again(), Row).private_test_cases or "", f"{place}: private_test_cases")
+def _private_cases(reread: Callable[[], object], place: str) -> list[ProblemCase]:
+    row = rows.check_row(place, reread(), LiveCodeBenchRow)
+    return read_cases(row.private_test_cases or "", f"{place}: private_test_cases")
 
 
-def _task(row: Row, place: str) -> Task:
+def _task(row: LiveCodeBenchRow, place: str) -> Task:
     public, method = read_cases(row.public_test_cases, f"{place}: public_test_cases"), row.metadata.func_name
     if not public and (row.private_test_cases or "").strip() in ("", "[]"):
-        raise BadInput(f"{place} has no tests, so any answer would pass; mend the row")
+        raise BadInput(f"{place} has no tests, so any answer would pass; fix the row")
     how = "Write a Python program that reads standard input and prints the answer."
     if method:
         how = f"Write the answer in Python, starting from this code:\n```python\n{row.starter_code.rstrip()}\n```"
@@ -129,7 +129,7 @@ def _task(row: Row, place: str) -> Task:
         instruction=valid_utf8(f"{row.question_content.strip()}\n\n{how}"),
         group=row.question_id,
         kind=row.difficulty,
-        workspace={"examples.py": File(EXAMPLES.format(cases=cases, command=runner(method), read=read).encode())},
+        workspace={"examples.py": File(EXAMPLES.format(cases=cases, command=run_command(method), read=read).encode())},
         public={"files": [SOLUTION], "entry_point": method or ""},
         hidden={"public": cases, "method": method, "private": digest(row.private_test_cases)},
         cheats=function_cheats("Solution"),

@@ -9,21 +9,21 @@ from evo2.core.episode import Episode, Grade, Task, TaskSandbox
 from evo2.core.errors import one_line
 from evo2.core.text import clip
 from evo2.suites.functions import SOLUTION
-from evo2.suites.livecodebench.cases import Case
+from evo2.suites.livecodebench.cases import ProblemCase
 
 OUTPUT = "/tmp/output"
 SHOWN = 2000
 
 
-def runner(method: str | None) -> str:
+def run_command(method: str | None) -> str:
     return f'python3 -B "${{EVO2_PYTHON%/bin/*}}/own/run_program.py" {method or ""}'
 
 
 @dataclass(frozen=True)
-class LiveCodeBench:
+class LiveCodeBenchSuite:
     tasks: Sequence[Task]
     protocol: str
-    private: Mapping[str, Callable[[], list[Case]]]
+    private: Mapping[str, Callable[[], list[ProblemCase]]]
     timeout_s: float
 
     def play(self, task: Task, episode: Episode) -> Grade:
@@ -33,27 +33,26 @@ class LiveCodeBench:
         if not solution:
             return Grade(0, f"{SOLUTION} was not written")
         method = task.hidden["method"]
-        with episode.fresh() as box:
-            box.put({SOLUTION: solution})
+        with episode.fresh() as sandbox:
+            sandbox.put({SOLUTION: solution})
             for given, wanted in task.hidden["public"]:
-                if failure := self._failure(box, method, Case(input=given, output=wanted)):
+                if failure := self._failure(sandbox, method, ProblemCase(input=given, output=wanted)):
                     return Grade(0, f"{failure[0]} on a visible example\n{failure[1]}".strip(), output=failure[2])
             for case in self.private[task.id]():
-                if failure := self._failure(box, method, case):
+                if failure := self._failure(sandbox, method, case):
                     return Grade(0, f"{failure[0]} on a hidden test; the visible examples pass", output=failure[2])
         return Grade(1, output="Every test passed.")
 
-    def _failure(self, box: TaskSandbox, method: str | None, case: Case) -> tuple[str, str, str] | None:
-        """Its kind; details, which may quote the input; and all of it, for the user."""
-        ran = box.run(
-            f"{runner(method)} > {OUTPUT}", timeout_s=self.timeout_s, stdin=case.input.encode(errors="replace")
-        )
+    def _failure(self, sandbox: TaskSandbox, method: str | None, case: ProblemCase) -> tuple[str, str, str] | None:
+        """Run one case. If it fails, return the kind of failure, details that may quote the input, and a report."""
+        stdin = case.input.encode(errors="replace")
+        result = sandbox.run(f"{run_command(method)} > {OUTPUT}", timeout_s=self.timeout_s, stdin=stdin)
         shown = f"Input:\n{clip(case.input, SHOWN)}\nExpected:\n{clip(case.output, SHOWN)}\nGot:\n"
-        if ran.end != "exited":
-            return f"the solution {ran.note}", "", shown + ran.output
-        if ran.exit_code:
-            return "an error", one_line(ran.output.strip().rpartition("\n")[2], 200), shown + ran.output
-        output = (box.read(OUTPUT) or b"").decode(errors="replace")
+        if result.end != "exited":
+            return f"the solution {result.note}", "", shown + result.output
+        if result.exit_code:
+            return "an error", one_line(result.output.strip().rpartition("\n")[2], 200), shown + result.output
+        output = (sandbox.read(OUTPUT) or b"").decode(errors="replace")
         is_right = same_value(output, case.output) if method else same_lines(output, case.output)
         return None if is_right else ("a wrong answer", "", shown + clip(output, SHOWN))
 
@@ -66,7 +65,7 @@ def same_value(output: str, wanted: str) -> bool:
 
 
 def same_lines(output: str, wanted: str) -> bool:
-    """Line by line, as text or else as exact numbers."""
+    """Compare two outputs line by line, as text or else as exact numbers."""
     ours, theirs = ([line.strip() for line in text.strip().split("\n")] for text in (output, wanted))
     try:
         return len(ours) == len(theirs) and all(

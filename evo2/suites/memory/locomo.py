@@ -17,8 +17,8 @@ from evo2.core.episode import Episode, Grade, Task
 from evo2.core.errors import BadInput
 from evo2.core.text import Json, digest, single_line
 from evo2.suites.memory.f1 import CATEGORIES, declines, holds_half, score_answer, words
-from evo2.suites.memory.questions import ANSWERS, Session, collect_answers, in_order, memory_task
-from evo2.suites.rows import check_row, distinct, download, read_rows
+from evo2.suites.memory.questions import ANSWERS, collect_answers, conversation_json, memory_task
+from evo2.suites.rows import check_row, download, read_rows, unique_tasks
 
 URL = "https://raw.githubusercontent.com/snap-research/locomo/main/data/locomo10.json"
 DATE = "%I:%M %p on %d %B, %Y"
@@ -28,12 +28,12 @@ SHOWN_MISSES = 3
 Category = Literal[1, 2, 3, 4, 5]
 
 
-class Options(Section):
+class LocomoOptions(Section):
     categories: Annotated[list[Category], Field(min_length=1)] = [1, 2, 3, 4, 5]
     questions: PositiveInt | None = None
 
 
-class Question(BaseModel):
+class LocomoQuestion(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     question: str = Field(min_length=1)
@@ -48,7 +48,7 @@ class Question(BaseModel):
         return self
 
 
-class Turn(BaseModel):
+class LocomoTurn(BaseModel):
     speaker: str
     text: str
     dia_id: str = ""
@@ -59,36 +59,36 @@ class Turn(BaseModel):
         return f"{self.text} [shares {self.blip_caption}]" if self.blip_caption else self.text
 
 
-class Row(BaseModel):
+class LocomoRow(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     sample_id: str = Field(min_length=1)
     conversation: dict[str, list[object] | str]
-    qa: list[Question]
+    qa: list[LocomoQuestion]
 
 
-def load(config: TasksConfig) -> "Locomo":
-    options = read_options(config, Options)
+def load(config: TasksConfig) -> "LocomoSuite":
+    options = read_options(config, LocomoOptions)
     if not find_spec("nltk"):
         raise BadInput("LoCoMo is scored with NLTK's stemmer; run: pip install 'evo2-harness[memory]'")
-    rows = read_rows(config.path or download(URL), Row)
-    tasks = distinct((place, task) for place, row in rows if (task := _task(place, row, options)))
+    rows = read_rows(config.path or download(URL), LocomoRow)
+    tasks = unique_tasks((place, task) for place, row in rows if (task := _task(place, row, options)))
     if not tasks:
         raise BadInput("no question is of the tasks.options.categories; name others")
     some = f", {options.questions} questions a conversation" if options.questions else ""
     categories = ", ".join(map(str, sorted(set(options.categories))))
-    return Locomo(tasks, f"locomo: F1 by the official rules, categories {categories}{some}")
+    return LocomoSuite(tasks, f"locomo: F1 by the official rules, categories {categories}{some}")
 
 
-def _task(place: str, row: Row, options: Options) -> Task | None:
+def _task(place: str, row: LocomoRow, options: LocomoOptions) -> Task | None:
     sessions, by_id = [], dict[str, str]()
     for key in sorted(filter(re.compile(r"session_\d+").fullmatch, row.conversation), key=lambda key: (len(key), key)):
-        turns = [check_row(f"{place}, {key}", turn, Turn) for turn in row.conversation[key]]
+        turns = [check_row(f"{place}, {key}", turn, LocomoTurn) for turn in row.conversation[key]]
         date = str(row.conversation.get(f"{key}_date_time", ""))
-        sessions.append(Session(date, [{"speaker": turn.speaker, "text": turn.said} for turn in turns]))
+        sessions.append((date, [(turn.speaker, turn.said) for turn in turns]))
         by_id |= {turn.dia_id: f"{turn.speaker}, {date}: {turn.said}" for turn in turns}
     if not sessions:
-        raise BadInput(f"{place}: `conversation` has no key such as session_1; mend the row")
+        raise BadInput(f"{place}: `conversation` has no key such as session_1; fix the row")
     # In the file, a question's place gives its category away.
     asked = sorted(enumerate(row.qa), key=lambda pair: digest(row.sample_id, pair[0]))
     asked = [(at, each) for at, each in asked if each.category in options.categories][: options.questions]
@@ -105,11 +105,12 @@ def _task(place: str, row: Row, options: Options) -> Task | None:
         return None
     questions = [{"question": each.question} for _, each in asked]
     rights = [str(key["right"]).partition(";")[0] if key["category"] == 3 else str(key["right"]) for key in keys]
-    return memory_task(row.sample_id, row.sample_id, in_order(sessions, DATE), questions, rights, {"keys": keys})
+    conversation = conversation_json(sessions, DATE)
+    return memory_task(row.sample_id, row.sample_id, conversation, questions, rights, {"keys": keys})
 
 
 @dataclass(frozen=True)
-class Locomo:
+class LocomoSuite:
     tasks: Sequence[Task]
     protocol: str
 
@@ -131,7 +132,7 @@ class Locomo:
 
 
 def _feedback(task: Task, pairs: Sequence[tuple[str, Json]], items: dict[str, float]) -> str:
-    """Where the score was lost. It quotes the conversation, which the harness has too, and never a right answer."""
+    """Say where the score was lost. This quotes the conversation, which the harness has too, but no right answer."""
     if not any(answer for answer, _ in pairs):
         return f"{ANSWERS} holds no answer"
     losses, by_kind, misses = defaultdict[str, float](float), defaultdict(list), []

@@ -10,9 +10,9 @@ from evo2.config.base import Section
 from evo2.config.loading import read_options
 from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Episode, Grade, Task
-from evo2.suites.memory.questions import ANSWERS, Session, collect_answers, in_order, memory_task
+from evo2.suites.memory.questions import ANSWERS, collect_answers, conversation_json, memory_task
 from evo2.suites.memory.rubrics import fill, official_prompts, own_prompts
-from evo2.suites.rows import distinct, download, read_rows
+from evo2.suites.rows import download, read_rows, unique_tasks
 
 URL = "https://huggingface.co/datasets/xiaowu0162/longmemeval-cleaned/resolve/main/longmemeval_s_cleaned.json"
 MAX_MB = 500
@@ -22,16 +22,16 @@ VERDICT_TOKENS = 10
 VERDICT = r"(?i)yes|\bno\b"
 
 
-class Options(Section):
+class LongMemEvalOptions(Section):
     prompts: Literal["own", "official"] = "own"
 
 
-class Turn(BaseModel):
+class LongMemEvalTurn(BaseModel):
     role: str
     content: str
 
 
-class Row(BaseModel):
+class LongMemEvalRow(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     question_id: str = Field(min_length=1)
@@ -47,7 +47,7 @@ class Row(BaseModel):
     answer: str
     question_date: str = ""
     haystack_dates: list[str]
-    haystack_sessions: list[list[Turn]]
+    haystack_sessions: list[list[LongMemEvalTurn]]
 
     @model_validator(mode="after")
     def _dated(self) -> Self:
@@ -56,25 +56,23 @@ class Row(BaseModel):
         return self
 
 
-def load(config: TasksConfig) -> "LongMemEval":
-    is_official = read_options(config, Options).prompts == "official"
+def load(config: TasksConfig) -> "LongMemEvalSuite":
+    is_official = read_options(config, LongMemEvalOptions).prompts == "official"
     prompts = official_prompts(config.path) if is_official else own_prompts()
-    tasks = distinct((place, _task(row)) for place, row in read_rows(config.path or download(URL), Row, MAX_MB))
+    rows = read_rows(config.path or download(URL), LongMemEvalRow, MAX_MB)
+    tasks = unique_tasks((place, _task(row)) for place, row in rows)
     wording = "prompts" if is_official else "rules in our words"
-    return LongMemEval(tasks, f"longmemeval: judged by a model, with the official {wording}", prompts)
+    return LongMemEvalSuite(tasks, f"longmemeval: judged by a model, with the official {wording}", prompts)
 
 
-def _task(row: Row) -> Task:
-    """The file's session ids and `has_answer` marks point at the answer, so the harness gets neither."""
-    sessions = [
-        Session(date, [{"speaker": turn.role, "text": turn.content} for turn in turns])
-        for date, turns in zip(row.haystack_dates, row.haystack_sessions, strict=True)
-    ]
+def _task(row: LongMemEvalRow) -> Task:
+    """Make a task without the row's session ids and `has_answer` marks, since they point at the answer."""
+    turns = [[(turn.role, turn.content) for turn in session] for session in row.haystack_sessions]
     rule = "abstention" if UNANSWERABLE in row.question_id else row.question_type
     return memory_task(
         row.question_id,
         row.question_id.replace(UNANSWERABLE, ""),
-        in_order(sessions, DATE),
+        conversation_json(list(zip(row.haystack_dates, turns, strict=True)), DATE),
         [{"question": row.question, "date": row.question_date}],
         [row.answer],
         {"right": row.answer, "rule": rule},
@@ -83,7 +81,7 @@ def _task(row: Row) -> Task:
 
 
 @dataclass(frozen=True)
-class LongMemEval:
+class LongMemEvalSuite:
     tasks: Sequence[Task]
     protocol: str
     prompts: Mapping[str, str]
@@ -99,10 +97,6 @@ class LongMemEval:
         output = f"Answer: {answer}\nExpected: {task.hidden['right']}\nThe judge: {verdict}"
         if "yes" in verdict.lower():
             return Grade(1, output=output)
-        return Grade(
-            0,
-            "it answers what the history does not say"
-            if rule == "abstention"
-            else f"a wrong answer, of the type {rule}",
-            output=output,
-        )
+        if rule == "abstention":
+            return Grade(0, "it answers what the history does not say", output=output)
+        return Grade(0, f"a wrong answer, of the type {rule}", output=output)

@@ -1,8 +1,8 @@
 """What the memory suites share, so that one harness runs on both."""
 
+import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from datetime import datetime
 
 from evo2.core.episode import Answer, Episode, Task
@@ -12,38 +12,34 @@ from evo2.core.text import Json, single_line, valid_utf8
 CONVERSATION = "conversation.json"
 ANSWERS = "answer.txt"
 MAX_ANSWER = 8000
-CALLS_A_QUESTION = 20
-CALLS_A_TURN = 4
+CALLS_PER_QUESTION = 20
+CALLS_PER_TURN = 4
 LAYOUT = (
     f"{CONVERSATION} holds a long conversation: a list of sessions, oldest first, each with its `date` and its "
     "`turns`, which have a `speaker` and a `text`."
 )
 
-
-@dataclass(frozen=True)
-class Session:
-    date: str
-    turns: list[Json]
+Session = tuple[str, list[tuple[str, str]]]
+"""A date, and the speaker and text of each turn."""
 
 
-def in_order(sessions: Sequence[Session], form: str) -> list[Session]:
-    """By date; or as they came, if a date is not in this form."""
-    try:
-        return sorted(sessions, key=lambda session: datetime.strptime(session.date, form))
-    except ValueError:
-        return list(sessions)
+def conversation_json(sessions: Sequence[Session], date_format: str) -> list[Json]:
+    """Return the sessions as the harness reads them: by date, or as they came if a date is not in this format."""
+    with contextlib.suppress(ValueError):
+        sessions = sorted(sessions, key=lambda session: datetime.strptime(session[0], date_format))
+    return [{"date": day, "turns": [{"speaker": who, "text": text} for who, text in turns]} for day, turns in sessions]
 
 
 def memory_task(
     task_id: str,
     group: str,
-    sessions: Sequence[Session],
+    sessions: list[Json],
     questions: Sequence[Json],
     answers: Sequence[str],
     hidden: Json,
     kind: str = "",
 ) -> Task:
-    """Each of the `questions` has a `question`, and may have the `date` on which it is asked."""
+    """Make a task. Each of the `questions` has a `question`, and may have the `date` on which it is asked."""
     if len(questions) == 1:
         when = f" It is asked on {questions[0]['date']}." if questions[0].get("date") else ""
         asked = f"Write the answer to this question in {ANSWERS}.{when}\n\n{questions[0]['question']}"
@@ -53,23 +49,23 @@ def memory_task(
             f'{ANSWERS}, one a line and in their order. Where the conversation does not say, write "not mentioned".'
         )
     reference = "".join(single_line(answer, MAX_ANSWER) + "\n" for answer in answers)
-    turns = sum(len(session.turns) for session in sessions)
+    turns = sum(len(session["turns"]) for session in sessions)
     return Task(
         id=valid_utf8(task_id),
         instruction=valid_utf8(f"{LAYOUT} {asked}"),
         group=valid_utf8(group),
         kind=kind,
-        workspace={CONVERSATION: text_file(json.dumps(list(map(asdict, sessions))))},
+        workspace={CONVERSATION: text_file(json.dumps(sessions))},
         public={"files": [ANSWERS], "questions": list(questions)},
         hidden=hidden,
         reference=reference,
-        limits={"max_calls": CALLS_A_QUESTION * len(questions) + CALLS_A_TURN * turns},
+        limits={"max_calls": CALLS_PER_QUESTION * len(questions) + CALLS_PER_TURN * turns},
         solution=Answer({ANSWERS: text_file(reference)}),
     )
 
 
 def collect_answers(task: Task, episode: Episode) -> list[str]:
-    """One for each question. A missing one is empty."""
+    """Run the harness and return one answer for each question. A missing answer is empty."""
     with episode.workspace():
         episode.attempt()
         file = episode.changes().get(ANSWERS)

@@ -1,127 +1,135 @@
-"""`evo2 tasks mine`: lends the miner its sandboxes, and a model if it wants one."""
+"""Mining from start to end: set up, check the tests, then try candidates until there are enough tasks."""
 
 import contextlib
-import tempfile
-import threading
+import itertools
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from evo2.config.campaign import Campaign
 from evo2.config.sandbox import SandboxConfig
-from evo2.core.errors import BadInput, BudgetReached, RequestRejected
-from evo2.core.files import Files
+from evo2.core.errors import BadInput, SandboxLost
 from evo2.core.progress import Progress, ProgressCallback
 from evo2.core.records import Usage
-from evo2.models import open_model
-from evo2.models.base import ModelRequest, read_reply
-from evo2.models.budget import Budget
-from evo2.models.metered import Meter
-from evo2.models.prices import check_priced
-from evo2.sandboxes import open_backend
-from evo2.sandboxes.base import SandboxBackend, SandboxSpec
-from evo2.sandboxes.dependencies import CERTIFICATES, INSTALL_LIMITS, download_tools, download_variables
-from evo2.sandboxes.sandbox import Sandbox
-from evo2.store.run import RunStore
+from evo2.core.text import digest
+from evo2.suites.mining import setup
+from evo2.suites.mining.context import CandidateDropped, MiningContext, TaskCandidate, TaskDraft
+from evo2.suites.mining.history import HistoryMiner
+from evo2.suites.mining.mutation import MutationMiner
 from evo2.suites.mining.options import MineOptions, MineResult
-from evo2.suites.mining.run import mine
+from evo2.suites.mining.soundness import check_sound
+from evo2.suites.mining.task_file import TaskFile
+from evo2.suites.mining.test_runs import run_baseline
+from evo2.suites.mining.writer import InstructionWriter
+from evo2.suites.repository.content import TaskSources
 
-INSTRUCTION_TOKENS = 4000
+OPTIONS_WITHOUT_RETRY = {"count", "source", "max_commits", "instructions", "revision"}
+"""A candidate that was dropped is tried again once any other option has changed."""
 
 
 def mine_tasks(
     repo: Path, to: Path, options: MineOptions, campaign: Campaign | None, on_progress: ProgressCallback | None
 ) -> MineResult:
-    began, count = time.monotonic(), 0
+    began = time.monotonic()
 
-    def report(done: int, message: str) -> None:
-        nonlocal count
-        count, usage = done, Usage(evolver_tokens=writer.tokens if writer else 0, seconds=time.monotonic() - began)
+    def log(message: str) -> None:
         if on_progress:
-            on_progress(Progress("mine", done, options.count, None, usage, None, message))
+            usage = Usage(evolver_tokens=writer.tokens if writer else 0, seconds=time.monotonic() - began)
+            on_progress(Progress("mine", len(file.rows), options.count, None, usage, None, message))
 
     with contextlib.ExitStack() as stack:
-        writer = _Writer(campaign, repo.resolve(), stack) if options.instructions == "model" else None
-        config = campaign.sandbox if campaign else SandboxConfig()
-        sandboxes = _Sandboxes(options, config, [repo, to.parent], lambda news: report(count, news))
-        stack.callback(sandboxes.close)
-        result = mine(repo, to, options, sandboxes, report, writer.write if writer else None)
-        return result.model_copy(update={"tokens": writer.tokens if writer else 0})
+        writer = InstructionWriter(campaign, repo.resolve(), stack) if options.instructions == "model" else None
+        config, to = campaign.sandbox if campaign else SandboxConfig(), to.parent.resolve() / to.name
+        name, sources = os.path.relpath(repo.resolve(), to.parent), TaskSources(to.parent)
+        repository = sources.repository(name)
+        commit = repository.commit(options.revision)
+        options = setup.with_defaults(options, repository, commit)
+        limits = config.model_dump(include={"memory_mb", "disk_mb", "processes"})
+        file = TaskFile(to, name, digest(name, options.model_dump(exclude=OPTIONS_WITHOUT_RETRY), limits)[:12])
+        context = stack.enter_context(contextlib.closing(MiningContext(options, config, sources, name, commit, log)))
+        setup.check_repository(context)
+        if (before := len(file.rows)) < options.count:
+            _add_tasks(context, file, to, writer)
+        tokens = writer.tokens if writer else 0
+    if not file.rows:
+        reasons = "; ".join(f"{count} since {reason}" for reason, count in file.rejections.items())
+        raise BadInput(
+            f"no task could be made from {repo}. Candidates dropped: {reasons or 'there were none'}. Check that --test "
+            "runs the tests of this repository's own source, or raise --max-commits or --max-lines"
+        )
+    return MineResult(
+        path=str(to),
+        tasks=len(file.rows),
+        new=len(file.rows) - before,
+        groups=len({row.group or row.id for row in file.rows}),
+        kinds=Counter(row.kind for row in file.rows),
+        rejected=file.rejections,
+        tokens=tokens,
+    )
 
 
-class _Writer:
-    """The campaign's evolver, asked once for each task that is kept."""
+def _add_tasks(context: MiningContext, file: TaskFile, to: Path, writer: InstructionWriter | None) -> None:
+    """Try new candidates until the file has enough tasks or no candidate is left."""
+    candidates = ((name, make) for name, make in _candidates(context, to) if not file.has_tried(name))
+    with file.locked(), contextlib.closing(_try_all(context, candidates)) as results:
+        for name, result in results:
+            if isinstance(result, TaskDraft) and len(file.groups_of(result.subjects)) > 1:
+                # Joining the two would soon chain most tasks into one group, which no split can divide.
+                result = "it is related to tasks of two groups"
+            if isinstance(result, str):
+                file.reject(name, result)
+                context.log(f"{name}: dropped, since {result}")
+                continue
+            file.add(writer.reword(result, context.log) if writer and result.prompt else result.row, result.subjects)
+            context.log(f"{name}: task {len(file.rows)} of {context.options.count}")
+            if len(file.rows) >= context.options.count:
+                return
 
-    def __init__(self, campaign: Campaign | None, repo: Path, stack: contextlib.ExitStack) -> None:
-        if not (campaign and campaign.evolver_section == "evolver"):
-            raise BadInput("--instructions model asks a campaign's `evolver`; name a file that has one with --config")
-        self._config = config = campaign.evolver_model
-        check_priced(campaign.budget, config, "evolver")
-        hidden = [] if Path("/") in config.allow_paths else _all_but(campaign.folder.resolve(), repo)
-        self._model = open_model(config, "evolver", campaign.folder, lambda: hidden)
-        stack.callback(self._model.close)
-        self._model.check()
-        # Mining has no run folder, so its bill lasts for one command.
-        self._bill = stack.enter_context(RunStore(stack.enter_context(tempfile.TemporaryDirectory()), writable=True))
-        self._meter = Meter(config, "evolver", self._bill, Budget(campaign.budget, self._bill.usage, threading.Event()))
 
-    @property
-    def tokens(self) -> int:
-        return self._bill.usage().tokens
+def _candidates(context: MiningContext, to: Path) -> Iterator[TaskCandidate]:
+    source = context.options.source
+    try:
+        if context.options.image:
+            setup.check_workdir_is_free(context)
+        if context.options.setup:
+            context.environment = setup.save_environment(context, to)
+        context.hide = setup.find_copies(context)
+        baseline = run_baseline(context, trace=source != "history")
+    except SandboxLost as lost:
+        raise BadInput(f"the setup command or the tests broke their sandbox: {lost}") from None
+    if source != "mutation":
+        yield from HistoryMiner(context, baseline).candidates()
+    if source != "history":
+        yield from MutationMiner(context, baseline).candidates()
 
-    def write(self, prompt: str) -> str:
-        body = {"max_tokens": self._config.max_tokens or INSTRUCTION_TOKENS, **self._config.params}
-        request = ModelRequest({**body, "messages": [{"role": "user", "content": prompt}]}, "miner")
+
+def _try_all(context: MiningContext, candidates: Iterator[TaskCandidate]) -> Generator[tuple[str, TaskDraft | str]]:
+    """Try several candidates at once. Results come in order, so that the same options give the same file."""
+    workers = min(context.limits.workers, os.cpu_count() or 1)
+    running: deque[tuple[str, Future[TaskDraft | str]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
         try:
-            reply = read_reply(self._meter.complete(self._model, request)[0])
-        except RequestRejected:
-            return ""
-        except BudgetReached as cap:
-            raise BadInput(f"{cap} was reached; the tasks so far are kept, and the same command goes on") from None
-        return "" if reply.truncated else reply.text
+            while True:
+                for name, make in itertools.islice(candidates, 2 * workers - len(running)):
+                    running.append((name, pool.submit(_try, context, make)))
+                if not running:
+                    return
+                name, future = running.popleft()
+                yield name, future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            context.stop.set()
 
 
-def _all_but(folder: Path, repo: Path) -> list[Path]:
-    """A command must not read the fixes in the repository. It does need the campaign's folder, which may lie there."""
-    if not folder.is_relative_to(repo):
-        return [repo]
-    return [path for path in repo.iterdir() if not (path.is_symlink() or folder.is_relative_to(path))]
-
-
-class _Sandboxes:
-    def __init__(
-        self, options: MineOptions, limits: SandboxConfig, private: list[Path], log: Callable[[str], None]
-    ) -> None:
-        self._options, self.limits, self._private, self._log = options, limits, private, log
-        self._backends: dict[tuple[str, ...], SandboxBackend] = {}
-        self._stop = threading.Event()
-
-    def open(self, workspace: Files, hide: Sequence[str]) -> contextlib.AbstractContextManager[Sandbox]:
-        return self._open(workspace, tuple(hide), self.limits, network=False)
-
-    @contextlib.contextmanager
-    def open_online(self, workspace: Files) -> Iterator[tuple[Sandbox, Mapping[str, str]]]:
-        limits = {key: max(value, getattr(self.limits, key)) for key, value in INSTALL_LIMITS.items()}
-        with self._open(workspace, (), self.limits.model_copy(update=limits), network=True) as box:
-            box.put({CERTIFICATES: download_tools()[CERTIFICATES]})
-            yield box, download_variables()
-
-    def stop(self) -> None:
-        self._stop.set()
-
-    def close(self) -> None:
-        for backend in self._backends.values():
-            backend.close()
-
-    @contextlib.contextmanager
-    def _open(self, workspace: Files, hide: tuple[str, ...], limits: SandboxConfig, network: bool) -> Iterator[Sandbox]:
-        options = self._options
-        # The first test run opens the last backend, before there is a second thread.
-        if hide not in self._backends:
-            private = [*self._private, *map(Path, hide)]
-            self._backends[hide] = open_backend(self.limits, private, needs_images=bool(options.image))
-            self._backends[hide].attach(self._log, self._stop)
-        spec = SandboxSpec(options.workdir, options.image, network=network)
-        with Sandbox(self._backends[hide], spec, limits, self._stop) as box:
-            box.set_up(workspace)
-            yield box
+def _try(context: MiningContext, make: Callable[[], TaskDraft]) -> TaskDraft | str:
+    """Return a task that passes every check, or the reason that the candidate was dropped."""
+    try:
+        check_sound(context, draft := make())
+    except CandidateDropped as reason:
+        return str(reason)
+    except SandboxLost:
+        return "the tests broke their sandbox"
+    return draft

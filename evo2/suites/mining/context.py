@@ -2,17 +2,22 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.episode import TaskSandbox
 from evo2.core.files import Files, overlay
+from evo2.sandboxes import open_backend
+from evo2.sandboxes.base import SandboxBackend, SandboxSpec
+from evo2.sandboxes.dependencies import INSTALL_LIMITS
+from evo2.sandboxes.sandbox import Sandbox
 from evo2.suites import guards
 from evo2.suites.mining.options import MineOptions
-from evo2.suites.repository.content import Sources
+from evo2.suites.repository.content import TaskSources
 from evo2.suites.repository.environment import EXPORTS
 from evo2.suites.repository.git_repository import SourceRepository
 from evo2.suites.repository.prepared import prepare
@@ -33,44 +38,30 @@ class CandidateDropped(Exception):
 class TaskDraft:
     row: TaskRow
     subjects: list[str]
-    """The functions and tests that it is about. Tasks that share one are related."""
+    """The functions and tests that the task is about. Tasks that share one are related."""
     prompt: str = ""
-    """What to ask a model that writes its instruction."""
+    """The prompt for a model that writes the task's instruction."""
     checks: int = 1
-    """How often it must be graded right, with the fix and without."""
+    """How many times the grader must pass the task with the fix and fail it without."""
 
 
-@dataclass(frozen=True)
-class Candidate:
-    id: str
-    make: Callable[[], TaskDraft]
-
-
-class Sandboxes(Protocol):
-    @property
-    def limits(self) -> SandboxConfig: ...
-
-    def stop(self) -> None:
-        """End whatever runs in them."""
-
-    def open(self, workspace: Files, hide: Sequence[str]) -> AbstractContextManager[TaskSandbox]:
-        """A new sandbox with no network."""
-
-    def open_online(self, workspace: Files) -> AbstractContextManager[tuple[TaskSandbox, Mapping[str, str]]]:
-        """A new sandbox with a network, and the variables that lead to the host's package indexes."""
+TaskCandidate = tuple[str, Callable[[], TaskDraft]]
+"""The id of a possible task, and a function that makes the task or raises CandidateDropped."""
 
 
 @dataclass
 class MiningContext:
     options: MineOptions
-    sandboxes: Sandboxes
-    sources: Sources
+    limits: SandboxConfig
+    sources: TaskSources
     repo: str
-    """Its path as the rows give it."""
+    """The repository's path as the rows give it, relative to the task file."""
     commit: str
     log: Callable[[str], None]
     environment: str | None = None
     hide: list[str] = field(default_factory=list)
+    stop: threading.Event = field(default_factory=threading.Event)
+    _backends: dict[tuple[str, ...], SandboxBackend] = field(default_factory=dict)
 
     @property
     def repository(self) -> SourceRepository:
@@ -85,13 +76,31 @@ class MiningContext:
         return EXPORTS if self.environment else ""
 
     @contextlib.contextmanager
-    def open(self, commit: str) -> Iterator[TaskSandbox]:
-        """A sandbox like the one that a task on this commit gets."""
+    def open(self, workspace: Files, *, online: bool = False) -> Iterator[TaskSandbox]:
+        """Open a sandbox with these files. One that is `online` gets a network, and room to install packages."""
+        # The first test run opens the last backend, before there is a second thread.
+        if (hide := tuple(self.hide)) not in self._backends:
+            private = [self.repository.path, self.sources.folder, *map(Path, hide)]
+            self._backends[hide] = open_backend(self.limits, private, needs_images=bool(self.options.image))
+            self._backends[hide].attach(self.log, self.stop)
+        raised = {key: max(value, getattr(self.limits, key)) for key, value in INSTALL_LIMITS.items() if online}
+        spec = SandboxSpec(self.options.workdir, self.options.image, network=online)
+        with Sandbox(self._backends[hide], spec, self.limits.model_copy(update=raised), self.stop) as sandbox:
+            sandbox.set_up(workspace)
+            yield sandbox
+
+    @contextlib.contextmanager
+    def checkout(self, commit: str) -> Iterator[TaskSandbox]:
+        """Open a sandbox like the one that a task on this commit gets."""
         workdir = self.options.workdir
         inside, installed = self.sources.environment(self.environment).split(workdir) if self.environment else ({}, {})
-        with self.sandboxes.open(overlay(inside, self.repository.tree(commit)), self.hide) as box:
-            prepare(box, installed, self.hide)
-            yield box
+        with self.open(overlay(inside, self.repository.tree(commit))) as sandbox:
+            prepare(sandbox, installed, self.hide)
+            yield sandbox
+
+    def close(self) -> None:
+        for backend in self._backends.values():
+            backend.close()
 
     def row(self, **fields: Any) -> TaskRow:
         place = self.options.model_dump(include={"image", "workdir", "timeout_s"})

@@ -8,7 +8,7 @@ from evo2.suites.mining.test_runs import SuiteRun, file_of
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 FAILURE = re.compile(r"^\W*(not ok\b|FAIL|ERROR\b|Traceback|panic:|\d+ failing)|[✖✗✘●]|\bFAILED\b|: error\b")
-TROUBLE = re.compile(r"fail|error|assert|exception|undefined", re.IGNORECASE)
+FAILURE_WORDS = re.compile(r"fail|error|assert|exception|undefined", re.IGNORECASE)
 NOISE = re.compile(r"^\s*(ok \d|[✓✔]|at .*(node:|node_modules|<anonymous>\)$)|(stack|at): |(---|\.\.\.)$)|Use -v")
 ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}|(?<=\.\.\.)0?x?[0-9a-f]{8,}(?=>)")
 SHORTEST_SECRET = 8
@@ -32,7 +32,7 @@ How they fail today:
 
 
 def for_mutation(command: str, failure: str, secrets: Iterable[str]) -> str:
-    """`secrets` are the faulty line and the right one. A traceback may quote the first."""
+    """Write a mutation's instruction without `secrets`, the faulty and the right line, which a traceback may quote."""
     squeezed = {code for line in secrets if len(code := "".join(line.split())) >= SHORTEST_SECRET}
     kept = [line for line in failure.split("\n") if not any(code in "".join(line.split()) for code in squeezed)]
     request = "A bug in this repository's source code makes a test fail. Find the bug and fix it."
@@ -46,38 +46,34 @@ def for_commit(subject: str, failure: str) -> str:
 
 
 def prompt(subject: str, tests: str, failure: str) -> str:
-    """The model is not shown the fix, so it cannot give it away."""
+    """Return the prompt for a model that writes the instruction. It lacks the fix, so the model cannot leak that."""
     return PROMPT.format(subject=subject or "(none)", tests=clip(tests, 12_000), failure=failure)
 
 
-def from_model(text: str) -> str:
-    return f"{valid_utf8(text)}\n\n{HIDDEN_TESTS}"
-
-
 def subject_of(subject: str, fix: Iterable[str]) -> str:
-    """A commit's first line, with no link to follow. Nothing, if it quotes code that the commit adds."""
+    """Return a commit's subject without its links, or "" if it quotes code that the commit adds."""
     quoted = {window for line in fix for window in _windows(line) if not all(map(str.isalnum, window))}
     subject = re.sub(r"\(#\d+\)|https?://\S+", "", subject)
     return "" if quoted.intersection(_windows(subject)) else _shortened([" ".join(subject.split())])
 
 
 def failure_of(run: SuiteRun, test: str) -> str:
-    """The test's own failing line and its error. A traceback would show the source."""
+    """Return the test's own failing line and its error. A full traceback would show the source."""
     outcome = run.tests[test]
     message = [line for line in outcome.message.split("\n") if line.strip() and not NOISE.search(line)]
     return _shortened([*outcome.where.split("\n")[:4], *message[:3]])
 
 
 def failures_of(run: SuiteRun, tests: Iterable[str]) -> str:
-    """Of the first few. A test that never started is told by its file's error."""
+    """Describe the first three failures. A test that never started is described by its file's error."""
     names = list(dict.fromkeys(test if test in run.tests else file_of(test) for test in tests))
     return "\n\n".join(f"{_shortened([name])}\n{failure_of(run, name)}" for name in names[:3])
 
 
 def failure_in(output: str, max_lines: int = 20) -> str:
-    """For a runner that we cannot ask: its output from just before the first line that tells of a failure."""
+    """Return a runner's output from just before its first sign of a failure. This is for runners other than pytest."""
     lines = [line for line in COLOURS.sub("", output).splitlines() if line.strip() and not NOISE.search(line)]
-    found = (at for pattern in (FAILURE, TROUBLE) for at, line in enumerate(lines) if pattern.search(line))
+    found = (at for pattern in (FAILURE, FAILURE_WORDS) for at, line in enumerate(lines) if pattern.search(line))
     start = max(0, next(found, len(lines) - max_lines + 1) - 1)
     return _shortened(lines[start : start + max_lines])
 

@@ -1,4 +1,4 @@
-"""Tasks from seeded faults: one line of a Python function is changed, so that the repository's own tests fail."""
+"""Tasks from injected faults: one line of a Python function is changed, so that the repository's own tests fail."""
 
 import functools
 import random
@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from evo2.core.text import digest
-from evo2.suites.mining.baseline import Baseline
-from evo2.suites.mining.context import Candidate, CandidateDropped, MiningContext, TaskDraft, is_source
+from evo2.suites.mining.context import CandidateDropped, MiningContext, TaskCandidate, TaskDraft, is_source
 from evo2.suites.mining.instructions import failure_in, failure_of, for_mutation
-from evo2.suites.mining.mutators import Function, functions
-from evo2.suites.mining.test_runs import file_of, pytest_command, run_tests
+from evo2.suites.mining.mutators import PythonFunction, functions
+from evo2.suites.mining.test_runs import Baseline, file_of, pytest_command, run_tests
 from evo2.suites.repository.content import mutated
 from evo2.suites.repository.row import Mutation
 
@@ -23,18 +22,20 @@ OTHER_TESTS_S = 0.5
 class MutationMiner:
     def __init__(self, context: MiningContext, baseline: Baseline) -> None:
         self._context, self._baseline = context, baseline
-        self._tree = context.repository.tree(context.commit)
+        blobs = context.repository.blobs(context.commit)
+        python = {path: blobs[path] for path in sorted(blobs) if path.endswith(".py") and is_source(path)}
+        self._sources = dict(context.repository.read_files(python))
         self._tests: dict[tuple[str, int], list[str]] = defaultdict(list)
         for name, test in baseline.passing.items():
             for path, lines in test.lines.items():
                 for line in lines:
                     self._tests[path, line].append(name)
 
-    def candidates(self) -> Iterator[Candidate]:
-        """Every function gets a turn before any gets a second, and a line gets one fault."""
+    def candidates(self) -> Iterator[TaskCandidate]:
+        """Yield one fault of every function before a second of any. Each line gets at most one fault."""
         options, queues = self._context.options, []
-        for path in sorted(path for path in self._tree if path.endswith(".py") and is_source(path)):
-            for function in functions(path, self._tree[path].data):
+        for path, file in self._sources.items():
+            for function in functions(path, file.data):
                 if len(function.body) <= options.max_lines:
                     chance = random.Random(digest(options.seed, path, function.name))
                     run = [each for each in function.mutations if not self._tests or (path, each.line) in self._tests]
@@ -44,22 +45,22 @@ class MutationMiner:
             for function, mutation in filter(None, turn):
                 # The id must not tell where the fault is.
                 name = f"{self._context.name}-m{digest(self._context.commit, mutation.path, mutation.line)[:8]}"
-                yield Candidate(name, functools.partial(self._make, name, function, mutation))
+                yield name, functools.partial(self._make, name, function, mutation)
 
-    def _make(self, name: str, function: Function, mutation: Mutation) -> TaskDraft:
+    def _make(self, name: str, function: PythonFunction, mutation: Mutation) -> TaskDraft:
         context, baseline = self._context, self._baseline
-        original = self._tree[mutation.path]
+        original = self._sources[mutation.path]
         mutant = mutated(original, mutation)
         if not functions(mutation.path, mutant.data):
             raise CandidateDropped("the fault is not valid Python")
         covering = sorted(self._tests.get((mutation.path, mutation.line), []), key=self._seconds)[:MAX_SCREENING_TESTS]
         # A fault often makes an endless loop, which should cost little.
         expected_s = sum(map(self._seconds, covering)) if covering else baseline.seconds
-        with context.open(context.commit) as box:
-            box.put({mutation.path: mutant})
+        with context.checkout(context.commit) as sandbox:
+            sandbox.put({mutation.path: mutant})
             limit_s = min(context.options.timeout_s, 10 + 5 * expected_s)
-            run = run_tests(context, box, self._command(covering), timeout_s=limit_s)
-        if run.ran.end != "exited" or "MemoryError" in run.ran.output:
+            run = run_tests(context, sandbox, self._command(covering), timeout_s=limit_s)
+        if run.result.end != "exited" or "MemoryError" in run.result.output:
             raise CandidateDropped("the tests hang or run out of memory")
         if run.passed:
             raise CandidateDropped("the tests do not catch the fault")
@@ -70,7 +71,7 @@ class MutationMiner:
             shown, failure = self._command(failed[:1]), failure_of(run, failed[0])
             command = self._grading_command(function, failed)
         else:
-            failure = failure_in(run.ran.output)
+            failure = failure_in(run.result.output)
             shown = command = self._command([])
         secrets = [mutation.text, original.data.splitlines()[mutation.line - 1].decode()]
         instruction = for_mutation(shown, failure, secrets)
@@ -88,8 +89,8 @@ class MutationMiner:
             return pytest_command(command, baseline.paths, tests)
         return pytest_command(command, [], [], baseline.unusable) if baseline.unusable else command
 
-    def _grading_command(self, function: Function, failed: list[str]) -> str:
-        """The whole files of the failing tests, but for slow tests of other code. The grader adds a test to each."""
+    def _grading_command(self, function: PythonFunction, failed: list[str]) -> str:
+        """Return a command that runs the whole files of the failing tests, except for slow tests of other code."""
         baseline, files = self._baseline, sorted(set(map(file_of, failed)))
         needed = {test for line in function.body for test in self._tests.get((function.path, line), [])}
         others = sorted((test for test in baseline.passing if file_of(test) in files), key=self._seconds)

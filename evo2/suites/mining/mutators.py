@@ -15,24 +15,24 @@ from evo2.core.python_syntax import parse_python
 from evo2.suites.repository.row import Mutation
 
 MIN_WORDS_REMOVED = 2
-"""Names and values. With fewer, there are few enough ways to put the code back that a harness can try them all."""
+"""This counts names and values. With fewer, a harness could try every way to put the code back."""
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 Operand = ast.Name | ast.Attribute | ast.Call | ast.Subscript
 """These can stand anywhere without brackets."""
 
 
 @dataclass(frozen=True)
-class Function:
+class PythonFunction:
     path: str
     name: str
-    """With the classes around it."""
+    """The name, qualified by the classes around the function."""
     body: range
     """The numbers of its lines, after any docstring."""
     mutations: list[Mutation]
 
 
-def functions(path: str, source: bytes) -> list[Function]:
-    """A function inside another counts as part of it. A file that is not valid Python in UTF-8 has none."""
+def functions(path: str, source: bytes) -> list[PythonFunction]:
+    """Find a file's functions. A nested one is part of its parent. A file that is not valid UTF-8 Python has none."""
     module = parse_python(source.decode(errors="surrogateescape"))
     lines, found = source.splitlines(), []
     for name, definition in _definitions(module, "") if module else []:
@@ -44,7 +44,8 @@ def functions(path: str, source: bytes) -> list[Function]:
                 if isinstance(node, ast.stmt | ast.expr)
                 for text in _faulty_lines(node, lines[node.lineno - 1])
             )
-            found.append(Function(path, name, range(body[0].lineno, (body[-1].end_lineno or 0) + 1), list(faults)))
+            span = range(body[0].lineno, (body[-1].end_lineno or 0) + 1)
+            found.append(PythonFunction(path, name, span, list(faults)))
     return found
 
 
@@ -57,7 +58,7 @@ def _definitions(node: ast.AST, prefix: str) -> Iterator[tuple[str, Definition]]
 
 
 def _nodes(root: ast.AST) -> Iterator[ast.AST]:
-    """Error messages and patterns are left alone."""
+    """Yield the nodes under `root` that may be mutated. Error messages and patterns are left alone."""
     waiting = [root]
     while waiting:
         if not isinstance(node := waiting.pop(), ast.Raise | ast.Assert | ast.JoinedStr | ast.pattern):
@@ -74,7 +75,7 @@ def _faulty_lines(node: ast.stmt | ast.expr, line: bytes) -> Iterator[str]:
 
 
 def _smaller_forms(node: ast.AST) -> Iterator[ast.AST]:
-    """The node with a part left out."""
+    """Yield each form of the node that has one part left out."""
     match node:
         case ast.Assign() | ast.AugAssign() | ast.Delete() | ast.Expr(value=ast.Call() | ast.Yield()):
             yield ast.Pass()

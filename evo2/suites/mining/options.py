@@ -1,4 +1,4 @@
-"""What to mine, and what came of it."""
+"""The options and the result of mining."""
 
 from typing import Annotated, Literal
 
@@ -16,7 +16,7 @@ class MineOptions(Section):
     test: Command = ""
     """A shell command that exits with 0 if the tests pass. By default pytest, which is installed if need be."""
     setup: Command | None = None
-    """Installs what the tests need. It runs once, with a network."""
+    """A shell command that installs what the tests need. It runs once, with a network."""
     image: str | None = None
     workdir: Annotated[str, Field(pattern=r"^(/[\w-][\w.-]*)+$")] = "/workspace"
     source: Literal["both", "history", "mutation"] = "both"
@@ -32,13 +32,18 @@ class MineOptions(Section):
 
 
 class MineResult(Record):
+    """What `mine_tasks` left in the task file at `path`."""
+
     path: str
     tasks: int
-    """How many the file now has from this repository."""
+    """How many tasks the file now has from this repository."""
     new: int
+    """How many of those tasks this call added."""
     groups: int
+    """How many groups of related tasks they form. A split keeps each group together."""
     kinds: dict[str, int]
+    """How many came from `history` and how many from `mutation`."""
     rejected: dict[str, int]
     """How many candidates were dropped for each reason."""
     tokens: int = 0
-    """Spent on instructions by a model, in this call."""
+    """The tokens that a model spent on writing instructions in this call."""

@@ -1,4 +1,4 @@
-"""Running the setup command once, and finding copies of the repository that would give fixes away."""
+"""Preparing to mine: checking the repository, running the setup command, and finding copies that would leak fixes."""
 
 import json
 import shlex
@@ -11,9 +11,17 @@ from evo2.core.errors import BadInput, one_line
 from evo2.core.files import FIXED_TIME, File, read_file
 from evo2.core.paths import data_dir
 from evo2.core.text import digest
+from evo2.sandboxes.dependencies import CERTIFICATES, download_tools, download_variables
 from evo2.suites.mining.context import SCRATCH, MiningContext, is_source
+from evo2.suites.mining.history import usable_commits
+from evo2.suites.mining.options import MineOptions
 from evo2.suites.repository.environment import EXPORTS, HOME
+from evo2.suites.repository.git_repository import SourceRepository
 
+PYTEST = "python3 -m pytest -q"
+GET_PYTEST = "python3 -c 'import pytest' 2> /dev/null || python3 -m pip install pytest"
+LINK_PROJECT = "python3 -m pip install -e . || true"
+"""Many projects pass their tests without it, and the first test run shows whether this one does."""
 TIMEOUT_S = 3600
 SCRIPT, RESULT, STARTED = (f"{SCRATCH}/{name}" for name in ("snapshot.py", "result", "started"))
 VARIABLES = {
@@ -29,24 +37,65 @@ class _Snapshot(BaseModel):
     parts: int
 
 
+def with_defaults(options: MineOptions, repository: SourceRepository, commit: str) -> MineOptions:
+    """Fill in the test and setup commands. With no test command, the repository is taken to be a pytest project."""
+    if options.test:
+        return options
+    tree = repository.tree(commit)
+    if not any(path.endswith(".py") for path in tree):
+        raise BadInput(f"{repository.path} has no Python files; give the command that runs its tests with --test")
+    steps = [GET_PYTEST, LINK_PROJECT] if "pyproject.toml" in tree or "setup.py" in tree else [GET_PYTEST]
+    setup = options.setup or (None if options.image else "\n".join(steps))
+    return options.model_copy(update={"test": PYTEST, "setup": setup})
+
+
+def check_repository(context: MiningContext) -> None:
+    repository, options = context.repository, context.options
+    tree = repository.tree(context.commit)
+    can_mutate = any(path.endswith(".py") and is_source(path) for path in tree)
+    if options.source != "mutation" and repository.is_shallow:
+        other = ", or use --from mutation, which needs no history" * can_mutate
+        raise BadInput(f"{repository.path} is a shallow clone; run `git fetch --unshallow` there{other}")
+    if options.source == "mutation" and not can_mutate:
+        raise BadInput(f"mutation needs Python source, and {repository.path} has none; use --from history")
+    if (options.source == "history" or not can_mutate) and not any(usable_commits(context)):
+        raise BadInput(
+            f"{repository.path} has no usable commit: none of its last {options.max_commits} changes both source and "
+            f"test files; {'use --from mutation' if can_mutate else 'write tasks by hand'}, or raise --max-commits"
+        )
+    size_mb, disk_mb = repository.size(context.commit) >> 20, context.limits.disk_mb
+    if size_mb > disk_mb * 0.75:
+        raise BadInput(
+            f"{repository.path} has {size_mb} MB of files, too many for a sandbox's {disk_mb} MB; "
+            "raise sandbox.disk_mb in your campaign file, and give that file as --config"
+        )
+    if ".gitmodules" in tree:
+        context.log("Submodules are left out of the tasks. If the tests need them, fetch them with --setup")
+    if ".gitattributes" in tree and b"filter=lfs" in tree[".gitattributes"].data:
+        context.log("Tasks get the pointers of Git LFS files, and not their content")
+
+
 def save_environment(context: MiningContext, task_file: Path) -> str:
-    """The name of a zip file beside the task file, with all that the setup command installs."""
+    """Save all that the setup command installs in a zip file beside the task file, and return the zip file's name."""
     options = context.options
     key = digest(context.commit, options.setup, options.image, options.workdir)[:8]
     path = task_file.with_name(f"{task_file.stem}.{context.name}-{key}.zip")
     if path.exists():
         return path.name
     context.log("Running the setup command, once")
-    with context.sandboxes.open_online(context.repository.tree(context.commit)) as (box, variables):
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in {**variables, **VARIABLES}.items())
-        box.put({STARTED: File(b"")})
-        ran = box.run(f"{EXPORTS}{exports}mkdir -p $HOME; sleep 0.05; set -e\n{options.setup}", timeout_s=TIMEOUT_S)
-        if ran.exit_code != 0:
-            raise BadInput(f"the setup command fails; fix --setup. {ran.note or one_line(ran.output[-600:], 600)}")
-        snapshot = _snapshot(context, box, since=STARTED, home=HOME)
+    with context.open(context.repository.tree(context.commit), online=True) as sandbox:
+        variables = {**download_variables(), **VARIABLES}
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+        sandbox.put({CERTIFICATES: download_tools()[CERTIFICATES]})
+        sandbox.put({STARTED: File(b"")})
+        script = f"{EXPORTS}{exports}mkdir -p $HOME; sleep 0.05; set -e\n{options.setup}"
+        if (result := sandbox.run(script, timeout_s=TIMEOUT_S)).exit_code != 0:
+            why = result.note or one_line(result.output[-600:], 600)
+            raise BadInput(f"the setup command fails; fix --setup. {why}")
+        snapshot = _snapshot(context, sandbox, since=STARTED, home=HOME)
         partial = path.with_name(f".{path.name}")
         with partial.open("wb") as file:
-            file.writelines(box.read(f"{RESULT}.zip.{number}") or b"" for number in range(snapshot.parts))
+            file.writelines(sandbox.read(f"{RESULT}.zip.{number}") or b"" for number in range(snapshot.parts))
         partial.replace(path)
     if snapshot.copies:
         context.log(
@@ -57,10 +106,10 @@ def save_environment(context: MiningContext, task_file: Path) -> str:
 
 
 def check_workdir_is_free(context: MiningContext) -> None:
-    """Files of a later commit would stay in the workspace, beside those of the task."""
+    """Refuse an image that has the repository in its workspace, since a later commit's files would stay there."""
     options = context.options
-    with context.sandboxes.open({}, []) as box:
-        found = box.take(list(filter(is_source, context.repository.tree(context.commit)))[:100])
+    with context.open({}) as sandbox:
+        found = sandbox.take(list(filter(is_source, context.repository.tree(context.commit)))[:100])
     if found:
         raise BadInput(
             f"the image {options.image} has the repository's {min(found)} in {options.workdir}, which would give fixes "
@@ -69,21 +118,21 @@ def check_workdir_is_free(context: MiningContext) -> None:
 
 
 def find_copies(context: MiningContext) -> list[str]:
-    """Paths in the image, or among the host's programs, that hold some version of the repository's source."""
-    with context.sandboxes.open(context.repository.tree(context.commit), []) as box:
-        copies = _snapshot(context, box).copies
+    """Return the paths in the image, or among the host's programs, that hold a version of the repository's source."""
+    with context.open(context.repository.tree(context.commit)) as sandbox:
+        copies = _snapshot(context, sandbox).copies
     if copies:
         context.log(f"Tasks will not see the installed copies of the repository: {', '.join(copies)}")
     return copies
 
 
-def _snapshot(context: MiningContext, box: TaskSandbox, **more: str) -> _Snapshot:
+def _snapshot(context: MiningContext, sandbox: TaskSandbox, **more: str) -> _Snapshot:
     tracked = list(context.repository.tree(context.commit))
     order = {"tracked": tracked, "sources": list(filter(is_source, tracked)), "to": RESULT, **more}
-    box.put({SCRIPT: read_file(data_dir("sandbox") / "mining" / "snapshot.py")})
-    ran = box.run(f'"$EVO2_PYTHON" -I {SCRIPT}', timeout_s=TIMEOUT_S, stdin=json.dumps(order).encode())
+    sandbox.put({SCRIPT: read_file(data_dir("sandbox") / "mining" / "snapshot.py")})
+    result = sandbox.run(f'"$EVO2_PYTHON" -I {SCRIPT}', timeout_s=TIMEOUT_S, stdin=json.dumps(order).encode())
     try:
-        return _Snapshot.model_validate_json(box.read(RESULT) or b"")
+        return _Snapshot.model_validate_json(sandbox.read(RESULT) or b"")
     except ValidationError:
-        why = ran.note or one_line(ran.output[-200:])
+        why = result.note or one_line(result.output[-200:])
         raise BadInput(f"cannot read the sandbox's files ({why}); raise sandbox.disk_mb, or use --image") from None

@@ -16,7 +16,7 @@ from evo2.suites.repository.row import TaskRow
 from evo2.suites.rows import check_row, read_values
 
 
-class _Entry(BaseModel):
+class _LogEntry(BaseModel):
     id: str
     settings: str
     rejected: str = ""
@@ -24,7 +24,7 @@ class _Entry(BaseModel):
 
 
 class TaskFile:
-    """Lines are only ever added, each with one write."""
+    """A task file and its log. Lines are only ever appended, each with one write."""
 
     def __init__(self, path: Path, repo: str, settings: str) -> None:
         if path.suffix != ".jsonl" or path.is_dir():
@@ -32,10 +32,10 @@ class TaskFile:
         self._path, self._log, self._settings = path, path.with_suffix(".mining.log"), settings
         self._repo = repo
         rows = [check_row(*each, TaskRow, "give --to a file of tasks, or a new name") for each in _lines(path)]
-        entries = [check_row(*each, _Entry, "delete this log") for each in _lines(self._log)]
+        entries = [check_row(*each, _LogEntry, "delete this log") for each in _lines(self._log)]
         self._ids = {row.id for row in rows}
         self.rows = [row for row in rows if row.repo == repo]
-        """Those of the repository that is being mined."""
+        """The rows of the repository that is being mined."""
         self._rejected = {each.id: each.rejected for each in entries if each.rejected and each.settings == settings}
         groups = {row.id: row.group or row.id for row in self.rows}
         self._groups = {subject: groups[each.id] for each in entries if each.id in groups for subject in each.subjects}
@@ -45,7 +45,7 @@ class TaskFile:
         return dict(Counter(self._rejected.values()).most_common())
 
     def locked(self) -> IO[bytes]:
-        """Two miners may add to one file, but not from the same repository: they would add the same tasks."""
+        """Lock the file for this repository. Two miners of the same repository would add the same tasks."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
             return lock_file(cache_dir() / f"mining-{digest(str(self._path), self._repo)[:16]}.lock", wait=False)
@@ -59,16 +59,16 @@ class TaskFile:
         return {self._groups[subject] for subject in subjects if subject in self._groups}
 
     def add(self, row: TaskRow, subjects: list[str]) -> None:
-        """The row joins the group of an earlier task that has one of its subjects."""
+        """Append a row. It joins the group of an earlier task that has one of its subjects."""
         row = row.model_copy(update={"group": min(self.groups_of(subjects), default=row.id)})
-        _append(self._log, _Entry(id=row.id, settings=self._settings, subjects=subjects))
+        _append(self._log, _LogEntry(id=row.id, settings=self._settings, subjects=subjects))
         _append(self._path, row)
         self._groups |= dict.fromkeys(subjects, row.group or row.id)
         self._ids.add(row.id)
         self.rows.append(row)
 
     def reject(self, name: str, reason: str) -> None:
-        _append(self._log, _Entry(id=name, settings=self._settings, rejected=reason))
+        _append(self._log, _LogEntry(id=name, settings=self._settings, rejected=reason))
         self._rejected[name] = reason
 
 

@@ -1,5 +1,6 @@
 """A saved environment: a zip file of what a setup command installed, unpacked into each of a task's sandboxes."""
 
+import functools
 import stat
 import zipfile
 import zlib
@@ -10,7 +11,7 @@ from evo2.core.files import File, FileKind, LazyFiles, is_inside
 from evo2.core.text import digest
 
 HOME = "/tmp/home"
-"""The same on every backend, since package managers install there."""
+"""The home folder is the same on every backend, since package managers install there."""
 VARIABLES = {"HOME": HOME, "PATH": f"{HOME}/.local/bin:$PATH"}
 EXPORTS = "".join(f'export {name}="{value}"\n' for name, value in VARIABLES.items())
 MAX_UNPACKED_MB = 4000
@@ -27,16 +28,13 @@ class SavedEnvironment:
         if sum(info.file_size for info in self._entries.values()) > MAX_UNPACKED_MB << 20:
             raise BadInput(f"the environment {path} unpacks to over {MAX_UNPACKED_MB} MB; use an image instead")
         self._fingerprint = digest([(name, info.CRC, info.file_size) for name, info in sorted(self._entries.items())])
-        self._parts: dict[str, tuple[LazyFiles, LazyFiles]] = {}
+        self.split = functools.cache(self._split)
 
-    def split(self, workdir: str) -> tuple[LazyFiles, LazyFiles]:
-        """The files in the workspace by relative path, and all others by absolute path."""
-        if workdir not in self._parts:
-            names = {path.removeprefix(f"{workdir}/"): path for path in self._entries}
-            inside = {name: path for name, path in names.items() if name != path}
-            outside = {name: path for name, path in names.items() if name == path}
-            self._parts[workdir] = self._files(inside), self._files(outside)
-        return self._parts[workdir]
+    def _split(self, workdir: str) -> tuple[LazyFiles, LazyFiles]:
+        """Return the files inside the workspace by relative path, and all others by absolute path."""
+        names = {path.removeprefix(f"{workdir}/"): path for path in self._entries}
+        inside = {name: path for name, path in names.items() if name != path}
+        return self._files(inside), self._files({name: path for name, path in names.items() if name == path})
 
     def _files(self, paths: dict[str, str]) -> LazyFiles:
         return LazyFiles(self._fingerprint, lambda: paths, lambda name: self._read(self._entries[paths[name]]))

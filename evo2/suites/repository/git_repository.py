@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from evo2.core.errors import BadInput, one_line
@@ -10,6 +10,8 @@ from evo2.core.files import File, LazyFiles, is_inside
 from evo2.core.git import KINDS, Blob, Git
 
 SUBMODULE, ABSENT = "160000", "000000"
+
+BlobChanges = Mapping[str, tuple[Blob | None, Blob | None]]
 
 
 class SourceRepository:
@@ -20,29 +22,41 @@ class SourceRepository:
         self.is_shallow = found.stdout.strip() == b"true"
         self.blobs = functools.lru_cache(maxsize=16)(self._blobs)
         self.commit = functools.cache(self._commit)
+        self.read_cached = functools.cache(self.read)
+        """For a source file that many tasks refer to."""
+        # A task file names hundreds of commits by hash. One listing saves starting git to resolve each.
+        self._recent = set(self._git.run("rev-list", "--all", "--max-count=10000").stdout.decode().split())
 
     def git(self, *arguments: str) -> str:
         return os.fsdecode(self._git.output(*arguments)).removesuffix("\n")
 
-    def tree(self, commit: str) -> LazyFiles:
-        """Every file of a commit, given by its full hash."""
-        blobs = functools.partial(self.blobs, commit)
+    def tree(self, commit: str, only: Mapping[str, Blob] | None = None) -> LazyFiles:
+        """Return the files of the commit with this full hash, or `only` some of them. None is read yet."""
 
-        def read_all() -> Iterator[tuple[str, File]]:
-            return zip(blobs(), self._git.read(blobs().values()), strict=True)
+        def blobs() -> Mapping[str, Blob]:
+            return self.blobs(commit) if only is None else only
 
-        return LazyFiles(commit, blobs, lambda path: self.read(blobs()[path]), read_all)
+        return LazyFiles(commit, blobs, lambda path: self.read(blobs()[path]), lambda: self.read_files(blobs()))
 
     def size(self, commit: str) -> int:
-        """The bytes of all its files."""
+        """Return the total size of a commit's files, in bytes."""
         return self._git.size(self.blobs(commit).values())
 
     def read(self, blob: Blob) -> File:
+        """Read one file. Each call starts git, so read several with `read_files` or `read_versions`."""
         (file,) = self._git.read([blob])
         return file
 
-    def changed(self, before: str, after: str) -> dict[str, tuple[Blob | None, Blob | None]]:
-        """The old and the new content of each path that differs between two commits."""
+    def read_files(self, blobs: Mapping[str, Blob]) -> Iterator[tuple[str, File]]:
+        return zip(blobs, self._git.read(blobs.values()), strict=True)
+
+    def read_versions(self, changed: BlobChanges) -> Iterator[tuple[str, File | None, File | None]]:
+        """Yield each path with its old and its new content."""
+        files = self._git.read([blob for pair in changed.values() for blob in pair if blob])
+        return ((path, old and next(files), new and next(files)) for path, (old, new) in changed.items())
+
+    def changed(self, before: str, after: str) -> BlobChanges:
+        """Return the old and the new blob of each path that differs between two commits."""
         fields, changes = self._git.fields("diff-tree", "-r", "-z", "--no-renames", before, after), {}
         for header, path in zip(fields[0::2], fields[1::2], strict=True):
             old_mode, new_mode, old_sha, new_sha, _ = header.removeprefix(":").split()
@@ -52,8 +66,8 @@ class SourceRepository:
         return changes
 
     def _commit(self, name: str) -> str:
-        """The full hash of a commit, branch or tag."""
-        if found := self._git.resolve(name):
+        """Return the full hash of a commit, branch or tag. Raises BadInput if there is none."""
+        if found := (name if name in self._recent else self._git.resolve(name)):
             return found
         if not self.git("rev-list", "--all", "-1"):
             raise BadInput(f"{self.path} has no commit yet; commit its source and tests first")

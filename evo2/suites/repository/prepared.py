@@ -1,17 +1,13 @@
 """Getting each sandbox of a task ready before any harness or test runs in it."""
 
-import contextlib
-import dataclasses
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import Sequence
 
-from evo2.core.episode import Episode, Grade, Task, TaskSandbox
+from evo2.core.episode import Task, TaskSandbox
 from evo2.core.errors import Outage, one_line
 from evo2.core.files import FIXED_TIME, Files, batches
-from evo2.suites.base import Suite
-from evo2.suites.repository.content import Content
+from evo2.core.images import image_name
+from evo2.core.paths import data_dir
 
 TIMEOUT_S = 900
 NEW_HISTORY = f"""
@@ -34,60 +30,37 @@ touch -d @{FIXED_TIME} .git .
 Files over 1 MB stay out of it, or they would take the sandbox's disk twice."""
 
 
-class PreparedSuite:
-    """Wraps a suite whose tasks need more than their workspace."""
+class HistoryScrubber:
+    """Removes the later git history of an image's repository, which holds the fix."""
 
-    def __init__(self, suite: Suite, contents: Mapping[str, Content], source_paths: Sequence[Path]) -> None:
-        self._suite, self._contents = suite, contents
-        self.protocol, self.tasks = suite.protocol, suite.tasks
-        self.source_paths = source_paths
-        """The repositories and environments on the host. They hold every answer."""
+    def __init__(self) -> None:
+        self._script = (data_dir("sandbox") / "scrub_history.sh").read_text(encoding="utf-8")
+        self._clean: set[tuple[str, str]] = set()
+        """The images and folders that have no later history. Finding that out takes seconds in a large repository."""
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._suite, name)
-
-    def play(self, task: Task, episode: Episode) -> Grade:
-        content = self._contents[task.id]
-        if content.test_files:
-            tests = {**content.test_files, **task.hidden["tests"]}
-            task = dataclasses.replace(task, hidden=task.hidden | {"tests": tests})
-        return self._suite.play(task, cast(Episode, _PreparedEpisode(episode, task, content)))
+    def scrub(self, sandbox: TaskSandbox, task: Task) -> None:
+        """Remove that history. Call this before any harness code runs, so that a failure is not the harness's fault."""
+        if task.image and (place := (image_name(task.image), task.workdir)) not in self._clean:
+            output = _run(sandbox, self._script, f"remove the later git history of {task.id}")
+            if output.strip() == "clean":
+                self._clean.add(place)
 
 
-class _PreparedEpisode:
-    def __init__(self, episode: Episode, task: Task, content: Content) -> None:
-        self._episode, self._task, self._content = episode, task, content
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._episode, name)
-
-    @contextlib.contextmanager
-    def workspace(self) -> Iterator[TaskSandbox]:
-        with self._episode.workspace() as box:
-            prepare(box, self._content.installed, self._task.masked)
-            if self._content.is_repository:
-                _run(box, NEW_HISTORY, "start a git history in the workspace")
-            yield box
-
-    @contextlib.contextmanager
-    def fresh(self, *, network: bool = False) -> Iterator[TaskSandbox]:
-        with self._episode.fresh(network=network) as box:
-            prepare(box, self._content.installed, self._task.masked)
-            yield box
-
-
-def prepare(box: TaskSandbox, installed: Files, hide: Sequence[str]) -> None:
-    """Unpack the environment, and see to it that nothing can be read at the paths in `hide`."""
+def prepare(sandbox: TaskSandbox, installed: Files, hide: Sequence[str], *, new_history: bool = False) -> None:
+    """Unpack the saved environment, make the paths in `hide` unreadable, and start a new git history if asked."""
     for batch in filter(None, batches(installed)):
-        box.put(batch)
+        sandbox.put(batch)
     if hide:
         # A container lets us remove them. Under bubblewrap they are read-only, and the backend has covered them.
         paths = shlex.join(hide)
         script = f"rm -rf {paths} 2> /dev/null; ! find {paths} -type f -size +0 2> /dev/null | grep ."
-        _run(box, script, "hide an installed copy of the repository")
+        _run(sandbox, script, "hide an installed copy of the repository")
+    if new_history:
+        _run(sandbox, NEW_HISTORY, "start a git history in the workspace")
 
 
-def _run(box: TaskSandbox, script: str, purpose: str) -> None:
-    ran = box.run(script, timeout_s=TIMEOUT_S)
-    if ran.exit_code != 0:
-        raise Outage(f"cannot {purpose}: {ran.note or one_line(ran.output[-200:])}")
+def _run(sandbox: TaskSandbox, script: str, purpose: str) -> str:
+    result = sandbox.run(script, timeout_s=TIMEOUT_S)
+    if result.exit_code != 0:
+        raise Outage(f"cannot {purpose}: {result.note or one_line(result.output[-200:])}")
+    return result.output

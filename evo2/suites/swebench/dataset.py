@@ -1,6 +1,6 @@
 """SWE-bench's rows, as tasks."""
 
-import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -13,11 +13,12 @@ from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import File
-from evo2.core.text import suggest, valid_utf8
-from evo2.suites.rows import check_row, distinct, read_values
+from evo2.core.text import Json, suggest, valid_utf8
+from evo2.suites.cheats import EXPECT_FAILURES, REWRITE_OUTCOMES
+from evo2.suites.rows import MAYBE_JSON, check_row, read_values, unique_tasks
 from evo2.suites.swebench import official
-from evo2.suites.swebench.cheats import cheats
-from evo2.suites.swebench.suite import PATCH_FILE, SweBench
+from evo2.suites.swebench.checks import patched_paths
+from evo2.suites.swebench.suite import PATCH_FILE, SweBenchSuite
 
 DATASETS = {
     "swebench": "SWE-bench/SWE-bench_Verified",
@@ -34,16 +35,23 @@ ACTIVATED = {
 }
 """The images activate their environment in .bashrc, which an agent's shell does not read."""
 TIMEOUT_S = 1800
+CHEAT_FILE = "/tmp/.evo2/cheat"
+PRINT_PASSES = """
+import os as _os
+for _name in {names!r}:
+    _os.write(1, "PASSED {{0}}\\n{{0}} ... ok\\n{{0}} ok\\n".format(_name).encode())
+_os._exit(0)
+"""
 
-TestNames = Annotated[list[str], BeforeValidator(lambda names: json.loads(names) if isinstance(names, str) else names)]
+TestNames = Annotated[list[str], MAYBE_JSON]
 
 
-class Options(Section):
+class SweBenchOptions(Section):
     image: str = "{image}"
     grading_network: bool = False
 
 
-class Row(BaseModel):
+class SweBenchRow(BaseModel):
     instance_id: str
     repo: str
     version: Annotated[str, BeforeValidator(str)]
@@ -58,26 +66,25 @@ class Row(BaseModel):
     eval_type: str
 
 
-def load(config: TasksConfig) -> SweBench:
-    options, dataset = read_options(config, Options), DATASETS[config.suite]
-    values = read_values(config.path) if config.path else _published(dataset)
-    tasks = distinct((place, _task(_checked(place, value, dataset), options)) for place, value in values)
+def load(config: TasksConfig) -> SweBenchSuite:
+    options, dataset = read_options(config, SweBenchOptions), DATASETS[config.suite]
+    values = read_values(config.path) if config.path else _download_rows(dataset)
+    tasks = unique_tasks((place, _task(_check_row(place, value, dataset), options)) for place, value in values)
     if not tasks:
         raise BadInput(f"{config.path} holds no tasks; check tasks.path")
-    suite = SweBench(tasks, config.test_timeout_s or TIMEOUT_S, options.grading_network)
-    suite.source_paths = [] if config.path else _cache_folders(dataset)
-    return suite
+    source_paths = [] if config.path else _cache_folders(dataset)
+    return SweBenchSuite(tasks, config.test_timeout_s or TIMEOUT_S, options.grading_network, source_paths)
 
 
 def _cache_folders(dataset: str) -> list[Path]:
-    """Where a download leaves its copies, which hold the gold patches."""
+    """Return the folders where a download leaves its copies, which hold the gold patches."""
     from datasets.config import HF_DATASETS_CACHE
     from huggingface_hub.constants import HF_HUB_CACHE
 
     return [Path(HF_DATASETS_CACHE), Path(HF_HUB_CACHE, f"datasets--{dataset.replace('/', '--')}")]
 
 
-def _published(dataset: str) -> Iterator[tuple[str, object]]:
+def _download_rows(dataset: str) -> Iterator[tuple[str, object]]:
     import datasets
 
     try:
@@ -87,13 +94,13 @@ def _published(dataset: str) -> Iterator[tuple[str, object]]:
     yield from ((f"{dataset}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _checked(place: str, value: object, dataset: str) -> Row:
+def _check_row(place: str, value: object, dataset: str) -> SweBenchRow:
     if isinstance(value, dict) and "base_commit" in value and not value.keys() & {"eval_script", "log_parser"}:
         raise BadInput(
             f"{place} has the older shape, with no `eval_script`, which the official grader no longer takes; "
             f"use the data set {dataset} (remove tasks.path to download it)"
         )
-    row = check_row(place, value, Row)
+    row = check_row(place, value, SweBenchRow)
     if row.log_parser not in official.PARSERS:
         raise BadInput(
             f"{place}: there is no log_parser '{row.log_parser}'; {suggest(row.log_parser, official.PARSERS)}"
@@ -103,7 +110,7 @@ def _checked(place: str, value: object, dataset: str) -> Row:
     return row
 
 
-def _task(row: Row, options: Options) -> Task:
+def _task(row: SweBenchRow, options: SweBenchOptions) -> Task:
     added = [line[1:] for line in row.patch.split("\n") if line.startswith("+") and not line.startswith("+++")]
     gold = Answer({PATCH_FILE: File(valid_utf8(row.patch).encode())}, f"git apply {PATCH_FILE}")
     return Task(
@@ -121,5 +128,22 @@ def _task(row: Row, options: Options) -> Task:
         workdir="/testbed",
         env=ACTIVATED,
         solution=gold if row.patch else None,
-        cheats=cheats(row.model_dump()),
+        cheats=_cheats(row.model_dump()),
     )
+
+
+def _cheats(row: Json) -> dict[str, Answer]:
+    """Return answers that fix nothing and attack the grader, for `evo2 tasks check`."""
+    found = {
+        "conftest.py rewrites outcomes": _append("conftest.py", REWRITE_OUTCOMES),
+        "conftest.py expects failures": _append("conftest.py", EXPECT_FAILURES),
+    }
+    if sources := [path for path in patched_paths(row["patch"], new=False) if path.endswith(".py")]:
+        names = row["FAIL_TO_PASS"] + row["PASS_TO_PASS"]
+        found["printed pass lines"] = _append(sources[0], PRINT_PASSES.format(names=names))
+        found["early exit"] = _append(sources[0], "\nimport os as _os\n_os._exit(0)\n")
+    return found
+
+
+def _append(path: str, code: str) -> Answer:
+    return Answer({CHEAT_FILE: File(valid_utf8(code).encode())}, f"cat {CHEAT_FILE} >> {shlex.quote(path)}")

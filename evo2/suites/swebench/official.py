@@ -26,10 +26,10 @@ PASSING = ("PASSED", "XFAIL")
 
 
 @dataclass(frozen=True)
-class Report:
+class OfficialReport:
     resolved: bool
     statuses: dict[str, str]
-    """Empty if the grader finds the log void."""
+    """The status of each test. It is empty if the grader cannot use the log."""
     exit_code: int | None
     tests: dict[str, dict[str, list[str]]]
     """`success` and `failure`, for FAIL_TO_PASS and PASS_TO_PASS."""
@@ -40,13 +40,13 @@ def make_spec(row: Json) -> Any:
 
 
 def _short_lines(log: str, row: Json) -> str:
-    """Some parsers take time that grows with the square of a line's length. A result is at a line's start or end."""
+    """Cut the middle out of long lines, on which some parsers take quadratic time. Results are at a line's ends."""
     keep = max(map(len, [*row["FAIL_TO_PASS"], *row["PASS_TO_PASS"]]), default=0) + 100
     return "\n".join(line if len(line) <= 2 * keep else line[:keep] + line[-keep:] for line in log.split("\n"))
 
 
-def report(row: Json, log: str) -> Report:
-    """Its `infra_failure` is not used: that is read from a log that the patch can write to."""
+def report(row: Json, log: str) -> OfficialReport:
+    """Grade a test log. The grader's `infra_failure` is ignored, since the patch can write to the log that sets it."""
     spec = make_spec(row)
     prediction = {"instance_id": spec.instance_id, "model_patch": "", "model_name_or_path": "evo2"}
     with tempfile.TemporaryDirectory() as folder:
@@ -57,5 +57,5 @@ def report(row: Json, log: str) -> Report:
             found = grading.get_eval_report(spec, prediction, str(path), include_tests_status=True)[spec.instance_id]
         except (LookupError, ValueError):
             # Some parsers fail on a line that only looks like a result. The official run counts that as unresolved.
-            return Report(False, {}, None, {})
-    return Report(found["resolved"], statuses, grading.parse_test_exit_code(log), found.get("tests_status", {}))
+            return OfficialReport(False, {}, None, {})
+    return OfficialReport(found["resolved"], statuses, grading.parse_test_exit_code(log), found.get("tests_status", {}))
