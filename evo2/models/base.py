@@ -20,6 +20,15 @@ CHARS_PER_TOKEN = 3
 
 
 @dataclass(frozen=True)
+class NativeRequest:
+    """A request as an agent wrote it in the Messages or Responses protocol, for a server that speaks the same one."""
+
+    protocol: str
+    body: Json
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class ModelRequest:
     """One call to a model. A simple provider needs only `body`."""
 
@@ -48,6 +57,8 @@ class ModelRequest:
     """Fetch the reply as a stream, though no one reads the chunks."""
     tools_accepted: bool = False
     """The server has accepted tools in this run, so it is at fault if it now refuses even a harmless one."""
+    native: NativeRequest | None = None
+    """If given, this is sent in place of `body`, which is its translation."""
 
 
 class AdapterLoader(Protocol):
