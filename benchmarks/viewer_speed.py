@@ -19,8 +19,8 @@ from playwright.sync_api import sync_playwright
 
 from evo2.core.records import Decision, Iteration, Usage
 from evo2.report.viewer.page import write_report
-from evo2.store.state import SplitIds
 from evo2.store.run import RunStore
+from evo2.store.state import SplitIds
 from support.campaign import ToyCampaign, by_role
 from support.fake_openai import FakeOpenAI
 

@@ -76,9 +76,9 @@ class Trial(Record):
     score: float | None
     """From 0 to 1. None only when unscored."""
     feedback: str = ""
-    """Why the grader gave this score, or why there is none."""
+    """Why the grader gave this score."""
     note: str = ""
-    """Why the harness did not finish."""
+    """Why the harness did not finish, or why there is no score."""
     items: dict[str, float] = {}
     official: float | None = None
     flags: list[str] = []
@@ -206,7 +206,7 @@ class Decision(Record):
 
 
 class Node(Record):
-    """A variant of the harness, with the edit that made it and its score. `parent` and `donor` are ids of variants."""
+    """A variant of the harness, with the edit that made it and its score. A `donor` is a variant or a strategy."""
 
     id: str
     """`seed` for the seed harness, or else the iteration and the step, such as `3a`."""
@@ -278,6 +278,7 @@ class EvolverCall(Record):
     iteration: int
     step: Literal["a", "reflect", "b"]
     attempt: int
+    """0 for the first request, and one more each time that a failed reply was sent back."""
     base: str
     """The node that the call was about."""
     model: str

@@ -85,7 +85,7 @@ class RunContext:
         """The best search score so far, for the progress line."""
         self._log_lock, self._warning_lock = threading.Lock(), threading.Lock()
         self._saved_seconds = self.budget.seconds()
-        self.begin("")
+        self.begin_phase("")
         backend.attach(self.log, self.stop)
 
     @classmethod
@@ -116,7 +116,9 @@ class RunContext:
             logger.debug("%s starts, with %s", command, run.state.versions[-1])
             try:
                 replies = StoredReplies(run, others, billed=campaign.bill_replayed)
-                context = cls(inputs, replies, backend, models, stack, on_progress, other_spending)
+                # What the context opens later must stay open until `_running` has waited for the calls in flight.
+                resources = stack.enter_context(contextlib.ExitStack())
+                context = cls(inputs, replies, backend, models, resources, on_progress, other_spending)
                 stack.enter_context(context._running())
                 context._prepare(command, warnings)
                 yield context
@@ -136,7 +138,7 @@ class RunContext:
         self.stack.callback(cached.unload)
         return cached
 
-    def begin(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
+    def begin_phase(self, phase: str, count: Callable[[], tuple[int, int]] | None = None) -> None:
         """Start a phase. `count` returns the work done and the total; by default it counts trials from now on."""
         logger.debug("phase: %s", phase or "setup")
         finished, queued = self.evaluator.finished, self.evaluator.queued
@@ -166,7 +168,7 @@ class RunContext:
                 self.run.state.warnings = [*warnings, message]
                 self.log(f"Warning: {message}")
 
-    def end(self, stopped: str, because: str) -> None:
+    def end_run(self, stopped: str, because: str) -> None:
         logger.debug("%s: %s", stopped, because)
         self.run.state.end(stopped, because)
 
@@ -188,7 +190,7 @@ class RunContext:
 
     def _rerun_reopened(self, tasks: Mapping[str, Task]) -> None:
         """Rerun the search trials that hit a limit that has been raised. A search would not ask for them again."""
-        self.begin("raised limits")
+        self.begin_phase("raised limits")
         for node in self.run.nodes():
             trials = [each for each in self.run.trials(node.harness) if each.score is None and each.task in tasks]
             for repeat in sorted({each.repeat for each in trials}) if node.origin != "control" else []:

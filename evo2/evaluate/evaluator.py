@@ -1,11 +1,13 @@
 """Running many trials at once. A stored trial is not run again, and one that meets an outage is retried."""
 
+import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from statistics import fmean
+from typing import TypeVar
 
 from evo2.core.debug_log import logger
 from evo2.core.episode import Task
@@ -27,6 +29,8 @@ RETRY_PAUSE_S = 1.0
 UNSCORED_IN_A_ROW = 8
 """After this many unscored trials in a row, the fault is taken to be general, and the rest are not tried."""
 
+T = TypeVar("T")
+
 
 def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
     """Return the mean over repeats for each task that has a score."""
@@ -38,6 +42,8 @@ def task_scores(trials: Iterable[Trial]) -> dict[str, float]:
 
 
 class Evaluator:
+    """Scores harnesses on tasks, in a pool of `sandbox.workers` threads that every caller shares."""
+
     def __init__(self, context: TrialContext, run: RunStore, budget: Budget) -> None:
         self.context, self._run, self._budget = context, run, budget
         self._pool = ThreadPoolExecutor(context.campaign.sandbox.workers, thread_name_prefix="trial")
@@ -88,7 +94,7 @@ class Evaluator:
             self.queued += len(missing)
             self.batches += 1
         try:
-            wait(futures := [self._pool.submit(self._run_with_retries, *each, missing) for each in missing])
+            wait(futures := [self._pool.submit(self._run_and_store, *each, missing) for each in missing])
         finally:
             with self._lock:
                 self.batches -= 1
@@ -99,7 +105,8 @@ class Evaluator:
         return [[stored[harness.digest, task.id, repeat] for repeat in repeats] for harness, task in pairs]
 
     def dry_runs(self, harness: Harness, tasks: Sequence[Task]) -> list[DryRun]:
-        return list(self._pool.map(lambda task: dry_run(self.context, harness, task), tasks))
+        """Run the harness on each task as far as stored replies reach, with no paid call."""
+        return list(self._pool.map(lambda task: self._retry(lambda: dry_run(self.context, harness, task)), tasks))
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -113,37 +120,48 @@ class Evaluator:
         for warning in seed_warnings(trial, task):
             self.context.warn(warning)
 
-    def _run_with_retries(self, harness: Harness, task: Task, repeat: int, batch: Sequence[TrialJob]) -> Trial:
+    def _run_and_store(self, harness: Harness, task: Task, repeat: int, batch: Sequence[TrialJob]) -> Trial:
         """Run one trial in a worker thread and store it. After too many outages it is stored as unscored."""
-        tries = 0
-        while True:
-            if self.context.stop.is_set():
-                raise Stopped
-            if self._general_fault:
-                raise self._general_fault
+
+        def run() -> Trial:
             self._budget.check_time()
-            tries += 1
-            try:
-                trial, trace = run_trial(self.context, harness, task, repeat)
-                logger.debug("trial: %s", trial.model_dump(exclude={"feedback", "items"}, exclude_defaults=True))
-                self._save(harness, task, trial, trace, batch)
-            except Outage as outage:
-                logger.debug("try %d of %s on %s met an outage: %s", tries, harness.digest, task.id, outage)
-                if tries < (TRIES_ON_LOST_NODES if isinstance(outage, NodeLost) else TRIES) and not outage.lasting:
-                    self.context.stop.wait(RETRY_PAUSE_S)
-                    continue
-                with self._lock:
-                    self._unscored_in_a_row += 1
-                    if outage.lasting or self._unscored_in_a_row >= UNSCORED_IN_A_ROW:
-                        self._general_fault = outage
-                save_unscored(self._run, harness.digest, task.id, repeat, str(outage))
-                raise
-            except (BudgetReached, Stopped):
-                raise
-            except Exception as error:
-                self._general_fault = error
-                raise
-            with self._lock:
-                self._unscored_in_a_row = 0
-                self.finished += 1
+            trial, trace = run_trial(self.context, harness, task, repeat)
+            logger.debug("trial: %s", trial.model_dump(exclude={"feedback", "items"}, exclude_defaults=True))
+            self._save(harness, task, trial, trace, batch)
             return trial
+
+        if self._general_fault and not self.context.stop.is_set():
+            raise self._general_fault
+        try:
+            trial = self._retry(run)
+        except Outage as outage:
+            with self._lock:
+                self._unscored_in_a_row += 1
+                if outage.lasting or self._unscored_in_a_row >= UNSCORED_IN_A_ROW:
+                    self._general_fault = outage
+            save_unscored(self._run, harness.digest, task.id, repeat, str(outage))
+            raise
+        except (BudgetReached, Stopped):
+            raise
+        except Exception as error:
+            self._general_fault = error
+            raise
+        with self._lock:
+            self._unscored_in_a_row = 0
+            self.finished += 1
+        return trial
+
+    def _retry(self, work: Callable[[], T]) -> T:
+        """Do the work, and start it again after an outage that may pass."""
+        for tries in itertools.count(1):
+            if self.context.stop.is_set():
+                break
+            try:
+                return work()
+            except Outage as outage:
+                logger.debug("try %d met an outage: %s", tries, outage)
+                most = TRIES_ON_LOST_NODES if isinstance(outage, NodeLost) else TRIES
+                if tries >= most or outage.lasting or self._general_fault:
+                    raise
+                self.context.stop.wait(RETRY_PAUSE_S)
+        raise Stopped

@@ -50,10 +50,10 @@ def score_tasks(
         context.run.state.tasks = [task.id for task in tasks]
         if command == "eval":
             check_setup(context, tasks)
-        context.begin(command)
+        context.begin_phase(command)
         try:
             context.evaluator.score(context.inputs.harness, tasks)
         except BudgetReached as cap:
-            context.end("budget", f"{cap} was reached before every task was scored; raise it and run this again")
+            context.end_run("budget", f"{cap} was reached before every task was scored; raise it and run this again")
         else:
-            context.end("done", "every task was scored")
+            context.end_run("done", "every task was scored")

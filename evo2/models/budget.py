@@ -31,7 +31,7 @@ class Budget:
     def spent(self) -> Usage:
         return self._stored().model_copy(update={"seconds": self.seconds()})
 
-    def passed(self, more: Usage) -> str:
+    def cap_reached(self, more: Usage) -> str:
         """The config key of a cap that would be used up after spending `more`, or "" if there is none."""
         caps, spent = self._caps, self._stored()
         if caps.usd and spent.usd + more.usd >= caps.usd:
@@ -78,7 +78,7 @@ class Budget:
         while True:
             if self.stop.is_set():
                 raise Stopped
-            if cap := self.passed(self.held_back):
+            if cap := self.cap_reached(self.held_back):
                 raise BudgetReached(cap)
             if self._has_room():
                 return
@@ -91,7 +91,7 @@ class Budget:
             return False
         reserved = [self._highest[payer] for payer in self._in_flight]
         tokens, usd = sum(cost.tokens for cost in reserved), sum(cost.usd for cost in reserved)
-        return not self.passed(Usage(executor_tokens=self.held_back.tokens + tokens, usd=self.held_back.usd + usd))
+        return not self.cap_reached(Usage(executor_tokens=self.held_back.tokens + tokens, usd=self.held_back.usd + usd))
 
     def observe(self, payer: str, cost: Cost) -> None:
         with self._changed:

@@ -142,7 +142,7 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         wall_s: float | None = None,
         handler: Handler | None = None,
         watch: Callable[[str], None] | None = None,
-        model_s: Callable[[], float] = float,
+        model_s: Callable[[], float] = lambda: 0,
         on_disturbance: Callable[[Disturbance], bool] | None = None,
     ) -> ExecResult:
         """Run a shell command. `handler` serves the model and tool requests that it makes.

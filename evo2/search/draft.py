@@ -25,10 +25,13 @@ class Draft:
     before: Harness
     harness: Harness
     text: str = ""
+    """The model's replies, as far as their actions have applied. A recovery continues from here."""
     reasons: list[str] = field(default_factory=list)
     adopted: list[str] = field(default_factory=list)
     written: bool = False
+    """Whether it holds code that the model wrote, and not only adopted strategies."""
     recovery: list[str] = field(default_factory=list)
+    """The kinds of help that the edit has needed: `extraction`, `continuation` or `retry`."""
     aims: list[str] = field(default_factory=list)
     has_working_edit: bool = False
     """Whether the evolver changed it while investigating, so that its answer needs no action."""
@@ -116,7 +119,7 @@ class Draft:
         return clip("\n".join(self.reasons or fallback), 4000)
 
     def admit(self, node_id: str, base: Node, decision: Decision | None) -> Node:
-        """Check the draft, and add it to the tree. Raises EditError, also if an equal variant is there already."""
+        """Check the draft and add it to the tree. A duplicate raises EditError, or with `allows_repeats` is reused."""
         self._check_new(base)
         self.check()
         with self.context.tree.lock:

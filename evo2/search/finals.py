@@ -26,7 +26,7 @@ def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
     basis = [len(tree.scored()) + len(controls), config.finalists, *filter(None, [ranked_by])]
     if state.finals.state != basis:
         entrants = controls or finalists(tree.nodes(), config.finalists, context.objective)
-        while len(entrants) > 1 and context.budget.passed(reserve.for_finals(entrants)):
+        while len(entrants) > 1 and context.budget.cap_reached(reserve.for_finals(entrants)):
             entrants.pop()
         state.finals = Finalists(state=basis, entrants=[node.id for node in entrants])
 
@@ -58,6 +58,6 @@ def run_test(context: SearchContext, ranking: Ranking) -> None:
 
 
 def _run_trials(context: SearchContext, side: str, nodes: Sequence[Node], tasks: Sequence[Task]) -> list[list[Trial]]:
-    context.begin(side)
+    context.begin_phase(side)
     context.log(f"Running {', '.join(node.id for node in nodes)} on {len(tasks)} {side} tasks")
     return context.evaluator.score_all(list(map(context.tree.harness, nodes)), tasks)

@@ -13,7 +13,7 @@ from evo2.search.reserve import BudgetReserve
 
 AT_ONCE = 3
 GENERATIONS = 4
-"""Iterations that run at once cannot learn from each other, so at most one in this many does."""
+"""Iterations that run at once cannot learn from each other, so beyond `AT_ONCE`, at most one in this many does."""
 
 
 def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserve, until: int) -> None:
@@ -24,7 +24,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
     ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     running, done, was_saturated = 0, until - len(waiting), False
     reached: BudgetReached | None = None
-    context.begin("search", lambda: (done, config.iterations))
+    context.begin_phase("search", lambda: (done, method.max_iterations or config.iterations))
 
     def work(iteration: Iteration) -> None:
         try:
@@ -36,7 +36,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
 
     while running or (waiting and not reached):
         reserve.hold()
-        if cap := context.budget.passed(context.budget.held_back):
+        if cap := context.budget.cap_reached(context.budget.held_back):
             reached = reached or (BudgetReached(cap) if waiting else None)
         has_room = not running or (method.concurrent and _has_room(context, running))
         if waiting and has_room and not reached and waiting[-1] not in stored:

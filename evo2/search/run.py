@@ -51,7 +51,7 @@ def search_to_verdict(
         context.evolver_model.start(context.inputs.adapter)
         stopped, because = _run_steps(context, iterate)
         state.ending = ending = Ending(asked=settings, stopped=stopped, because=because, warnings=state.warnings)
-    context.end(ending.stopped, ending.because)
+    context.end_run(ending.stopped, ending.because)
 
 
 def _run_steps(context: SearchContext, iterate: Iterate) -> tuple[str, str]:
@@ -75,7 +75,7 @@ def _iterate(context: SearchContext, iterate: Iterate, reserve: BudgetReserve) -
     wanted = context.config.iterations
     try:
         iterate(reserve)
-        stopped, because = "iterations", f"all {wanted} iterations are done"
+        stopped, because = "iterations", f"all {len(context.run.iterations())} iterations are done"
         if controls := context.tree.controls():
             because = f"the control is made: {controls[0].reason}"
     except Saturated as sentence:
@@ -111,4 +111,4 @@ def check_search(campaign: Campaign, out: Path) -> None:
         method.bind(context)
         context.evolver_model.start(None)
         check_budget_is_enough(context)
-        context.end("interrupted", "it has not begun")
+        context.end_run("interrupted", "it has not begun")

@@ -13,7 +13,7 @@ DIVERGENCE_TASKS = 8
 def score_seed(context: SearchContext) -> None:
     seed, split, state = context.tree[SEED], context.split, context.run.state
     check_setup(context, [*split.search, *split.select, *split.test])
-    context.begin("seed")
+    context.begin_phase("seed")
     context.scorer.score(seed)
     if any(node.tasks == 0 for node in context.tree.scored()):
         context.scorer.run([])  # a raised limit has changed their trials, and parents are chosen by score

@@ -51,7 +51,7 @@ class Tree:
         """Return the baselines, which go straight to the test tasks."""
         return [node for node in self.nodes() if node.origin == "control"]
 
-    def lineage(self, node_id: str) -> list[Node]:
+    def ancestry(self, node_id: str) -> list[Node]:
         """Return the path from the seed harness to this node."""
         with self.lock:
             return [self[each] for each in reversed(list(nx.dfs_preorder_nodes(self._graph.reverse(False), node_id)))]
@@ -73,7 +73,7 @@ class Tree:
 
     def known_outcomes(self, node: Node) -> dict[str, float]:
         """Return a variant's outcomes, and on each task that it has not run, that of its nearest ancestor that has."""
-        return {task: score for each in self.lineage(node.id) for task, score in self.outcomes(each).items()}
+        return {task: score for each in self.ancestry(node.id) for task, score in self.outcomes(each).items()}
 
     def tokens(self, node: Node) -> Mapping[str, float]:
         return self._result(node)[1]

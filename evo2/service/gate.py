@@ -84,7 +84,7 @@ def submit(
     attempt = advance(lineage, attempt, stage="review", fingerprint=fingerprint(regression.version, files))
     if attempt.state in ENDED:
         return attempt
-    regression.context.begin("review")
+    regression.context.begin_phase("review")
     earlier = [each for each in lineage.ledger.all(GateAttempt) if attempt.cycle and each.cycle == attempt.cycle]
     shown = {
         "constitution": constitution(lineage),

@@ -39,7 +39,7 @@ def paired_run(
     if not attempt.regression:
         return attempt, found
     regression.save_score(regression.live)
-    ran = regression.context.evidence.mechanism(regression.live, node).ran
+    ran = regression.context.evidence.coverage(regression.live, node).ran
     regression.save_score(node, ran=ran)
     return attempt.model_copy(update={"ran": ran}), found
 

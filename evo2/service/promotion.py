@@ -44,7 +44,7 @@ def promote(lineage: Lineage, job: RunningJob, folder: Path, node_id: str | None
         tree, verdict = Tree(run), run.state.verdict or Verdict()
         node = _chosen_variant(run, tree, verdict, node_id)
         seed, winner, seen = tree.harness(tree[SEED]).files, tree.harness(node).files, run.state.tasks_seen
-        reason = "\n".join(each.reason for each in tree.lineage(node.id)[:0:-1])
+        reason = "\n".join(each.reason for each in tree.ancestry(node.id)[:0:-1])
         origin = _origin(run, node, verdict)
     with open_regression_run(lineage, job, [folder]) as regression:
         gate.check_settings(regression)

@@ -96,7 +96,7 @@ class RegressionRun:
         )
 
     def evaluate(self, name: str, *nodes: Node) -> list[list[Trial]]:
-        self.context.begin(f"{name} tasks")
+        self.context.begin_phase(f"{name} tasks")
         return self.context.evaluator.score_all(list(map(self.context.tree.harness, nodes)), self.sets[name])
 
     def save_score(self, node: Node, **fields: object) -> Node:
@@ -114,7 +114,7 @@ class RegressionRun:
         scores = [each for each in ledger.all(VersionScore) if each.bench == context.run.folder.name]
         if known := [each for each in scores if each.version == version.number]:
             return known[0]
-        context.begin("test")
+        context.begin_phase("test")
         context.log(f"Scoring version {version.number} on {len(tasks)} test tasks")
         trials, gain = context.evaluator.score(harness, tasks), None
         now = task_scores(trials)
@@ -174,7 +174,7 @@ def open_regression_run(lineage: Lineage, job: RunningJob, replay: Sequence[Path
         context.run.state.verdict = Verdict(note=NO_VERDICT)
         context.evolver_model.policy = context.evolver_model.load(inputs.adapter)
         yield RegressionRun(lineage, context, version, work, {case.name for case in done})
-        context.end("done", "nothing is being tried")
+        context.end_run("done", "nothing is being tried")
 
 
 def _cases(lineage: Lineage, *, has_images: bool) -> tuple[list[RegressionCase], list[RegressionCase]]:

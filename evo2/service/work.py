@@ -113,14 +113,14 @@ class _TaskRun:
 
     def _run_trial(self, context: RunContext, task: Task) -> tuple[Trial, Trace]:
         context.run.state.tasks = [task.id]
-        context.begin("work")
+        context.begin_phase("work")
         try:
             (trial,) = context.evaluator.score(context.inputs.harness, [task])
         except BudgetReached as cap:
             raise BadInput(f"the lineage has reached its {cap}; raise it, and run this again to go on") from None
         trace = context.run.trace(trial)
         write_atomically(context.run.folder / PATCH, (trace.patch or "").encode())
-        context.end("done", "the task was tried")
+        context.end_run("done", "the task was tried")
         return trial, trace
 
     def _record_outcome(self, context: RunContext, work: Work, trial: Trial, trace: Trace) -> Work:

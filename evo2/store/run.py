@@ -157,7 +157,7 @@ class RunStore:
         return self._records(Iteration, query)
 
     def save_exchange(self, call: EvolverCall, key: str = "") -> None:
-        """Store a call to the evolver. One with a `key` is no part of the search, and is read back by `record`."""
+        """Store a call to the evolver. An investigation's turn or a training sample has a `key` for `record`."""
         if key:
             self.save_record(key, call)
         else:

@@ -72,7 +72,7 @@ def score_harnesses(
     ids, table = [task.id for task in tasks], None
     with RunContext.open(inputs, out, "split", on_progress) as context:
         context.run.state.tasks = ids
-        context.begin("eval")
+        context.begin_phase("eval")
         with record_ending(context, goal="every task was scored", done="every task was scored"):
             scores = map(task_scores, context.evaluator.score_all(list(harnesses.values()), tasks))
             table = OutcomeTable(list(harnesses), ids, np.array([[each[task] for task in ids] for each in scores]))

@@ -85,7 +85,8 @@ class FunctionSuite:
         if (lines := set(details.split())) and task.solution:
             lines -= set(self._test(task, task.solution.files, episode)[0].output.partition("\0")[2].split())
         if lines:
-            output = f"tests, line {min(lines)}: a value that is compared here equals everything"
+            first = min(lines, key=lambda line: (len(line), line))
+            output = f"tests, line {first}: a value that is compared here equals everything"
             return Grade(0, FEEDBACK[WILDCARD], flags=[WILDCARD], output=output)
         return Grade(1, output="Every test passed.")
 

@@ -69,9 +69,11 @@ class CheckpointManager:
             rows = [TrainRow.single_turn(*tokens) for tokens in dataset.rows]
             batch = TrainBatch(rows=rows, card=self._card(dataset.harnesses), to=to)
             with TrainerProcess(self._job("sft", resume, partial=partial)) as trainer:
-                context.begin("sft", lambda: (max(saved, trainer.progress()), math.ceil(len(rows) / config.batch)))
+                context.begin_phase(
+                    "sft", lambda: (max(saved, trainer.progress()), math.ceil(len(rows) / config.batch))
+                )
                 trainer.train(batch, context.budget.check_time)
-            context.begin("")
+            context.begin_phase("")
         for checkpoint in self.folder.glob(".sft-*"):
             shutil.rmtree(checkpoint)
         card = read_adapter(to).card

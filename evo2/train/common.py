@@ -40,8 +40,8 @@ def record_ending(context: RunContext, *, goal: str, done: str) -> Iterator[None
     try:
         yield
     except BudgetReached as cap:
-        context.end("budget", f"{cap} was reached before {goal}; raise it and run this again")
+        context.end_run("budget", f"{cap} was reached before {goal}; raise it and run this again")
     except ZeroAdvantageError as flat:
-        context.end("flat", str(flat))
+        context.end_run("flat", str(flat))
     else:
-        context.end("done", done)
+        context.end_run("done", done)

@@ -33,7 +33,7 @@ _model_calls: dict[int, tuple[int, float]] = {}
 _hangup_lock, _timer_lock = threading.Lock(), threading.Lock()
 _unanswered: set[int] = set()
 _waited_s = _timer_updated_at = 0.0
-consume_pause: Callable[[], bool] = bool
+consume_pause: Callable[[], bool] = lambda: False  # noqa: E731
 """Each command replaces this with the `consume_pause` of its DelayMeter."""
 _slots = threading.Semaphore(MAX_OPEN_REQUESTS)
 

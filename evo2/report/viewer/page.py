@@ -61,7 +61,7 @@ class RunPage:
         node, key, repeat = (["", "", *rest.rsplit("-", 2)])[-3:]
         if kind != "trial" or node not in tree or key not in self._tasks or not repeat.isdecimal() or len(repeat) > 9:
             return None
-        pair = read_pair(self._run, tree.lineage(node), self._tasks[key], int(repeat))
+        pair = read_pair(self._run, tree.ancestry(node), self._tasks[key], int(repeat))
         return render("_trial.j2", {"pair": pair, "has_variants": isinstance(result, SearchResult)}) if pair else None
 
     def embedded(self) -> dict[str, str]:
@@ -82,7 +82,7 @@ class RunPage:
             yield from (trial_name(tree.nodes()[0].id, trial.task, trial.repeat) for trial in trials)
         if not isinstance(result, SearchResult):
             return
-        trunk, ranked = tree.lineage(result.best)[::-1], sorted(result.nodes, key=lambda node: -(node.score or 0))
+        trunk, ranked = tree.ancestry(result.best)[::-1], sorted(result.nodes, key=lambda node: -(node.score or 0))
         for nodes in (trunk, ranked):
             yield from (f"variant-{node.id}" for node in nodes)
             for node in nodes:

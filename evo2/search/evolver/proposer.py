@@ -12,7 +12,7 @@ from evo2.search.evolver.investigation.conversation import Investigation
 
 
 class Proposal:
-    """One edit of `parent`. With no `decision` the model chooses it (Type A), and else it carries one out (Type B)."""
+    """One edit of `parent`. The model carries out the `decision`, or with none, chooses the edit itself."""
 
     def __init__(self, context: SearchContext, number: int, parent: Node, decision: Decision | None) -> None:
         self._context, self._number, self._parent, self._decision = context, number, parent, decision

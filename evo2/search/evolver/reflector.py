@@ -77,6 +77,7 @@ def read_decision(reply: EvolverCall) -> Decision | Refusal:
 
 
 def check_donor(context: SearchContext, node: Node, decision: Decision) -> Decision | Refusal:
+    """Accept any donor in the library that the variant lacks. Only training insists on one that the prompt listed."""
     if not context.config.crossover:
         return Refusal(step="reflect", fault="invalid_crossover", detail="there are no donors; revise or keep")
     strategy = context.library.find(decision.donor or "")

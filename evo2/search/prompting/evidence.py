@@ -180,7 +180,7 @@ class Evidence:
         """Return, for each search task that the node has not run, the trials of its nearest ancestor that has."""
         found: list[tuple[Node, Trial]] = []
         known = {trial.task for trial in self._tree.trials(node)}
-        for ancestor in reversed(self._tree.lineage(node.id)[:-1]):
+        for ancestor in reversed(self._tree.ancestry(node.id)[:-1]):
             if len(known) < len(self.tasks):
                 found += [(ancestor, trial) for trial in self._tree.trials(ancestor) if trial.task not in known]
                 known |= {trial.task for _, trial in found}
@@ -209,7 +209,7 @@ class Evidence:
             raise BadInput(f"search.method asks about {node.id} on {task}, which it has not run")
         return self._example(title, min(trials, key=lambda trial: trial.score or 0))
 
-    def mechanism(self, parent: Node, child: Node) -> EditCoverage:
+    def coverage(self, parent: Node, child: Node) -> EditCoverage:
         """Return whether the edit's new code ran."""
         return self._coverage(parent, child, self._paired(parent, child)[1])
 
@@ -246,9 +246,9 @@ class Evidence:
             examples=[*worse[:1], *better[:1], *worse[1:]],
         )
 
-    def attempts(self, node: Node) -> list[PastEdit]:
+    def past_edits(self, node: Node) -> list[PastEdit]:
         """Return past edits: first those of this node, then those that made it, then the newest of the rest."""
-        ancestors = {each.id for each in self._tree.lineage(node.id)}
+        ancestors = {each.id for each in self._tree.ancestry(node.id)}
 
         def distance(on: str | None, made: str | None) -> tuple[bool, bool]:
             return on != node.id, made not in ancestors

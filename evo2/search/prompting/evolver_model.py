@@ -33,7 +33,7 @@ class EvolverPrompt:
     choices: Sequence[str] = ()
     donors: Sequence[str] = ()
     key: str = ""
-    """Where the reply is stored, if the prompt is no part of an iteration. Each key gets its own sample."""
+    """Where the reply is stored, for an investigation's turn or a training sample. Each key gets its own sample."""
 
 
 @dataclass(frozen=True)

@@ -39,18 +39,18 @@ class PromptBuilder:
             "token_price": campaign.search.token_price,
         }
 
-    def proposer(self, number: int, base: Node, decision: Decision | None = None, aim: str = "") -> EvolverPrompt:
-        """Build the Proposer's prompt, with a `decision` to carry out or a cause to `aim` at, or neither."""
+    def proposer(self, number: int, base: Node, decision: Decision | None = None, cause: str = "") -> EvolverPrompt:
+        """Build the Proposer's prompt, with a `decision` to carry out, a `cause` of failure to aim at, or neither."""
         step: Step = "b" if decision else "a"
-        evaluation = self._evaluation(base, number, step, aim)
+        evaluation = self._evaluation(base, number, step, cause)
         strategy = self._library.find(decision.donor) if decision and decision.donor else None
         donor = self._library.offer(base, strategy) if strategy else None
         offers = [donor] if donor else self._offers(base, evaluation.failure_texts)
         values = {
             "evaluation": evaluation,
-            "attempts": self._evidence.attempts(base),
+            "attempts": self._evidence.past_edits(base),
             "offers": offers,
-            "aim": aim,
+            "aim": cause,
             "decision": decision,
             "donor": donor,
             "show_patch": self._config.show_donor_patch,
@@ -74,7 +74,7 @@ class PromptBuilder:
             "diff": diff,
             "evaluation": evaluation,
             "comparison": self._evidence.comparison(parent, node),
-            "attempts": [attempt for attempt in self._evidence.attempts(node) if attempt.made != node.id],
+            "attempts": [attempt for attempt in self._evidence.past_edits(node) if attempt.made != node.id],
             "offers": (offers := [offer for offer in offers if offer.name != node.id]),
         }
         choices = _choices(offers, can_revise=bool(offers if self._config.crossover else on_offer))

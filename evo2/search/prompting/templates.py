@@ -28,6 +28,7 @@ class Detail:
 
     examples: int
     turns: int
+    """Turns of a trace to show. Only a user's own template reads it."""
     chars: int
     """Characters for one message, answer or output."""
     attempts: int

@@ -163,13 +163,13 @@ class Scorer:
         """Tell whether a variant's new code ran. It is `no` only once the variant has run every task."""
         if node.ran == "yes":
             return node.ran
-        found = self._evidence.mechanism(self._tree[str(node.parent)], node).ran
+        found = self._evidence.coverage(self._tree[str(node.parent)], node).ran
         return "unknown" if found == "no" and len(self._tree.outcomes(node)) < len(self._tasks) else found
 
     def _build_race(self, nodes: Sequence[Node], *purpose: object) -> Race:
         tree, rows = self._tree, {node.id: row for row, node in enumerate(nodes)}
         scores = np.array([[each.get(task, np.nan) for task in self._tasks] for each in map(tree.outcomes, nodes)])
-        ancestors = ([rows[each.id] for each in tree.lineage(node.id)[:-1] if each.id in rows] for node in nodes)
+        ancestors = ([rows[each.id] for each in tree.ancestry(node.id)[:-1] if each.id in rows] for node in nodes)
         return Race(
             scores,
             [each[-1] if each else None for each in ancestors],
@@ -187,7 +187,7 @@ class Scorer:
 
     def _tokens_per_task(self, node: Node) -> float:
         """Estimate the mean over all search tasks. One that was not run costs what it cost the seed harness, scaled."""
-        own, seed = self._tree.tokens(node), self._tree.tokens(self._tree.lineage(node.id)[0])
+        own, seed = self._tree.tokens(node), self._tree.tokens(self._tree.ancestry(node.id)[0])
         on_the_same = sum(seed.get(task, 0) for task in own)
         return sum(own.values()) / on_the_same * fmean(seed.values()) if on_the_same else fmean(own.values() or [0])
 

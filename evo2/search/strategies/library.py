@@ -91,7 +91,7 @@ class StrategyLibrary:
         ]
 
     def has(self, node: Node, strategy: Strategy) -> bool:
-        in_lineage = any(strategy.name in (each.id, each.donor, *each.adopted) for each in self._tree.lineage(node.id))
+        in_lineage = any(strategy.name in (each.id, each.donor, *each.adopted) for each in self._tree.ancestry(node.id))
         # A variant's own line may have been undone since, so for those the source alone decides.
         return strategy.is_in(self._tree.harness(node).files) or (in_lineage and strategy.name in self._given)
 
@@ -117,7 +117,7 @@ class StrategyLibrary:
             is_foreign = not strategy.before.keys() & self._tree.harness(node).files.keys() - {"harness.toml"}
             return self.has(node, strategy), is_foreign - signalled - record, digest(strategy.name, node.id)
 
-        seed = self._tree.harness(self._tree.lineage(node.id)[0]).files
+        seed = self._tree.harness(self._tree.ancestry(node.id)[0]).files
         # Where only adoption is allowed, a patch that merges has shown that it suits.
         suitable = [strategy for strategy in self.strategies() if adoptable_only or strategy.suits(seed)]
         offers: list[Offer] = []
@@ -160,7 +160,7 @@ class StrategyLibrary:
         start = self._start(node := self._tree[node_id])
         scores = self._tree.outcomes(node)
         fixed = [trial for trial in self._tree.trials(start) if scores.get(trial.task, 0) > (trial.score or 0)]
-        steps = self._tree.lineage(node.id)[len(self._tree.lineage(start.id)) :]
+        steps = self._tree.ancestry(node.id)[len(self._tree.ancestry(start.id)) :]
         about = StrategyInfo(
             description=" Then: ".join(clip(" ".join(step.reason.split()), 500) for step in steps),
             signs=sorted({failure_kind(trial) for trial in fixed}),

@@ -75,7 +75,7 @@ class AgentTrainer(GrpoLoop):
         groups = [rows[start : start + self.config.group] for start in range(0, len(rows), self.config.group)]
         stats, adapter = episode_stats(episodes), None
         if not all(map(_is_flat, groups)):
-            self._context.begin(f"update {number}", lambda: (checkpoints.progress(), sum(map(len, tokens))))
+            self._context.begin_phase(f"update {number}", lambda: (checkpoints.progress(), sum(map(len, tokens))))
             metrics = {"agent/success": stats.success, "agent/harness_calls": stats.harness_calls}
             adapter = checkpoints.update("episodes", number, self.latest, rows, metrics)
         # With their token ids these cached replies would come to gigabytes, and the traces hold them too.

@@ -95,7 +95,7 @@ class RolloutRunner:
         return batch
 
     def roll_out(self, batch: EpisodeBatch, policy: CachedModel) -> list[PlayedEpisode]:
-        self.context.begin(f"step {batch.step}" if batch.step else f"batch {batch.number}")
+        self.context.begin_phase(f"step {batch.step}" if batch.step else f"batch {batch.number}")
         self._use(policy, batch.experience)
         return self.episodes(batch)
 
@@ -119,7 +119,7 @@ class RolloutRunner:
         state, tests, slot = self._run.state, self.split.test, (stage != "untrained") + steps
         if not tests or (slots := state.exam_slots).get(stage) == slot:
             return
-        self.context.begin(f"{stage} evaluation")
+        self.context.begin_phase(f"{stage} evaluation")
         with self.policy(adapter) as policy:
             self._use(policy, version)
             episodes = self._score(tests, slot)

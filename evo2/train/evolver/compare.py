@@ -53,7 +53,7 @@ def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None)
             score_seed(context)
             parents = [_add_parent(context, harness, source) for source, harness in harnesses.items()]
             groups: dict[str, list[RolloutGroup]] = {name: [] for name in evolvers}
-            context.begin("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
+            context.begin_phase("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
             for name, config in evolvers.items():
                 with contextlib.closing(open_confined(inputs, config, f"compare.evolvers.{name}", out)) as model:
                     context.evolver_model = EvolverModel(context, config, model)
@@ -62,7 +62,7 @@ def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None)
                         _edit_all(scorer, name, parents, groups[name])
                     finally:
                         context.evolver_model.unload()
-            context.begin("test")
+            context.begin_phase("test")
             context.run.state.standings = [
                 _summarise(scorer, name, groups[name], before).model_dump()
                 for name, before in zip(groups, [[], *groups.values()], strict=False)

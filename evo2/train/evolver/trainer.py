@@ -34,7 +34,7 @@ class EvolverTrainer(GrpoLoop):
         return not promoted(self._run.folder) and not self._run.records(RolloutGroup, "group")
 
     def run_round(self, number: int, before_step: Callable[[], None] = lambda: None) -> None:
-        self._context.begin("grpo", lambda: (len(self.adapters), self.config.rounds * self.config.steps))
+        self._context.begin_phase("grpo", lambda: (len(self.adapters), self.config.rounds * self.config.steps))
         super().run_round(number, before_step)
 
     def step(self, number: int) -> str | None:
