@@ -84,6 +84,7 @@ def attempt(command: str, scratch: Path, addition: str = "", temperature: float 
     environment.update(EVO2_TASK=str(scratch / "task.json"), EVO2_INSTRUCTION=str(scratch / "instruction.txt"))
     if temperature is not None:
         environment["OPENAI_BASE_URL"] = environment["OPENAI_BASE_URL"].replace("/v1", f"/temperature/{temperature}/v1")
+        environment["ANTHROPIC_BASE_URL"] += f"/temperature/{temperature}"
     # Naming this file tells the monitor that the command is a part of the harness, and no tool call.
     subprocess.run(["env", "/bin/sh", "-c", command, os.path.abspath(__file__)], env=environment, check=False)
 

@@ -13,7 +13,7 @@ from evo2.core.records import Cost, ModelCall
 from evo2.core.registry import plugin_label
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest
-from evo2.models.base import ModelProvider, ModelRequest
+from evo2.models.base import ModelProvider, ModelRequest, NativeRequest
 from evo2.models.budget import Budget
 from evo2.models.completions import is_empty
 from evo2.models.metered import Meter, Payer
@@ -77,10 +77,13 @@ class CachedModel:
         on_chunk: Callable[[Json], None] | None,
         server_wait: Stopwatch | None = None,
         optional: Sequence[str] = (),
+        native: NativeRequest | None = None,
     ) -> ModelCall:
         """Replay a call, or pay for it. Trials that miss the same key at once share one call, and its failure too."""
         mine, server_wait, seed = Future[None](), server_wait or Stopwatch(), int(key[:12], 16)
-        new = ModelRequest(request, seed=seed, on_chunk=on_chunk, server_wait=server_wait, optional=optional)
+        new = ModelRequest(
+            request, seed=seed, on_chunk=on_chunk, server_wait=server_wait, optional=optional, native=native
+        )
         while True:
             with self._lock:
                 first, its_wait = self._running.setdefault(key, (mine, server_wait))

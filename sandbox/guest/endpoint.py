@@ -140,7 +140,9 @@ def _serve_request(reader: BinaryIO, command_number: int) -> bool:
     headers = {}
     while line := reader.readline(8192).decode("latin-1").strip():
         name, _, value = line.lower().partition(":")
-        headers[name] = value.strip()
+        headers[name] = f"{headers[name]},{value.strip()}" if name in headers else value.strip()
+    if betas := headers.get("anthropic-beta"):  # the only header that changes what a model does
+        path += f"{'&' if '?' in path else '?'}anthropic-beta={betas}"
     if headers.get("expect") == "100-continue":
         _write(reader.fileno(), b"HTTP/1.1 100 Continue\r\n\r\n")
     body = _read_body(reader, headers)
@@ -150,7 +152,7 @@ def _serve_request(reader: BinaryIO, command_number: int) -> bool:
     try:
         if command_number != _commands_ended:
             return False
-        if "/chat/completions" in path:
+        if body and path.partition("?")[0].rstrip("/").endswith(("/chat/completions", "/messages", "/responses")):
             process_trace.request_times.append(time.monotonic())
         _report_hangups()
         if not path.startswith("/tools/"):

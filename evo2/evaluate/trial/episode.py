@@ -203,6 +203,8 @@ class TrialEpisode:
             "EVO2_JOURNAL": JOURNAL_FILE,
             "OPENAI_BASE_URL": f"http://127.0.0.1:{PORT}/v1",
             "OPENAI_API_KEY": "evo2-placeholder",
+            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{PORT}",
+            "ANTHROPIC_API_KEY": "evo2-placeholder",
             "PYTHONPATH": ":".join(filter(None, [f"{RUNTIME}/own/site", self._task.env.get("PYTHONPATH")])),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
