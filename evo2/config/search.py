@@ -17,6 +17,7 @@ class PoolConfig(Section):
     others_per_depth: NonNegativeInt = 1
 
 
+MAX_GOAL_CHARS = 4000
 SCALING = ("parallel", "sequential")
 CONTROLS = ("random", *SCALING)
 """The methods that ask no evolver."""
@@ -45,6 +46,10 @@ class SearchConfig(Section):
     """The method's own settings, which it checks."""
     evolver: PluginName = "model"
     objective: PluginName = "score"
+    margin: Annotated[PositiveFloat, Field(lt=1)] = 0.05
+    """With cost as the objective, how far the score may fall."""
+    goal: Annotated[str, Field(max_length=MAX_GOAL_CHARS)] = ""
+    """The user's own words to the evolver."""
     iterations: NonNegativeInt = 20
     variants: PositiveInt | None = None
     racing: RacingConfig = RacingConfig()
@@ -58,11 +63,18 @@ class SearchConfig(Section):
     offered: PositiveInt = 8
     show_donor_patch: bool = True
     finalists: PositiveInt = 3
+    adaptive_test: bool = True
+    """Whether the test may stop early on a large gain, and sample its tasks by an outcome table."""
     report: Literal["winner", "better-of-top-two"] = "winner"
     pool: PoolConfig = PoolConfig()
     builtin_strategies: bool = True
     library: list[Path] = []
     prompts: Path | None = None
+
+    @property
+    def cost_margin(self) -> float | None:
+        """The margin if cost is the objective, and otherwise None."""
+        return self.margin if self.objective == "cost" else None
 
     @property
     def shares_edits(self) -> bool:

@@ -1,14 +1,18 @@
 """What a search maximises."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from evo2.config.search import SearchConfig
-from evo2.core.records import Node
+from evo2.core.records import SEED, Node
 from evo2.core.registry import Registry
+
+SAVING_WORTH = 0.25
+"""What it is worth, in units of score, to save the whole cost and lose no score."""
 
 
 class Objective(ABC):
-    """Ranks variants: in racing, as parents, as finalists and on the select tasks. The verdict still tests the score.
+    """Ranks variants: in racing, as parents, as finalists and on the select tasks. A plug-in's verdict tests the score.
 
     `search.objective` names an instance or a subclass. A subclass is given the `search` settings, as `config`.
     """
@@ -25,6 +29,10 @@ class Objective(ABC):
         `variant.tokens_per_task` are None for a variant that has not run yet.
         """
 
+    def relative_to(self, seed: Callable[[], Node]) -> "Objective":
+        """Return the objective to use beside this seed harness. `seed` gives it with its current score and cost."""
+        return self
+
 
 class Score(Objective):
     """The score, less `search.token_price` for each 1,000 tokens that a task takes."""
@@ -33,7 +41,39 @@ class Score(Objective):
         return (variant.score or 0) - self.config.token_price * (variant.tokens_per_task or 0) / 1000
 
 
-OBJECTIVES = Registry[Objective](Objective, "evo2.objectives", {"score": f"{__name__}:Score"})
+class Cheapness(Objective):
+    """The share of the seed harness's cost that a variant saves. A score above the seed harness's earns nothing.
+
+    A lower score discounts the saving, down to nothing at a loss of `search.margin`. So a variant is ahead of the seed
+    harness exactly when it is cheaper and within the margin, which is what the verdict tests.
+    """
+
+    def __init__(self, config: SearchConfig | None = None, seed: Callable[[], Node] | None = None) -> None:
+        super().__init__(config)
+        self._seed = seed
+
+    def relative_to(self, seed: Callable[[], Node]) -> "Cheapness":
+        return Cheapness(self.config, seed)
+
+    def value(self, variant: Node) -> float:
+        if not self._seed or variant.id == SEED or variant.score is None:
+            return variant.score or 0
+        seed = self._seed()
+        baseline, saved = seed.score or 0, saving(seed, variant)
+        room = round(self.config.margin - max(0, baseline - variant.score), 9)
+        worth = max(0, saved) * max(0, room) / self.config.margin + min(0, saved)
+        return baseline + SAVING_WORTH * worth + min(0, room)
+
+
+def saving(seed: Node, variant: Node) -> float:
+    """Return the share of the cost of a search task that a variant saves: in dollars if both have a price."""
+    if seed.usd_per_task and variant.usd_per_task:
+        return 1 - variant.usd_per_task / seed.usd_per_task
+    return 1 - (variant.tokens_per_task or 0) / seed.tokens_per_task if seed.tokens_per_task else 0
+
+
+BUILT_IN = {"score": f"{__name__}:Score", "cost": f"{__name__}:Cheapness"}
+OBJECTIVES = Registry[Objective](Objective, "evo2.objectives", BUILT_IN)
 
 
 def load_objective(config: SearchConfig) -> Objective:
