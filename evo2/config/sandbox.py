@@ -18,6 +18,8 @@ class SandboxConfig(Section):
     image: str = "python:3.12-slim"
     python_image: str | None = None
     network: str = "bridge"
+    internet: bool = False
+    """Whether a task that asks for the internet gets it."""
     image_disk_gb: PositiveFloat = 100
     timeout_s: PositiveFloat = 1800
     wall_s: PositiveFloat | None = None

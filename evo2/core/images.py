@@ -17,6 +17,8 @@ class ImageRecipe:
     arguments: dict[str, str] = field(default_factory=dict)
     only_tools: bool = False
     """Whether the image holds nothing of the task, so that under bubblewrap the host's own programs may stand in."""
+    timeout_s: float | None = None
+    """How long the build may take. It is not part of the `tag`."""
 
     @cached_property
     def tag(self) -> str:

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -12,6 +12,7 @@ from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput
 from evo2.core.harness import Harness
 from evo2.core.images import Image, ImageRecipe, image_name
+from evo2.core.sandbox_needs import ROOT, SandboxNeeds, is_root
 from evo2.sandboxes.runtime import guest_runtime
 
 RUNTIME = "/evo2/runtime"
@@ -39,6 +40,8 @@ class SandboxSpec:
     """The name of a persistent store to mount at /evo2/dependencies. It is read-only if there is a `harness`."""
     network: bool = False
     """Whether the sandbox gets a network. Without one, it must reach nothing but its own loopback."""
+    needs: SandboxNeeds = field(default_factory=SandboxNeeds)
+    """The task's needs. A backend may leave them all to the guest, and report what it knows on its `Guest`."""
 
 
 class Guest(ABC):
@@ -52,6 +55,12 @@ class Guest(ABC):
     """File systems that hold only this sandbox's files. The guest watches their size."""
     rlimits: Mapping[str, int] = {}
     """The resource limits that the guest sets on each command, by names such as `RLIMIT_NPROC`."""
+    user: str = ROOT
+    """The image's `USER`. The guest itself always runs as root."""
+    entry_point: Sequence[str] = ()
+    """The image's `ENTRYPOINT`. The backend does not run it."""
+    affinity: Sequence[int] = ()
+    """The processors to which the guest ties each command, where nothing else enforces `SandboxNeeds.cpus`."""
 
     @abstractmethod
     def read(self) -> bytes:
@@ -95,6 +104,10 @@ class SandboxBackend(ABC):
     """It is stored with a run, which resumes only on a backend of the same name."""
     runs_images: bool = False
     """Whether it can start a sandbox from an image. If not, tasks that need one are refused."""
+    switches_users: bool = False
+    """Whether root in a sandbox can become another user. If not, tasks that need one are refused."""
+    limits_cpus: bool = False
+    """Whether it honours `SandboxNeeds.cpus`. If not, tasks that set it are refused."""
 
     def __init__(self, config: SandboxConfig | None = None, private: Sequence[Path] = ()) -> None:
         """No sandbox may see the `private` paths of the host. Raises BadInput if the backend cannot run here."""
@@ -125,6 +138,15 @@ class SandboxBackend(ABC):
         for image in () if self.runs_images else images:
             if not (isinstance(image, ImageRecipe) and image.only_tools):
                 raise BadInput(f"the image {image_name(image)} is needed; set sandbox.backend=docker")
+
+    def check_needs(self, needs: SandboxNeeds) -> None:
+        """Raise BadInput, naming the need, if this backend cannot meet it."""
+        if needs.user and not is_root(needs.user) and not self.switches_users:
+            raise BadInput(
+                f"a task runs as the user {needs.user[:80]}, and {self.name} has only root; set sandbox.backend=docker"
+            )
+        if needs.cpus and not self.limits_cpus:
+            raise BadInput(f"a task limits its CPUs, which {self.name} cannot; set sandbox.backend=docker")
 
     def close(self) -> None:
         """Free what the backend holds. It is called after all its sandboxes are closed."""

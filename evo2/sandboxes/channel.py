@@ -5,6 +5,7 @@ import json
 import queue
 import struct
 import threading
+from collections.abc import Callable
 
 from evo2.core.text import Json
 from evo2.sandboxes.base import Guest
@@ -25,6 +26,8 @@ class Channel:
     def __init__(self, guest: Guest) -> None:
         self._guest = guest
         self._buffer = bytearray()
+        self.on_network: Callable[[Json, bytes], None] | None = None
+        """Takes the `net` frames, in the reading thread, so that a download goes on between commands."""
         # A bounded queue makes a guest that floods us wait, instead of filling our memory.
         self._inbox: queue.Queue[Frame | ProtocolError | None] = queue.Queue(2)
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -67,6 +70,9 @@ class Channel:
         while not isinstance(frame, ProtocolError) and not self._closed.is_set():
             try:
                 frame = self._read_frame()
+                if self.on_network and frame[0].get("op") == "net":
+                    self.on_network(*frame)
+                    continue
             except ProtocolError as error:
                 frame = error
             except (OSError, ValueError, RecursionError):

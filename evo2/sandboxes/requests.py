@@ -36,6 +36,10 @@ class RequestServer:
         """What a handler raised. The command must not go on after it."""
 
     @property
+    def has_handler(self) -> bool:
+        return self._handler is not None
+
+    @property
     def are_open(self) -> bool:
         return self._waiting.running > 0
 

@@ -1,6 +1,8 @@
 """A running sandbox, the same on every backend. Each method sends an operation to the guest, and checks its reply."""
 
 import contextlib
+import dataclasses
+import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NoReturn
@@ -11,10 +13,13 @@ from evo2.config.sandbox import SandboxConfig
 from evo2.core.episode import ExecResult
 from evo2.core.errors import Outage, SandboxLost, Stopped, one_line
 from evo2.core.files import FIXED_TIME, Changes, File, FileKind, Files, batches, is_inside
+from evo2.core.sandbox_needs import ROOT, SandboxNeeds, is_root
 from evo2.core.text import Json, valid_utf8
+from evo2.sandboxes.accounts import find_account
 from evo2.sandboxes.base import RUNTIME, SCRATCH, SandboxBackend, SandboxSpec
 from evo2.sandboxes.channel import Channel, ProtocolError
 from evo2.sandboxes.clock import AwakeClock, CommandClock, Delays
+from evo2.sandboxes.internet import proxy
 from evo2.sandboxes.requests import Disturbance, Disturbed, Handler, LimitPassed, RequestServer
 
 PORT = 8377
@@ -25,6 +30,12 @@ MAX_CHANGED_FILES = 10_000
 REPLY_TIMEOUT_S = 120.0
 WATCH_EVERY_S = 2.0
 ASK_EVERY_S = 1.0
+ENTRY_POINT_WAIT_S = 30.0
+START_ENTRY_POINT = """mark=$(mktemp -u) || mark=/tmp/.evo2-started
+{} sh -c "touch $mark; exec sleep infinity" > /dev/null 2>&1 &
+trap 'rm -f $mark' EXIT
+while [ ! -e $mark ] && kill -0 $! && [ $((tries += 1)) -le {} ]; do sleep 0.1; done"""
+"""An entry point usually sets things up, and then runs its arguments. Those that never do are waited for in vain."""
 
 
 class _GuestReply(BaseModel):
@@ -47,8 +58,15 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         self, backend: SandboxBackend, spec: SandboxSpec, config: SandboxConfig, stop: threading.Event
     ) -> None:
         self._config, self._stop = config, stop
+        self._backend, self._needs, self._had_services = backend, spec.needs, spec.needs.services
+        backend.check_needs(spec.needs)
         self._guest = backend.start(spec, config)
         self._channel = Channel(self._guest)
+        self._proxy = (
+            proxy.InternetProxy(self._channel.send) if config.internet and spec.needs.internet != "no" else None
+        )
+        self._channel.on_network = self._proxy.receive if self._proxy else None
+        self._account_files: list[bytes] = []
         self.image = self._guest.image
         self.operations = 0
         """How many operations the guest has been sent."""
@@ -62,7 +80,10 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         """Until a command has run, a failure cannot be the doing of anything inside."""
         try:
             self._await_reply()
-            self._call({"op": "enter", "workdir": spec.workdir, "port": PORT if spec.harness else None})
+            ports = {"port": PORT if spec.harness else None, "proxy_port": self._proxy and proxy.PROXY_PORT}
+            self._call({"op": "enter", "workdir": spec.workdir, **ports})
+            if spec.needs != SandboxNeeds():
+                self._meet_needs()
         except BaseException:
             self.close()
             raise
@@ -72,6 +93,38 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
 
     def close(self) -> None:
         self._channel.close()
+        if self._proxy:
+            self._proxy.close()
+
+    def _meet_needs(self) -> None:
+        """Find the task's user while the image is untouched, and start its entry point."""
+        self._read_accounts()
+        self._account(self._needs.user)
+        if self._needs.services and self._guest.entry_point:
+            script = START_ENTRY_POINT.format(shlex.join(self._guest.entry_point), round(10 * ENTRY_POINT_WAIT_S))
+            try:
+                self.run(script, timeout_s=10 * ENTRY_POINT_WAIT_S, user="")
+            except SandboxLost as lost:
+                raise Outage(f"the image's entry point broke its sandbox: {lost}") from None
+            self._is_pristine, self._last_writer = True, ""
+
+    def _read_accounts(self) -> list[bytes]:
+        self._account_files = self._account_files or [self.read(f"/etc/{name}") or b"" for name in ("passwd", "group")]
+        return self._account_files
+
+    def _account(self, user: str) -> Json | None:
+        """Return the ids of a user for the guest, or None for root. Raises BadInput if there is no such user."""
+        user = user or self._guest.user
+        if is_root(user):
+            return None
+        self._backend.check_needs(SandboxNeeds(user))
+        return dataclasses.asdict(find_account(user, *self._read_accounts()))
+
+    def stop_processes(self) -> None:
+        """Kill all that earlier commands left running. Later commands leave nothing either."""
+        if self._needs.services:
+            self._needs = dataclasses.replace(self._needs, services=False)
+            self.run(":", timeout_s=REPLY_TIMEOUT_S, user=ROOT)
 
     def set_up(self, workspace: Changes) -> None:
         """Lay out the task's files, and take them as the base for `changes`."""
@@ -138,6 +191,7 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         *,
         timeout_s: float,
         stdin: bytes = b"",
+        user: str | None = None,
         env: Mapping[str, str] | None = None,
         wall_s: float | None = None,
         handler: Handler | None = None,
@@ -152,10 +206,13 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         raised. `watch` gets the guest's log of the processes that the command started. If `on_disturbance` returns
         True, the command is ended and Disturbed is raised.
         """
+        account = self._account(self._needs.user if user is None else user)
+        env = {**(proxy.VARIABLES if self._proxy else {}), **(env or {})}
         self._switch_writer("harness" if handler else "caller")
         self.operations += 1
         self._is_pristine = False
-        operation = {"op": "run", "command": command, "env": dict(env or {}), "last_on_path": f"{RUNTIME}/bin"}
+        operation: Json = {"op": "run", "command": command, "env": env, "last_on_path": f"{RUNTIME}/bin"}
+        operation |= {"account": account, "keep": self._needs.services}
         self._channel.send({**operation, "limits": self._limits(), "watch": bool(watch)}, stdin)
         requests = RequestServer(self._channel, handler)
         clock = CommandClock(timeout_s, wall_s, requests.waited_s, model_s)
@@ -231,6 +288,8 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
             "processes": self._config.processes,
             "own_disks": self._guest.own_disks,
             "rlimits": dict(self._guest.rlimits),
+            "cpus": self._needs.cpus,
+            "affinity": list(self._guest.affinity),
         }
 
     def _put(self, changes: Changes) -> None:
@@ -263,8 +322,10 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
             header, body = frame
             if header.get("op") == "request":
                 # With no command running, it is the last request of one that was killed.
-                if requests:
+                if requests and (requests.has_handler or not self._had_services):
                     requests.serve(header, body)
+                elif self._had_services:  # What a harness left running gets no model and no tool.
+                    self._channel.send({"op": "reply", "id": header.get("id"), "status": 403, "more": False})
                 return None
             if header.get("op") in ("hangup", "paused"):
                 if requests:

@@ -17,6 +17,7 @@ from evo2.core.files import FIXED_TIME, write_files
 from evo2.core.harness import Harness
 from evo2.core.paths import cache_dir, data_dir
 from evo2.sandboxes.base import DEPENDENCIES, HARNESS, HOSTNAME, PYTHON, RUNTIME, SandboxBackend, SandboxSpec
+from evo2.sandboxes.cpus import pick_cpus
 from evo2.sandboxes.harness_mounts import HarnessMounts
 from evo2.sandboxes.owners import ResourceOwner
 from evo2.sandboxes.process_guest import ProcessGuest
@@ -35,6 +36,7 @@ AS_NOBODY = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 class Bubblewrap(SandboxBackend):
     name = "bubblewrap"
+    limits_cpus = True
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
         super().__init__(config, private)
@@ -99,7 +101,7 @@ class Bubblewrap(SandboxBackend):
         except OSError as error:
             release()
             raise Outage(f"cannot start a sandbox: {error}") from error
-        guest.own_disks, guest.rlimits = disks, rlimits
+        guest.own_disks, guest.rlimits, guest.affinity = disks, rlimits, pick_cpus(spec.needs.cpus)
         return guest
 
     def close(self) -> None:

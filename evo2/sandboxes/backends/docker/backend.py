@@ -21,11 +21,13 @@ from evo2.core.harness import Harness
 from evo2.core.images import Image, image_name
 from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
+from evo2.core.sandbox_needs import ROOT, is_root
 from evo2.core.text import digest
 from evo2.sandboxes.backends.docker.archive import archive, archive_folder
 from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS, Container, engine_faults, exists
 from evo2.sandboxes.backends.docker.images import ImageProvider
 from evo2.sandboxes.base import DEFAULT_PATH, DEPENDENCIES, HARNESS, HOSTNAME, RUNTIME, SandboxBackend, SandboxSpec
+from evo2.sandboxes.cpus import pick_cpus
 from evo2.sandboxes.harness_mounts import HarnessMounts
 from evo2.sandboxes.owners import ResourceOwner
 from evo2.sandboxes.runtime import PACKER, guest_runtime, note_use, own_files, runtime_name
@@ -34,7 +36,19 @@ OWNER_LABEL = "evo2.owner"
 PYTHON_IMAGE = "python:3.12-slim"
 NO_SUCH_COMMAND = 127
 KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
+SERVICE_CAPABILITIES = [
+    "AUDIT_WRITE",
+    "FSETID",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "NET_RAW",
+    "SETFCAP",
+    "SETPCAP",
+    "SYS_CHROOT",
+]
+"""The rest of Docker's defaults, which servers such as sshd need."""
 MIN_FREE_BYTES = 200 << 20
+MIN_CPUS = 0.01
 CLEANUP_TIMEOUT_S = 10
 
 
@@ -81,7 +95,7 @@ def _remove_owned(api: docker.APIClient, owner: str) -> bool:
 
 class Docker(SandboxBackend):
     name = "docker"
-    runs_images = True
+    runs_images = switches_users = limits_cpus = True
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
         super().__init__(config, private)
@@ -151,7 +165,10 @@ class Docker(SandboxBackend):
                 binds.append(f"{spec.dependencies}:{DEPENDENCIES}:{'ro' if spec.harness else 'rw'}")
             if spec.harness:
                 binds.append(f"{self._harness_volume(spec.harness, name)}:{HARNESS}:ro")
-            has_path = any(entry.startswith("PATH=") for entry in (image.get("Config") or {}).get("Env") or [])
+            settings, needs = image.get("Config") or {}, spec.needs
+            has_path = any(entry.startswith("PATH=") for entry in settings.get("Env") or [])
+            cpus = min(needs.cpus or 0, self._info["NCPU"])
+            has_quota = self._info.get("CpuCfsQuota")
             host = self._api.create_host_config(
                 binds=binds,
                 network_mode=self.config.network if spec.network else "none",
@@ -159,8 +176,11 @@ class Docker(SandboxBackend):
                 memswap_limit=limits.memory_mb << 20,
                 pids_limit=2 * limits.processes,
                 cap_drop=["ALL"],
-                cap_add=KEPT_CAPABILITIES,
-                security_opt=["no-new-privileges"],
+                cap_add=KEPT_CAPABILITIES + SERVICE_CAPABILITIES * needs.services,
+                # Another user may need sudo, which gains no more than the root of any other task has.
+                security_opt=["no-new-privileges"] * (is_root(needs.user) and not needs.services),
+                nano_cpus=int(max(cpus, MIN_CPUS) * 1e9) if cpus and has_quota else None,
+                extra_hosts={HOSTNAME: "127.0.0.1"} if needs.services else None,
                 log_config=docker.types.LogConfig(type="none"),
                 init=False,
             )
@@ -180,7 +200,10 @@ class Docker(SandboxBackend):
             # A registry's digest can be pulled; an image that was built here has only its id.
             pinned = (image.get("RepoDigests") or [f"{image_name(name)}@{image['Id']}"])[0]
             network, disk = self.config.network, limits.disk_mb << 20
-            return Container(self._api, created["Id"], pinned, network, disk, self._disk_is_full, release)
+            container = Container(self._api, created["Id"], pinned, network, disk, self._disk_is_full, release)
+            container.user, container.entry_point = settings.get("User") or ROOT, settings.get("Entrypoint") or ()
+            container.affinity = () if has_quota else pick_cpus(needs.cpus)
+            return container
 
     def close(self) -> None:
         self._images.close()

@@ -77,7 +77,8 @@ class RayCluster(SandboxBackend):
         except BaseException:
             self.close()
             raise
-        self.name, self.runs_images = self._info.backend, self._info.runs_images
+        self.name = self._info.backend
+        vars(self).update(self._info.abilities)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def caps(self) -> dict[str, str]:
@@ -223,7 +224,8 @@ def _close_worker(worker: WorkerConnection) -> None:
 class _RemoteGuest(Guest):
     def __init__(self, node: ClusterNode, started: tuple[Any, ...], release: Callable[[ClusterNode], None]) -> None:
         self._node, self._release = node, release
-        self._number, self.image, self.own_disks, self.rlimits = started
+        self._number, facts = started
+        vars(self).update(facts)
         self._open = threading.Lock()
 
     def read(self) -> bytes:

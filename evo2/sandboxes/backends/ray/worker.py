@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,15 @@ from evo2.sandboxes.base import Guest, SandboxSpec
 from evo2.sandboxes.dependencies import install
 from evo2.sandboxes.runtime import own_files
 
+ABILITIES = ("runs_images", "switches_users", "limits_cpus")
+GUEST_FACTS = ("image", "own_disks", "rlimits", "user", "entry_point", "affinity")
+"""The attributes of a backend and of a guest that their stand-ins on the host copy."""
+
 
 @dataclasses.dataclass(frozen=True)
 class WorkerInfo:
     backend: str
-    runs_images: bool
+    abilities: dict[str, bool]
     caps: dict[str, str]
     code: str
 
@@ -51,7 +55,8 @@ class RayWorker:
     def open(self, config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> WorkerInfo:
         self._config, self._backend = config, open_local_backend(config, private, needs_images)
         self._backend.attach(self._messages.append, self._stop)
-        return WorkerInfo(self._backend.name, self._backend.runs_images, self._backend.caps(), code_version())
+        abilities = {name: getattr(self._backend, name) for name in ABILITIES}
+        return WorkerInfo(self._backend.name, abilities, self._backend.caps(), code_version())
 
     def heartbeat(self) -> list[str]:
         """Return the log messages since the last heartbeat."""
@@ -68,10 +73,10 @@ class RayWorker:
             )
             return self._dependencies
 
-    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> tuple[int, str, Sequence[str], Mapping[str, int]]:
+    def start(self, spec: SandboxSpec, limits: SandboxConfig) -> tuple[int, dict[str, object]]:
         number = next(self._numbers)
         guest = self._guests[number] = self._backend.start(spec, limits)
-        return number, guest.image, guest.own_disks, guest.rlimits
+        return number, {name: getattr(guest, name) for name in GUEST_FACTS}
 
     def guest(self, number: int, method: str, *arguments: object) -> object:
         """Call a method of one guest. The result is None if that guest is closed."""

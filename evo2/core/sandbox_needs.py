@@ -1,0 +1,25 @@
+"""What a task needs of its sandbox, besides an image and limits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ROOT = "root"
+
+
+@dataclass(frozen=True)
+class SandboxNeeds:
+    """What a task needs of every sandbox that it runs in. A backend that lacks one of these refuses it by name."""
+
+    user: str = ROOT
+    """Whom commands run as: `NAME`, `UID`, or either with `:GROUP`. An empty string means the image's `USER`."""
+    services: bool = False
+    """Whether the image's entry point is started, and what a command leaves running lives until the sandbox closes."""
+    cpus: float | None = None
+    """How many processors the sandbox may keep busy. None is no limit."""
+    internet: Literal["no", "allowed", "needed"] = "no"
+    """With `sandbox.internet`, an "allowed" or "needed" task gets the internet. Without it, "needed" is refused."""
+
+
+def is_root(user: str) -> bool:
+    """Return whether this value of `USER` names root and no other group."""
+    return all(part in (ROOT, "0") for part in user.split(":"))
