@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 from evo2.core.errors import BadInput
 from evo2.core.files import Changes, Files, files_digest
 from evo2.core.images import Image, image_name
+from evo2.core.sandbox_needs import SandboxNeeds
 from evo2.core.text import Json, digest
 
 ToolFunction = Callable[[Json], object]
@@ -93,6 +94,8 @@ class Task:
     """The benchmark keeps it for testing. Where a suite has such tasks, they alone make the test side."""
     masked: Sequence[str] = ()
     """Absolute paths under the host's /usr that a bubblewrap sandbox must not show, as they give the answer away."""
+    needs: SandboxNeeds = field(default_factory=SandboxNeeds)
+    """The user, services, processors and internet that its sandboxes need. They are not in the `fingerprint`."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -104,7 +107,7 @@ class Task:
 
 @dataclass(frozen=True)
 class ExecResult:
-    """How a command ended. None of its descendants is alive any more."""
+    """How a command ended. None of its descendants is alive any more, unless the task needs `services`."""
 
     end: Literal["exited", "timed_out", "over_limit"]
     exit_code: int | None
@@ -151,8 +154,14 @@ class TaskSandbox(Protocol):
     def changes(self) -> tuple[Changes, list[str]]:
         """Return what has changed since the sandbox was set up, and the paths that were left out as too large."""
 
-    def run(self, command: str, *, timeout_s: float, stdin: bytes = b"") -> ExecResult:
-        """Run a shell command in the workspace. A failure or a time-out shows in the result, and does not raise."""
+    def run(self, command: str, *, timeout_s: float, stdin: bytes = b"", user: str | None = None) -> ExecResult:
+        """Run a shell command in the workspace. A failure or a time-out shows in the result, and does not raise.
+
+        `user` takes the place of the task's `needs.user` for this command.
+        """
+
+    def stop_processes(self) -> None:
+        """Kill all that earlier commands left running, which they can only where the task needs `services`."""
 
     def connect(self) -> None:
         """Give the sandbox a network, for a grader that needs one. No attempt may follow."""

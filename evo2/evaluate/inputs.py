@@ -20,6 +20,7 @@ from evo2.models.providers.openai.model import read_key
 from evo2.models.replay import model_identity
 from evo2.sandboxes import open_backend
 from evo2.sandboxes.base import SandboxBackend
+from evo2.sandboxes.task_needs import check_backend, check_internet, stated_protocol
 from evo2.suites import load_suite
 from evo2.suites.base import Suite, needs_judge
 from evo2.suites.split import split_tasks
@@ -50,6 +51,11 @@ class RunInputs:
         if Path(campaign.harness) in private:
             raise BadInput("the harness and tasks.path are one folder, so it would see the tests; give each its own")
         return cls(campaign, load_harness(campaign.harness, private), load_suite(campaign.tasks))
+
+    @property
+    def protocol(self) -> str:
+        """The suite's protocol, with the network that the campaign gives its tasks."""
+        return stated_protocol(self.suite.protocol, self.suite.tasks, self.campaign.sandbox)
 
     @cached_property
     def experience(self) -> Experience:
@@ -96,7 +102,10 @@ class RunInputs:
         paths += map(Path, {path for task in self.suite.tasks for path in task.masked})
         installs_in_image = bool(self.harness.dependencies and self.harness.dependencies.image)
         needs_images = installs_in_image or any(task.image for task in self.suite.tasks)
-        return open_backend(campaign.sandbox, paths, needs_images=needs_images)
+        check_internet(self.suite.tasks, campaign.sandbox)
+        backend = open_backend(campaign.sandbox, paths, needs_images=needs_images)
+        check_backend(self.suite.tasks, backend)
+        return backend
 
     def identity(self, backend: SandboxBackend) -> Json:
         """Return the settings that must stay the same for a run's scores to be comparable, by config key."""
@@ -111,7 +120,7 @@ class RunInputs:
             **{f"bpe.{key}": value for key, value in bpe.items()},
             "harness": self.harness.digest,
             "seed": campaign.seed,
-            "tasks": digest(self.suite.protocol, tasks),
+            "tasks": digest(self.protocol, tasks),
             **{f"executor.{key}": value for key, value in model_identity(campaign.executor).items()},
             "more_executors": list(map(model_identity, campaign.more_executors)),
             **{f"tasks.{key}": value for key, value in campaign.tasks.model_dump(include=SCORING_TASKS).items()},

@@ -15,6 +15,7 @@ GRADER_VERSION = 2
 class UnfitTasks:
     def __init__(self, campaign: Campaign, protocol: str) -> None:
         limits = campaign.sandbox.model_dump(include={"image", "memory_mb", "processes", "disk_mb"})
+        limits |= {"internet": True} if campaign.sandbox.internet else {}
         self._setting = digest(GRADER_VERSION, protocol, campaign.tasks.test_timeout_s, limits)
         self._folder = cache_dir() / "unfit-tasks"
 
