@@ -215,8 +215,9 @@ class Node(Record):
     harness: str
     commit: str
     """`harness` is the digest of its files, and `commit` holds them in the run's harnesses.git."""
-    origin: Literal["seed", "written", "adopted", "control"] = "seed"
-    """The evolver wrote the edit, or only took the strategies in `adopted`. A control is made with no evolver."""
+    origin: Literal["seed", "written", "adopted", "control", "user"] = "seed"
+    """The evolver wrote the edit, or only took the strategies in `adopted`. A control is made with no evolver, and
+    `evo2 add` brings in a user's own variant."""
     adopted: list[str] = []
     reason: str = ""
     recovery: list[str] = []
@@ -232,6 +233,7 @@ class Node(Record):
     tasks: int | None = None
     """How many search tasks it has run."""
     tokens_per_task: float | None = None
+    usd_per_task: float | None = None
     ran: Literal["yes", "no", "unknown"] = "unknown"
     """Whether the new code ran."""
     spent: Usage = Usage()
@@ -307,6 +309,21 @@ class EvolverCall(Record):
     """The tokens as they were sampled. Only training asks for them."""
 
 
+class Saving(Record):
+    """How much less a task costs than before, as a share: 0.9 is a tenth of the cost, and -1 is twice the cost."""
+
+    unit: Literal["usd", "tokens"]
+    """Dollars if every trial has a price, and otherwise the executor's tokens."""
+    before: float
+    after: float
+    """Both are means for one task."""
+    saving: float
+    low: float
+    high: float
+    p: float
+    """The saving's 95% interval and two-sided p-value."""
+
+
 class Verdict(Record):
     """The winner against the seed harness on the test tasks, with a 95% interval and a p-value.
 
@@ -318,7 +335,19 @@ class Verdict(Record):
     high: float | None = None
     p: float | None = None
     shown: bool = False
-    """Whether the gain is significant: `low` is above 0, and `p` is under 0.05 / `looks`."""
+    """Whether the gain is significant: `low` is above 0, and `p` is under 0.05 / `looks`.
+
+    With a `margin`, it says instead that the winner is cheaper, and no worse in score than that margin.
+    """
+    margin: float | None = None
+    cost: Saving | None = None
+    p_margin: float | None = None
+    """These three are set when cost is the objective. `p_margin` tests that the score falls by less than `margin`."""
+    level: float = 0.95
+    """The confidence level of `low` and `high`. It is higher if the test stopped early."""
+    stopped_early: bool = False
+    weighted: bool = False
+    """Whether the test tasks were sampled by an outcome table. Every mean is then reweighted to the whole suite."""
     winner: str | None = None
     seed_score: float | None = None
     winner_score: float | None = None
