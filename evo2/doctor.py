@@ -18,11 +18,12 @@ from evo2.evaluate.setup_check import SetupCheck, try_sample
 from evo2.evaluate.trial.run import DryRun
 from evo2.models import open_encoder, open_model
 from evo2.sandboxes import open_backend
-from evo2.search.cost_estimate import CostEstimate, check_budget, estimate_cost, first_call
+from evo2.search.cost_estimate import HOW_TO_MEASURE, CostEstimate, check_budget, estimate_cost
 from evo2.search.evolver.base import EVOLVERS
 from evo2.search.inputs import SearchInputs
 from evo2.search.methods import load_method
 from evo2.search.objective import load_objective
+from evo2.search.trial_cost import guessed_cost, measured_cost
 
 
 class Check(Record):
@@ -101,9 +102,10 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
 
     warnings, cost = list(dict.fromkeys([*warnings, *inputs.warnings])), None
     if starts and starts[0].started:
-        per_trial = first_call(campaign, starts[0].missed)
+        measured = measured_cost(campaign, inputs.harness.digest, inputs.suite.tasks)
+        per_trial = measured or guessed_cost(campaign, inputs.split.search[0], starts[0].missed)
         cost = estimate_cost(campaign, inputs.split, per_trial, campaign.search.iterations)
-        checks.append(Check(name="cost", ok=True, detail=_describe(cost)))
+        checks.append(Check(name="cost", ok=True, detail=_describe(cost) + f". {HOW_TO_MEASURE}" * (not measured)))
         try:
             warnings += filter(None, [check_budget(campaign, inputs.harness, inputs.split, per_trial)])
         except BadInput as error:
@@ -121,8 +123,7 @@ def _scratch_run(inputs: RunInputs, warnings: list[str]) -> Iterator[RunContext]
 
 
 def _describe(cost: CostEstimate) -> str:
-    money = "no known price" if cost.usd is None else dollars(cost.usd)
-    return (
-        f"up to {cost.trials:,} trials, about {cost.tokens:,} tokens, {money}, if a trial makes one call and none is "
-        "replayed. For an agent that makes many, measure with `evo2 eval --split search`"
-    )
+    tokens = f"{cost.tokens:,} tokens ({cost.tokens_low:,} to {cost.tokens_high:,})"
+    likely, low, high = (dollars(usd or 0) for usd in (cost.usd, cost.usd_low, cost.usd_high))
+    money = "no known price" if cost.usd is None else f"{likely} ({low} to {high})"
+    return f"about {cost.trials:,} trials, {tokens} and {money}, from {cost.basis}"

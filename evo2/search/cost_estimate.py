@@ -7,56 +7,80 @@ from evo2.config.campaign import Campaign
 from evo2.config.search import CONTROLS, SCALING
 from evo2.core.errors import BadInput
 from evo2.core.harness import Harness
-from evo2.core.text import Json
 from evo2.models.base import estimate_tokens
 from evo2.models.prices import Prices
 from evo2.search.methods.test_time_scaling import COST_OF_A_TRY
 from evo2.search.prompting.evolver_model import default_turns, prompt_room
 from evo2.search.racing.scorer import racing_tasks
 from evo2.search.reserve import MARGIN
+from evo2.search.trial_cost import TrialCost, TrialPrice
 from evo2.suites.split import Split
 
-GUESSED_REPLY = 400
 GUESSED_PROMPT = 6000
+PROMPT_PER_TRIAL_TOKEN = 0.05
+"""Long episodes make long briefings: about 30,000 tokens for trials of 600,000."""
 GUESSED_EDIT = 1000
 GUESSED_TURNS = 5
 SHORT_PROMPT = 1000
 """Tokens in a short prompt for the Proposer, without the harness's source."""
 SHORT_EDIT = 200
 FEW_ITERATIONS = 3
+HOW_TO_MEASURE = "To measure a trial's cost, run `evo2 eval --split search` and name that run in replay_from"
 
 
 @dataclass(frozen=True)
 class CostEstimate:
-    """The cost with no replay, and with every iteration making all the edits that it may."""
+    """The likely cost of a search whose edits change the prompt, so that none of their calls is replayed.
+
+    The low and high figures allow for the number of edits, and for the length of a trial if that was not measured.
+    Dollars are None if a model has no known price.
+    """
 
     trials: int
     tokens: int
     usd: float | None
-    """None if a model has no known price."""
+    tokens_low: int
+    tokens_high: int
+    usd_low: float | None
+    usd_high: float | None
+    basis: str
+    """Where the cost of one trial comes from."""
 
 
-def first_call(campaign: Campaign, request: Json | None) -> tuple[int, int]:
-    """Return the input and output tokens of a trial that makes this one call. An embedding counts as a short call."""
-    if request is None:
-        return 0, 0
-    if "input" in request:
-        return SHORT_PROMPT // 4, 1
-    reply = min(GUESSED_REPLY, request.get("max_tokens", GUESSED_REPLY))
-    return estimate_tokens([request["messages"], request.get("tools")]), reply
+@dataclass(frozen=True)
+class _Bill:
+    trials: int
+    tokens: int
+    usd: float | None
 
 
-def estimate_cost(campaign: Campaign, split: Split, per_trial: tuple[int, int], iterations: int) -> CostEstimate:
-    config, edits = campaign.search, (2 if campaign.search.method == "evo2" else 1) * iterations
+def estimate_cost(campaign: Campaign, split: Split, trial: TrialCost, iterations: int) -> CostEstimate:
+    """In Evo2's method an iteration makes one edit, or two if the Reflector asks for another."""
+    may_revise = campaign.search.method == "evo2" and campaign.search.reflector
+    low, likely, high = (
+        _search_bill(campaign, split, price, trial.stored_trials, iterations, 1 + revisions * may_revise)
+        for price, revisions in ((trial.low, 0), (trial.likely, 0.5), (trial.high, 1))
+    )
+    return CostEstimate(
+        likely.trials, likely.tokens, likely.usd, low.tokens, high.tokens, low.usd, high.usd, trial.basis
+    )
+
+
+def _search_bill(
+    campaign: Campaign, split: Split, trial: TrialPrice, stored: int, iterations: int, edits_each: float
+) -> _Bill:
+    config, edits = campaign.search, round(edits_each * iterations)
     if config.method in SCALING:
-        return _add_up(campaign, _control_tasks(split), per_trial, 0, (0, 0))
-    finals = (config.finalists + 1) * len(split.select) + 2 * len(split.test)
+        return _add_up(campaign, _control_tasks(split), stored, trial, 0, (0, 0))
+    finals = (min(config.finalists, edits) + 1) * len(split.select) + 2 * len(split.test)
     tasks = len(split.search) + edits * _tasks_per_variant(campaign, split) + finals
     calls = edits + iterations
     if _investigates(campaign):
-        tasks += edits * campaign.evolver_model.tries // 2
+        # Tries of the final draft replay when it is scored, so only those of discarded drafts cost more.
+        tasks += round(edits * (edits_each - 1) * min(campaign.evolver_model.tries, len(split.search)) / 2)
         calls *= min(GUESSED_TURNS, 1 + (campaign.evolver_model.turns or GUESSED_TURNS))
-    return _add_up(campaign, tasks, per_trial, calls, (GUESSED_PROMPT, GUESSED_EDIT))
+    prompt = max(GUESSED_PROMPT, round(PROMPT_PER_TRIAL_TOKEN * trial.tokens))
+    return _add_up(campaign, tasks, stored, trial, calls, (prompt, GUESSED_EDIT))
 
 
 def _investigates(campaign: Campaign) -> bool:
@@ -69,7 +93,7 @@ def _investigates(campaign: Campaign) -> bool:
     return default_turns(prompt_room(evolver), has_adapter=bool(evolver.adapter)) > 0
 
 
-def check_budget(campaign: Campaign, harness: Harness, split: Split, per_trial: tuple[int, int]) -> str:
+def check_budget(campaign: Campaign, harness: Harness, split: Split, trial: TrialCost) -> str:
     """Refuse a budget too small for a few variants. Returns a warning if it may not reach a verdict, or ""."""
     few, budget = min(FEW_ITERATIONS, campaign.search.iterations), campaign.budget
     source = sum(estimate_tokens(file.text or "") for file in harness.files.values())
@@ -78,19 +102,22 @@ def check_budget(campaign: Campaign, harness: Harness, split: Split, per_trial: 
     tasks = len(split.search) + few * _tasks_per_variant(campaign, split) + held_back
     is_control = campaign.search.method in SCALING
     tasks, what = (_control_tasks(split), "two tries a task") if is_control else (tasks, f"{few} proposals")
-    least = _add_up(campaign, tasks, per_trial, few, (min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT))
-    ample = estimate_cost(campaign, split, per_trial, few)
+    short_call = min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT
+    least = _add_up(campaign, tasks, trial.stored_trials, trial.low, few, short_call)
+    ample = estimate_cost(campaign, split, trial, few)
+    basis = f"This rests on {trial.basis}" + f". {HOW_TO_MEASURE}" * (trial.low != trial.high)
     warnings = []
     for cap, show in (("tokens", "{:,}".format), ("usd", _dollars_up)):
         given, needed, safe = (getattr(each, cap) for each in (budget, least, ample))
         if given and needed and given < needed:
             raise BadInput(
                 f"budget.{cap} is {given:,}, too little for the seed harness and {what}; the least that would do is "
-                f"{show(needed)}, or {show(max(needed, safe))} if replay saves nothing. Raise it, or use fewer tasks"
+                f"{show(needed)}, or {show(max(needed, safe))} if replay saves nothing. Raise it, or use fewer tasks. "
+                f"{basis}"
             )
         if given and safe and given < safe:
             needs = f"the seed harness, {few} iterations and the verdict may need {show(safe)}"
-            warnings.append(f"budget.{cap} is {given:,}, and {needs}; raise it, or use fewer tasks")
+            warnings.append(f"budget.{cap} is {given:,}, and {needs}; raise it, or use fewer tasks. {basis}")
     return next(iter(warnings), "")
 
 
@@ -108,15 +135,12 @@ def _tasks_per_variant(campaign: Campaign, split: Split) -> int:
     return racing_tasks(campaign.search, len(split.search)) if is_raced else len(split.search)
 
 
-def _add_up(
-    campaign: Campaign, tasks: int, per_trial: tuple[int, int], calls: int, size: tuple[int, int]
-) -> CostEstimate:
-    """Add up the trials of `tasks`, and `calls` to the evolver with `size` input and output tokens each."""
+def _add_up(campaign: Campaign, tasks: int, stored: int, trial: TrialPrice, calls: int, size: tuple[int, int]) -> _Bill:
+    """Add up the trials of `tasks` but for `stored` ones, and `calls` to the evolver of `size` tokens in and out."""
     evolver, trials = campaign.evolver_model, tasks * campaign.tasks.repeats
     reply = 20 if campaign.search.edits == "adopt" else min(size[1], evolver.max_tokens or size[1])
-    per_call = min(size[0], evolver.context_tokens or size[0]), reply
+    prompt, paid = min(size[0], evolver.context_tokens or size[0]), max(0, trials - stored)
     calls *= campaign.search.method not in CONTROLS
-    bills = [(Prices(campaign.executor), trials, per_trial), (Prices(evolver), calls, per_call)]
-    usd = sum(count * prices.usd(*tokens) for prices, count, tokens in bills)
-    is_priced = all(prices.known for prices, _, _ in bills)
-    return CostEstimate(trials, sum(count * sum(tokens) for _, count, tokens in bills), usd if is_priced else None)
+    usd = paid * trial.usd + calls * Prices(evolver).usd(prompt, reply)
+    is_priced = Prices(campaign.executor).known and Prices(evolver).known
+    return _Bill(trials, round(paid * trial.tokens + calls * (prompt + reply)), usd if is_priced else None)
