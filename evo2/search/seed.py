@@ -5,7 +5,8 @@ from statistics import fmean
 from evo2.core.records import SEED, Trial
 from evo2.evaluate.setup_check import check_setup
 from evo2.search.context import SearchContext
-from evo2.search.cost_estimate import check_budget, first_call
+from evo2.search.cost_estimate import check_budget
+from evo2.search.trial_cost import guessed_cost, measured_cost
 
 DIVERGENCE_TASKS = 8
 
@@ -35,7 +36,8 @@ def check_budget_is_enough(context: SearchContext) -> None:
     """Refuse a budget that is too small for a few iterations. This is checked only before the first paid call."""
     campaign, harness = context.campaign, context.inputs.harness
     if not context.run.has_paid() and (campaign.budget.usd or campaign.budget.tokens):
-        per_trial = first_call(campaign, context.evaluator.dry_runs(harness, context.split.search[:1])[0].missed)
+        task, per_trial = context.split.search[0], measured_cost(campaign, harness.digest, context.suite.tasks)
+        per_trial = per_trial or guessed_cost(campaign, task, context.evaluator.dry_runs(harness, [task])[0].missed)
         if warning := check_budget(campaign, harness, context.split, per_trial):
             context.warn(warning)
 
