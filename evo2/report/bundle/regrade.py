@@ -17,6 +17,7 @@ from evo2.evaluate.setup_check import SetupCheck
 from evo2.report.bundle.read import Bundle, TrialKey
 from evo2.report.bundle.write import ABOUT, ANSWERS, SANDBOX_KEYS, BundleInfo, SavedAnswer
 from evo2.sandboxes.backends import BACKENDS
+from evo2.sandboxes.task_needs import stated_protocol
 from evo2.store.run import RunStore
 from evo2.suites import SUITES, load_suite
 from evo2.suites.base import Suite, hooks
@@ -77,8 +78,8 @@ def _load_same_suite(about: BundleInfo, campaign: Campaign) -> Suite:
                 f"your copy of the task {one_line(name, 100)} is missing, or is not the one in {ABOUT}; "
                 "name the same data with --set tasks.path=PATH"
             )
-    if suite.protocol != about.protocol:
-        raise BadInput(f"{ABOUT} states another protocol than its settings give, which is '{suite.protocol}'")
+    if (protocol := stated_protocol(suite.protocol, suite.tasks, campaign.sandbox)) != about.protocol:
+        raise BadInput(f"{ABOUT} states another protocol than its settings give, which is '{protocol}'")
     return suite
 
 
