@@ -1,14 +1,15 @@
-"""Runs one command under limits, and kills every process that it leaves behind."""
+"""Runs one command under limits. It kills every process that is left behind, unless the host says to keep them."""
 
 from __future__ import annotations
 
 import os
 import resource
+import select
 import signal
 import threading
 import time
 
-from guest import endpoint, meter, wakeup, workspace
+from guest import account, endpoint, meter, wakeup, workspace
 from guest.process_trace import ProcessTrace
 from guest.watchdog import Watchdog
 
@@ -42,7 +43,7 @@ def kill_all() -> None:
 
 class Command:
     def __init__(self, message: dict[str, Any], stdin: bytes) -> None:
-        self.limits = message["limits"]
+        self.limits, self.keeps_processes = message["limits"], message["keep"]
         self.watchdog = Watchdog(self.limits)
         self.head, self.tail, self.dropped = b"", b"", 0
         self.pipe, writer = os.pipe()
@@ -51,7 +52,7 @@ class Command:
         os.lseek(stdin_file, 0, os.SEEK_SET)
         self.trace = ProcessTrace() if message["watch"] else None
         self.command_log_path = message["env"].get("EVO2_COMMANDS", "")
-        self.meter = meter.DelayMeter()
+        self.meter = meter.DelayMeter(self.limits["cpus"])
         endpoint.consume_pause = self.meter.consume_pause
         self.pid = os.fork()
         if self.pid == 0:
@@ -69,11 +70,26 @@ class Command:
             for name, value in message["limits"]["rlimits"].items():
                 hard = resource.getrlimit(getattr(resource, name))[1]
                 resource.setrlimit(getattr(resource, name), (value if hard < 0 else min(value, hard),) * 2)
+            if message["limits"]["affinity"]:
+                os.sched_setaffinity(0, message["limits"]["affinity"])
+            if message["account"]:
+                account.become(message["account"])
             os.execve("/bin/sh", ["sh", "-c", OOM_KILL_FIRST, "sh", message["command"]], _environment(message))
         except OSError as error:
             os.write(2, f"cannot start the command: {error}".encode())
         finally:
             os._exit(127)
+
+    def kill(self) -> None:
+        """End the command. Where processes are kept, those that have left its process group stay."""
+        if not self.keeps_processes:
+            kill_all()
+            return
+        for target in (self.pid, -self.pid):
+            try:
+                os.kill(target, signal.SIGKILL)
+            except ProcessLookupError:
+                continue
 
     def wait(self) -> tuple[dict[str, Any], bytes]:
         """Return the result and the output once the command exits, even if it left a child in the background."""
@@ -98,6 +114,14 @@ class Command:
                     kill_all()
         self.meter.stop()
         exceeded = exceeded or (self.watchdog.exceeded_limit() if status else "")
+        if exceeded or not self.keeps_processes or not self._leave_processes():
+            self._end_processes()
+        gap = f"\n[... {self.dropped} bytes left out ...]\n".encode() if self.dropped else b""
+        result = {"exit_code": os.waitstatus_to_exitcode(status), "over": exceeded, "sightings": self._trace_text()}
+        result.update(delays=self.meter.report(), load=meter.load())
+        return result, self.head + gap + self.tail
+
+    def _end_processes(self) -> None:
         try:
             while True:
                 kill_all()
@@ -107,10 +131,24 @@ class Command:
         while self._read_output():
             pass
         os.close(self.pipe)
-        gap = f"\n[... {self.dropped} bytes left out ...]\n".encode() if self.dropped else b""
-        result = {"exit_code": os.waitstatus_to_exitcode(status), "over": exceeded, "sightings": self._trace_text()}
-        result.update(delays=self.meter.report(), load=meter.load())
-        return result, self.head + gap + self.tail
+
+    def _leave_processes(self) -> bool:
+        """Take the output so far and discard the rest, since a server dies if it logs to a closed pipe.
+
+        Return False if the processes have used up the limit, so that no thread can start.
+        """
+        if select.select([self.pipe], [], [], 0)[0]:
+            self._read_output()
+        try:
+            threading.Thread(target=self._discard_output, daemon=True).start()
+        except RuntimeError:
+            return False
+        return True
+
+    def _discard_output(self) -> None:
+        while os.read(self.pipe, 1 << 16):
+            pass
+        os.close(self.pipe)
 
     def _notify_on_exit(self) -> None:
         try:

@@ -27,8 +27,10 @@ def main() -> None:
         header, body = frame
         if header["op"] == "reply":
             endpoint.deliver(header, body)
-        elif header["op"] == "kill":
-            command.kill_all()
+        elif header["op"] == "kill" and _last_command:
+            _last_command.kill()
+        elif header["op"] == "net":
+            sys.modules["guest.tunnel"].deliver(header, body)
         elif header["op"] == "delays" and _last_command:
             _last_command.meter.sample()
             frames.send({"op": "delays", **_last_command.meter.report()})
@@ -66,6 +68,10 @@ def _handle(message: dict[str, Any], body: bytes) -> None:
     if message["op"] == "enter":
         if message["port"]:
             endpoint.listen(message["port"])
+        if message["proxy_port"]:
+            from guest import tunnel  # only a sandbox with the internet pays for its imports
+
+            tunnel.listen(message["proxy_port"])
     elif message["op"] == "put":
         workspace.put(message["entries"], body, message["time"])
     elif message["op"] == "mark":

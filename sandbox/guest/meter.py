@@ -25,8 +25,9 @@ _initial_nice = os.nice(0)
 
 
 class DelayMeter:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, cpus: float | None) -> None:
+        """Time that the sandbox's own limit of `cpus` costs a command is not lost to the machine."""
+        self._lock, self._cpus = threading.Lock(), cpus or float("inf")
         self._sampled_at, self._total_cpu_s = time.monotonic(), _reaped_cpu_s()
         self._start_time, self._sleep_s, self._has_new_pause = self._sampled_at, SAMPLE_INTERVAL_S, False
         self._waited_before = endpoint.waited_s()
@@ -75,7 +76,7 @@ class DelayMeter:
                 self._overlap_s += min(seconds, cpu_s)
             else:
                 self._runnable_s += seconds * bool(demand)
-                self._demanded_cpu_s += seconds * demand
+                self._demanded_cpu_s += seconds * min(demand, self._cpus)
                 self._received_cpu_s += cpu_s
 
     def report(self) -> dict[str, float]:

@@ -155,7 +155,8 @@ class TrialEpisode:
     @contextlib.contextmanager
     def _open(self, harness: Harness | None, network: bool = False) -> Iterator[Sandbox]:
         context, task = self._context, self._task
-        spec = SandboxSpec(task.workdir, task.image, harness, context.dependencies if harness else None, network)
+        dependencies = context.dependencies if harness else None
+        spec = SandboxSpec(task.workdir, task.image, harness, dependencies, network, task.needs)
         with Sandbox(context.backend, spec, self._limits, context.stop) as sandbox:
             self._update_trace(image=self.trace.image or sandbox.image)
             sandbox.set_up(overlay(task.workspace, self._task_files(task.instruction)) if harness else task.workspace)
