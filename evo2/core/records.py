@@ -82,7 +82,7 @@ class Trial(Record):
     items: dict[str, float] = {}
     official: float | None = None
     flags: list[str] = []
-    """These three are copied from the suite's `Grade`."""
+    """`items`, `official` and `flags` are copied from the suite's `Grade`."""
     calls: int = 0
     replayed_calls: int = 0
     tokens: int = 0
@@ -220,8 +220,9 @@ class Node(Record):
     `evo2 add` brings in a user's own variant."""
     adopted: list[str] = []
     reason: str = ""
+    """Why the evolver made the edit, in its own words."""
     recovery: list[str] = []
-    """The evolver's `reason` for the edit, and what it took to get a usable reply, such as a `retry`."""
+    """What it took to get a usable reply, such as a `retry`."""
     aims: list[str] = []
     """The failing search tasks that the edit is meant to fix. They run first."""
     score: float | None = None
