@@ -11,13 +11,16 @@ from evo2.audit.run import AuditResult, audit
 from evo2.config.campaign import Campaign
 from evo2.config.loading import validate
 from evo2.core.errors import BadInput, Evo2Error, Outage
+from evo2.core.paths import write_atomically
 from evo2.core.progress import ProgressCallback
 from evo2.evaluate import check
+from evo2.evaluate.against import MARKDOWN
 from evo2.evaluate.check import CheckResult
 from evo2.evaluate.predictions import grade_predictions
 from evo2.evaluate.run import evaluate_harness
 from evo2.report import export
 from evo2.report.bundle.verify import VerifyResult, verify
+from evo2.report.comparison import against_markdown
 from evo2.report.result import AgentResult, CompareResult, EvalResult, RunResult, SearchResult, TrainResult, read_result
 from evo2.report.viewer.page import write_report
 from evo2.report.viewer.server import serve
@@ -39,14 +42,25 @@ R = TypeVar("R", bound=RunResult)
 
 
 def run_eval(
-    campaign: Campaign, out: str | Path, *, split: str | None = None, on_progress: ProgressCallback | None = None
+    campaign: Campaign,
+    out: str | Path,
+    *,
+    split: str | None = None,
+    against: str | Path | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> EvalResult:
     """Score the campaign's harness, and return its score and trials.
 
-    `split` limits it to the `search`, `select` or `test` tasks. The run is kept in the folder `out`. Raises BadInput
-    for unusable settings, and Outage if a server or sandbox fails; the same call then resumes.
+    `split` limits it to the `search`, `select` or `test` tasks. The run is kept in the folder `out`. `against` is the
+    folder of an earlier eval: its calls are replayed, and the comparison with it is in the result's `against` and in
+    `out`/against.md. Raises BadInput for unusable settings, and Outage if a server or sandbox fails; the same call then
+    resumes.
     """
-    return _run(EvalResult, out, lambda: evaluate_harness(campaign, Path(out), split, on_progress))
+    base = None if against is None else Path(against)
+    result = _run(EvalResult, out, lambda: evaluate_harness(campaign, Path(out), split, on_progress, base))
+    if result.against:
+        write_atomically(Path(out, MARKDOWN), against_markdown(result.against, result.warnings).encode())
+    return result
 
 
 def run_search(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> SearchResult:

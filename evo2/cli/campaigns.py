@@ -1,6 +1,5 @@
 """The commands that write, check and run a campaign file."""
 
-import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,8 @@ from evo2.cli.terminal import live_progress
 
 if TYPE_CHECKING:
     from evo2.report.result import AnyResult
+
+WORSE = 1
 
 
 def _presets() -> list[str]:
@@ -53,9 +54,23 @@ def doctor(config: Annotated[Path | None, typer.Argument(metavar="[CONFIG]")] = 
     return Output(checkup, with_warnings(lines, checkup.warnings), status)
 
 
-def eval(config: Config, out: Out, split: SplitName = None, sets: Sets = None) -> Output:
-    """Score a harness."""
-    return run_campaign(functools.partial(evo2.run_eval, split=split), config, out, sets)
+def eval(
+    config: Config,
+    out: Out,
+    split: SplitName = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="An earlier eval to compare with. Exit status 1 if worse.")
+    ] = None,
+    sets: Sets = None,
+) -> Output:
+    """Score a harness, or compare it with an earlier eval."""
+    campaign = evo2.load_campaign(config, sets or [])
+    with live_progress() as on_progress:
+        result = evo2.run_eval(campaign, out, split=split, against=against, on_progress=on_progress)
+    if result.against:
+        return run_output(result, WORSE if result.against.result == "worse" else 0)
+    # A CI step must not pass because the budget ended before the comparison.
+    return run_output(result, PAUSED if against else 0)
 
 
 def search(config: Config, out: Out, sets: Sets = None) -> Output:

@@ -8,6 +8,7 @@ from evo2.core.episode import Task
 from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.progress import ProgressCallback
 from evo2.core.text import suggest
+from evo2.evaluate.against import BaseRun, compare_with, store_comparison
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.setup_check import check_setup
@@ -15,12 +16,18 @@ from evo2.suites.base import Suite
 from evo2.suites.split import split_tasks
 
 
-def evaluate_harness(campaign: Campaign, out: Path, side: str | None, on_progress: ProgressCallback | None) -> None:
+def evaluate_harness(
+    campaign: Campaign, out: Path, side: str | None, on_progress: ProgressCallback | None, against: Path | None = None
+) -> None:
+    """Score the campaign's harness. With a base run `against`, replay that run's calls and compare with it."""
+    if against:
+        campaign = campaign.model_copy(update={"replay_from": [against.absolute(), *campaign.replay_from]})
     inputs = RunInputs.load(campaign)
     tasks = chosen_tasks(campaign, inputs.suite, side)
+    base = BaseRun.load(against, out, tasks, inputs.suite.protocol) if against else None
     clauses = inputs.seen_in_training([task.id for task in tasks])
     warnings = [f"the score flatters the agent, as its tasks are not new to it: {clause}" for clause in clauses]
-    score_tasks(inputs, tasks, out, "eval", on_progress, warnings)
+    score_tasks(inputs, tasks, out, "eval", on_progress, warnings + (base.warnings if base else []), base)
 
 
 def chosen_tasks(campaign: Campaign, suite: Suite, side: str | None) -> list[Task]:
@@ -43,17 +50,21 @@ def score_tasks(
     command: str,
     on_progress: ProgressCallback | None,
     warnings: Sequence[str] = (),
+    base: BaseRun | None = None,
 ) -> None:
     with RunContext.open(inputs, out, command, on_progress) as context:
         for warning in warnings:
             context.warn(warning)
+        store_comparison(context.run, None)
         context.run.state.tasks = [task.id for task in tasks]
         if command == "eval":
             check_setup(context, tasks)
         context.begin_phase(command)
         try:
-            context.evaluator.score(context.inputs.harness, tasks)
+            trials = context.evaluator.score(context.inputs.harness, tasks)
         except BudgetReached as cap:
             context.end_run("budget", f"{cap} was reached before every task was scored; raise it and run this again")
         else:
+            if base:
+                store_comparison(context.run, compare_with(base, context, tasks, trials))
             context.end_run("done", "every task was scored")

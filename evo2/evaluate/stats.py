@@ -1,14 +1,18 @@
 """A paired gain with its interval and p-value. docs/verdict.md gives the method and how often it errs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evo2.core.records import Interval
 
 RESAMPLES = 9999
+ALPHA = 0.05
+FEWEST_GROUPS = 6
+"""With fewer, even a win on every one has a p-value over 0.05."""
 
 
 @dataclass(frozen=True)
@@ -20,21 +24,61 @@ class PairedGain:
 
 
 def paired_gain(
-    before: Mapping[str, float], after: Mapping[str, float], groups: Mapping[str, str], seed: int
+    before: Mapping[str, float],
+    after: Mapping[str, float],
+    groups: Mapping[str, str],
+    seed: int,
+    weights: Mapping[str, float] | None = None,
+    alpha: float = ALPHA,
 ) -> PairedGain:
-    """Compare two sets of scores on the same tasks. Tasks of a group are correlated, so each group counts once."""
-    if not before or before.keys() != after.keys():
-        raise ValueError("a paired comparison needs the same tasks on both sides")
-    differences = defaultdict(list)
-    for task in sorted(before):
-        differences[groups[task]].append(after[task] - before[task])
-    sums = np.array([sum(values) for values in differences.values()])
-    sizes = np.array([len(values) for values in differences.values()])
-    random = np.random.default_rng(seed)
-    gain = float(sums.sum() / sizes.sum())
-    largest = max(abs(value) for values in differences.values() for value in values)
-    low, high = _interval(sums, sizes, largest or 1.0, random)
-    return PairedGain(gain, min(low, gain), max(high, gain), _sign_flip_p(sums[np.abs(sums) > 1e-12], random))
+    """Compare two sets of scores on the same tasks. Tasks of a group are correlated, so each group counts once.
+
+    `weights` say how much of the suite each task stands for. The interval's level is 1 - `alpha`.
+    """
+    differences = _differences(before, after)
+    sums, sizes = _by_group(groups, weights, differences, dict.fromkeys(before, 1))
+    largest = max(map(abs, differences.values())) or 1.0
+    return _paired_ratio(sums, sizes, largest, seed, alpha)
+
+
+def paired_saving(
+    before: Mapping[str, float],
+    after: Mapping[str, float],
+    groups: Mapping[str, str],
+    seed: int,
+    weights: Mapping[str, float] | None = None,
+) -> PairedGain:
+    """Compare two sets of costs on the same tasks. The gain is the share of the total `before` that is saved."""
+    mean = float(np.mean(list(before.values())))
+    # As shares of the mean, costs of any size are told apart from rounding error.
+    saved = {task: difference / mean for task, difference in _differences(after, before).items()}
+    sums, sizes = _by_group(groups, weights, saved, {task: cost / mean for task, cost in before.items()})
+    found = _paired_ratio(sums, sizes, max(map(abs, saved.values())), seed, ALPHA)
+    return replace(found, high=min(1.0, found.high))
+
+
+def non_inferiority(
+    before: Mapping[str, float],
+    after: Mapping[str, float],
+    groups: Mapping[str, str],
+    seed: int,
+    margin: float,
+    weights: Mapping[str, float] | None = None,
+) -> tuple[float, float]:
+    """Return the low end of the gain's 95% interval, and a two-sided p-value for a loss of `margin` or more.
+
+    One imagined group that is wholly lost stands for the losses that the sample may have missed. No imagined win
+    offsets it, so equal scores on a few tasks prove little. If tasks can only be lost, the bound is Clopper-Pearson.
+    """
+    sums, sizes = _by_group(groups, weights, _differences(before, after), dict.fromkeys(before, 1))
+    draws = _bootstrap(np.append(sums, -sizes.mean()), np.append(sizes, sizes.mean()), np.random.default_rng(seed))
+    p = 2 * (1 + int((draws <= -margin).sum())) / (1 + RESAMPLES)
+    return min(float(np.quantile(draws, ALPHA / 2)), float(sums.sum() / sizes.sum())), min(1.0, p)
+
+
+def groups_for_margin(margin: float) -> int:
+    """Return the fewest groups on which equal scores show that the loss is under `margin`."""
+    return math.ceil(math.log(ALPHA / 2) / math.log1p(-margin))
 
 
 def mean_interval(
@@ -82,14 +126,36 @@ def across_seeds(
     return Interval(mean=mean, low=max(ends[0], min(bounds)), high=min(ends[1], max(bounds)))
 
 
-def _interval(sums: np.ndarray, sizes: np.ndarray, largest: float, random: np.random.Generator) -> tuple[float, float]:
-    """A Bayesian bootstrap over groups. One imagined win and one loss keep it from being too narrow when few differ."""
-    sums, sizes = np.append(sums, [largest, -largest]), np.append(sizes, [1, 1])
+def _differences(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, float]:
+    if not before or before.keys() != after.keys():
+        raise ValueError("a paired comparison needs the same tasks on both sides")
+    return {task: after[task] - before[task] for task in before}
+
+
+def _by_group(
+    groups: Mapping[str, str], weights: Mapping[str, float] | None, *columns: Mapping[str, float]
+) -> list[np.ndarray]:
+    """Return each column's weighted sum for each group. The weights are scaled to a mean of 1."""
+    tasks, places = sorted(columns[0]), dict[str, int]()
+    rows = [places.setdefault(groups[task], len(places)) for task in tasks]
+    factors = np.array([weights[task] if weights else 1 for task in tasks])
+    return [np.bincount(rows, factors / factors.mean() * [column[task] for task in tasks]) for column in columns]
+
+
+def _paired_ratio(sums: np.ndarray, sizes: np.ndarray, largest: float, seed: int, alpha: float) -> PairedGain:
+    """One imagined win and one loss, of the `largest` size, keep the interval from being too narrow when few differ."""
+    random, gain = np.random.default_rng(seed), float(sums.sum() / sizes.sum())
+    draws = _bootstrap(np.append(sums, [largest, -largest]), np.append(sizes, [1, 1]), random)
+    low, high = map(float, np.quantile(draws, [alpha / 2, 1 - alpha / 2]))
+    return PairedGain(gain, min(low, gain), max(high, gain), _sign_flip_p(sums[np.abs(sums) > 1e-12], random))
+
+
+def _bootstrap(sums: np.ndarray, sizes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Draw the ratio of the totals by a Bayesian bootstrap over groups."""
     # Alike groups are drawn as one, with a weight that is the sum of theirs.
     kinds, counts = np.unique(np.column_stack([sums, sizes]), axis=0, return_counts=True)
     weights = random.standard_gamma(counts, size=(RESAMPLES, len(counts)))
-    low, high = np.quantile((weights @ kinds[:, 0]) / (weights @ kinds[:, 1]), [0.025, 0.975])
-    return float(low), float(high)
+    return np.asarray((weights @ kinds[:, 0]) / (weights @ kinds[:, 1]))
 
 
 def _sign_flip_p(sums: np.ndarray, random: np.random.Generator) -> float:

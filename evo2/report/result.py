@@ -7,6 +7,7 @@ from evo2.core.adapters import ADAPTERS, promoted
 from evo2.core.errors import BadInput
 from evo2.core.experience import FILE
 from evo2.core.records import SEED, Iteration, Node, Record, TaskCard, Trial, Usage, Verdict
+from evo2.evaluate.against import Comparison, stored_comparison
 from evo2.evaluate.breakdown import by_kind
 from evo2.evaluate.evaluator import task_scores
 from evo2.search.objective import Score
@@ -40,6 +41,8 @@ class EvalResult(RunResult):
     trials: list[Trial]
     by_kind: dict[str, tuple[float, int]]
     """The mean and the count for each type of task or question, if there are several."""
+    against: Comparison | None = None
+    """The comparison with a base run, if one was asked for and every trial is scored."""
 
 
 class Training(Record):
@@ -197,6 +200,7 @@ def _eval(run: RunStore, shared: RunResult) -> EvalResult:
         tasks=len(order),
         trials=trials,
         by_kind=_by_kind(run, trials),
+        against=stored_comparison(run) if is_whole else None,
     )
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from evo2.config.search import CONTROLS
 from evo2.core.formatting import aligned, dollars, duration
 from evo2.core.records import SEED, Node, Usage, Verdict
+from evo2.report.comparison import against_lines
 from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
 from evo2.report.training_summary import agent_lines, comparison_lines, evaluation_table, training_lines
 from evo2.traces.failures import group_failures
@@ -155,6 +156,8 @@ def _eval_lines(result: EvalResult) -> Iterator[str]:
         yield f"  {len(trials)} failed: {kind} (such as {trials[0].task})"
     for flag, count in Counter(flag for trial in scored for flag in trial.flags).most_common():
         yield f"  {count} flagged: {flag} (such as {next(trial.task for trial in scored if flag in trial.flags)})"
+    if result.against:
+        yield from ("", *against_lines(result.against))
 
 
 def check_summary(result: "CheckResult") -> str:
