@@ -46,6 +46,6 @@ def claim_run_folder(run: RunStore, inputs: RunInputs, command: str, backend: Sa
         commit = run.harnesses.commit(inputs.harness, SEED, None, "The seed harness")
         run.save_node(Node(id=SEED, harness=inputs.harness.digest, commit=commit))
     with run.db.transaction():
-        state.kind, state.protocol, state.caps = kind, inputs.suite.protocol, backend.caps()
+        state.kind, state.protocol, state.caps = kind, inputs.protocol, backend.caps()
         state.stopped, state.warnings = None, []
     record_provenance(run, inputs.suite.tasks, campaign.tasks.suite)
