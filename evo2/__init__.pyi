@@ -49,6 +49,7 @@ from .core.records import Iteration as Iteration
 from .core.records import ModelCall as ModelCall
 from .core.records import Node as Node
 from .core.records import Refusal as Refusal
+from .core.records import Saving as Saving
 from .core.records import Trace as Trace
 from .core.records import TraceAction as TraceAction
 from .core.records import Trial as Trial
@@ -56,6 +57,7 @@ from .core.records import Usage as Usage
 from .core.records import Verdict as Verdict
 from .doctor import Checkup as Checkup
 from .doctor import check_campaign as check_campaign
+from .evaluate.against import Comparison as Comparison
 from .evaluate.check import CheckResult as CheckResult
 from .models.base import AdapterLoader as AdapterLoader
 from .models.base import ModelProvider as ModelProvider

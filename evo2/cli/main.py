@@ -81,7 +81,8 @@ app = typer.Typer(
     cls=_SectionedHelp,
     callback=_root_options,
     help="Evolve the harness of a coding agent, and find out whether the gain is real.",
-    epilog="Exit status: 0 done or budget reached, 2 bad input, 3 paused by an outage, 130 interrupted.",
+    epilog="Exit status: 0 done or budget reached, 1 worse than --against, 2 bad input, 3 paused by an outage, "
+    "130 interrupted.",
     rich_markup_mode=None,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
