@@ -13,15 +13,6 @@ if TYPE_CHECKING:
     from evo2.core.progress import Progress, ProgressCallback
 
 LOG_EVERY_S = 30
-UNITS = {
-    "search": "iterations",
-    "sft": "steps",
-    "update": "sequences",
-    "grpo": "steps",
-    "compare": "parents",
-    "references": "tasks",
-    "mine": "tasks",
-}
 
 
 def echo(text: str, file: TextIO | None = None) -> None:
@@ -79,9 +70,11 @@ def live_progress() -> Iterator["ProgressCallback"]:
 def _status_line(progress: "Progress") -> str:
     from evo2.core.formatting import dollars, duration
 
-    usage, unit = progress.usage, UNITS.get(progress.phase.rstrip(" 0123456789"), "trials")
+    usage, unit = progress.usage, progress.unit
+    counts_trials_too = progress.trials_planned and unit != "trials"
     parts = [
         f"{progress.phase}: {progress.done}/{progress.total} {unit}",
+        f"{progress.trials_done:,}/{progress.trials_planned:,} trials" if counts_trials_too else "",
         "" if progress.best is None else f"best {progress.best:.1%}",
         f"paid {usage.tokens:,} tokens" + (f", {dollars(usage.usd)}" if usage.usd else ""),
         f"replayed {usage.replayed_tokens:,}",

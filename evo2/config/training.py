@@ -53,7 +53,7 @@ class TrainConfig(Section):
     rank: Annotated[PositiveInt, Field(le=512)] = 16
     modules: list[str] = []
     processes: Annotated[PositiveInt, Field(le=64)] = 1
-    report_to: list[Literal["tensorboard", "wandb"]] = []
+    report_to: list[Literal["mlflow", "tensorboard", "wandb"]] = []
     sft: SftConfig = SftConfig()
     grpo: GrpoConfig = GrpoConfig()
     reward: RewardConfig = RewardConfig()

@@ -5,6 +5,16 @@ from dataclasses import dataclass
 
 from evo2.core.records import Usage
 
+UNITS = {
+    "search": "iterations",
+    "sft": "steps",
+    "update": "sequences",
+    "grpo": "steps",
+    "compare": "parents",
+    "references": "tasks",
+    "mine": "tasks",
+}
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -21,6 +31,14 @@ class Progress:
     seconds_left: float | None
     message: str = ""
     """Something that has just happened. It may hold a model's words."""
+    trials_done: int = 0
+    trials_planned: int = 0
+    """The trials that this start of the command has finished, and has asked for so far, over all its phases."""
+
+    @property
+    def unit(self) -> str:
+        """What `done` and `total` count."""
+        return UNITS.get(self.phase.rstrip(" 0123456789"), "trials")
 
 
 ProgressCallback = Callable[[Progress], None]

@@ -110,6 +110,9 @@ class RunStore:
             WHERE +task IN (SELECT value FROM json_each(?)) AND repeat < ? GROUP BY harness"""
         return dict(self.db.rows(query, json.dumps(list(tasks)), repeats))
 
+    def trial_count(self) -> int:
+        return int(self.db.rows("SELECT count(*) FROM trials")[0][0])
+
     def flag_counts(self) -> dict[str, int]:
         query = """SELECT harness, count(*) FROM trials WHERE instr(record, '"flags": ["') GROUP BY harness"""
         return dict(self.db.rows(query))
@@ -119,10 +122,15 @@ class RunStore:
         return [model for (model,) in self.db.rows(query)]
 
     def stamp(self) -> str:
-        """A hash that changes whenever anything that a reader can see changes, except the elapsed time."""
-        tables = [self.db.rows(f"SELECT * FROM {table}") for table in ("meta", "nodes", "iterations")]
+        """A hash that changes whenever anything that a reader can see changes, except the time and the progress."""
+        state = self.db.rows("SELECT * FROM meta WHERE key != 'progress'")
+        return digest(state, self.work_stamp(), self.is_live())[:16]
+
+    def work_stamp(self) -> str:
+        """A hash that changes whenever a result is stored or a call is billed."""
+        tables = [self.db.rows(f"SELECT * FROM {table}") for table in ("nodes", "iterations")]
         newest = [self.db.rows(f"SELECT max(rowid) FROM {table}") for table in ("trials", "records")]
-        return digest(tables, newest, self.usage().model_dump(exclude={"seconds"}), self.is_live())[:16]
+        return digest(tables, newest, self.usage().model_dump(exclude={"seconds"}))
 
     def trace_path(self, trial: Trial) -> Path:
         name = re.sub(r"[^A-Za-z0-9_-]", "-", trial.task)[:80]

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from evo2.config.campaign import Campaign
 from evo2.core.errors import BadInput, one_line
+from evo2.core.progress import Progress
 from evo2.core.records import Record, Verdict
 from evo2.core.text import Json
 from evo2.store.database import Database
@@ -94,6 +95,8 @@ class RunState:
     stopped: str | None = stored()
     stopped_because: str = stored("")
     warnings: list[str] = stored([])
+    progress: Progress | None = stored()
+    """The last report of the command that writes the run, for those who watch it from another process."""
     reopened: bool = stored(False)
     """Whether trials that hit a limit wait to be run again, since it was raised."""
     tasks: list[str] = stored([])
