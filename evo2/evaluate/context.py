@@ -22,6 +22,7 @@ from evo2.evaluate.evaluator import Evaluator
 from evo2.evaluate.ignored_files import seed_harness
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.seed_check import SeedCheck
+from evo2.evaluate.tracker_processes import TrackerProcesses
 from evo2.evaluate.trial.bpe import workspace_file
 from evo2.evaluate.trial.throttle import Throttle
 from evo2.models import open_encoder, open_model
@@ -34,6 +35,7 @@ from evo2.sandboxes.base import SandboxBackend
 from evo2.sandboxes.dependencies import install
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
+from evo2.store.snapshot import StateSnapshot
 
 TICK_S = 0.5
 INTERRUPT_GRACE_S = 2.0
@@ -111,7 +113,10 @@ class RunContext:
             others = [stack.enter_context(RunStore(path)) for path in campaign.replay_from]
             backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
             run = stack.enter_context(RunStore(out, writable=True))
+            snapshot = StateSnapshot(run)
             claim_run_folder(run, inputs, command, backend)
+            stack.enter_context(snapshot.restored_if_refused())
+            trackers = stack.enter_context(TrackerProcesses(out))
             stack.enter_context(debug_log(out))
             logger.debug("%s starts, with %s", command, run.state.versions[-1])
             try:
@@ -121,6 +126,7 @@ class RunContext:
                 context = cls(inputs, replies, backend, models, resources, on_progress, other_spending)
                 stack.enter_context(context._running())
                 context._prepare(command, warnings)
+                trackers.start(command, campaign.train.report_to, context.warn)
                 yield context
             except BaseException as error:
                 logger.debug("%s stops", command, exc_info=True)
@@ -149,8 +155,11 @@ class RunContext:
         """Report progress, with something that has just happened if there is a `message`."""
         if message:
             logger.debug(message)
-        if not self._on_progress:
-            return
+        if self._on_progress:
+            with self._log_lock:
+                self._on_progress(self._progress(message))
+
+    def _progress(self, message: str = "") -> Progress:
         phase, count, done_before, began = self._phase
         (done, total), spent, left = count(), self.budget.spent(), None
         if done > done_before:
@@ -158,8 +167,8 @@ class RunContext:
             left = pace * (total - done) + self.budget.held_back.seconds
             if hours := self.campaign.budget.hours:
                 left = min(left, max(0, hours * 3600 - spent.seconds))
-        with self._log_lock:
-            self._on_progress(Progress(phase, done, total, self.best, spent, left, message))
+        trials = self.evaluator.finished, self.evaluator.queued
+        return Progress(phase, done, total, self.best, spent, left, message, *trials)
 
     def warn(self, message: str) -> None:
         """Show a warning now, unless it was shown before, and store it for the summary."""
@@ -231,3 +240,4 @@ class RunContext:
         seconds = self.budget.seconds()
         self.run.add_usage(seconds=seconds - self._saved_seconds)
         self._saved_seconds = seconds
+        self.run.state.progress = self._progress()

@@ -19,6 +19,7 @@ from typing import Self
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.locks import lock_file
 from evo2.core.paths import own_python_env, write_atomically
+from evo2.evaluate.tracker_processes import tracker_defaults
 from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, TrainBatch, TrainJob, batch_path
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
@@ -100,7 +101,7 @@ def _launcher(processes: int) -> list[str]:
 
 
 def _environment(job: TrainJob) -> dict[str, str]:
-    env = {"WANDB_DIR": str(job.logs), **KEEP_FREED_MEMORY, **own_python_env(), "PYTHONUNBUFFERED": "1"}
+    env = {**tracker_defaults(job.logs), **KEEP_FREED_MEMORY, **own_python_env(), "PYTHONUNBUFFERED": "1"}
     if job.config.processes == 1:
         # A lone process that sees several GPUs would multiply its batch by their number.
         env["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
