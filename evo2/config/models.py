@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
@@ -12,6 +12,7 @@ from evo2.core.registry import PluginName
 
 BUILT_IN_PROVIDERS = ("openai", "command", "local")
 """These are chosen by `base_url`, by `command` or by neither, and never by `provider`."""
+AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 
 
 def _check_url(url: str) -> str:
@@ -42,6 +43,8 @@ class ModelConfig(Section):
     model: str | None = None
     provider: PluginName | None = None
     base_url: ServerUrl | None = None
+    protocol: Literal["chat", "messages", "responses"] | None = None
+    """What the server speaks. By default its address decides."""
     replicas: Annotated[list[ServerUrl], Field(max_length=1024)] = []
     """More addresses at which the same model is served."""
     api_key_env: str | None = None
@@ -73,6 +76,8 @@ class ModelConfig(Section):
             raise ValueError("`provider` names a plug-in; for a server, a command or a local model, leave it out")
         if self.replicas and not self.base_url:
             raise ValueError("`replicas` are more addresses beside `base_url`; give that too")
+        if self.protocol and (self.provider or not self.base_url):
+            raise ValueError("`protocol` is what the server at `base_url` speaks; give that, and no `provider`")
         if not self.command and not self.model:
             raise ValueError("needs `model`")
         if self.command and self.adapter:
@@ -93,6 +98,25 @@ class ModelConfig(Section):
     def is_local(self) -> bool:
         """Whether the weights run in this process."""
         return self.provider_name == "local"
+
+    @property
+    def is_azure(self) -> bool:
+        """Whether the server is Azure's, where `model` names a deployment and the key has a header of its own."""
+        address = urlsplit(self.base_url or "")
+        return "api-version=" in address.query or (address.hostname or "").endswith(AZURE_HOSTS)
+
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        """The protocols that the model takes. A request in any other is translated into the first."""
+        address = urlsplit("" if self.provider else self.base_url or "")
+        host, path = address.hostname or "", address.path.rstrip("/")
+        if self.protocol:
+            return (self.protocol,)
+        if host == "api.anthropic.com" or path.endswith(("/anthropic", "/anthropic/v1")):
+            return ("messages",)
+        if f".{host}".endswith(".api.openai.com") or (self.is_azure and path.endswith("/openai/v1")):
+            return ("chat", "responses")
+        return ("chat",)
 
     @property
     def urls(self) -> list[str]:

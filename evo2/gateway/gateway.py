@@ -1,28 +1,27 @@
 """One trial's endpoint for model calls. It pins the model, enforces the trial's limits and records the trace."""
 
 import json
-import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from evo2.config.models import ModelConfig
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import ContextOverflow, RequestRejected
 from evo2.core.records import Cost, ModelCall, TraceAction
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest, single_line, valid_utf8
-from evo2.gateway.request_fields import parse_chat, parse_json, select_fields
-from evo2.models import streams
+from evo2.gateway.outgoing import build_request
+from evo2.gateway.protocols import CALL_ROUTES, COUNT_ROUTES
+from evo2.gateway.protocols.base import AgentCall, CallContext, error_body
+from evo2.gateway.request_fields import parse_json, select_fields
+from evo2.gateway.routes import Route
 from evo2.models.embeddings import Embedder, read_texts
-from evo2.models.providers.local import SamplingSettings
+from evo2.models.protocols.base import Unsupported
 from evo2.models.providers.openai.truncation import PromptTruncated
 from evo2.models.replay import CachedModel
+from evo2.models.usage import estimate_prompt
 
-TEMPERATURE_ROUTE = re.compile(r"/temperature/(\d(?:\.\d{1,20})?)(?=/)")
-"""A base address that sets the temperature, so that a wrapper can draw samples from an agent that it cannot change."""
-MAX_SAMPLES = 16
 MAX_TRACE_BYTES = 256 << 20
 MAX_EMBEDDINGS = 10_000
 MAX_WARNINGS = 5
@@ -35,11 +34,13 @@ class OverLimit(Exception):
 class CacheMiss(Exception):
     """A dry run has reached a call that would have to be paid for."""
 
-    def __init__(self, request: Json) -> None:
-        self.request = request
+    def __init__(self, request: Json, unsupported: str = "", warnings: Sequence[str] = ()) -> None:
+        self.request, self.unsupported, self.warnings = request, unsupported, warnings
 
 
 class Gateway:
+    """Serves the model calls of one trial, in any protocol, and keeps what its trace and its notes need."""
+
     def __init__(
         self,
         executor: CachedModel,
@@ -68,8 +69,11 @@ class Gateway:
         """The time that the trial has spent waiting for an overloaded or failing server."""
         self.refusal = ""
         """The server's words, if it refused the latest call. A context that it says is full does not count."""
+        self.unsupported = ""
+        """The first route or feature that the harness asked for and that cannot be served."""
         self.warnings: set[str] = set()
         self._texts: dict[str, str] = {}
+        self._context = CallContext(self._warn)
 
     @property
     def calls(self) -> list[ModelCall]:
@@ -79,65 +83,76 @@ class Gateway:
 
     def handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
         """Answer a request with a status and a body. The earlier parts of a stream go to `send`."""
-        prefix = TEMPERATURE_ROUTE.match(path)
-        route = path[prefix.end() if prefix else 0 :].partition("?")[0].rstrip("/").removeprefix("/v1")
+        route = Route.parse(path)
         try:
-            if route == "/chat/completions":
-                return 200, self._chat(body, send, {"temperature": float(prefix[1])} if prefix else {})
-            if route == "/embeddings":
+            if route.name in CALL_ROUTES and body:
+                return 200, self._answer(route, body, send)
+            if route.name in CALL_ROUTES:  # Codex tries a WebSocket first, and takes this status to mean HTTP
+                raise RequestRejected("send the request as the body of a POST", status=426)
+            if route.name in COUNT_ROUTES:
+                tokens = estimate_prompt(self._read(COUNT_ROUTES[route.name], body)[0].chat)
+                return 200, json.dumps({"object": "response.input_tokens", "input_tokens": tokens}).encode()
+            if route.name == "/embeddings":
                 return 200, self._embed(body)
-            if route == "/models":
-                names = [self._executor.config.model, *self._others]
-                models = [{"id": name, "object": "model", "created": 0, "owned_by": "evo2"} for name in names]
-                return 200, json.dumps({"object": "list", "data": models}).encode()
-            raise RequestRejected(
-                "only /v1/chat/completions, /v1/embeddings and /v1/models are served", status=404, code="not_found"
-            )
+            if route.name == "/models" or route.name.startswith("/models/"):
+                return 200, json.dumps(route.list_models([str(self._executor.config.model), *self._others])).encode()
+            raise route.not_found(body)
         except RequestRejected as refusal:
-            return refusal.status, json.dumps(error_body(refusal)).encode()
+            if isinstance(refusal, Unsupported):
+                self.unsupported = self.unsupported or valid_utf8(str(refusal))
+            return refusal.status, json.dumps(route.protocol.error(refusal)).encode()
 
-    def _chat(self, body: bytes, send: Callable[[bytes], None], forced: Json) -> bytes:
-        number, began = self._admit(len(body)), time.monotonic()
-        received = parse_chat(body) | forced
+    def _read(self, protocol: type[AgentCall], body: bytes) -> tuple[AgentCall, str]:
+        """Read a request, and return it with the name of its model if that is one of the `others`."""
+        received = parse_json(body)
         other = str(received.get("model")) if str(received.get("model")) in self._others else ""
+        config = self._others.get(other, self._executor).config
+        agent = protocol(received, self._context, protocol.protocol in config.protocols)
+        with self._lock:
+            self._bytes += agent.recalled_bytes
+            if received.get("model") not in (None, config.model):
+                self.other_models.add(str(received["model"])[:100])
+        return agent, other
+
+    def _answer(self, route: Route, body: bytes, send: Callable[[bytes], None]) -> bytes:
+        """Serve one model call, and return its reply or the last part of its stream."""
+        number, began = self._admit(len(body)), time.monotonic()
+        agent, other = self._read(CALL_ROUTES[route.name], body)
         executor = self._others.get(other, self._executor)
-        request = self._build_request(received, executor.config) | executor.forced
+        request, native = build_request(agent, route, executor, self._limits.max_tokens, self._warn)
         request["messages"] = [{key: self._intern(each[key]) for key in each} for each in request["messages"]]
         request_digest = digest(request)
         with self._lock:
             key = executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
             self._sent[request_digest] += 1
-            if received.get("model") not in (None, executor.config.model):
-                self.other_models.add(str(received["model"])[:100])
-        streamed = []
+        agent.id = key
 
         def relay(chunk: Json) -> None:
-            if chunk.get("choices"):
-                streamed.append(True)
-                send(streams.event(chunk))
+            for part in agent.relay(chunk):
+                send(part)
 
         try:
             call = executor.stored(key, request) if self._dry else None
             if self._dry and not call:
-                raise CacheMiss(request)
-            optional = list(forced.keys() - executor.forced.keys())
-            call = call or executor.call(key, request, relay if received.get("stream") else None, self.held, optional)
+                raise CacheMiss(request, self.unsupported, sorted(self.warnings))
+            optional = list({*route.forced, *agent.optional} - executor.forced.keys())
+            call = call or executor.call(key, request, relay if agent.is_stream else None, self.held, optional, native)
         except RequestRejected as refusal:
             self._record(number, ModelCall(key=key, request=request, response=error_body(refusal)), began, other)
             self._note_refusal(refusal)
-            if streamed:
-                return streams.event(error_body(refusal))
-            raise
-        self.refusal = ""
-        self._record(number, call, began, other)
-        if not received.get("stream"):
-            return json.dumps(call.response).encode()
-        for chunk in [] if streamed else streams.disassemble(call.response):
-            send(streams.event(chunk))
-        options = received.get("stream_options")
-        if isinstance(options, dict) and options.get("include_usage"):
-            send(streams.event(streams.usage_chunk(call.response)))
-        return streams.DONE
+            if not (parts := agent.stream_error(refusal)):
+                raise
+        else:
+            self.refusal = ""
+            self._record(number, call, began, other)
+            parts = (
+                agent.end_stream(call.response)
+                if agent.is_stream
+                else [json.dumps(agent.reply(call.response)).encode()]
+            )
+        for part in parts[:-1]:
+            send(part)
+        return parts[-1]
 
     def _embed(self, body: bytes) -> bytes:
         if not self._embedder:
@@ -205,30 +220,3 @@ class Gateway:
         with self._lock:
             self._calls[number] = call.model_copy(update=timing)
             self._tokens += call.cost.tokens
-
-    def _build_request(self, received: Json, config: ModelConfig) -> Json:
-        """Build the request to send: the config's `params`, the harness's allowed fields, and a bounded reply."""
-        fields, reserved = select_fields(received)
-        for name in reserved:
-            if name not in config.params:
-                self._warn(
-                    f"the request field `{single_line(name, 60)}` was dropped, as it could change the model, the price "
-                    "or a limit, or reach a network; to send it, set it in executor.params"
-                )
-        request = {**config.params, **fields}
-        for name in SamplingSettings.ignored(request) if config.is_local else []:
-            self._warn(
-                f"a model in process ignores the request field `{single_line(name, 60)}`; use a server, such as vLLM"
-            )
-        wanted = received.get("max_completion_tokens") or received.get("max_tokens") or request.get("max_tokens")
-        if wanted is not None and (type(wanted) is not int or wanted < 1):
-            raise RequestRejected("max_tokens must be a whole number above 0")
-        if limits := [limit for limit in (wanted, config.max_tokens) if limit]:
-            request["max_tokens"] = min(*limits, self._limits.max_tokens)
-        if request.get("n", 1) not in range(1, MAX_SAMPLES + 1):
-            raise RequestRejected(f"n must be from 1 to {MAX_SAMPLES}")
-        return request
-
-
-def error_body(refusal: RequestRejected) -> Json:
-    return {"error": {"message": valid_utf8(str(refusal)), "type": "invalid_request_error", "code": refusal.code}}

@@ -7,7 +7,8 @@ import json
 import re
 
 from evo2.core.errors import RequestRejected
-from evo2.core.text import Json, valid_utf8
+from evo2.core.text import Json, single_line, valid_utf8
+from evo2.models.protocols.base import Unsupported
 
 STANDARD = {
     *("messages", "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format"),
@@ -33,9 +34,13 @@ RESERVED = re.compile(
 )
 """Words in a field's name that could pick another model or price, reach a network, run code or lift a limit."""
 ADDRESS = re.compile(r"\b[a-z][a-z0-9+]{1,15}://", re.IGNORECASE)
+ACCOUNT_FIELDS = re.compile(r"(^|_)(geo|billing|credit|workspace|profile|programs|resumption|moderation|options)(_|$)")
+"""More such words, which the Messages and Responses protocols use."""
+NO_LINKS = "the sandbox has no network, so the server may not fetch an address or a stored file for it; use a data: URL"
 
 
 def parse_json(data: bytes) -> Json:
+    """Read a request's body. Raises RequestRejected if it is not JSON."""
     try:
         # Once more through UTF-8: stray surrogates become "?", and NaN, which no server takes, is refused.
         body = json.loads(valid_utf8(json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False)))
@@ -44,24 +49,42 @@ def parse_json(data: bytes) -> Json:
     return body if isinstance(body, dict) else {}
 
 
-def parse_chat(data: bytes) -> Json:
-    """Read a chat request. Raises RequestRejected if it is malformed, or would make the server use its network."""
-    body = parse_json(data)
+def check_chat(body: Json) -> None:
+    """Raise RequestRejected if a chat request is malformed, or would make the server use its network."""
     messages = body.get("messages")
     if not messages or not isinstance(messages, list) or not all(isinstance(item, dict) for item in messages):
         raise RequestRejected("`messages` must be a list of messages")
+    check_depth(body)
+    if any(_is_link(part) for item in messages if isinstance(item.get("content"), list) for part in item["content"]):
+        raise Unsupported(NO_LINKS)
+    tools = body.get("tools") or []
+    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
+        raise RequestRejected("`tools` must be a list of functions")
+    for kind in (tool.get("type", "function") for tool in tools):
+        if kind not in ("function", "custom"):
+            raise hosted_tool_error(kind)
+
+
+def check_depth(body: Json) -> None:
+    """Raise RequestRejected if a request is nested so deeply that reading it could exhaust the stack."""
     if _depth(body) > 64:
         raise RequestRejected("the request is nested over 64 levels deep")
-    if any(_is_link(part) for item in messages if isinstance(item.get("content"), list) for part in item["content"]):
-        raise RequestRejected(
-            "the sandbox has no network, so the server may not fetch an address for it; use a data: URL"
-        )
-    tools = body.get("tools") or []
-    if not isinstance(tools, list) or not all(map(_is_function_tool, tools)):
-        raise RequestRejected(
-            "`tools` must be a list of functions; the server may not run a tool, such as a web search"
-        )
-    return body
+
+
+def hosted_tool_error(kind: object) -> Unsupported:
+    """The refusal of a tool that the server would run."""
+    return Unsupported(
+        f"the server may not run a tool, such as `{single_line(str(kind), 60)}`, as that is outside the sandbox; "
+        "turn it off in the agent"
+    )
+
+
+def dropped_field_warning(name: str) -> str:
+    """The warning for a field that only the campaign file may set."""
+    return (
+        f"the request field `{single_line(name, 60)}` was dropped, as it could change the model, the price "
+        "or a limit, or reach a network; to send it, set it in executor.params"
+    )
 
 
 def _depth(value: object) -> int:
@@ -72,16 +95,12 @@ def _depth(value: object) -> int:
     return depth
 
 
-def _is_function_tool(tool: object) -> bool:
-    return isinstance(tool, dict) and tool.get("type", "function") in ("function", "custom")
-
-
 def _is_link(part: object) -> bool:
     links = [value for key, value in part.items() if value and key.endswith("_url")] if isinstance(part, dict) else []
     return any(not str(link.get("url") if isinstance(link, dict) else link).startswith("data:") for link in links)
 
 
-def select_fields(body: Json) -> tuple[Json, list[str]]:
+def select_fields(body: Json, is_chat: bool = True) -> tuple[Json, list[str]]:
     """The fields to pass on, and the names of those that only the campaign file may set."""
     given = {
         name: value
@@ -89,7 +108,9 @@ def select_fields(body: Json) -> tuple[Json, list[str]]:
         if value is not None and name not in REWRITTEN and not LABELS.fullmatch(name)
     }
     reserved = [name for name, value in given.items() if name not in STANDARD and _is_reserved({name: value})]
-    return {name: value for name, value in given.items() if name not in reserved}, reserved
+    reserved += [] if is_chat else list(filter(ACCOUNT_FIELDS.search, given))
+    dropped = set(reserved)
+    return {name: value for name, value in given.items() if name not in dropped}, reserved
 
 
 def _is_reserved(value: object) -> bool:

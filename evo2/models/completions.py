@@ -3,6 +3,7 @@
 from typing import Any
 
 from evo2.core.text import Json
+from evo2.models.streams import WRITING
 
 
 def is_completion(answer: Any) -> bool:
@@ -28,7 +29,7 @@ def has_output(chunk: Json) -> bool:
     """Whether a chunk of a stream has more than a role or a finish reason."""
     choices = chunk.get("choices")
     deltas = [each.get("delta") for each in choices if isinstance(each, dict)] if isinstance(choices, list) else []
-    return _has_content(deltas)
+    return _has_content(deltas) or WRITING in chunk
 
 
 def token_count(usage: object, name: str) -> int | None:

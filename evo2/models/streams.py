@@ -9,10 +9,17 @@ from evo2.core.text import Json
 DONE = b"data: [DONE]\n\n"
 NAMES = {"role", "id", "type"}
 """Some servers repeat these in every chunk, so they are set, not appended to."""
+EVENT, WRITING = "evo2_event", "evo2_writing"
+"""Fields of a chunk that was translated: the server's own event, and a mark for output that a later chunk holds."""
 
 
 def event(chunk: Json) -> bytes:
     return b"data: " + json.dumps(chunk).encode() + b"\n\n"
+
+
+def without_event(chunk: Json) -> Json:
+    """A chunk as a chat server would have sent it."""
+    return {key: value for key, value in chunk.items() if key not in (EVENT, WRITING)}
 
 
 def parse(parts: Iterable[bytes]) -> Iterator[Json]:
@@ -33,7 +40,7 @@ def assemble(chunks: Iterable[Json]) -> Json:
     choices: dict[int, Json] = {}
     calls: dict[int, dict[int, list[Json]]] = {}
     for chunk in chunks:
-        whole.update({key: value for key, value in chunk.items() if value not in (None, "")})
+        whole.update({key: value for key, value in without_event(chunk).items() if value not in (None, "")})
         for part in chunk.get("choices") or []:
             index = part.get("index") or 0
             choice = choices.setdefault(index, {"index": index, "message": {"role": "assistant", "content": None}})
@@ -58,17 +65,18 @@ def disassemble(completion: Json) -> list[Json]:
         if delta.get("tool_calls"):
             delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(delta["tool_calls"])]
         chunks += [
-            _chunk(completion, [{"index": index, "delta": delta, "logprobs": choice.get("logprobs")}]),
-            _chunk(completion, [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}]),
+            chunk(completion, [{"index": index, "delta": delta, "logprobs": choice.get("logprobs")}]),
+            chunk(completion, [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}]),
         ]
     return chunks
 
 
 def usage_chunk(completion: Json) -> Json:
-    return {**_chunk(completion, []), "usage": completion.get("usage")}
+    return {**chunk(completion, []), "usage": completion.get("usage")}
 
 
-def _chunk(completion: Json, choices: list[Json]) -> Json:
+def chunk(completion: Json, choices: list[Json]) -> Json:
+    """A chunk of this completion's stream."""
     head = {key: completion.get(key) for key in ("id", "created", "model")}
     return {**head, "object": "chat.completion.chunk", "choices": [{"finish_reason": None, **c} for c in choices]}
 

@@ -11,6 +11,8 @@ class Request:
     body: dict
     headers: dict
     path: str = ""
+    native: dict | None = None
+    """The request as it was sent, if `body` is its translation from another protocol."""
 
     @property
     def role(self):
@@ -46,6 +48,11 @@ def chat_reply(content, finish_reason="stop", usage=(10, 5), **message):
     }
 
 
+def tool_reply(name, arguments, content=None, call_id="call_1", **message):
+    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    return chat_reply(content, "tool_calls", tool_calls=[call], **message)
+
+
 def error(status, message, **headers):
     return Raw(status, {"error": {"message": message}}, {k.replace("_", "-"): str(v) for k, v in headers.items()})
 
@@ -61,6 +68,11 @@ class FakeOpenAI(ThreadingHTTPServer):
         self.models = [{"id": "standin"}]
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def answer(self, request):
+        self.requests.append(request)
+        reply = self.script(request)
+        return chat_reply(reply) if isinstance(reply, str) else reply
 
     def asked(self, role="executor"):
         return [request for request in self.requests if request.role == role]
@@ -83,9 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = Request(body, {name.lower(): value for name, value in self.headers.items()}, self.path)
-        self.server.requests.append(request)
-        reply = self.server.script(request)
-        reply = chat_reply(reply) if isinstance(reply, str) else reply
+        reply = self.server.answer(request)
         self._send(reply if isinstance(reply, Raw) else Raw(200, reply))
 
     def _send(self, raw):

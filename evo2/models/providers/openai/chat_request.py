@@ -13,13 +13,19 @@ from evo2.core.text import Json
 from evo2.models import streams
 from evo2.models.base import ModelRequest, estimate_tokens
 from evo2.models.completions import has_output, is_completion, never_ran
-from evo2.models.providers.openai.connection import endpoint
+from evo2.models.protocols import SERVER_PROTOCOLS
+from evo2.models.protocols.base import ServerProtocol, translating
+from evo2.models.protocols.chat import ChatProtocol
+from evo2.models.providers.openai.connection import api_root, endpoint
 from evo2.models.providers.openai.errors import ReplyTooLong, RetryableError, classify, classify_embedded
 from evo2.models.providers.openai.replicas import LoadBalancer, Route
 
-UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError)
+UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 RUNAWAY_TOKENS = 16_384
 """A server that wrote this much before the time-out is well, and the request asks for too much."""
+USE_RESPONSES = re.compile(r"v1/responses|Responses API")
+"""OpenAI takes some models, and tools with others, only in its Responses protocol."""
+OTHER_NAMES = {"reasoning_effort": "reasoning|thinking|effort"}
 
 
 class ChatSender:
@@ -28,31 +34,33 @@ class ChatSender:
     def __init__(self, config: ModelConfig, name: str, key: str, client: httpx.Client, replicas: LoadBalancer) -> None:
         self._config, self._name, self._key, self._client, self._replicas = config, name, key, client, replicas
         self.has_answered = threading.Event()
-        self._limit_field = "max_tokens"
+        self._protocols = {name: SERVER_PROTOCOLS[name]() for name in config.protocols}
+        self._needs_responses: set[bool] = set()
+        """Whether requests with tools, without, or both were sent away from chat completions."""
         self._supports_choices = self._can_stream = True
         self._refused: set[tuple[str, str]] = set()
 
     def send(self, request: ModelRequest, route: Route, constrain: bool = True) -> Json:
-        body = {**request.body, "model": request.adapter or self._config.model}
-        optional = {(name, repr(body[name])) for name in request.optional if name in body}
-        for name, _ in optional & self._refused:
-            del body[name]
-        if "max_tokens" in body:
-            body[self._limit_field] = body.pop("max_tokens")
-        if constrain := bool(constrain and request.choices and self._supports_choices):
-            body["structured_outputs"] = {"choice": list(request.choices)}
-        if request.stream or (request.on_chunk and self._can_stream):
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        """Return the completion. Raises RetryableError, or RequestRejected once no other wording is left to try."""
+        protocol = self._choose_protocol(request)
+        is_chat = isinstance(protocol, ChatProtocol)
+        constrain = bool(constrain and is_chat and request.choices and self._supports_choices)
+        body = self._write(protocol, request, constrain)
         try:
-            return self._post(body, request, route)
+            return self._post(protocol, body, request, route)
         except (ContextOverflow, ReplyTooLong):
             raise
-        except RequestRejected as refusal:
-            if "max_tokens" in body and "max_completion_tokens" in str(refusal) and "support" in str(refusal):
-                self._limit_field = "max_completion_tokens"
+        except (RequestRejected, RetryableError) as refusal:
+            if is_chat and "responses" in self._protocols and USE_RESPONSES.search(str(refusal)):
+                self._needs_responses.add(bool(request.body.get("tools")))
                 return self.send(request, route, constrain)
-            if named := {each for each in optional if each[0] in body and re.search(each[0], str(refusal), re.I)}:
-                self._refused |= named
+            if isinstance(refusal, RetryableError):
+                raise
+            if protocol.adapt(body, str(refusal)) and self._write(protocol, request, constrain) != body:
+                return self.send(request, route, constrain)
+            named = {each for each in _optional(request) if _is_named(each[0], str(refusal))}
+            self._refused |= named
+            if named and self._write(protocol, request, constrain) != body:
                 return self.send(request, route, constrain)
             if not constrain:
                 raise
@@ -60,11 +68,29 @@ class ChatSender:
         self._supports_choices = False
         return answer
 
-    def _post(self, body: Json, request: ModelRequest, route: Route) -> Json:
+    def _choose_protocol(self, request: ModelRequest) -> ServerProtocol:
+        if request.native:
+            return self._protocols[request.native.protocol]
+        is_sent_away = bool(request.body.get("tools")) in self._needs_responses
+        return self._protocols["responses" if is_sent_away else self._config.protocols[0]]
+
+    def _write(self, protocol: ServerProtocol, request: ModelRequest, constrain: bool) -> Json:
+        refused = {name for name, _ in _optional(request) & self._refused}
+        given = request.native.body if request.native else request.body
+        body = {name: value for name, value in given.items() if name not in refused}
+        if constrain:
+            body["structured_outputs"] = {"choice": list(request.choices)}
+        stream = bool(request.stream or (request.on_chunk and self._can_stream))
+        with translating():
+            body = body if request.native else protocol.write_request(body)
+            body = protocol.finish_request(body, stream and protocol.can_stream(request))
+        return body | {"model": request.adapter or self._config.model}
+
+    def _post(self, protocol: ServerProtocol, body: Json, request: ModelRequest, route: Route) -> Json:
         chunks: list[Json] = []
         try:
             with self._replicas.slot(route) as url:
-                answer = self._receive(url, body, request, chunks)
+                answer = self._receive(protocol, url, body, request, chunks)
         except (httpx.HTTPError, RetryableError, RequestRejected, *UNREADABLE) as error:
             if any(map(has_output, chunks)):
                 self._handle_broken_stream(chunks, request, error)
@@ -81,10 +107,13 @@ class ChatSender:
             raise classify_embedded(answer, self._name, self._key)
         raise RetryableError("sent a reply with no whole message in it", maybe_bad_request=True)
 
-    def _receive(self, url: str, body: Json, request: ModelRequest, chunks: list[Json]) -> Any:
+    def _receive(
+        self, protocol: ServerProtocol, url: str, body: Json, request: ModelRequest, chunks: list[Json]
+    ) -> Any:
         """Fetch a reply. Chunks are added to `chunks` as they come, so that the caller has them after a failure."""
         headers = {"Content-Type": "application/json", **({"X-Evo2-Role": request.role} if request.role else {})}
-        address = endpoint(url, "chat/completions")
+        headers |= request.native.headers if request.native else {}
+        address = endpoint(api_root(self._config, url), protocol.route)
         with self._client.stream("POST", address, content=json.dumps(body), headers=headers) as response:
             self.has_answered.set()
             if not response.is_success:
@@ -94,9 +123,9 @@ class ChatSender:
                 answer = json.loads(response.read())
                 if isinstance(answer, dict) and answer.get("error") and not {"usage", "choices"} & answer.keys():
                     raise classify_embedded(answer, self._name, self._key)
-                return answer
+                return protocol.read_reply(answer, request)
             relayed = 0
-            for chunk in streams.parse(response.iter_bytes()):
+            for chunk in protocol.read_stream(streams.parse(response.iter_bytes()), request):
                 if chunk.get("error"):
                     raise classify_embedded(chunk, self._name, self._key)
                 chunks.append(chunk)
@@ -129,3 +158,11 @@ class ChatSender:
         if request.on_chunk:
             self._can_stream = False
             raise Outage(f"the {self._name}'s server broke off a stream: {one_line(error, 100)}") from None
+
+
+def _optional(request: ModelRequest) -> set[tuple[str, str]]:
+    return {(name, repr(request.body[name])) for name in request.optional if name in request.body}
+
+
+def _is_named(field: str, refusal: str) -> bool:
+    return bool(re.search(OTHER_NAMES.get(field) or re.escape(field), refusal, re.IGNORECASE))

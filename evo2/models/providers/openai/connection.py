@@ -17,6 +17,7 @@ from evo2.config.models import ModelConfig
 from evo2.core.errors import BadInput, one_line
 
 CONNECT_S = 10
+ANTHROPIC_VERSION = "2023-06-01"
 
 
 def endpoint(base_url: str, path: str) -> str:
@@ -25,9 +26,20 @@ def endpoint(base_url: str, path: str) -> str:
     return f"{address.rstrip('/')}/{path}{mark}{query}"
 
 
+def api_root(config: ModelConfig, url: str) -> str:
+    """The address that routes are joined to. Anthropic's clients add `/v1` themselves, so people leave it out."""
+    is_bare = config.protocols == ("messages",) and not urlsplit(url).path.rstrip("/").endswith("/v1")
+    return endpoint(url, "v1") if is_bare else url
+
+
 def open_client(config: ModelConfig, name: str, key: str) -> httpx.Client:
+    """Make the client for a model's servers. It sends the key in each header that such a server may want it in."""
+    is_anthropic = urlsplit(str(config.base_url)).hostname == "api.anthropic.com"
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    if key and "api-version=" in str(config.base_url):
+    if config.protocols == ("messages",):
+        headers = ({} if is_anthropic else headers) | ({"x-api-key": key} if key else {})
+        headers["anthropic-version"] = ANTHROPIC_VERSION
+    if key and config.is_azure:
         headers["api-key"] = key
     return httpx.Client(
         headers=headers,

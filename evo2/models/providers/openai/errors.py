@@ -18,6 +18,11 @@ OVERFLOW = re.compile(
     r"|`inputs` must have less than|reduce the length of the messages|exceeded model token limit",
     re.IGNORECASE,
 )
+STATUSES = {
+    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "insufficient_quota"), 429),
+    **dict.fromkeys(("overloaded_error", "server_is_overloaded", "slow_down"), 529),
+}
+"""The errors that Anthropic and OpenAI name, and do not number, inside a stream."""
 MAX_WAIT_S = 600.0
 SHORT_KEY = 8
 
@@ -64,8 +69,9 @@ def classify(response: httpx.Response, name: str, key: str) -> Evo2Error | Retry
 
 def classify_embedded(answer: Json, name: str, key: str) -> Evo2Error | RetryableError:
     """Classify an error inside a 200, as proxies and streams send it. Its code is often an HTTP status."""
-    code = answer["error"].get("code") if isinstance(answer["error"], dict) else None
-    status = code if isinstance(code, int) and 400 <= code < 600 else 500
+    error = answer["error"] if isinstance(answer["error"], dict) else {}
+    named = next((STATUSES[name] for name in map(str, (error.get("code"), error.get("type"))) if name in STATUSES), 500)
+    status = code if isinstance(code := error.get("code"), int) and 400 <= code < 600 else named
     return _classify(status, json.dumps({"error": answer["error"]}), None, name, key)
 
 

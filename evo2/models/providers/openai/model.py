@@ -14,9 +14,10 @@ from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected,
 from evo2.core.text import Json, digest
 from evo2.models.base import AdapterLoader, ModelProvider, ModelRequest, ProviderSetup
 from evo2.models.completions import is_empty, token_count
+from evo2.models.protocols.base import Unsupported
 from evo2.models.providers.openai import model_list
 from evo2.models.providers.openai.chat_request import ChatSender
-from evo2.models.providers.openai.connection import endpoint, open_client, proxy_for
+from evo2.models.providers.openai.connection import api_root, endpoint, open_client, proxy_for
 from evo2.models.providers.openai.errors import ReplyTooLong, RetryableError, classify
 from evo2.models.providers.openai.replicas import LoadBalancer, Route
 from evo2.models.providers.openai.truncation import PromptTruncated, TruncationCheck
@@ -157,7 +158,7 @@ class OpenAIModel(ModelProvider):
         """Send, and probe after a refusal. A server with no credit may refuse everything, and that is an outage."""
         try:
             return self._send(request, route)
-        except (ContextOverflow, ReplyTooLong):
+        except (ContextOverflow, ReplyTooLong, Unsupported):
             raise
         except RequestRejected as refusal:
             # The user's own limit, since a thinking budget in `params` may be refused beside a lower one.
@@ -224,12 +225,17 @@ class OpenAIModel(ModelProvider):
         raise PromptTruncated(message) if request.role in SCORED_ROLES else Outage(message, lasting=True)
 
     def _list_models(self, url: str) -> dict[str, Json]:
+        address = httpx.URL(endpoint(api_root(self._config, url), "models"))
+        if self._config.protocols == ("messages",):
+            address = address.copy_set_param("limit", 1000)  # Anthropic's default is a page of 20
         try:
-            response = self._client.get(endpoint(url, "models"), timeout=20)
+            response = self._client.get(address, timeout=20)
         except httpx.HTTPError as error:
             raise self._unreachable(RetryableError.from_error(error), url) from None
         if not response.is_success and isinstance(fault := classify(response, self._name, self._key), Outage):
             raise fault
+        if self._config.is_azure:  # it lists the models that could be deployed, and `model` names a deployment
+            return {}
         try:
             return {str(model["id"]): model for model in response.json()["data"]}
         except (ValueError, KeyError, TypeError):

@@ -1,0 +1,47 @@
+"""The request that goes to the executor: the config's `params`, the harness's allowed fields, and a bounded reply."""
+
+from collections.abc import Callable
+
+from evo2.core.errors import RequestRejected
+from evo2.core.text import Json, single_line
+from evo2.gateway.protocols.base import AgentCall
+from evo2.gateway.request_fields import dropped_field_warning, select_fields
+from evo2.gateway.routes import Route
+from evo2.models.base import NativeRequest
+from evo2.models.protocols import SERVER_PROTOCOLS
+from evo2.models.protocols.base import pick, translating
+from evo2.models.providers.local import SamplingSettings
+from evo2.models.replay import CachedModel
+
+MAX_SAMPLES = 16
+
+
+def build_request(
+    agent: AgentCall, route: Route, executor: CachedModel, max_tokens: int, warn: Callable[[str], None]
+) -> tuple[Json, NativeRequest | None]:
+    """Return the chat request, and the agent's own if it passes through. Raises RequestRejected."""
+    config, received = executor.config, agent.chat | route.forced
+    fields, reserved = select_fields(received)
+    for name in reserved:
+        if name not in config.params:
+            warn(dropped_field_warning(name))
+    request = {**config.params, **fields}
+    for name in SamplingSettings.ignored(request) if config.is_local else []:
+        warn(f"a model in process ignores the request field `{single_line(name, 60)}`; use a server, such as vLLM")
+    wanted = received.get("max_completion_tokens") or received.get("max_tokens") or request.get("max_tokens")
+    if wanted is not None and (type(wanted) is not int or wanted < 1):
+        raise RequestRejected("max_tokens must be a whole number above 0")
+    if limits := [limit for limit in (wanted, config.max_tokens) if limit]:
+        request["max_tokens"] = min(*limits, max_tokens)
+    if request.get("n", 1) not in range(1, MAX_SAMPLES + 1):
+        raise RequestRejected(f"n must be from 1 to {MAX_SAMPLES}")
+    request |= executor.forced
+    with translating():
+        if agent.native is None:
+            SERVER_PROTOCOLS[config.protocols[0]]().write_request(request)  # so that a dry run is refused too
+            return request, None
+        server = SERVER_PROTOCOLS[agent.protocol]()
+        forced = server.write_settings(route.forced | executor.forced | pick(request, "max_tokens"))
+        native = server.write_settings(dict(config.params)) | agent.native | forced
+        request["passthrough"] = agent.fingerprint(native | {"anthropic-beta": route.betas})
+    return request, NativeRequest(agent.protocol, native, {"anthropic-beta": route.betas} if route.betas else {})
