@@ -64,6 +64,9 @@ class Harness:
         dependencies = _dependencies(manifest.get("dependencies"), files, name)
         return cls(dict(sorted(files.items())), command, frozen, files_digest(files), dependencies, include)
 
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
     def is_frozen(self, path: str) -> bool:
         return (self.dependencies is not None and path in self.dependencies.files) or covers(self.frozen, path)
 

@@ -17,6 +17,7 @@ from evo2.models.base import ModelProvider, ModelRequest, NativeRequest
 from evo2.models.budget import Budget
 from evo2.models.completions import is_empty
 from evo2.models.metered import Meter, Payer
+from evo2.models.replay_keys import ReplayKey
 from evo2.models.versions import SAMPLES, ModelVersion, PinnedModel, version_of
 from evo2.store.replies import StoredReplies
 
@@ -35,6 +36,8 @@ def model_identity(config: ModelConfig) -> Json:
 
 
 class CachedModel:
+    """A model whose replies are stored. A call is replayed if its reply is there, and otherwise metered and paid."""
+
     def __init__(
         self,
         config: ModelConfig,
@@ -65,14 +68,21 @@ class CachedModel:
     def key(self, request_digest: str, task: str, repeat: int, times_sent: int) -> str:
         return digest(self._scope, request_digest, task, repeat, times_sent)[:32]
 
-    def stored(self, key: str, request: Json) -> ModelCall | None:
-        if not (found := self._replies.find(key)) or not (response := self._replayable(found[0])):
+    def stored(self, key: ReplayKey | str, request: Json) -> ModelCall | None:
+        """Return the call as it is replayed for free, or None. Its `key` is the one that the reply is stored under."""
+
+        key = ReplayKey(key) if isinstance(key, str) else key
+
+        def read(name: str) -> Json | None:
+            return (found := self._replies.find(name)) and found[0]
+
+        if not (match := self._match(key, read)) or not (found := self._replies.find(match[0])):
             return None
-        return ModelCall(key=key, request=request, response=response, cost=found[1], replayed=True)
+        return ModelCall(key=match[0], request=request, response=match[1], cost=found[1], replayed=True)
 
     def call(
         self,
-        key: str,
+        key: ReplayKey | str,
         request: Json,
         on_chunk: Callable[[Json], None] | None,
         server_wait: Stopwatch | None = None,
@@ -80,13 +90,14 @@ class CachedModel:
         native: NativeRequest | None = None,
     ) -> ModelCall:
         """Replay a call, or pay for it. Trials that miss the same key at once share one call, and its failure too."""
-        mine, server_wait, seed = Future[None](), server_wait or Stopwatch(), int(key[:12], 16)
+        key = ReplayKey(key) if isinstance(key, str) else key
+        mine, server_wait, seed = Future[None](), server_wait or Stopwatch(), int(key.exact[:12], 16)
         new = ModelRequest(
             request, seed=seed, on_chunk=on_chunk, server_wait=server_wait, optional=optional, native=native
         )
         while True:
             with self._lock:
-                first, its_wait = self._running.setdefault(key, (mine, server_wait))
+                first, its_wait = self._running.setdefault(key.group, (mine, server_wait))
             if first is mine:
                 break
             while not first.done():
@@ -100,9 +111,9 @@ class CachedModel:
                 self._state.accepted_features[self._scope] = ["tools"]
                 self._tools_accepted = True
         except BaseException as error:
-            self._end_call(key).set_exception(error)
+            self._end_call(key.group).set_exception(error)
             raise
-        self._end_call(key).set_result(None)
+        self._end_call(key.group).set_result(None)
         return call
 
     def ask(self, prompt: str, defaults: Json, *scope: object) -> ModelCall:
@@ -110,7 +121,8 @@ class CachedModel:
         limit = {"max_tokens": self.config.max_tokens} if self.config.max_tokens else {}
         request = {**defaults, **self.config.params, **limit, "messages": [{"role": "user", "content": prompt}]}
         optional = ["temperature"] * ("temperature" not in self.config.params)
-        return self.call(self.key(digest(request, *scope), self._role, 0, 0), request, None, optional=optional)
+        key = ReplayKey(self.key(digest(request, *scope), self._role, 0, 0))
+        return self.call(key, request, None, optional=optional)
 
     def versions_now(self) -> set[ModelVersion]:
         """The versions of the model that the server answers with at present. This costs a few short calls."""
@@ -142,22 +154,46 @@ class CachedModel:
     def _is_same_model(self, response: Json) -> bool:
         return not self.is_pinned or self._pinned.accepts(response)
 
-    def _pay(self, key: str, request: ModelRequest) -> ModelCall:
-        borrowed = self._replayable(self._replies.borrow(key))
+    def _match(self, key: ReplayKey, read: Callable[[str], Json | None]) -> tuple[str, Json] | None:
+        """Return the key of a reply that answers this call, and that reply as it is to be served."""
+        if response := self._replayable(read(key.exact)):
+            self._link(key, response)
+            return key.exact, response
+        for masked in key.masked:
+            links = [] if masked.twin and self._replies.links(masked.twin) else self._replies.links(masked.key)
+            for link in (each for each in links if each.key not in key.served):
+                if (response := self._replayable(read(link.key))) and (response := masked.adapt(link, response)):
+                    self._replies.save_link(masked.key, link)
+                    key.served.add(link.key)
+                    return link.key, response
+        return None
+
+    def _link(self, key: ReplayKey, response: Json) -> None:
+        """Let later requests that differ only in volatile text find the reply to this very request."""
+        key.served.add(key.exact)
+        for masked in key.masked:
+            self._replies.save_link(masked.key, masked.link(key.exact, response))
+
+    def _pay(self, key: ReplayKey, request: ModelRequest) -> ModelCall:
+        name, borrowed = self._match(key, self._replies.borrow) or (key.exact, None)
 
         def check(response: Json) -> None:
             if not self._is_same_model(response):
                 self._pinned.confirm(response, self._sample_versions)
 
         def save(response: Json, cost: Cost) -> None:
-            self._replies.save(key, response | ({CHECKED: True} if is_empty(response) else {}), cost)
+            if name == key.exact:
+                self._link(key, response)
+            else:  # the reply is kept as it answered its own request
+                response = self._replies.borrow(name) or response
+            self._replies.save(name, response | ({CHECKED: True} if is_empty(response) else {}), cost)
             if borrowed:
                 self._replies.run.add_usage(borrowed_tokens=cost.tokens, borrowed_usd=cost.usd)
 
         request = request if borrowed else self._prepared(request)
         response, cost = self._meter.complete(self._model, request, save, check, borrowed)
-        (self.borrowed.add if borrowed else self.borrowed.discard)(key)
-        return ModelCall(key=key, request=request.body, response=response, cost=cost)
+        (self.borrowed.add if borrowed else self.borrowed.discard)(name)
+        return ModelCall(key=name, request=request.body, response=response, cost=cost)
 
     def _prepared(self, request: ModelRequest) -> ModelRequest:
         if self._stop.is_set():  # the adapter may have been unloaded, and must not be loaded again

@@ -21,6 +21,7 @@ from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
 from evo2.sandboxes.base import DEPENDENCIES, SCRATCH, SandboxBackend, SandboxSpec
+from evo2.sandboxes.runtime import interpreter_of
 from evo2.sandboxes.sandbox import Sandbox
 
 READY = f"{DEPENDENCIES}/ready"
@@ -53,8 +54,10 @@ def install(
     if not wanted:
         return None
     files = {path: harness.files[path] for path in wanted.files}
-    store = f"evo2-dependencies-{digest(backend.runtime, dataclasses.asdict(wanted), files_digest(files))[:16]}"
-    spec = SandboxSpec("/tmp/install", wanted.image or image, dependencies=store)
+    inputs = interpreter_of(backend.runtime), dataclasses.asdict(wanted), files_digest(files)
+    store = f"evo2-dependencies-{digest(*inputs)[:16]}"
+    # A backend without images installs with the host's own programs.
+    spec = SandboxSpec("/tmp/install", (backend.runs_images and wanted.image) or image, dependencies=store)
     limits = config.model_copy(update=INSTALL_LIMITS)
     with lock_file(cache_dir() / f"{store}.lock"):
         with Sandbox(backend, spec, limits, stop) as sandbox:

@@ -1,6 +1,7 @@
 """The interpreter that we supply to every sandbox, with the guest and the SDK inside it."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,13 @@ def own_files() -> dict[str, File]:
 
 
 def runtime_name(interpreter: str) -> str:
-    return f"evo2-runtime-{digest(interpreter, files_digest(own_files()))[:16]}"
+    """Name a runtime by a hash of its interpreter, followed by a hash of our own files in it."""
+    return f"evo2-runtime-{digest(interpreter)[:8]}{files_digest(own_files())[:8]}"
+
+
+def interpreter_of(runtime: str) -> str:
+    """Return the part of a runtime's name that installed packages depend on. An upgrade of Evo2 leaves it the same."""
+    return re.sub(r"(?<=^evo2-runtime-\w{8})\w{8}$", "", runtime)
 
 
 def note_use(*stores: str | None) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from evo2.core.records import Cost
+from evo2.core.records import Cost, Record
 from evo2.core.text import Json
 from evo2.store.run import RunStore
 
@@ -11,7 +11,19 @@ WITHDRAWN = "null"
 """Stands in for a reply that must be paid for again, and hides those of other runs."""
 
 
+class ReplyLink(Record):
+    """Leads from a key that leaves out volatile text to a stored reply. models/replay_keys.py has the method."""
+
+    key: str
+    quoted: dict[int, str]
+    """The left-out values that the reply repeats, by their position among all of them."""
+    seconds: list[float]
+    """The left-out durations."""
+
+
 class StoredReplies:
+    """Finds replies by their keys, and stores new ones in `run`."""
+
     def __init__(self, run: RunStore, others: Sequence[RunStore] = (), *, billed: bool = False) -> None:
         """If `billed`, a reply from one of the others counts as paid for."""
         self.run, self._free_runs, self._billed_runs = run, [] if billed else others, others if billed else []
@@ -39,6 +51,14 @@ class StoredReplies:
 
     def save(self, key: str, response: Json, cost: Cost) -> None:
         self.run.db.rows("REPLACE INTO replies VALUES (?, ?, ?)", key, json.dumps(response), cost.model_dump_json())
+
+    def links(self, masked_key: str) -> list[ReplyLink]:
+        """Return the links from a masked key in every run, oldest first. The reply of one may be gone."""
+        runs = (self.run, *self._free_runs, *self._billed_runs)
+        return [link for run in runs for link in run.records(ReplyLink, f"reply/{masked_key}")]
+
+    def save_link(self, masked_key: str, link: ReplyLink) -> None:
+        self.run.save_record(f"reply/{masked_key}/{link.key}", link)
 
     def forget(self, keys: Iterable[str]) -> None:
         """Delete replies that nothing will ask for again."""

@@ -1,0 +1,119 @@
+"""Finding the text that may differ between two runs: dates, times, durations, ids and temporary paths."""
+
+import re
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import Literal, cast
+
+Kind = Literal["date", "time", "epoch", "duration", "id", "hash"]
+"""An `id` is known to be random, by its form or its label. A `hash` is other hex, which may depend on content."""
+
+MAX_CHARS = 1 << 20
+"""A longer string is an image or the like, and is not searched."""
+LEAD_CHARS = 24
+UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "mi": 1e-3}
+
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?"
+_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?,? )?"
+_DATE = (
+    r"\d{4}[-/]\d\d[-/]\d\d|\d\d?/\d\d?/\d{4}|(?<=UTC )\d{4}"
+    rf"|{_WEEKDAY}(?:{_MONTH} (?:\d{{4}}| ?\d\d?(?:,? \d{{4}})?)|\d\d? {_MONTH} \d{{4}})"
+)
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_ID_LABEL = r"(?i:(?:chunk|session|request|trace|span|agent|shell|job|run|with)[ _-]?id|session)"
+_SEPARATOR = r"""["']?[:= ] ?["']?"""
+_VALUE = re.compile(
+    r"(?:(?<![A-Za-z0-9])|(?<=\dT))(?:"
+    r"(?P<path>/(?:var/)?tmp/[\w./-]{1,300})"
+    rf"|(?P<id>{_UUID}|0x[57][0-9a-f]{{11}}\b)"
+    rf"|(?P<date>{_DATE})(?!\d)"
+    r"|(?P<time>\d\d:\d\d:\d\d(?:[.,]\d{1,9})?|(?<=\d[ T])\d\d:\d\d)(?!\d)"
+    r"|(?P<epoch>[12]\d{9}(?:\d{3}|\.\d{1,9})?)\b"
+    r"|(?<!\.)(?P<duration>(?:\d{1,4}m ?)?\d{1,9}(?:\.\d{1,20})?(?:e-\d\d)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?))\b"
+    rf"|(?i:pid|session id|process id){_SEPARATOR}(?P<id_number>\d{{1,9}})\b(?!-)"
+    rf"|{_ID_LABEL}{_SEPARATOR}(?P<id_labelled>{_UUID}|[0-9a-f]{{6,64}}\b|(?=[A-Za-z_-]{{0,63}}\d)[\w-]{{6,64}})"
+    r"|(?P<hash>[0-9a-f]{7,64})\b"
+    r")"
+)
+_RANDOM_NAME = re.compile(
+    rf"{_UUID}|(?<=/)tmp\.?\w{{6,}}|(?<=pytest-)\d+|(?<![^\W_])(?=\w*\d)(?=\w*[A-Za-z])\w{{6,}}|\w{{8,}}(?=\.output)"
+)
+_WORD = re.compile(r"\w{5,}")
+_MAY_HOLD_A_VALUE = re.compile(r"\d|[a-f]{6}|/tmp/")
+
+
+@dataclass(frozen=True)
+class Value:
+    """One piece of volatile text, and where it starts in its string."""
+
+    kind: Kind
+    text: str
+    start: int
+    lead: str
+    """What stands just before it on its line, back to the previous value."""
+
+
+def find_values(text: str, known_ids: Set[str] = frozenset()) -> list[Value]:
+    """Return the volatile values of a string, in order and with no overlap. The `known_ids` need no label."""
+    if len(text) > MAX_CHARS or text.startswith("data:"):
+        return []
+    spans = list(_spans(text))
+    for known in known_ids & set(_WORD.findall(text)) if known_ids else ():
+        spans = [("id", *found.span()) for found in re.finditer(rf"(?<!\w){known}\b", text)] + spans
+    values, end = list[Value](), 0
+    for kind, start, stop in sorted(spans, key=lambda span: span[1]):
+        if start >= end:
+            lead = text[max(end, start - LEAD_CHARS) : start].rpartition("\n")[2]
+            values.append(Value(kind, text[start:stop], start, lead))
+            end = stop
+    return values
+
+
+def _spans(text: str) -> Iterator[tuple[Kind, int, int]]:
+    position = 0
+    while hint := _MAY_HOLD_A_VALUE.search(text, position):  # most lines have none, and this search is far quicker
+        line_start = max(position, text.rfind("\n", position, hint.start()) + 1)
+        position = text.find("\n", hint.start()) + 1 or len(text)
+        for match in _VALUE.finditer(text, line_start, position):
+            group = str(match.lastgroup)
+            if group == "path":
+                yield from (("id", *name.span()) for name in _RANDOM_NAME.finditer(text, *match.span()))
+            else:
+                yield cast("Kind", group.partition("_")[0]), *match.span(group)
+
+
+def seconds_of(duration: str) -> tuple[float, float]:
+    """Return a duration such as `1m 2.50s` in seconds, and the step of its last digit."""
+    parts = re.fullmatch(r"(?:(\d+)m ?(?=\d))?(\d+(?:\.(\d+))?(?:e-\d+)?) ?(\w+)", duration)
+    assert parts, "only what find_values took for a duration is passed"
+    unit = UNIT_SECONDS.get(parts[4][:2], 1.0)
+    return 60 * int(parts[1] or 0) + float(parts[2]) * unit, unit / 10 ** len(parts[3] or "")
+
+
+class Quotes:
+    """Tells which of a request's values a reply repeats, whole, in part, rounded or in another format."""
+
+    def __init__(self, reply: str) -> None:
+        self._reply, found = reply, find_values(reply)
+        self._durations = [seconds_of(each.text) for each in found if each.kind == "duration"]
+        self._years = {_year(each.text) for each in found if each.kind == "date"}
+
+    def has(self, kind: Kind, text: str) -> bool:
+        if kind == "duration":
+            seconds, number = seconds_of(text)[0], text.rstrip(" µabcdefghijklmnopqrstuvwxyz")
+            # A short number with no unit, such as 0.1, is in much code by chance.
+            is_bare = len(number.replace(".", "").lstrip("0")) > 2 and self._has_number(number)
+            return is_bare or any(abs(said - seconds) < step and (said or step < 1) for said, step in self._durations)
+        if kind == "date":
+            # A date of the same year may have been worked out from this one.
+            return bool(self._years & {_year(text), ""} if _year(text) else self._years)
+        if kind == "time":
+            return text[:5] in self._reply
+        return self._has_number(text) if len(text) < 6 else text[: 7 + 3 * text.startswith("tmp")] in self._reply
+
+    def _has_number(self, number: str) -> bool:
+        return bool(re.search(rf"(?<![\d.]){re.escape(number)}(?!\d)", self._reply))
+
+
+def _year(date: str) -> str:
+    return "".join(re.findall(r"\d{4}", date))
