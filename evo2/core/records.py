@@ -231,6 +231,8 @@ class Node(Record):
     low: float | None = None
     high: float | None = None
     """The interval of an estimated score."""
+    expected: float | None = None
+    """What it should score on new tasks, with its luck discounted. Only the variants still in a race have it."""
     tasks: int | None = None
     """How many search tasks it has run."""
     tokens_per_task: float | None = None
