@@ -3,7 +3,6 @@
 import json
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from evo2.config.sandbox import SandboxConfig
@@ -17,9 +16,11 @@ from evo2.gateway.protocols.base import AgentCall, CallContext, error_body
 from evo2.gateway.request_fields import parse_json, select_fields
 from evo2.gateway.routes import Route
 from evo2.models.embeddings import Embedder, read_texts
+from evo2.models.noise import Origin
 from evo2.models.protocols.base import Unsupported
 from evo2.models.providers.openai.truncation import PromptTruncated
 from evo2.models.replay import CachedModel
+from evo2.models.replay_keys import ReplayKeys
 from evo2.models.usage import estimate_prompt
 
 MAX_TRACE_BYTES = 256 << 20
@@ -51,13 +52,14 @@ class Gateway:
         dry: bool = False,
         others: Sequence[CachedModel] = (),
         embedder: Embedder | None = None,
+        origin: Origin | None = None,
     ) -> None:
         """One of the `others` answers a request that names it. If `dry`, a call that is not stored raises CacheMiss."""
         self._others = {str(other.config.model): other for other in others}
         self.began = time.monotonic()
-        self._executor, self._limits, self._task, self._repeat, self._dry = executor, limits, task, repeat, dry
+        self._executor, self._limits, self._dry = executor, limits, dry
         self._lock = threading.Lock()
-        self._sent: Counter[str] = Counter()
+        self._keys = ReplayKeys(task, repeat, origin)
         self.asked = self._tokens = self._bytes = 0
         self._calls: dict[int, ModelCall] = {}
         self._embedder = embedder
@@ -121,11 +123,8 @@ class Gateway:
         executor = self._others.get(other, self._executor)
         request, native = build_request(agent, route, executor, self._limits.max_tokens, self._warn)
         request["messages"] = [{key: self._intern(each[key]) for key in each} for each in request["messages"]]
-        request_digest = digest(request)
-        with self._lock:
-            key = executor.key(request_digest, self._task, self._repeat, self._sent[request_digest])
-            self._sent[request_digest] += 1
-        agent.id = key
+        key = self._keys.next(executor.key, request)
+        agent.id = key.exact
 
         def relay(chunk: Json) -> None:
             for part in agent.relay(chunk):
@@ -138,7 +137,7 @@ class Gateway:
             optional = list({*route.forced, *agent.optional} - executor.forced.keys())
             call = call or executor.call(key, request, relay if agent.is_stream else None, self.held, optional, native)
         except RequestRejected as refusal:
-            self._record(number, ModelCall(key=key, request=request, response=error_body(refusal)), began, other)
+            self._record(number, ModelCall(key=key.exact, request=request, response=error_body(refusal)), began, other)
             self._note_refusal(refusal)
             if not (parts := agent.stream_error(refusal)):
                 raise

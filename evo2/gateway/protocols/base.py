@@ -37,7 +37,7 @@ class AgentCall(ABC):
         self.has_begun = False
         """Whether a part of the stream has been sent."""
         self.id = ""
-        """Names the reply. The gateway sets it to something that a replay of the call has too."""
+        """Names the reply and its items. Replay ignores such names when an agent sends them back."""
 
     @abstractmethod
     def reply(self, completion: Json) -> Json:

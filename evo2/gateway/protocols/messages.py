@@ -15,7 +15,8 @@ from evo2.models.usage import count_tokens
 
 ATTRIBUTION = "x-anthropic-billing-header:"
 """Claude Code starts its system prompt with such a block. Anthropic's server takes it out, so no model sees it."""
-CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "memory_", "computer_", "browser_", "tool_search_tool_")
+TOOL_SEARCH = "tool_search_tool_"
+CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "memory_", "computer_", "browser_", TOOL_SEARCH)
 """The types of the tools that the agent runs. A search among those tools reaches nothing else, so it is allowed too."""
 STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 ERROR_TYPES = {403: "permission_error", 404: "not_found_error", 413: "request_too_large", 500: "api_error"}
@@ -53,9 +54,11 @@ class MessagesCall(TranslatedCall):
         offered = body.get("tools") or []
         if hosted := [tool for tool in offered if not _is_client_tool(tool)]:
             body["tools"] = offered = self._without_hosted(offered, hosted)
-        self._added_tools: list[Json] = []
+        self._added_tools, self._loaded = list[Json](), set[str]()
         messages = [{"role": "system", "content": self._read_parts(self._system())}]
         messages += [each for message in body["messages"] for each in self._read_message(message)]
+        if not self._passes_through and not any((each.get("type") or "").startswith(TOOL_SEARCH) for each in offered):
+            offered = [each for each in offered if not each.get("defer_loading") or each["name"] in self._loaded]
         tools = [tool for each in (*offered, *self._added_tools) for tool in self._read_tool(each)]
         self._shows_reasoning = bool(tools) or (body.get("thinking") or {}).get("type", "disabled") != "disabled"
         return messages, tools, _read_settings(body)
@@ -70,7 +73,7 @@ class MessagesCall(TranslatedCall):
             return [function_tool(tool["name"], tool.get("description"), tool["input_schema"])]
         if known := built_in_tools.ANTHROPIC.get(kind.rpartition("_")[0]):
             return [function_tool(tool["name"], *known)]
-        if not self._passes_through and not kind.startswith("tool_search_tool_"):  # a translation offers every tool
+        if not self._passes_through and not kind.startswith(TOOL_SEARCH):  # then every tool is offered
             raise self._needs_protocol(f"the tool `{kind:.60}`")
         return []
 
@@ -103,7 +106,7 @@ class MessagesCall(TranslatedCall):
         if kind == "search_result":
             return [text_part(f"{block['title']} ({source})"), *self._read_parts(block["content"])]
         if kind == "tool_reference":
-            return [text_part(f"The tool {block['tool_name']} is available.")]
+            return [self._add_tool({"type": kind, "name": block["tool_name"]})]
         if kind == "tool_addition":
             return [self._add_tool(block["tool"])]
         if "file_id" in block or (source and source["type"] not in ("base64", "text", "content")):
@@ -125,6 +128,7 @@ class MessagesCall(TranslatedCall):
         if tool.get("type") != "tool_reference":
             self._without_hosted([], [] if _is_client_tool(tool) else [tool])
             self._added_tools.append(tool)
+        self._loaded.add(tool.get("name", ""))
         return text_part(f"The tool {tool.get('name')} is available.")
 
     def _write(self, completion: Json) -> Json:

@@ -55,6 +55,10 @@ def read_items(items: list[Json], unknown: Unknown, with_reasoning: bool) -> lis
             assistant()["content"] += _read_parts(item["content"], unknown)
         elif kind == "message":
             messages.append({"role": ROLES[item["role"]], "content": _read_parts(item["content"], unknown)})
+        elif kind == "agent_message":
+            # Codex's agents write to each other. Only OpenAI's server encrypts that text, so else it is plain.
+            parts = [text_part(text) if (text := part.get("encrypted_content")) else part for part in item["content"]]
+            messages.append({"role": "user", "content": _read_parts(parts, unknown)})
         elif kind == "reasoning":
             message = assistant()
             states.append((len(messages) - 1, item.get("encrypted_content") or ""))

@@ -158,7 +158,7 @@ class TranslatedCall(AgentCall):
     def _parts_of(self, completion: Json) -> list[tuple[str, Any]]:
         """A reply's `reasoning` (its text and state), its `text` and each `call`, in the order to send them in."""
         message = completion["choices"][0]["message"]
-        calls = [self._with_unique_id(call, number) for number, call in enumerate(message.get("tool_calls") or [])]
+        calls = list(map(self._with_unique_id, message.get("tool_calls") or []))
         state = reasoning_state.pack(message, calls) if self._shows_reasoning else ""
         text = content_text(message.get("content")) or content_text(message.get("refusal"))
         parts: list[tuple[str, Any]] = [("text", text)] if text or not calls else []
@@ -166,10 +166,10 @@ class TranslatedCall(AgentCall):
             parts.insert(self._live == "text", ("reasoning", (reasoning_state.shown_text(message), state)))
         return parts + [("call", call) for call in calls]
 
-    def _with_unique_id(self, call: Json, number: int) -> Json:
+    def _with_unique_id(self, call: Json) -> Json:
         """Some servers give no id, or the same one at each turn, and agents match results to calls by it."""
         given, function = str(call.get("id") or ""), call.get("function")
-        unique = given if given and given not in self._used_ids else f"call_{digest(self.id, number)[:24]}"
+        unique = given if given and given not in self._used_ids else f"call_{digest(sorted(self._used_ids))[:24]}"
         self._used_ids.add(unique)
         function = function if isinstance(function, dict) else {}
         return call | function_call(unique, str(function.get("name") or ""), function.get("arguments") or "{}")
@@ -214,6 +214,8 @@ def _flatten(messages: list[Json]) -> Iterator[Json]:
             media = []
         others = [part for part in message["content"] if part["type"] != "text"]
         text = "\n\n".join(part["text"] for part in message["content"] if part["type"] == "text")
+        if role == "user" and not (others or text) and len(messages) > 1:
+            continue
         if others and role != "user":
             media, text = media + others, text or "(attached below)"
         yield message | {"role": role, "content": message["content"] if others and role == "user" else text}
