@@ -29,6 +29,8 @@ class Finalists(Record):
     entrants: list[str] = []
     state: list[Any] = []
     """What the choice rested on. While that is the same, a resumed search keeps these finalists."""
+    raced: int | None = None
+    """If they race, on how many of the select tasks at most. Otherwise each of them runs all."""
 
 
 class Ending(Record):
