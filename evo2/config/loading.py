@@ -160,7 +160,7 @@ def _resolve_paths(campaign: Campaign, file: Path) -> Campaign:
     suites = list(filter(None, [tasks, tasks["test_on"]]))
     paths = [(tasks, "split_file"), (search, "prompts"), (search["racing"], "outcomes")]
     paths += [(settings["bpe"], "experience"), (settings["lineage"], "home"), (settings["lineage"], "constitution")]
-    for section, key in (*paths, *((suite, key) for suite in suites for key in ("path", "ids"))):
+    for section, key in (*paths, *((suite, key) for suite in suites for key in ("path", "ids", "scripts"))):
         if isinstance(section[key], Path):
             section[key] = at(section[key])
     plugins = [(settings["sandbox"], "backend"), *((search, key) for key in ("method", "evolver", "objective"))]
