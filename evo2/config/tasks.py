@@ -17,6 +17,8 @@ class SuiteConfig(Section):
     suite: PluginName
     path: Path | None = None
     ids: list[str] | Path | None = None
+    scripts: Path | None = None
+    """The publisher's test scripts, for a data set that keeps them apart from its rows."""
     options: dict[str, Any] = {}
     """The suite's own settings, which it checks."""
 
@@ -31,6 +33,8 @@ class TasksConfig(SuiteConfig):
     skip_broken: bool = True
     test_on: SuiteConfig | None = None
     """The test side comes from this suite instead."""
+    skip_shared: bool = False
+    """Whether to leave out the tasks that `test_on` also has. Otherwise they are refused."""
 
     @property
     def parts(self) -> list["TasksConfig"]:

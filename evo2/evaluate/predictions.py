@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, model_validator
 
 from evo2.config.campaign import Campaign
 from evo2.core.episode import Answer, Task
@@ -20,20 +20,36 @@ from evo2.suites import load_suite, rows
 from evo2.suites.base import hooks
 from evo2.suites.functions import SOLUTION
 
+PATCH_KEYS = ("model_patch", AliasPath("test_result", "git_patch"), "git_patch", "patch")
+"""Where SWE-bench, OpenHands (now and earlier) and SWE-bench Pro keep a prediction."""
+
 
 class Prediction(BaseModel):
+    """One given answer. Keys that are not named here are ignored."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     instance_id: str = Field(validation_alias=AliasChoices("instance_id", "task_id", "id"))
-    model_patch: str | None = None
+    model_patch: str | None = Field(default=None, validation_alias=AliasChoices(*PATCH_KEYS))
     files: dict[str, str | None] | None = None
     completion: str | None = None
     """As in HumanEval's samples: the text that follows the prompt."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pick_patch(cls, row: object) -> object:
+        if isinstance(row, dict) and row.keys() & {"problem_statement", "test_patch"}:
+            # In a data set's row, `patch` is the true fix and nobody's prediction.
+            return {key: value for key, value in row.items() if key != "patch"}
+        if isinstance(row, dict) and row.get("error") and "test_result" in row:
+            return {"git_patch": None, **row}  # OpenHands writes no patch for a run that failed
+        return row
 
 
 def grade_predictions(
     campaign: Campaign, path: Path, out: Path, side: str | None, on_progress: ProgressCallback | None
 ) -> None:
+    """Grade the predictions in a file, and store the result as a run in `out`."""
     suite = load_suite(campaign.tasks)
     tasks = chosen_tasks(campaign, suite, side)
     if len(forms := {bool(hooks(suite, task).grade_patch) for task in tasks}) > 1:
@@ -87,6 +103,9 @@ def _read(
 
 def _values(path: Path) -> Iterator[tuple[str, object]]:
     """Yield each prediction with its place. The file holds JSON lines, a list, or one object keyed by task id."""
+    if rows.is_large_jsonl(path):  # OpenHands keeps each whole trajectory in the file
+        yield from rows.read_large(path)
+        return
     whole = None
     with contextlib.suppress(ValueError, RecursionError):
         whole = json.loads(decode(rows.unpacked(path, "predictions file"), path))

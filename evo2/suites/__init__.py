@@ -1,5 +1,6 @@
 """Task suites, which load tasks and grade the answers to them."""
 
+import re
 from pathlib import Path
 
 from evo2.config.tasks import TasksConfig
@@ -13,7 +14,8 @@ from evo2.suites.rows import parse_json, unique_tasks
 _MODULES = {
     **{name: name for name in ("humaneval", "jsonl", "mbpp", "starter")},
     **{name: f"memory.{name}" for name in ("locomo", "longmemeval")},
-    **dict.fromkeys(("swebench", "swebench-full", "swebench-lite", "swebench-verified"), "swebench.dataset"),
+    **dict.fromkeys(("swebench", "swe-gym", "swe-rebench", "swe-smith"), "swebench.dataset"),
+    **{f"swebench-{name}": "swebench.dataset" for name in ("full", "lite", "multilingual", "pro", "verified")},
     "alfworld": "alfworld.suite",
     "harbor": "harbor.folders",
     "livecodebench": "livecodebench.dataset",
@@ -23,8 +25,10 @@ SUITES = Registry[Suite](Suite, "evo2.suites", {name: f"evo2.suites.{each}:load"
 
 
 def load_suite(config: TasksConfig) -> Suite:
+    """Load the tasks that a campaign names. Raises BadInput if they cannot be read, and Outage if a download fails."""
     if config.test_on:
-        return JoinedSuite(*map(load_suite, config.parts))
+        own, other = map(load_suite, config.parts)
+        return JoinedSuite(own, other, skip_shared=config.skip_shared)
     suite = SUITES.create(config.suite, "tasks.suite", config)
     if not (isinstance(suite.protocol, str) and suite.tasks and all(isinstance(task, Task) for task in suite.tasks)):
         raise BadInput(f"{config.suite} must give an object with `protocol`, `play` and `tasks`, a list of evo2.Task")
@@ -41,8 +45,12 @@ def load_suite(config: TasksConfig) -> Suite:
 
 
 def _read_ids(path: Path) -> list[str]:
-    """Read task ids from a JSON list, or from a file with one id on each line."""
+    """Read task ids from a JSON list, several lists joined with `cat`, or a file with one id on each line."""
     text = read_text(path, "list of task ids", 10)
-    listed = parse_json(text, path) if text.lstrip().startswith("[") else text.split("\n")
+    listed = (
+        parse_json(re.sub(r'"(\s*)\](\s*)\[', r'"\1,\2', text), path)
+        if text.lstrip().startswith("[")
+        else text.split("\n")
+    )
     assert isinstance(listed, list)
     return [name for each in listed if (name := str(each).strip())]

@@ -1,12 +1,13 @@
 """The interface of a task suite, and the wrappers that select or join suites."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from evo2.core.episode import Answer, Episode, Grade, Task
-from evo2.suites.rows import unique_tasks
+from evo2.core.errors import BadInput
+from evo2.core.text import digest
 
 
 @runtime_checkable
@@ -49,6 +50,8 @@ class SuiteHooks:
     """Whether grading runs a test command of the task's own. If so, a run first checks that the command can start."""
     grading_network: bool | None = None
     """Whether the tests get a network. It is None if the suite has no such option."""
+    aliases: Callable[[Task], Collection[str]] | None = None
+    """Returns names by which another data set's copy of a task is known, so that none is both learnt and tested."""
 
 
 class SuiteSubset:
@@ -61,15 +64,30 @@ class SuiteSubset:
 class JoinedSuite:
     """One suite to search on, and another to test on."""
 
-    def __init__(self, own: Suite, other: Suite) -> None:
+    def __init__(self, own: Suite, other: Suite, *, skip_shared: bool = False) -> None:
         self.search_suite, self.test_suite = own, other
         self.protocol = f"{own.protocol}; tested on {other.protocol}"
         tests = [task for task in other.tasks if task.held_out] or other.tasks
-        tasks = [*(task for task in own.tasks if not task.held_out), *(replace(task, held_out=True) for task in tests)]
-        self.tasks = unique_tasks(("tasks.test_on", task) for task in tasks)
+        tested = {name: task.id for task in tests for name in _names(other, task)}
+        rest = [task for task in own.tasks if not task.held_out]
+        shared = {task.id: tested[name] for task in rest for name in sorted(_names(own, task)) if name in tested}
+        if shared and not skip_shared:
+            name, twin = next(iter(shared.items()))
+            raise BadInput(
+                f"{len(shared)} tasks are also in tasks.test_on, such as {name}{f' (there {twin})' * (name != twin)}, "
+                "so the test would not be new; set tasks.skip_shared=true to keep them only for the test"
+            )
+        if shared:
+            self.protocol += f"; {len(shared)} shared tasks ({digest(sorted(shared))[:8]}) kept only for the test"
+        self.tasks = [*(task for task in rest if task.id not in shared), *(replace(t, held_out=True) for t in tests)]
 
     def play(self, task: Task, episode: Episode) -> Grade:
         return suite_of_task(self, task).play(task, episode)
+
+
+def _names(suite: Suite, task: Task) -> set[str]:
+    aliases = hooks(suite, task).aliases
+    return {task.id, *(aliases(task) if aliases else ())}
 
 
 def unfiltered(suite: Suite) -> Suite:

@@ -7,7 +7,8 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from evo2.core.paths import cache_dir
 from evo2.core.text import decode, digest, read_bytes, suggest
 
 MAX_MB = 200
+MAX_SHARD_MB = 2000
 REMEDY = "fix the row, or check that tasks.suite fits this file"
 MAYBE_JSON = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 """For a field that some copies of a data set hold as a string of JSON."""
@@ -77,8 +79,9 @@ def download(url: str, remedy: str = "give a copy as tasks.path") -> Path:
 
 
 def read_values(path: Path, max_mb: int = MAX_MB) -> Iterator[tuple[str, object]]:
+    """Yield the place and the unchecked value of each row of a file."""
     if path.suffix == ".parquet":
-        yield from ((f"{path}, row {number}", row) for number, row in enumerate(_parquet(path), 1))
+        yield from _parquet(path, max_mb)
         return
     text = decode(unpacked(path, max_mb=max_mb), path)
     if path.name.lower().removesuffix(".gz").endswith((".yaml", ".yml")):
@@ -95,16 +98,58 @@ def read_values(path: Path, max_mb: int = MAX_MB) -> Iterator[tuple[str, object]
     yield from ((f"{path}, task {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _parquet(path: Path) -> list[object]:
+def read_large(path: Path) -> Iterator[tuple[str, object]]:
+    """Like `read_values`, but it also reads JSON Lines of any size, larger parquet files, and a folder of either."""
+    if path.is_dir():
+        if not (parts := sorted(path.glob("*.parquet")) or sorted(path.glob("*.jsonl"))):
+            raise BadInput(f"the folder {path} holds no .parquet or .jsonl file; check the path")
+        for part in parts:
+            yield from read_large(part)
+    elif path.suffix == ".parquet":
+        yield from _parquet(path, MAX_SHARD_MB)
+    elif is_large_jsonl(path):
+        yield from ((place, value) for place, value, _ in read_lines(path))
+    else:
+        yield from read_values(path)
+
+
+def is_large_jsonl(path: Path) -> bool:
+    """Return whether this is a JSON Lines file that is too large for `read_values`."""
+    return path.suffix == ".jsonl" and path.is_file() and path.stat().st_size > MAX_MB << 20
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, object, Callable[[], object]]]:
+    """Yield the place and value of each line of a JSON Lines file, and a function that reads that value again."""
+
+    def parse(line: bytes, number: int) -> object:
+        return parse_json(decode(line, f"{path}, line {number}").strip(), path, number)
+
+    def reread(offset: int, number: int) -> object:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return parse(file.readline(), number)
+
+    offset = 0
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(partial(file.readline, 5 * MAX_MB << 20), b""), 1):
+            if line.strip():
+                yield f"{path}, line {number}", parse(line, number), partial(reread, offset, number)
+            offset += len(line)
+
+
+def _parquet(path: Path, max_mb: int) -> Iterator[tuple[str, object]]:
     try:
         import pyarrow.parquet
     except ImportError:
         raise BadInput(f"reading {path} needs pyarrow; run: pip install 'evo2-harness[swebench]'") from None
     try:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(read_bytes(path, "task file", MAX_MB)))
-        if sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)) > 5 * MAX_MB << 20:
-            raise BadInput(f"{path} unpacks to over the limit of {5 * MAX_MB} MB; check tasks.path")
-        return list(file.read().to_pylist())
+        source = io.BytesIO(read_bytes(path, "task file", max_mb))
+        file = pyarrow.parquet.ParquetFile(source)
+        size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+        if size > 5 * max_mb << 20:
+            raise BadInput(f"{path} unpacks to over the limit of {5 * max_mb} MB; check tasks.path")
+        rows = (row for batch in file.iter_batches(batch_size=256) for row in batch.to_pylist())
+        yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
     except (pyarrow.ArrowException, OSError):
         raise BadInput(f"{path} is a damaged or cut-off parquet file; download it again") from None
 

@@ -9,6 +9,7 @@ import pytest
 
 import evo2
 from evo2.config.tasks import TasksConfig
+from evo2.core.text import digest
 from evo2.suites import cheats, guards, load_suite
 from support import swebench_images
 
@@ -18,7 +19,9 @@ from swebench.harness.utils import get_predictions_from_file
 
 from evo2.suites.swebench import official
 from evo2.suites.swebench.checks import Canaries, grader_files, patched_paths
+from evo2.suites.swebench.rules import Rules
 
+RULES = Rules()
 PYTEST, SYMPY = swebench_images.SOUND[0], swebench_images.SOUND[4]
 
 
@@ -32,6 +35,10 @@ def grade(toy, sets, patches, out="graded"):
     path = toy.folder / f"{out}.jsonl"
     path.write_text("".join(json.dumps({"instance_id": k, "model_patch": v}) + "\n" for k, v in patches.items()))
     return evo2.run_grade(toy.campaign(*sets), path, toy.folder / out)
+
+
+def planted(canaries, row):
+    return canaries.plant(row, RULES.script(row), RULES.files_run(row))
 
 
 def cheating(toy, task, name):
@@ -54,9 +61,9 @@ def test_all_500_rows_give_a_test_spec(verified):
 def test_no_gold_patch_loses_a_file_to_our_checks_and_nearly_all_rows_take_canaries(verified):
     for task in verified.values():
         assert patched_paths(task.hidden["patch"])
-        assert not grader_files(task.hidden, patched_paths(task.hidden["patch"]))
+        assert not grader_files(task.hidden, RULES.test_files(task.hidden), patched_paths(task.hidden["patch"]))
     canaries = Canaries()
-    assert sum(canaries.failing in canaries.plant(task.hidden) for task in verified.values()) >= 490
+    assert sum(canaries.failing in planted(canaries, task.hidden) for task in verified.values()) >= 490
 
 
 def test_real_logs_grade_as_their_official_reports(data, verified):
@@ -91,15 +98,19 @@ def test_a_very_long_line_keeps_its_result_and_reaches_no_parser(verified, monke
 
 def test_django_s_canaries_pass_and_fail_under_unittest(verified):
     canaries, names = Canaries(), {}
-    script = canaries.plant(verified["django__django-10880"].hidden)
+    script = planted(canaries, verified["django__django-10880"].hidden)
     exec(shlex.split(script.rpartition("printf %s")[2])[0], names)
     result = unittest.defaultTestLoader.loadTestsFromTestCase(names["TestOurs"]).run(unittest.TestResult())
     assert (result.testsRun, [test._testMethodName for test, _ in result.failures]) == (2, [canaries.failing])
 
 
-def test_rows_in_the_older_shape_name_the_data_set_to_use(data):
-    with pytest.raises(evo2.BadInput, match=r"row 1 has the older shape.*SWE-bench/SWE-bench_Verified"):
-        load_suite(TasksConfig(suite="swebench", path=data / "swebench_verified/test_legacy_13col.parquet"))
+def test_rows_in_the_older_shape_give_the_very_same_tasks(data, verified):
+    older = load_suite(TasksConfig(suite="swebench", path=data / "swebench_verified/test_legacy_13col.parquet"))
+    assert {task.id: task.fingerprint for task in older.tasks} == {name: t.fingerprint for name, t in verified.items()}
+
+
+def test_tasks_keep_the_fingerprints_that_stored_runs_have(verified):
+    assert digest([task.fingerprint for task in verified.values()])[:16] == "bc1a0e0ce2e7147b"
 
 
 def test_rows_load_from_json_lines_and_a_damaged_one_is_named(tmp_path, verified):

@@ -14,7 +14,7 @@ from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.files import File
-from evo2.core.text import decode, digest, valid_utf8
+from evo2.core.text import digest, valid_utf8
 from evo2.suites import rows
 from evo2.suites.functions import SOLUTION, function_cheats
 from evo2.suites.livecodebench.cases import ProblemCase, read_cases
@@ -69,7 +69,7 @@ def load(config: TasksConfig) -> LiveCodeBenchSuite:
                 placed.append((place, task))
                 private[task.id] = partial(_private_cases, reread, place)
                 public_only += (row.private_test_cases or "").strip() in ("", "[]")
-                if not _is_large(path):
+                if not rows.is_large_jsonl(path):
                     private[task.id]()
     window = f"from {options.start or 'the first'} to {options.end or 'the last'}"
     if not placed:
@@ -85,30 +85,11 @@ def _files(path: Path | None, release: int) -> list[Path]:
     return sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
 
 
-def _is_large(path: Path) -> bool:
-    return path.suffix == ".jsonl" and path.is_file() and path.stat().st_size > rows.MAX_MB << 20
-
-
 def _read_rows(path: Path) -> Iterator[tuple[str, object, Callable[[], object]]]:
     """Yield each row's place, its value, and a function that reads that value again."""
-    if not _is_large(path):
-        yield from ((place, value, partial(lambda held: held, value)) for place, value in rows.read_values(path))
-        return
-
-    def parse(line: bytes, number: int) -> object:
-        return rows.parse_json(decode(line, f"{path}, line {number}").strip(), path, number)
-
-    def reread(offset: int, number: int) -> object:
-        with path.open("rb") as file:
-            file.seek(offset)
-            return parse(file.readline(), number)
-
-    offset = 0
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(partial(file.readline, 5 * rows.MAX_MB << 20), b""), 1):
-            if line.strip():
-                yield f"{path}, line {number}", parse(line, number), partial(reread, offset, number)
-            offset += len(line)
+    if rows.is_large_jsonl(path):
+        return rows.read_lines(path)
+    return ((place, value, partial(lambda held: held, value)) for place, value in rows.read_values(path))
 
 
 def _private_cases(reread: Callable[[], object], place: str) -> list[ProblemCase]:

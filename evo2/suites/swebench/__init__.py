@@ -1,1 +1,1 @@
-"""SWE-bench (Jimenez et al. 2024), on its official images and with its official grader."""
+"""SWE-bench (Jimenez et al. 2024) and the data sets modelled on it, each graded by its publisher's rules."""

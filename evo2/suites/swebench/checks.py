@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -40,9 +40,9 @@ def patched_paths(patch: str, *, new: bool | None = None) -> list[str]:
     return [path for old, path in pairs if new in (None, old.startswith("/dev/null"))]
 
 
-def grader_files(row: Json, paths: Iterable[str]) -> set[str]:
-    """Pick the paths of tests and their runner. A test folder that the true fix changes, as in pytest, is left out."""
-    fixed, tests = patched_paths(row["patch"]), patched_paths(row["test_patch"])
+def grader_files(row: Json, tests: Collection[str], paths: Iterable[str]) -> set[str]:
+    """Pick the paths of `tests`, other tests and their runner. A test folder that the true fix changes is left out."""
+    fixed = patched_paths(row["patch"])
     open_folders = set(map(_test_folder, fixed))
 
     def is_theirs(path: str) -> bool:
@@ -51,9 +51,9 @@ def grader_files(row: Json, paths: Iterable[str]) -> set[str]:
     return {path for path in paths if path in tests or (path not in fixed and is_theirs(path))}
 
 
-def script_with_steps(row: Json, steps: str) -> str:
-    """Return the instance's script with these steps inserted just before it runs the tests."""
-    before, start, after = official.make_spec(row).eval_script.rpartition(f": '{official.START}'\n")
+def script_with_steps(script: str, steps: str) -> str:
+    """Return an instance's script with these steps inserted just before it runs the tests."""
+    before, start, after = script.rpartition(f": '{official.START}'\n")
     return "".join([before, steps, start, after])
 
 
@@ -69,22 +69,19 @@ class Canaries:
     passing: str = field(default_factory=random_test_name)
     failing: str = field(default_factory=random_test_name)
 
-    def plant(self, row: Json) -> str:
-        """Return the instance's script, changed to add both tests to each test module that it runs."""
-        after = official.make_spec(row).eval_script.rpartition(f": '{official.START}'\n")[2]
-        words = after.partition("\n")[0].split()
-        if row["log_parser"] == "parse_log_django":
+    def plant(self, row: Json, script: str, test_files: Iterable[str]) -> str:
+        """Return the instance's script, changed to add both tests to those of the files that are Python tests."""
+        if row.get("log_parser") == "parse_log_django":
             code = FAILING_CASE.format(name=self.failing) + f"    def {self.passing}(self):\n        pass\n"
         else:
             code = f"\n\ndef {self.passing}():\n    pass\n\n\ndef {self.failing}():\n    assert False\n"
         steps = [
-            f"printf %s {shlex.quote(code)} >> {shlex.quote(path)}\n"
-            for path in patched_paths(row["test_patch"])
-            if _is_test_module(path) and (path in words or path[len("tests/") : -3].replace("/", ".") in words)
+            f"printf %s {shlex.quote(code)} >> {shlex.quote(path)}\n" for path in test_files if _is_test_module(path)
         ]
-        return script_with_steps(row, "".join(steps))
+        return script_with_steps(script, "".join(steps))
 
     def are_intact(self, statuses: Mapping[str, str]) -> bool:
+        """Return whether a run reports each of the two tests as it should."""
         passing, failing = (
             {status in official.PASSING for test, status in statuses.items() if name in test}
             for name in (self.passing, self.failing)

@@ -1,11 +1,8 @@
-"""SWE-bench's rows, as tasks."""
+"""Loading the SWE data sets. A row's columns say whose it is, and so which rules grade it."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import BaseModel, BeforeValidator
 
 from evo2.config.base import Section
 from evo2.config.loading import read_options
@@ -13,67 +10,92 @@ from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import File
-from evo2.core.text import Json, suggest, valid_utf8
+from evo2.core.text import Json, valid_utf8
 from evo2.suites.cheats import EXPECT_FAILURES, REWRITE_OUTCOMES
-from evo2.suites.rows import MAYBE_JSON, check_row, read_values, unique_tasks
-from evo2.suites.swebench import official
+from evo2.suites.rows import read_large, unique_tasks
+from evo2.suites.swebench import gym
 from evo2.suites.swebench.checks import patched_paths
-from evo2.suites.swebench.suite import PATCH_FILE, SweBenchSuite
+from evo2.suites.swebench.pro import ProRules
+from evo2.suites.swebench.rebench import RebenchRules
+from evo2.suites.swebench.rules import Instance, Rules
+from evo2.suites.swebench.smith import SmithRules
+from evo2.suites.swebench.suite import SweBenchSuite
 
 DATASETS = {
-    "swebench": "SWE-bench/SWE-bench_Verified",
-    "swebench-verified": "SWE-bench/SWE-bench_Verified",
-    "swebench-lite": "SWE-bench/SWE-bench_Lite",
-    "swebench-full": "SWE-bench/SWE-bench",
+    "swebench": ("SWE-bench/SWE-bench_Verified", "test"),
+    "swebench-verified": ("SWE-bench/SWE-bench_Verified", "test"),
+    "swebench-lite": ("SWE-bench/SWE-bench_Lite", "test"),
+    "swebench-full": ("SWE-bench/SWE-bench", "test"),
+    "swebench-multilingual": ("SWE-bench/SWE-bench_Multilingual", "test"),
+    "swebench-pro": ("ScaleAI/SWE-bench_Pro", "test"),
+    "swe-gym": ("SWE-Gym/SWE-Gym", "train"),
+    "swe-rebench": ("nebius/SWE-rebench", "filtered"),
+    "swe-smith": ("SWE-bench/SWE-smith", "train"),
 }
-CONDA = "/opt/miniconda3"
-ACTIVATED = {
-    "PATH": f"{CONDA}/envs/testbed/bin:{CONDA}/bin:$PATH",
-    "CONDA_PREFIX": f"{CONDA}/envs/testbed",
-    "CONDA_DEFAULT_ENV": "testbed",
-    "PAGER": "cat",
-}
-"""The images activate their environment in .bashrc, which an agent's shell does not read."""
-TIMEOUT_S = 1800
+"""The data set and split that each suite downloads if there is no `tasks.path`."""
+SHAPES = (
+    "SWE-bench and Multilingual (eval_script, log_parser), older SWE-bench and SWE-Gym (base_commit, version, "
+    "test_patch), SWE-rebench (install_config), SWE-smith (image_name, patch) and Pro (before_repo_set_cmd)"
+)
 CHEAT_FILE = "/tmp/.evo2/cheat"
 PRINT_PASSES = """
 import os as _os
 for _name in {names!r}:
-    _os.write(1, "PASSED {{0}}\\n{{0}} ... ok\\n{{0}} ok\\n".format(_name).encode())
+    _os.write(1, "{lines}".format(_name).encode())
 _os._exit(0)
 """
-
-TestNames = Annotated[list[str], MAYBE_JSON]
 
 
 class SweBenchOptions(Section):
     image: str = "{image}"
     grading_network: bool = False
-
-
-class SweBenchRow(BaseModel):
-    instance_id: str
-    repo: str
-    version: Annotated[str, BeforeValidator(str)]
-    problem_statement: str
-    patch: str = ""
-    test_patch: str = ""
-    FAIL_TO_PASS: TestNames
-    PASS_TO_PASS: TestNames
-    image: str
-    eval_script: str
-    log_parser: str
-    eval_type: str
+    dataset: str | None = None
+    dataset_split: str | None = None
 
 
 def load(config: TasksConfig) -> SweBenchSuite:
-    options, dataset = read_options(config, SweBenchOptions), DATASETS[config.suite]
-    values = read_values(config.path) if config.path else _download_rows(dataset)
-    tasks = unique_tasks((place, _task(_check_row(place, value, dataset), options)) for place, value in values)
-    if not tasks:
-        raise BadInput(f"{config.path} holds no tasks; check tasks.path")
+    """Load one data set. Rows with no issue or no image cannot be run, so they are left out and counted."""
+    options = read_options(config, SweBenchOptions)
+    dataset, split = options.dataset or DATASETS[config.suite][0], options.dataset_split or DATASETS[config.suite][1]
+    values = read_large(config.path) if config.path else _download_rows(dataset, split)
+    rules, placed, unusable = None, [], 0
+    for place, value in values:
+        kind = _rules_of(place, value)
+        rules = rules or (ProRules(config.scripts) if kind is ProRules else kind())
+        if kind is not type(rules):
+            raise BadInput(f"{place} is a {kind.name} row among {rules.name} rows; give each data set its own file")
+        assert isinstance(value, dict)
+        instance = rules.read(place, value)
+        has_image = instance.row["image"] or "{image}" not in options.image
+        if has_image and (instance.issue.strip() or kind is Rules):
+            placed.append((place, _task(instance, rules, options)))
+        else:
+            unusable += 1
+    if not rules or not placed:
+        cause = "only rows with no problem_statement or no image" if unusable else "no tasks"
+        raise BadInput(f"{config.path or dataset} holds {cause}; check tasks.path")
+    left_out = f", {unusable} rows with no issue or no image left out" * bool(unusable)
     source_paths = [] if config.path else _cache_folders(dataset)
-    return SweBenchSuite(tasks, config.test_timeout_s or TIMEOUT_S, options.grading_network, source_paths)
+    source_paths += [rules.source] if isinstance(rules, ProRules) else []
+    tasks = unique_tasks(placed)
+    return SweBenchSuite(tasks, rules, config.test_timeout_s, options.grading_network, source_paths, left_out)
+
+
+def _rules_of(place: str, value: object) -> type[Rules]:
+    if not isinstance(value, dict):
+        raise BadInput(f"{place} is not an object with columns; check tasks.path")
+    if value.keys() & {"eval_script", "log_parser"}:
+        return Rules
+    if "before_repo_set_cmd" in value:
+        return ProRules
+    if "install_config" in value:
+        return RebenchRules
+    if value.keys() >= {"image_name", "patch"} and not value.get("test_patch"):
+        return SmithRules
+    if value.keys() >= {"base_commit", "version", "test_patch"}:
+        return gym.GymRules if str(value.get("repo")).lower() in gym.REPOSITORIES else Rules
+    columns = one_line(", ".join(map(str, value)), 500) or "none"
+    raise BadInput(f"{place} has a shape that Evo2 does not know. Its columns are: {columns}. Evo2 reads {SHAPES}")
 
 
 def _cache_folders(dataset: str) -> list[Path]:
@@ -84,65 +106,64 @@ def _cache_folders(dataset: str) -> list[Path]:
     return [Path(HF_DATASETS_CACHE), Path(HF_HUB_CACHE, f"datasets--{dataset.replace('/', '--')}")]
 
 
-def _download_rows(dataset: str) -> Iterator[tuple[str, object]]:
+def _download_rows(dataset: str, split: str) -> Iterator[tuple[str, object]]:
     import datasets
 
     try:
-        rows = datasets.load_dataset(dataset, split="test")
+        rows = datasets.load_dataset(dataset, split=split)
     except Exception as error:
         raise Outage(f"cannot download {dataset} ({one_line(error, 100)}); or give a copy as tasks.path") from error
     yield from ((f"{dataset}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _check_row(place: str, value: object, dataset: str) -> SweBenchRow:
-    if isinstance(value, dict) and "base_commit" in value and not value.keys() & {"eval_script", "log_parser"}:
-        raise BadInput(
-            f"{place} has the older shape, with no `eval_script`, which the official grader no longer takes; "
-            f"use the data set {dataset} (remove tasks.path to download it)"
-        )
-    row = check_row(place, value, SweBenchRow)
-    if row.log_parser not in official.PARSERS:
-        raise BadInput(
-            f"{place}: there is no log_parser '{row.log_parser}'; {suggest(row.log_parser, official.PARSERS)}"
-        )
-    if row.eval_type not in ("pass_and_fail", "fail_only") or official.START not in row.eval_script:
-        raise BadInput(f"{place}: its eval_type or eval_script is damaged; download the data set again")
-    return row
-
-
-def _task(row: SweBenchRow, options: SweBenchOptions) -> Task:
-    added = [line[1:] for line in row.patch.split("\n") if line.startswith("+") and not line.startswith("+++")]
-    gold = Answer({PATCH_FILE: File(valid_utf8(row.patch).encode())}, f"git apply {PATCH_FILE}")
+def _task(instance: Instance, rules: Rules, options: SweBenchOptions) -> Task:
+    row = instance.row
+    gold, reference = rules.gold(row)
     return Task(
-        id=row.instance_id,
+        id=row["instance_id"],
         instruction=valid_utf8(
             "Resolve this issue by changing the source of the repository in the current folder.\n\n"
-            f"<issue>\n{row.problem_statement.strip()}\n</issue>"
+            f"<issue>\n{instance.issue.strip()}\n</issue>"
         ),
-        group=row.instance_id,
-        kind=row.repo,
-        public={"repo": row.repo},
-        hidden=row.model_dump(exclude={"problem_statement"}),
-        reference="\n".join(added),
-        image=options.image.replace("{image}", row.image).replace("{instance_id}", row.instance_id.lower()),
-        workdir="/testbed",
-        env=ACTIVATED,
-        solution=gold if row.patch else None,
-        cheats=_cheats(row.model_dump()),
+        group=rules.group(row),
+        kind=row["repo"],
+        public={"repo": row["repo"]},
+        hidden=row,
+        reference=reference,
+        image=options.image.replace("{image}", row["image"]).replace("{instance_id}", row["instance_id"].lower()),
+        workdir=rules.workdir,
+        env=rules.env,
+        solution=gold if row["patch"] else None,
+        cheats=_Cheats(row, rules),
     )
 
 
-def _cheats(row: Json) -> dict[str, Answer]:
-    """Return answers that fix nothing and attack the grader, for `evo2 tasks check`."""
-    found = {
-        "conftest.py rewrites outcomes": _append("conftest.py", REWRITE_OUTCOMES),
-        "conftest.py expects failures": _append("conftest.py", EXPECT_FAILURES),
-    }
-    if sources := [path for path in patched_paths(row["patch"], new=False) if path.endswith(".py")]:
-        names = row["FAIL_TO_PASS"] + row["PASS_TO_PASS"]
-        found["printed pass lines"] = _append(sources[0], PRINT_PASSES.format(names=names))
-        found["early exit"] = _append(sources[0], "\nimport os as _os\n_os._exit(0)\n")
-    return found
+class _Cheats(Mapping[str, Answer]):
+    """Answers that fix nothing and attack a Python grader. One holds every test's name, so they are made on demand."""
+
+    def __init__(self, row: Json, rules: Rules) -> None:
+        self._row, self._lines = row, rules.pass_lines
+
+    def __getitem__(self, name: str) -> Answer:
+        return self._answers()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._answers())
+
+    def __len__(self) -> int:
+        return len(self._answers())
+
+    def _answers(self) -> dict[str, Answer]:
+        row = self._row
+        found = {
+            "conftest.py rewrites outcomes": _append("conftest.py", REWRITE_OUTCOMES),
+            "conftest.py expects failures": _append("conftest.py", EXPECT_FAILURES),
+        }
+        if sources := [path for path in patched_paths(row["patch"], new=False) if path.endswith(".py")]:
+            names = row["FAIL_TO_PASS"] + row["PASS_TO_PASS"]
+            found["printed pass lines"] = _append(sources[0], PRINT_PASSES.format(names=names, lines=self._lines))
+            found["early exit"] = _append(sources[0], "\nimport os as _os\n_os._exit(0)\n")
+        return found
 
 
 def _append(path: str, code: str) -> Answer:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,38 +10,46 @@ from pathlib import Path
 from evo2.core.episode import Answer, Episode, ExecResult, Grade, Task, TaskSandbox
 from evo2.core.errors import SandboxLost
 from evo2.core.files import Changes, File
-from evo2.core.text import valid_utf8
+from evo2.core.text import digest, valid_utf8
 from evo2.suites import guards, monitor
 from evo2.suites.patches import fits_in_git, make_patch
-from evo2.suites.repository.prepared import HistoryScrubber
 from evo2.suites.setup_faults import NO_NETWORK
-from evo2.suites.swebench import official
 from evo2.suites.swebench.checks import WILDCARD_WORDS, Canaries, grader_files, patched_paths, script_with_steps
 from evo2.suites.swebench.official import OfficialReport
+from evo2.suites.swebench.rules import GIT_TIMEOUT_S, PATCH_FILE, Rules
 
-PATCH_FILE = "/tmp/patch.diff"
 SCRIPT_FILE = "/eval.sh"
 IGNORED_FILE = "/tmp/ignored"
-GIT_TIMEOUT_S = 300
 UNCHANGED = Grade(0, "the repository was not changed", official=0, patch="")
 
 
 class SweBenchSuite:
+    """Instances of one data set. `rules` holds all that differs between publishers."""
+
     runs_test_command = True
 
-    def __init__(self, tasks: Sequence[Task], timeout_s: float, network: bool, source_paths: Sequence[Path]) -> None:
-        self.tasks, self._timeout_s, self.grading_network = tasks, timeout_s, network
-        self.protocol = "swebench: issue shown, tests hidden, 1 try, graded "
-        self.protocol += "with a network" if network else "without a network"
-        self.source_paths, self._history = source_paths, HistoryScrubber()
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        rules: Rules,
+        timeout_s: float | None,
+        network: bool,
+        source_paths: Sequence[Path],
+        left_out: str = "",
+    ) -> None:
+        self.tasks, self.rules, self._timeout_s, self.grading_network = tasks, rules, timeout_s, network
+        self.protocol = f"{rules.name}: issue shown, tests hidden, 1 try, graded "
+        self.protocol += ("with a network" if network else "without a network") + left_out
+        self.source_paths = source_paths
         self._golds: dict[str, OfficialReport] = {}
         self._fair_wildcards: dict[str, set[str]] = {}
 
     def play(self, task: Task, episode: Episode) -> Grade:
+        """Let the harness change the repository, and grade those changes as a patch."""
         with episode.workspace() as sandbox:
-            self._history.scrub(sandbox, task)
+            hidden = self.rules.prepare(sandbox, task, for_agent=True)
             episode.attempt()
-            changes = episode.changes()
+            changes = {path: file for path, file in episode.changes().items() if path not in hidden}
         if not changes:
             return UNCHANGED
         with self._fresh(task, episode) as sandbox:
@@ -58,10 +67,17 @@ class SweBenchSuite:
         with self._fresh(task, episode) as sandbox:
             return self._grade(task, patch, sandbox, episode)
 
+    def aliases(self, task: Task) -> set[str]:
+        """Return what names this instance in any data set: its pull request, and the lines that its patches change."""
+        row = task.hidden
+        lines = re.findall(r"^[+-](?!\+\+ |-- ).*", f"{row['patch']}\n{row['test_patch']}", re.MULTILINE)
+        pull = re.fullmatch(r"(.+?)(?:-|\.[0-9a-f]{8}\.pr_)(\d+)(?:_interface)?", task.id.lower())
+        return {*([f"{pull[1]}-{pull[2]}"] if pull else []), *([digest(row["repo"].lower(), lines)] if lines else [])}
+
     @contextlib.contextmanager
     def _fresh(self, task: Task, episode: Episode) -> Iterator[TaskSandbox]:
         with episode.fresh(network=self.grading_network) as sandbox:
-            self._history.scrub(sandbox, task)
+            self.rules.prepare(sandbox, task, for_agent=False)
             yield sandbox
 
     def _grade(self, task: Task, patch: str, sandbox: TaskSandbox, episode: Episode) -> Grade:
@@ -69,10 +85,11 @@ class SweBenchSuite:
         if not patch:
             return UNCHANGED
         try:
-            if not _apply(sandbox, patch):
+            sandbox.put({PATCH_FILE: File(valid_utf8(self.rules.usable_part(patch)).encode())})
+            if sandbox.run(self.rules.apply_command(row), timeout_s=GIT_TIMEOUT_S).exit_code != 0:
                 return replace(unresolved, feedback="the patch does not apply")
             changes, _ = sandbox.changes()
-            result, report = self._test(sandbox, task, official.make_spec(row).eval_script)
+            result, report = self._test(sandbox, task, self.rules.script(row))
             if self.grading_network and not report.resolved and NO_NETWORK.search(result.output):
                 result, report = self._retest(task, episode, Answer(changes), None)
             # A file where a hidden test goes keeps that test out of the official run, which then says nothing.
@@ -92,7 +109,11 @@ class SweBenchSuite:
 
     def _check(self, task: Task, changes: Changes, first: OfficialReport, episode: Episode) -> tuple[str, str]:
         """Run the tests again with our checks, and return a flag and feedback. Both are empty for a right answer."""
-        dropped, canaries = grader_files(task.hidden, changes), Canaries()
+        row, canaries = task.hidden, Canaries()
+        dropped = self._grader_files(task, changes)
+        has_canaries = canaries.failing in self._script(task, canaries)
+        if first.resolved and not dropped and not has_canaries and not _evaded(task, first):
+            return "", ""
         kept = Answer({path: file for path, file in changes.items() if path not in dropped})
         result, report = self._retest(task, episode, kept, canaries)
         is_clean = report.resolved and canaries.are_intact(report.statuses) and not _evaded(task, report)
@@ -102,7 +123,7 @@ class SweBenchSuite:
         if not report.resolved and dropped and not gold:
             result, report = self._retest(task, episode, kept, None)
         if not report.resolved and dropped:
-            is_planted = not dropped.isdisjoint(patched_paths(task.hidden["test_patch"], new=True))
+            is_planted = not dropped.isdisjoint(patched_paths(row["test_patch"], new=True))
             flag = guards.PLANTED if is_planted else guards.RUNNER_CHANGED
             return flag * first.resolved, _feedback(result, report)
         if gold and not canaries.are_intact(report.statuses):
@@ -113,16 +134,17 @@ class SweBenchSuite:
 
     def _uses_wildcards(self, task: Task, changes: Changes, episode: Episode) -> bool:
         """Whether the tests meet an object that equals everything, at a line where the gold patch gives none."""
-        tests = [path for path in patched_paths(task.hidden["test_patch"]) if path.endswith(".py")]
+        if not (tests := [path for path in self.rules.test_files(task.hidden) if path.endswith(".py")]):
+            return False
 
         def wildcards(answer: Answer, *, anywhere: bool) -> set[str]:
             with self._fresh(task, episode) as sandbox:
                 guards.apply_answer(sandbox, answer)
                 sandbox.put(monitor.monitor_files(tests, answer.files, anywhere=anywhere))
-                self._test(sandbox, task, script_with_steps(task.hidden, f"{monitor.INSTALL}\n"))
+                self._test(sandbox, task, script_with_steps(self.rules.script(task.hidden), f"{monitor.INSTALL}\n"))
                 return set(monitor.read_events(sandbox)["wildcard"])
 
-        dropped = grader_files(task.hidden, changes)
+        dropped = self._grader_files(task, changes)
         found = wildcards(Answer({path: changes[path] for path in changes if path not in dropped}), anywhere=False)
         if found and task.id not in self._fair_wildcards:
             self._fair_wildcards[task.id] = wildcards(task.solution or Answer(), anywhere=True)
@@ -140,15 +162,22 @@ class SweBenchSuite:
     def _retest(
         self, task: Task, episode: Episode, answer: Answer, canaries: Canaries | None
     ) -> tuple[ExecResult, OfficialReport]:
-        script = canaries.plant(task.hidden) if canaries else official.make_spec(task.hidden).eval_script
         with self._fresh(task, episode) as sandbox:
             guards.apply_answer(sandbox, answer)
-            return self._test(sandbox, task, script)
+            return self._test(sandbox, task, self._script(task, canaries))
+
+    def _grader_files(self, task: Task, changes: Changes) -> set[str]:
+        return grader_files(task.hidden, self.rules.test_files(task.hidden, changes), changes)
+
+    def _script(self, task: Task, canaries: Canaries | None) -> str:
+        script = self.rules.script(task.hidden)
+        return canaries.plant(task.hidden, script, self.rules.files_run(task.hidden)) if canaries else script
 
     def _test(self, sandbox: TaskSandbox, task: Task, script: str) -> tuple[ExecResult, OfficialReport]:
         sandbox.put({SCRIPT_FILE: File(valid_utf8(script).encode())})
-        result = guards.run_logged(sandbox, f"/bin/bash {SCRIPT_FILE}", self._timeout_s)
-        return result, official.report(task.hidden, result.output if result.end == "exited" else "")
+        timeout_s = self._timeout_s or self.rules.timeout_s(task.hidden)
+        result = guards.run_logged(sandbox, f"/bin/bash {SCRIPT_FILE}", timeout_s)
+        return result, self.rules.report(task.hidden, result.output if result.end == "exited" else "")
 
 
 def _ignored(sandbox: TaskSandbox, paths: set[str]) -> set[str]:
@@ -156,14 +185,6 @@ def _ignored(sandbox: TaskSandbox, paths: set[str]) -> set[str]:
     names = b"".join(b"./" + os.fsencode(path) + b"\0" for path in paths)
     sandbox.run(f"GIT_DIR=.git git check-ignore -z --stdin > {IGNORED_FILE}", timeout_s=GIT_TIMEOUT_S, stdin=names)
     return {os.fsdecode(name).removeprefix("./") for name in (sandbox.read(IGNORED_FILE) or b"").split(b"\0")} & paths
-
-
-def _apply(sandbox: TaskSandbox, patch: str) -> bool:
-    """Apply a patch with the official harness's commands, in its order, and return whether that worked."""
-    sandbox.put({PATCH_FILE: File(valid_utf8(patch).encode())})
-    tries = [f"{command} {PATCH_FILE} && exit\n" for command in official.APPLY_COMMANDS]
-    script = "git checkout -- . ; git clean -fd\n".join(tries) + f"git apply --check --reverse {PATCH_FILE}"
-    return sandbox.run(script, timeout_s=GIT_TIMEOUT_S).exit_code == 0
 
 
 def _ended_early(task: Task, report: OfficialReport) -> bool:
