@@ -142,7 +142,7 @@ class Gateway:
             if not (parts := agent.stream_error(refusal)):
                 raise
         else:
-            self.refusal = ""
+            self.refusal, agent.id = "", call.key  # a replayed reply keeps the ids that it first had
             self._record(number, call, began, other)
             parts = (
                 agent.end_stream(call.response)
