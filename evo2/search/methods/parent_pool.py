@@ -25,7 +25,7 @@ def members(
 
 
 def weights(scores: Sequence[float], config: PoolConfig) -> list[float]:
-    if config.rule == "paper":
+    if config.rule != "score":
         return [config.floor + abs(score - 0.5) for score in scores]
     return [config.floor + math.exp((score - max(scores)) / SCORE_SCALE) for score in scores]
 
@@ -37,5 +37,5 @@ def draw_parent(
     if not pool or rng.random() < config.root_chance:
         return rng.choice(levels[0])
     # The paper's rule favours weak variants too, so a price on tokens there would favour expensive ones.
-    scores = [(node.score or 0) if config.rule == "paper" else value(node) for node in pool]
+    scores = [value(node) if config.rule == "score" else node.score or 0 for node in pool]
     return rng.choices(pool, weights(scores, config))[0]
