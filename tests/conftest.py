@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -62,6 +63,20 @@ def swebench(data, docker_image):
         return [f"tasks={json.dumps({**tasks, 'options': {'image': swebench_images.IMAGE}})}", "sandbox.backend=docker"]
 
     return choose
+
+
+@pytest.fixture
+def require(request):
+    """Gives a function that skips the test unless a backend can run here. CI must have them all."""
+
+    def check(backend):
+        if backend == "docker":
+            request.getfixturevalue("docker_image")
+        elif backend != "bubblewrap" and not shutil.which(backend) and not os.environ.get("EVO2_TEST_ALL_BACKENDS"):
+            pytest.skip(f"it needs {backend}")
+        return backend
+
+    return check
 
 
 @pytest.fixture(params=["bubblewrap", "docker"])

@@ -30,3 +30,8 @@ Image = str | ImageRecipe
 
 def image_name(image: Image) -> str:
     return image if isinstance(image, str) else image.tag
+
+
+def is_image_file(image: Image) -> bool:
+    """Return whether this is the path of a SIF file, or of an archive from `docker save`, and not a name to pull."""
+    return isinstance(image, str) and image.endswith((".sif", ".tar"))

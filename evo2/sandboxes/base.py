@@ -23,6 +23,9 @@ SCRATCH = "/tmp/.evo2"
 HOSTNAME = "sandbox"
 _START_GUEST = f"import sys; sys.path.append('{RUNTIME}/own'); import guest.main as m; m.main()"
 ENVIRONMENT = {"PYTHONHASHSEED": "0", "TZ": "UTC", "LANG": "C.UTF-8", "EVO2_PYTHON": PYTHON}
+KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
+NEEDS_USER_NAMESPACES = "it needs user namespaces, which on Ubuntu 24.04 and later AppArmor must allow"
+MIN_FREE_BYTES = 200 << 20
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -137,7 +140,12 @@ class SandboxBackend(ABC):
         """Note that these images will be needed, in this order. Raises BadInput if the backend cannot run one."""
         for image in () if self.runs_images else images:
             if not (isinstance(image, ImageRecipe) and image.only_tools):
-                raise BadInput(f"the image {image_name(image)} is needed; set sandbox.backend=docker")
+                raise BadInput(
+                    f"the image {image_name(image)} is needed; set sandbox.backend to docker, podman or apptainer"
+                )
+
+    def prefetch(self, images: Sequence[Image]) -> None:
+        """Start to fetch just these images. A cluster tells each node the few that it will send there next."""
 
     def check_needs(self, needs: SandboxNeeds) -> None:
         """Raise BadInput, naming the need, if this backend cannot meet it."""

@@ -9,6 +9,8 @@ import docker
 from docker.errors import APIError
 
 from evo2.core.paths import cache_dir
+from evo2.sandboxes.backends.apptainer.backend import STORE_SUFFIX, open_owner
+from evo2.sandboxes.backends.apptainer.image_cache import UnpackedImages
 from evo2.sandboxes.backends.docker.backend import CLEANUP_TIMEOUT_S, engine_name, remove_leftovers
 from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS
 from evo2.sandboxes.backends.docker.image_cache import ImageCache
@@ -24,15 +26,18 @@ def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[s
     if not dry:
         with contextlib.suppress(OSError):  # it removes leftovers first, and then fails only if the disk is still full
             ResourceOwner("bubblewrap").close()
+            open_owner().close()
     if is_any_live():
         notes.append("a campaign is running here, so interpreters and dependencies stay")
     else:
         stale = _stale_stores(unused_since)
-    for folder in filter(Path.is_dir, (cache_dir() / name for name in stale)):
+    for folder in filter(Path.is_dir, (cache_dir() / (name + end) for name in stale for end in ("", STORE_SUFFIX))):
         freed.append((str(folder), folder_size(folder)))
         if not dry:
             (folder / "ready").unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
+    if (cache_dir() / "apptainer").is_dir():
+        freed += UnpackedImages(0).remove_unused(unused_since, dry=dry)
     try:
         with contextlib.closing(docker.from_env(timeout=6 * CLEANUP_TIMEOUT_S).api) as api:
             if not dry:

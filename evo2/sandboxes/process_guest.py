@@ -7,19 +7,34 @@ import subprocess
 import threading
 from collections.abc import Callable, Sequence
 
+from evo2.config.sandbox import SandboxConfig
 from evo2.sandboxes.base import DEFAULT_PATH, Guest
+
+
+def process_rlimits(limits: SandboxConfig) -> dict[str, int]:
+    """Return the resource limits for a sandbox that has no cgroup."""
+    return {
+        "RLIMIT_CORE": 0,
+        "RLIMIT_FSIZE": limits.disk_mb << 20,
+        # These lie above the watchdog's limits, so that it can name the cause. They stop what is too fast for it.
+        "RLIMIT_DATA": limits.memory_mb << 21,
+        "RLIMIT_NPROC": 2 * limits.processes,
+    }
 
 
 class ProcessGuest(Guest):
     """A guest that runs as a child process. A backend whose sandboxes are made by a command can return this."""
 
-    def __init__(self, launcher: Sequence[str], on_close: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, launcher: Sequence[str], on_close: Callable[[], None] = lambda: None, command: Sequence[str] = ()
+    ) -> None:
         """Start the guest. Raises OSError if that fails.
 
         `launcher` is a command that makes a sandbox and runs its remaining arguments in it. `close` calls `on_close`.
+        A `command` takes the place of `COMMAND`.
         """
         self._on_close = on_close
-        command, pipe = [*launcher, *self.COMMAND], subprocess.PIPE
+        command, pipe = [*launcher, *(command or self.COMMAND)], subprocess.PIPE
         env = {**self.ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"}
         # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
         self._process = subprocess.Popen(

@@ -18,6 +18,7 @@ from evo2.sandboxes.base import ENVIRONMENT, HARNESS, PYTHON, RUNTIME, SandboxSp
 from evo2.sandboxes.sandbox import MAX_FILE, MAX_OUTPUT, PORT, Sandbox
 from evo2.store.run import RunStore
 from support.sandboxes import Sandboxes, output, python
+from support.small_images import small_image
 
 SMALL = {"memory_mb": 128, "processes": 32, "disk_mb": 8}
 OTHER_PROCESSES = "for p in /proc/[0-9]*; do case ${p#/proc/} in 1|$$) ;; *) echo $p;; esac; done"
@@ -25,6 +26,15 @@ OTHER_PROCESSES = "for p in /proc/[0-9]*; do case ${p#/proc/} in 1|$$) ;; *) ech
 
 def harness(text="hello"):
     return Harness.from_files({"harness.toml": File(b'command = "true"'), "lib/note": File(text.encode())})
+
+
+@pytest.fixture(params=["bubblewrap", "docker", "apptainer", "podman"])
+def on_backend(request, require):
+    backend = require(request.param)
+    if backend == "bubblewrap":
+        return ["sandbox.backend=bubblewrap"]
+    image = request.getfixturevalue("docker_image") if backend == "docker" else small_image(backend)
+    return [f"sandbox.backend={backend}", f"sandbox.image={image}"]
 
 
 @pytest.fixture
@@ -261,7 +271,7 @@ def test_a_sandbox_can_be_dropped_as_it_starts(sandboxes):
     stop = threading.Event()
     stop.set()
 
-    for _ in range(3 if sandboxes.backend.name == "docker" else 50):
+    for _ in range(50 if sandboxes.backend.name == "bubblewrap" else 3):
         with pytest.raises(Stopped):
             Sandbox(sandboxes.backend, SandboxSpec(), sandboxes.config, stop)
     assert output(sandboxes.open(), "echo next") == "next\n"

@@ -1,5 +1,6 @@
 """The built-in sandbox backends, and the choice of one on this machine."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,28 +13,31 @@ BACKENDS = Registry[SandboxBackend](
     SandboxBackend,
     "evo2.backends",
     {
+        "apptainer": "evo2.sandboxes.backends.apptainer.backend:Apptainer",
         "bubblewrap": "evo2.sandboxes.backends.bubblewrap:Bubblewrap",
         "docker": "evo2.sandboxes.backends.docker.backend:Docker",
+        "podman": "evo2.sandboxes.backends.docker.podman:Podman",
     },
 )
+FOR_IMAGES = ("docker", "apptainer", "podman")
+"""Apptainer comes before Podman, which clusters often have without the user ids that it needs."""
 
 
 def open_local_backend(config: SandboxConfig, private: Sequence[Path], needs_images: bool) -> SandboxBackend:
-    """Open the configured backend. `auto` is the faster bubblewrap, unless an image is needed or it cannot run."""
-
-    def create(name: str) -> SandboxBackend:
-        return BACKENDS.create(name, "sandbox.backend", config, private)
-
+    """Open the configured backend. `auto` is the first that runs here, from bubblewrap if no image is needed."""
     if config.backend != "auto":
-        return create(config.backend)
-    if needs_images or config.image != SandboxConfig().image:
-        return create("docker")
-    try:
-        return create("bubblewrap")
-    except BadInput as no_bubblewrap:
+        return BACKENDS.create(config.backend, "sandbox.backend", config, private)
+    needs_images |= config.image != SandboxConfig().image
+    causes = []
+    for name in FOR_IMAGES if needs_images else ("bubblewrap", *FOR_IMAGES):
         try:
-            return create("docker")
-        except Outage as no_docker:
-            if not no_docker.lasting:
+            return BACKENDS.create(name, "sandbox.backend", config, private)
+        except (BadInput, Outage) as error:
+            # An engine that was named, or that answers, is the one meant, even while it fails.
+            is_absent = isinstance(error, Outage) and error.lasting and not (needs_images and os.getenv("DOCKER_HOST"))
+            if name == "docker" and not is_absent:
                 raise
-            raise BadInput(f"harness code runs only in a sandbox, but {no_bubblewrap}, and {no_docker}") from None
+            causes.append(str(error))
+    if needs_images:
+        raise Outage(f"an image is needed, but {'; '.join(causes)}", lasting=True)
+    raise BadInput(f"harness code runs only in a sandbox, but {'; '.join(causes)}")

@@ -14,11 +14,12 @@ from pathlib import Path
 
 import docker
 from docker.errors import APIError, DockerException
+from docker.types import Ulimit
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.harness import Harness
-from evo2.core.images import Image, image_name
+from evo2.core.images import Image, image_name, is_image_file
 from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
 from evo2.core.sandbox_needs import ROOT, is_root
@@ -26,7 +27,17 @@ from evo2.core.text import digest
 from evo2.sandboxes.backends.docker.archive import archive, archive_folder
 from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS, Container, engine_faults, exists
 from evo2.sandboxes.backends.docker.images import ImageProvider
-from evo2.sandboxes.base import DEFAULT_PATH, DEPENDENCIES, HARNESS, HOSTNAME, RUNTIME, SandboxBackend, SandboxSpec
+from evo2.sandboxes.base import (
+    DEFAULT_PATH,
+    DEPENDENCIES,
+    HARNESS,
+    HOSTNAME,
+    KEPT_CAPABILITIES,
+    MIN_FREE_BYTES,
+    RUNTIME,
+    SandboxBackend,
+    SandboxSpec,
+)
 from evo2.sandboxes.cpus import pick_cpus
 from evo2.sandboxes.harness_mounts import HarnessMounts
 from evo2.sandboxes.owners import ResourceOwner
@@ -35,7 +46,6 @@ from evo2.sandboxes.runtime import PACKER, guest_runtime, note_use, own_files, r
 OWNER_LABEL = "evo2.owner"
 PYTHON_IMAGE = "python:3.12-slim"
 NO_SUCH_COMMAND = 127
-KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 SERVICE_CAPABILITIES = [
     "AUDIT_WRITE",
     "FSETID",
@@ -47,7 +57,8 @@ SERVICE_CAPABILITIES = [
     "SYS_CHROOT",
 ]
 """The rest of Docker's defaults, which servers such as sshd need."""
-MIN_FREE_BYTES = 200 << 20
+GO_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+"""Podman names a machine as Go does."""
 MIN_CPUS = 0.01
 CLEANUP_TIMEOUT_S = 10
 
@@ -74,6 +85,8 @@ def remove_leftovers(api: docker.APIClient) -> bool:
 
 def engine_name(info: Mapping[str, object]) -> str:
     """Return a name for the engine. Its id is not enough: before Docker 23, engines on one machine share it."""
+    if "BuildahVersion" in info:  # Podman makes up an id for each call
+        return f"podman-{digest(info.get('Name'), info.get('DockerRootDir'))[:12]}"
     return f"docker-{digest(info.get('ID'), info.get('DockerRootDir'))[:12]}"
 
 
@@ -96,14 +109,15 @@ def _remove_owned(api: docker.APIClient, owner: str) -> bool:
 class Docker(SandboxBackend):
     name = "docker"
     runs_images = switches_users = limits_cpus = True
+    _ulimits: list[Ulimit] | None = None
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
         super().__init__(config, private)
         try:
-            self._api = docker.from_env(max_pool_size=config.workers + 8).api
+            self._api = self._connect()
             self._info = self._api.info()
         except (DockerException, OSError) as error:
-            raise Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True) from error
+            raise self._no_engine(error) from error
         self._volume_locks: dict[str, threading.Lock] = {}
         engine = engine_name(self._info)
         self._images = ImageProvider(self._api, engine, config)
@@ -111,7 +125,8 @@ class Docker(SandboxBackend):
         self._harness_mounts = HarnessMounts(self._remove_harness_volume)
         self._owner = ResourceOwner(engine, functools.partial(_remove_owned, self._api))
         self._labels = {OWNER_LABEL: self._owner.id}
-        can_use_host_python = sys.platform == "linux" and self._info.get("Architecture") == platform.machine()
+        machine = self._info.get("Architecture", "")
+        can_use_host_python = sys.platform == "linux" and GO_MACHINES.get(machine, machine) == platform.machine()
         self._python_image = config.python_image or (None if can_use_host_python else PYTHON_IMAGE)
         try:
             with engine_faults("prepare the sandbox's Python"):
@@ -123,6 +138,12 @@ class Docker(SandboxBackend):
         except BaseException:
             self.close()
             raise
+
+    def _connect(self) -> docker.APIClient:
+        return docker.from_env(max_pool_size=self.config.workers + 8).api
+
+    def _no_engine(self, error: Exception) -> Outage:
+        return Outage("no Docker engine answers (start one, or set DOCKER_HOST)", lasting=True)
 
     def caps(self) -> dict[str, str]:
         return {
@@ -141,7 +162,12 @@ class Docker(SandboxBackend):
         return names | {name.removesuffix(":latest") for name in names}
 
     def expect(self, images: Sequence[Image]) -> None:
+        for path in filter(is_image_file, images):
+            raise BadInput(f"{path} is an image file; load it into the engine, or set sandbox.backend=apptainer")
         self._images.expect(images)
+
+    def prefetch(self, images: Sequence[Image]) -> None:
+        self._images.prefetch(images)
 
     def start(self, spec: SandboxSpec, limits: SandboxConfig) -> Container:
         release = self._harness_mounts.hold(spec.harness)
@@ -183,6 +209,7 @@ class Docker(SandboxBackend):
                 extra_hosts={HOSTNAME: "127.0.0.1"} if needs.services else None,
                 log_config=docker.types.LogConfig(type="none"),
                 init=False,
+                ulimits=self._ulimits,
             )
             created = self._api.create_container(
                 image["Id"],
@@ -221,7 +248,7 @@ class Docker(SandboxBackend):
     @contextlib.contextmanager
     def _writer_container(self, image: Image, volume: str, at: str, script: str = "") -> Iterator[str]:
         """Create a container through which the volume can be written. It runs only our own code."""
-        host = self._api.create_host_config(binds=[f"{volume}:{at}"], network_mode="none")
+        host = self._api.create_host_config(binds=[f"{volume}:{at}"], network_mode="none", ulimits=self._ulimits)
         container = self._api.create_container(
             self._images.get(image)["Id"],
             entrypoint=["/bin/sh", "-c", script],

@@ -1,0 +1,1 @@
+"""Sandboxes from images with no daemon and no root, through Apptainer."""
