@@ -79,6 +79,7 @@ from .sandboxes.process_guest import ProcessGuest as ProcessGuest
 from .sandboxes.runtime import guest_runtime as guest_runtime
 from .scaffold import init_campaign as init_campaign
 from .schema import json_schema as json_schema
+from .search.added import AddResult as AddResult
 from .search.component import Refused as Refused
 from .search.evolver.base import Evolver as Evolver
 from .search.methods.base import Method as Method

@@ -59,6 +59,7 @@ SECTIONS: dict[str, list[Command | typer.Typer]] = {
     "Start here": [campaigns.init, campaigns.doctor, campaigns.search, runs.view, runs.export],
     "Score harnesses and prepare tasks": [
         campaigns.eval,
+        campaigns.add,
         campaigns.grade,
         campaigns.study,
         _group("tasks", "Mine, check and split tasks.", tasks.mine, tasks.check, tasks.split),

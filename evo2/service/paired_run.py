@@ -30,7 +30,7 @@ def paired_run(
 
     Each set of tasks is judged alone, so that a gain on tasks that the author saw cannot pay for a loss on others.
     """
-    run, found = _PairedRun(regression, node), list[str]()
+    run, found = _PairedRun(regression, node, attempt.margin), list[str]()
     for name in filter(regression.sets.get, TASK_SETS):
         result, found = run.compare(name, must_fix)
         attempt = attempt.model_copy(update={"regression": {**attempt.regression, name: result}})
@@ -45,8 +45,10 @@ def paired_run(
 
 
 class _PairedRun:
-    def __init__(self, regression: RegressionRun, node: Node) -> None:
-        self._regression, self._node, self._config = regression, node, regression.lineage.config
+    def __init__(self, regression: RegressionRun, node: Node, margin: float) -> None:
+        config = regression.lineage.config
+        self._regression, self._node = regression, node
+        self._config = config.model_copy(update={"tolerance": max(config.tolerance, margin)})
         self._candidate = regression.context.tree.harness(node)
 
     def compare(self, name: str, must_fix: Collection[str]) -> tuple[PairedResult, list[str]]:

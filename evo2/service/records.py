@@ -116,6 +116,8 @@ class GateAttempt(LedgerEntry):
     reason: str = ""
     origin: list[str] = []
     """Where it came from, as sentences for the commit."""
+    margin: float = 0
+    """The fall in score that it may have for being cheaper, if that is more than `lineage.tolerance`."""
     harness: str = ""
     diff: str = ""
     regression: dict[str, PairedResult] = {}

@@ -101,7 +101,11 @@ class StudyRunner:
             # Such replay would also save time, so it is off under a budget of hours.
             replay_from = [] if campaign.budget.hours else self._other_runs(suite, seed, folder) + campaign.replay_from
             rivals = set(replay_from) - set(campaign.replay_from)
-            campaign = campaign.model_copy(update={"replay_from": replay_from, "bill_replayed": True})
+            # The tables compare every arm on the same test tasks, all of them.
+            whole_test = campaign.search.model_copy(update={"adaptive_test": False})
+            campaign = campaign.model_copy(
+                update={"replay_from": replay_from, "bill_replayed": True, "search": whole_test}
+            )
             search(campaign, folder, self._on_progress, rivals)
             with RunStore(folder) as run:
                 write_report(run)

@@ -21,7 +21,7 @@ from evo2.evaluate.hidden_paths import open_confined
 from evo2.evaluate.inputs import private_paths
 from evo2.evaluate.stats import mean_interval
 from evo2.search.context import SearchContext
-from evo2.search.inputs import SearchInputs, check_adapter
+from evo2.search.inputs import SearchInputs, check_adapter, check_rewards_are_scores
 from evo2.search.prompting.evolver_model import EvolverModel
 from evo2.search.seed import score_seed
 from evo2.search.tree import Tree
@@ -37,6 +37,7 @@ PARENTS_AT_ONCE = 8
 
 
 def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -> None:
+    check_rewards_are_scores(campaign)
     evolvers, inputs = _evolvers(campaign), SearchInputs.load(campaign)
     adapters = {name: read_adapter(config.adapter) for name, config in evolvers.items() if config.adapter}
     for name, config in evolvers.items():

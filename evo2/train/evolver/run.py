@@ -7,7 +7,7 @@ from evo2.core.adapters import promoted
 from evo2.core.errors import BadInput
 from evo2.core.progress import ProgressCallback
 from evo2.search.context import SearchContext
-from evo2.search.inputs import SearchInputs
+from evo2.search.inputs import SearchInputs, check_rewards_are_scores
 from evo2.search.loop import run_iterations
 from evo2.search.methods import load_method
 from evo2.search.reserve import BudgetReserve
@@ -98,6 +98,7 @@ def _warm_start(context: SearchContext, trainer: EvolverTrainer, dataset: SftDat
 
 def _load_inputs(campaign: Campaign, out: Path) -> tuple[SearchInputs, Student, SftDataset | None]:
     """Load the inputs, with every check that can be made before a model is loaded or a run folder exists."""
+    check_rewards_are_scores(campaign)
     inputs, student = SearchInputs.load(campaign), Student(campaign, campaign.evolver_model, "evolver")
     if not (runs := _sources(campaign, out)) or promoted(out):
         return inputs, student, None

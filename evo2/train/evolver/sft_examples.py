@@ -135,7 +135,7 @@ class _ExampleReader:
 
     def _render(self, prompt: EvolverPrompt) -> str:
         with contextlib.suppress(PromptTooLong):
-            return prompt.prompt(self._room)
+            return prompt.render(self._room)
         return ""
 
     def _edit(self, number: int, node: Node, decision: Decision | None) -> Iterator[SftExample]:

@@ -71,7 +71,7 @@ class EvolverTrainer(GrpoLoop):
     def check_prompt(self) -> None:
         """Raise BadInput if a prompt has no room for source. Scoring the seed harness adds evidence, so check again."""
         context, seed = self._context, self._context.tree[SEED]
-        prompt = context.prompt_builder.proposer(0, seed).prompt(prompt_room(context.campaign.evolver_model))
+        prompt = context.prompt_builder.proposer(0, seed).render(prompt_room(context.campaign.evolver_model))
         harness = context.tree.harness(seed)
         editable = [file for path, file in harness.files.items() if not harness.is_frozen(path) and path != MANIFEST]
         texts = [text for file in editable if (text := plain_text(file).strip())]
