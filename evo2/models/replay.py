@@ -68,10 +68,8 @@ class CachedModel:
     def key(self, request_digest: str, task: str, repeat: int, times_sent: int) -> str:
         return digest(self._scope, request_digest, task, repeat, times_sent)[:32]
 
-    def stored(self, key: ReplayKey | str, request: Json) -> ModelCall | None:
+    def stored(self, key: ReplayKey, request: Json) -> ModelCall | None:
         """Return the call as it is replayed for free, or None. Its `key` is the one that the reply is stored under."""
-
-        key = ReplayKey(key) if isinstance(key, str) else key
 
         def read(name: str) -> Json | None:
             return (found := self._replies.find(name)) and found[0]
@@ -82,7 +80,7 @@ class CachedModel:
 
     def call(
         self,
-        key: ReplayKey | str,
+        key: ReplayKey,
         request: Json,
         on_chunk: Callable[[Json], None] | None,
         server_wait: Stopwatch | None = None,
@@ -90,7 +88,6 @@ class CachedModel:
         native: NativeRequest | None = None,
     ) -> ModelCall:
         """Replay a call, or pay for it. Trials that miss the same key at once share one call, and its failure too."""
-        key = ReplayKey(key) if isinstance(key, str) else key
         mine, server_wait, seed = Future[None](), server_wait or Stopwatch(), int(key.exact[:12], 16)
         new = ModelRequest(
             request, seed=seed, on_chunk=on_chunk, server_wait=server_wait, optional=optional, native=native

@@ -11,7 +11,7 @@ import time
 
 MAX_PROCESSES = 1000
 MAX_TEXT = 1000
-HARNESS_FOLDERS = (b"/evo2/harness", b"/evo2/dependencies")
+HARNESS_FOLDERS = (b"/evo2/harness", b"/evo2/dependencies", b"/proc/self/exe")
 SHELLS = (b"sh", b"bash", b"dash", b"zsh")
 
 request_times: list[float] = []

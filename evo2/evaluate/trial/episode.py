@@ -1,6 +1,7 @@
 """The `Episode` that a suite's `play` gets. It opens sandboxes, runs the harness in one, and records the trace."""
 
 import contextlib
+import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from evo2.evaluate.trial.throttle import ThrottleSlot
 from evo2.evaluate.trial.tools import ToolServer, with_tools
 from evo2.evaluate.trial.workspace_diff import workspace_diff
 from evo2.gateway.gateway import Gateway, OverLimit
+from evo2.models.noise import Origin
 from evo2.sandboxes.base import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, SandboxSpec
 from evo2.sandboxes.requests import Disturbance, LimitPassed
 from evo2.sandboxes.sandbox import PORT, Sandbox
@@ -44,8 +46,11 @@ class TrialEpisode:
         self._harness, self._task, repeat = job
         factor = context.limit_factors.get(self._harness.digest, 1)
         self._limits = limits = context.campaign.sandbox.model_copy(update=self._task.limits).times(factor)
-        task_id, others, embedder = self._task.id, context.more_executors, context.embedder
-        self.gateway = Gateway(context.executor, limits, task_id, repeat, dry=dry, others=others, embedder=embedder)
+        origin = Origin(self._harness, self._task, hashlib.sha256(context.bpe).hexdigest())
+        others, embedder = context.more_executors, context.embedder
+        self.gateway = Gateway(
+            context.executor, limits, self._task.id, repeat, dry=dry, others=others, embedder=embedder, origin=origin
+        )
         self.judge_costs: dict[str, Cost] = {}
         self._sandbox: Sandbox | None = None
         self.tools = ToolServer(self.gateway)
@@ -54,11 +59,12 @@ class TrialEpisode:
         self.outcome: Outcome = "finished"
         self.note = ""
         self.answer: Changes | None = None
+        """All the changes, if the grade rests on them alone. It becomes `Trace.changes`; `Trace.answer` is a preview."""
         self._changes: Changes = {}
         self._created: set[str] = set()
-        self._may_restart, self._model_calls = may_restart, Stopwatch()
+        self._may_restart, self._model_wait = may_restart, Stopwatch()
         self._open_at_hangup: int | None = None
-        self._held = client_timeouts.HeldAtHangups(self.gateway.held.seconds)
+        self._server_wait_at_hangups = client_timeouts.HeldAtHangups(self.gateway.held.seconds)
         self.was_paused = False
         self.trace = Trace(began=time.time())
 
@@ -98,7 +104,7 @@ class TrialEpisode:
                 wall_s=self._limits.wall_limit_s,
                 handler=self._serve_request,
                 watch=process_log.append,
-                model_s=self._model_calls.seconds,
+                model_s=self._model_wait.seconds,
                 on_disturbance=self._note_disturbance,
             )
         finally:
@@ -142,7 +148,7 @@ class TrialEpisode:
 
     def server_caused_hangup(self) -> bool:
         return self._open_at_hangup is not None and client_timeouts.is_servers_fault(
-            self.gateway.calls, self._held.seconds(), self._open_at_hangup
+            self.gateway.calls, self._server_wait_at_hangups.seconds(), self._open_at_hangup
         )
 
     def judge(self, prompt: str, *, max_tokens: int, verdict: str = r"\S") -> str | None:
@@ -175,9 +181,9 @@ class TrialEpisode:
         if kind == "paused":
             self.was_paused = True
         else:
-            self._held.note_hangup()
+            self._server_wait_at_hangups.note_hangup()
             if self._open_at_hangup is None:
-                self._open_at_hangup = self._model_calls.running
+                self._open_at_hangup = self._model_wait.running
         return self._may_restart
 
     def _task_files(self, instruction: str) -> dict[str, File]:
@@ -215,10 +221,10 @@ class TrialEpisode:
         self._slot.end()
         if path.startswith("/tools/"):
             return self.tools.serve(path.removeprefix("/tools/"), body)
-        if not self._model_calls.running:
-            self._held.begin_wait()
+        if not self._model_wait.running:
+            self._server_wait_at_hangups.begin_wait()
         try:
-            with self._model_calls:
+            with self._model_wait:
                 return self.gateway.handle(path, body, send)
         except OverLimit as over:
             raise LimitPassed(str(over)) from None
