@@ -59,7 +59,7 @@ class TrialEpisode:
         self.outcome: Outcome = "finished"
         self.note = ""
         self.answer: Changes | None = None
-        """All the changes, if the grade rests on them alone. It becomes `Trace.changes`; `Trace.answer` is a preview."""
+        """All the changes, if the grade rests on them alone. It is stored as `Trace.changes`."""
         self._changes: Changes = {}
         self._created: set[str] = set()
         self._may_restart, self._model_wait = may_restart, Stopwatch()
