@@ -145,6 +145,8 @@ def _resolve_paths(campaign: Campaign, file: Path) -> Campaign:
     settings = campaign.model_dump()
     if not campaign.harness.startswith(LIBRARY):
         settings["harness"] = str(at(campaign.harness))
+    if (agent := (settings["evolver"] or {}).get("harness")) and not agent.startswith(LIBRARY):
+        settings["evolver"]["harness"] = str(at(agent))
     train, compare = settings["train"], settings["compare"]
     models = [*(settings[key] for key in ("executor", "evolver", "embedder", "judge")), *settings["more_executors"]]
     models += [train, *compare["evolvers"].values(), settings["bpe"]["consolidator"], settings["agent"]["teacher"]]
