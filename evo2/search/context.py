@@ -5,6 +5,7 @@ from typing import Any
 
 from evo2.config.campaign import seeded_rng
 from evo2.core.errors import BudgetReached
+from evo2.core.records import SEED
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.hidden_paths import open_confined
 from evo2.search.edits.leaks import LeakGuard
@@ -28,7 +29,8 @@ class SearchContext(RunContext):
         super().__init__(inputs, *resources)
         campaign, run = self.campaign, self.run
         check_source_is_shareable(inputs)  # a run that is resumed may hold more files
-        self.config, self.prompts, self.objective = campaign.search, inputs.prompts, inputs.objective
+        self.config, self.prompts = campaign.search, inputs.prompts
+        self.objective = inputs.objective.relative_to(lambda: self.tree[SEED])
         self.split, skipping = without_unfit(inputs, run)
         carried = {task for strategy in inputs.strategies for task in strategy.about.tasks}
         note_seen(run, [*carried, *(inputs.adapter.tasks if inputs.adapter else []), *inputs.split.ids()["search"]])

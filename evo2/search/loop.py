@@ -5,6 +5,7 @@ import threading
 
 from evo2.core.errors import BudgetReached, Saturated
 from evo2.core.records import Iteration
+from evo2.search.added_scoring import score_added
 from evo2.search.component import Refused
 from evo2.search.context import SearchContext
 from evo2.search.methods.base import Method
@@ -40,7 +41,7 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
             reached = reached or (BudgetReached(cap) if waiting else None)
         has_room = not running or (method.concurrent and _has_room(context, running))
         if waiting and has_room and not reached and waiting[-1] not in stored:
-            sentence = saturation(context.tree.nodes(), config.saturation)
+            sentence = saturation(context.tree.nodes(), config.saturation, context.objective)
             if sentence and config.saturation.stop:
                 reached = Saturated(sentence)
             elif sentence and not was_saturated:
@@ -78,6 +79,7 @@ def _has_room(context: SearchContext, running: int) -> bool:
 
 
 def _run_iteration(context: SearchContext, method: Method, iteration: Iteration) -> None:
+    score_added(context)
     try:
         method.iterate(iteration.number, context.tree[iteration.parent])
     except Refused as refused:

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from evo2.config.search import SaturationConfig
 from evo2.core.records import Node
+from evo2.search.objective import SAVING_WORTH, Cheapness, Objective, Score
 
 
 def anytime_score(nodes: Sequence[Node], planned: int | None = None) -> float | None:
@@ -20,18 +21,27 @@ def anytime_score(nodes: Sequence[Node], planned: int | None = None) -> float | 
     return fmean([*bests, *[max([seed, *bests])] * steps][:steps] or [seed])
 
 
-def saturation(nodes: Sequence[Node], config: SaturationConfig) -> str:
+def saturation(nodes: Sequence[Node], config: SaturationConfig, objective: Objective | None = None) -> str:
     """Return a sentence that says that the search has stopped gaining, or "" if it has not."""
     scored = [node for node in nodes if node.score is not None]
-    bests = list(accumulate((node.score or 0 for node in scored), max))
-    if any(node.exact and node.score == 1 for node in scored[1:]):
+    objective = objective or Score()
+    is_cost, bests = isinstance(objective, Cheapness), list(accumulate(map(objective.value, scored), max))
+    if (
+        isinstance(objective, Score)
+        and not objective.config.token_price
+        and any(node.exact and node.score == 1 for node in scored[1:])
+    ):
         return "a variant passes every search task, so no further gain can show on them"
-    last_gain = next((place for place, best in enumerate(bests) if best > bests[-1] - config.gain), 0)
+    least = config.gain * (SAVING_WORTH if is_cost else 1)
+    last_gain = next((place for place, best in enumerate(bests) if best > bests[-1] - least), 0)
     if (since := len(scored) - 1 - last_gain) < config.variants:
         return ""
     then, total = scored[last_gain].spent.tokens, max(node.spent.tokens for node in scored)
     share = f" and {1 - then / total:.0%} of the tokens" if total else ""
-    return f"{since} variants{share} have gained under {100 * config.gain:g} points since {scored[last_gain].id}"
+    little = (
+        f"saved under {100 * config.gain:g}% of the cost" if is_cost else f"gained under {100 * config.gain:g} points"
+    )
+    return f"{since} variants{share} have {little} since {scored[last_gain].id}"
 
 
 def frontier(nodes: Sequence[Node]) -> list[Node]:

@@ -11,14 +11,17 @@ from pathlib import Path
 from evo2.config.campaign import Campaign
 from evo2.core.errors import BudgetReached, Saturated
 from evo2.core.progress import ProgressCallback
+from evo2.search.added import waiting_variants
+from evo2.search.added_scoring import score_added
 from evo2.search.context import SearchContext
-from evo2.search.finals import RANKING_SETTINGS, run_test, select_winner
+from evo2.search.finals import RANKING_SETTINGS, select_winner
 from evo2.search.inputs import SearchInputs
 from evo2.search.looks import inherit_looks, other_looks
 from evo2.search.loop import run_iterations
 from evo2.search.methods import load_method
 from evo2.search.reserve import BudgetReserve
 from evo2.search.seed import check_budget_is_enough, score_seed
+from evo2.search.verdict_step import has_tasks_left, run_test
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import Ending
 
@@ -42,7 +45,8 @@ def search_to_verdict(
     state = context.run.state
     inherit_looks(context.run, context.campaign, rivals)
     settings = _settings_that_reopen(context, also)
-    if (ending := state.ending) and ending.asked == settings:
+    has_more = waiting_variants(context.run) or has_tasks_left(context)
+    if (ending := state.ending) and ending.asked == settings and not has_more:
         state.warnings = ending.warnings
     else:
         with context.run.db.transaction():
@@ -85,6 +89,7 @@ def _iterate(context: SearchContext, iterate: Iterate, reserve: BudgetReserve) -
         stopped, because = "budget", f"{cap} ended the search after {done} of {wanted} iterations"
     with contextlib.suppress(BudgetReached):
         reserve.hold(closing=False)
+        score_added(context)
         context.scorer.close_race()
     return stopped, because
 

@@ -64,6 +64,8 @@ class Proposal:
     def _choose_cause(self) -> str:
         """Choose and store the cause of failure to aim at: the one with the most failed tasks per earlier attempt."""
         context, evidence = self._context, self._context.evidence
+        if context.config.cost_margin:
+            return ""
         evidence.causes(self._parent)  # reads the traces before the lock is taken
         with context.tree.lock:
             if not (name := context.run.iteration(self._number).cause) and (causes := evidence.causes(self._parent)):
