@@ -10,7 +10,7 @@ from evo2.core.errors import ContextOverflow, RequestRejected
 from evo2.core.records import Cost, ModelCall, TraceAction
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest, single_line, valid_utf8
-from evo2.gateway.outgoing import build_request
+from evo2.gateway.outgoing import build_request, optional_fields
 from evo2.gateway.protocols import CALL_ROUTES, COUNT_ROUTES
 from evo2.gateway.protocols.base import AgentCall, CallContext, error_body
 from evo2.gateway.request_fields import parse_json, select_fields
@@ -22,21 +22,21 @@ from evo2.models.providers.openai.truncation import PromptTruncated
 from evo2.models.replay import CachedModel
 from evo2.models.replay_keys import ReplayKeys
 from evo2.models.usage import estimate_prompt
+from evo2.sandboxes.requests import LimitPassed
 
 MAX_TRACE_BYTES = 256 << 20
 MAX_EMBEDDINGS = 10_000
 MAX_WARNINGS = 5
 
 
-class OverLimit(Exception):
-    """The trial has used up its calls or tokens."""
+OverLimit = LimitPassed
 
 
 class CacheMiss(Exception):
     """A dry run has reached a call that would have to be paid for."""
 
-    def __init__(self, request: Json, unsupported: str = "", warnings: Sequence[str] = ()) -> None:
-        self.request, self.unsupported, self.warnings = request, unsupported, warnings
+    def __init__(self, request: Json, warnings: Sequence[str] = ()) -> None:
+        self.request, self.warnings = request, warnings
 
 
 class Gateway:
@@ -60,22 +60,26 @@ class Gateway:
         self._executor, self._limits, self._dry = executor, limits, dry
         self._lock = threading.Lock()
         self._keys = ReplayKeys(task, repeat, origin)
-        self.asked = self._tokens = self._bytes = 0
+        self.calls_started = self._tokens = self._bytes = 0
         self._calls: dict[int, ModelCall] = {}
         self._embedder = embedder
         self.lacked_embedder = False
         self.embeddings: list[TraceAction] = []
         self.embedding_costs: dict[str, Cost] = {}
         self.other_models: set[str] = set()
-        self.held = Stopwatch()
+        self.server_wait = self.held = Stopwatch()
         """The time that the trial has spent waiting for an overloaded or failing server."""
         self.refusal = ""
         """The server's words, if it refused the latest call. A context that it says is full does not count."""
         self.unsupported = ""
-        """The first route or feature that the harness asked for and that cannot be served."""
+        """Why the latest request failed, if it needs a route or a feature that cannot be served."""
         self.warnings: set[str] = set()
         self._texts: dict[str, str] = {}
         self._context = CallContext(self._warn)
+
+    @property
+    def asked(self) -> int:
+        return self.calls_started
 
     @property
     def calls(self) -> list[ModelCall]:
@@ -98,10 +102,11 @@ class Gateway:
                 return 200, self._embed(body)
             if route.name == "/models" or route.name.startswith("/models/"):
                 return 200, json.dumps(route.list_models([str(self._executor.config.model), *self._others])).encode()
-            raise route.not_found(body)
+            raise route.not_found(bool(body), is_first=not self.calls_started)
         except RequestRejected as refusal:
             if isinstance(refusal, Unsupported):
-                self.unsupported = self.unsupported or valid_utf8(str(refusal))
+                self.unsupported = valid_utf8(str(refusal))
+                self._warn(f"a harness's request could not be served: {self.unsupported}")
             return refusal.status, json.dumps(route.protocol.error(refusal)).encode()
 
     def _read(self, protocol: type[AgentCall], body: bytes) -> tuple[AgentCall, str]:
@@ -133,31 +138,31 @@ class Gateway:
         try:
             call = executor.stored(key, request) if self._dry else None
             if self._dry and not call:
-                raise CacheMiss(request, self.unsupported, sorted(self.warnings))
-            optional = list({*route.forced, *agent.optional} - executor.forced.keys())
-            call = call or executor.call(key, request, relay if agent.is_stream else None, self.held, optional, native)
+                raise CacheMiss(request, sorted(self.warnings))
+            optional = optional_fields(agent, route, executor)
+            call = call or executor.call(
+                key, request, relay if agent.is_stream else None, self.server_wait, optional, native
+            )
         except RequestRejected as refusal:
             self._record(number, ModelCall(key=key.exact, request=request, response=error_body(refusal)), began, other)
             self._note_refusal(refusal)
             if not (parts := agent.stream_error(refusal)):
                 raise
         else:
-            self.refusal, agent.id = "", call.key  # a replayed reply keeps the ids that it first had
+            self.refusal = self.unsupported = ""
+            agent.id = agent.id if agent.has_begun else call.key  # a replayed reply keeps the ids that it first had
             self._record(number, call, began, other)
-            parts = (
-                agent.end_stream(call.response)
-                if agent.is_stream
-                else [json.dumps(agent.reply(call.response)).encode()]
-            )
+            if not agent.is_stream:
+                return json.dumps(agent.reply(call.response)).encode()
+            parts = agent.end_stream(call.response)
         for part in parts[:-1]:
             send(part)
         return parts[-1]
 
     def _embed(self, body: bytes) -> bytes:
         if not self._embedder:
-            self.lacked_embedder = True
-            raise RequestRejected("this campaign has no `embedder`; add one to its file", status=404, code="not_found")
-        received, began, after = parse_json(body), time.monotonic(), self.asked
+            raise Unsupported("this campaign has no `embedder`; add one to its file", status=404)
+        received, began, after = parse_json(body), time.monotonic(), self.calls_started
         texts = read_texts(received)
         for name in select_fields(received)[0].keys() - {"input", "encoding_format", *self._embedder.config.params}:
             self._warn(
@@ -165,7 +170,7 @@ class Gateway:
             )
         with self._lock:
             if len(self.embeddings) >= MAX_EMBEDDINGS:
-                raise OverLimit(f"passed the limit of {MAX_EMBEDDINGS} requests for embeddings")
+                raise LimitPassed(f"passed the limit of {MAX_EMBEDDINGS} requests for embeddings")
             self._check_tokens()
         if not (found := self._embedder.embed(texts, dry=self._dry)):
             raise CacheMiss({"input": texts})
@@ -201,18 +206,18 @@ class Gateway:
 
     def _check_tokens(self) -> None:
         if self._tokens >= self._limits.max_tokens:
-            raise OverLimit(f"passed the limit of {self._limits.max_tokens} tokens")
+            raise LimitPassed(f"passed the limit of {self._limits.max_tokens} tokens")
 
     def _admit(self, size: int) -> int:
         with self._lock:
-            self.asked += 1
+            self.calls_started += 1
             self._bytes += size
-            if self.asked > self._limits.max_calls:
-                raise OverLimit(f"passed the limit of {self._limits.max_calls} model calls")
+            if self.calls_started > self._limits.max_calls:
+                raise LimitPassed(f"passed the limit of {self._limits.max_calls} model calls")
             self._check_tokens()
             if self._bytes > MAX_TRACE_BYTES:
-                raise OverLimit(f"passed the limit of {MAX_TRACE_BYTES >> 20} MB of requests")
-            return self.asked
+                raise LimitPassed(f"passed the limit of {MAX_TRACE_BYTES >> 20} MB of requests")
+            return self.calls_started
 
     def _record(self, number: int, call: ModelCall, began: float, model: str) -> None:
         timing = {"began_s": began - self.began, "seconds": time.monotonic() - began, "model": model}

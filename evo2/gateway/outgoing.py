@@ -20,7 +20,7 @@ def build_request(
     agent: AgentCall, route: Route, executor: CachedModel, max_tokens: int, warn: Callable[[str], None]
 ) -> tuple[Json, NativeRequest | None]:
     """Return the chat request, and the agent's own if it passes through. Raises RequestRejected."""
-    config, received = executor.config, agent.chat | route.forced
+    config, received = executor.config, agent.chat | route.url_settings
     fields, reserved = select_fields(received)
     for name in reserved:
         if name not in config.params:
@@ -41,7 +41,14 @@ def build_request(
             SERVER_PROTOCOLS[config.protocols[0]]().write_request(request)  # so that a dry run is refused too
             return request, None
         server = SERVER_PROTOCOLS[agent.protocol]()
-        forced = server.write_settings(route.forced | executor.forced | pick(request, "max_tokens"))
+        forced = server.write_settings(route.url_settings | executor.forced | pick(request, "max_tokens"))
         native = server.write_settings(dict(config.params)) | agent.native | forced
-        request["passthrough"] = agent.fingerprint(native | {"anthropic-beta": route.betas})
-    return request, NativeRequest(agent.protocol, native, {"anthropic-beta": route.betas} if route.betas else {})
+        request["passthrough"] = agent.fingerprint(native | {"headers": route.headers})
+    return request, NativeRequest(agent.protocol, native, route.headers)
+
+
+def optional_fields(agent: AgentCall, route: Route, executor: CachedModel) -> list[str]:
+    """The fields that Evo2 added or translated, which may be left out if the server refuses them."""
+    config = executor.config
+    users_own = {*executor.forced, *(["max_tokens"] if config.max_tokens or "max_tokens" in config.params else [])}
+    return sorted({*route.url_settings, *agent.optional} - users_own)

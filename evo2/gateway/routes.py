@@ -12,6 +12,9 @@ from evo2.models.protocols.base import Unsupported
 
 TEMPERATURE_PREFIX = re.compile(r"/temperature/(\d(?:\.\d{1,20})?)(?=/)")
 """A base address that sets the temperature, so that a wrapper can draw samples from an agent that it cannot change."""
+FEATURE_HEADERS = ("anthropic-beta", "x-openai-internal-codex-responses-lite")
+"""These change how a server reads a request, so they pass through with it."""
+TELEMETRY = ("/traces", "/logs", "/metrics")
 SERVED = "/v1/chat/completions, /v1/responses, /v1/messages, their token counts, /v1/embeddings and /v1/models"
 
 
@@ -22,19 +25,20 @@ class Route:
     path: str
     name: str
     """The path without its prefixes, such as `/messages`."""
-    forced: Json
-    """Chat fields that replace the request's own."""
-    betas: str
-    """The request's `anthropic-beta` header, which the guest puts in the query."""
+    url_settings: Json
+    """Chat fields that the address sets, in place of the request's own."""
+    headers: dict[str, str]
+    """Those of the request's `FEATURE_HEADERS` that it has. The guest puts them in the query."""
 
     @classmethod
     def parse(cls, target: str) -> "Route":
         """Read a path with its query."""
         prefix = TEMPERATURE_PREFIX.match(target)
         path, _, query = target[prefix.end() if prefix else 0 :].partition("?")
-        betas = re.findall(r"[a-z0-9.-]+", ",".join(parse_qs(query).get("anthropic-beta", [])))
-        forced = {"temperature": float(prefix[1])} if prefix else {}
-        return cls(path, path.rstrip("/").removeprefix("/v1"), forced, ",".join(betas[:100]))
+        given = {name: ",".join(values) for name, values in parse_qs(query).items() if name in FEATURE_HEADERS}
+        headers = {name: ",".join(re.findall(r"[a-z0-9_.-]+", value)) for name, value in given.items()}
+        settings = {"temperature": float(prefix[1])} if prefix else {}
+        return cls(path, path.rstrip("/").removeprefix("/v1"), settings, headers)
 
     @property
     def protocol(self) -> type[AgentCall]:
@@ -48,10 +52,10 @@ class Route:
         pages = {"has_more": False, "first_id": names[0], "last_id": names[-1]}
         return {"object": "list", "data": list(map(_model, names)), **pages}
 
-    def not_found(self, body: bytes) -> RequestRejected:
+    def not_found(self, has_body: bool, is_first: bool) -> RequestRejected:
         """The refusal of an unknown route. Agents also probe their server and post telemetry, and need neither."""
         message = f"the route {single_line(self.path, 100)} is not served; the gateway has {SERVED}"
-        is_needed = body and not self.name.startswith(("/api/event_logging", "/traces", "/logs", "/metrics"))
+        is_needed = has_body and (is_first or self.path.startswith("/v1")) and not self.name.startswith(TELEMETRY)
         return Unsupported(message, status=404) if is_needed else RequestRejected(message, status=404, code="not_found")
 
 

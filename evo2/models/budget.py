@@ -48,7 +48,7 @@ class Budget:
             raise BudgetReached("budget.hours")
 
     @contextlib.contextmanager
-    def call(self, payer: str) -> Iterator[None]:
+    def admit(self, payer: str) -> Iterator[None]:
         """Admit one paid call. Inside, store its cost, and pass that to `observe`."""
         with self._changed:
             self._wait_for_room()
@@ -61,7 +61,7 @@ class Budget:
                 self._changed.notify_all()
 
     def readmit(self, payer: str) -> None:
-        """Inside `call`, wait for room again. A retry after a billed response is another paid call."""
+        """Inside `admit`, wait for room again. A retry after a billed response is another paid call."""
         with self._changed:
             self._in_flight.remove(payer)
             try:

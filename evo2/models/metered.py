@@ -47,7 +47,7 @@ class Meter:
 
     def admit(self) -> contextlib.AbstractContextManager[None]:
         """Wait until the budget has room for a call. The methods below belong inside this block."""
-        return self._budget.call(self._payer)
+        return self._budget.admit(self._payer)
 
     def send(self, model: ModelProvider, request: ModelRequest) -> Json:
         """Call the provider, and bill its failed tries. The caller must bill the response that is returned."""

@@ -16,10 +16,11 @@ from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import Outage
-from evo2.gateway.gateway import Gateway, OverLimit
+from evo2.gateway.gateway import Gateway
 from evo2.models import open_model, streams
 from evo2.models.budget import Budget
 from evo2.models.replay import CachedModel
+from evo2.sandboxes.requests import LimitPassed
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
 from support.campaign import solution
@@ -157,7 +158,7 @@ def test_limits_count_paid_and_replayed_calls_alike(trial, server, limit):
         gateway = trial(**limit)
         post(gateway)
         post(gateway)
-        with pytest.raises(OverLimit):
+        with pytest.raises(LimitPassed):
             post(gateway)
         assert [call.replayed for call in gateway.calls] == [replayed] * 2
     assert len(server.requests) == 2

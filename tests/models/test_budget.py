@@ -63,14 +63,14 @@ def test_hours_stop_a_run_and_count_over_its_starts(toy):
 def test_calls_run_at_once_while_the_cap_is_far_and_wait_when_it_is_near():
     stop = threading.Event()
     budget = Budget(BudgetConfig(usd=3.5), lambda: Usage(usd=1), stop)
-    with budget.call("executor"):
+    with budget.admit("executor"):
         budget.observe("executor", Cost(usd=1))
     with contextlib.ExitStack() as running:
         for _ in range(3):
-            running.enter_context(budget.call("executor"))
+            running.enter_context(budget.admit("executor"))
         threading.Timer(0.1, stop.set).start()
         with pytest.raises(Stopped):
-            running.enter_context(budget.call("evolver"))
+            running.enter_context(budget.admit("evolver"))
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_calls_run_at_once_while_the_cap_is_far_and_wait_when_it_is_near():
 def test_what_is_held_back_cannot_be_spent(caps, held_back):
     spent = Usage(usd=1, executor_tokens=10, evolver_tokens=10, seconds=1800)
     budget = Budget(BudgetConfig(**caps), lambda: spent, threading.Event())
-    with budget.call("executor"):
+    with budget.admit("executor"):
         budget.held_back = held_back
-    with pytest.raises(BudgetReached, match=next(iter(caps))), budget.call("executor"):
+    with pytest.raises(BudgetReached, match=next(iter(caps))), budget.admit("executor"):
         pass
 
 

@@ -11,10 +11,11 @@ from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, BudgetReached, Outage
-from evo2.gateway.gateway import CacheMiss, Gateway, OverLimit
+from evo2.gateway.gateway import CacheMiss, Gateway
 from evo2.models import open_encoder
 from evo2.models.budget import Budget
 from evo2.models.embeddings import Embedder
+from evo2.sandboxes.requests import LimitPassed
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
 from support.fake_openai import Raw, error
@@ -59,7 +60,7 @@ def test_a_text_is_paid_for_once_in_whichever_batch(embedder, server, run):
 def test_embeddings_count_toward_a_trials_limit_and_the_budget(embedder):
     gateway = Gateway(None, SandboxConfig(max_tokens=50), "task", 0, embedder=embedder)
     gateway.handle("/v1/embeddings", json.dumps({"input": "word " * 1000}).encode(), None)
-    with pytest.raises(OverLimit, match="50 tokens"):
+    with pytest.raises(LimitPassed, match="50 tokens"):
         gateway.handle("/v1/embeddings", b'{"input": "more"}', None)
     with pytest.raises(BudgetReached):
         post(embedder, {"input": "more"})

@@ -176,7 +176,7 @@ def test_a_request_for_an_endless_reply_is_the_harnesss_fault(executor, server, 
     )
     gateway, refusal = post(executor(timeout_s=2), stream=stream)
     assert "still writing" in refusal["message"]
-    assert gateway.held.seconds() < 1
+    assert gateway.server_wait.seconds() < 1
     assert run.usage().executor_tokens > RUNAWAY_TOKENS
 
 

@@ -12,6 +12,7 @@ from evo2.gateway.protocols.base import AgentCall, CallContext
 from evo2.gateway.request_fields import check_chat, check_depth, dropped_field_warning, hosted_tool_error, select_fields
 from evo2.models import streams
 from evo2.models.base import content_text
+from evo2.models.completions import token_count
 from evo2.models.protocols.base import NATIVE, Unsupported, function_call, translating
 
 LiveKind = Literal["reasoning", "text"]
@@ -19,6 +20,8 @@ KEEP_ALIVE_S = 1.0
 TEXT_FIELDS = {"text", "content", "output", "instructions", "system", "description", "stdout", "stderr", "input"}
 HINTS = ("reasoning_effort", "verbosity", "parallel_tool_calls", "top_k")
 """Agents send these to any model, and a server of another protocol may not know them."""
+HUGE_LIMIT = 8000
+"""A higher limit on the reply is just the most that some other model can write, as with Claude Code's 128,000."""
 LABELS = ("metadata", "prompt_cache_key", "safety_identifier", "user")
 """A server gets these if the request is passed through, but they change no reply, so replay ignores them."""
 
@@ -134,7 +137,8 @@ class TranslatedCall(AgentCall):
             self.native = {name: value for name, value in self._body.items() if name in names} | others
         else:
             self.chat = others | self.chat
-            self.optional = tuple(self.chat.keys() & {*HINTS, *others})
+            is_huge = (token_count(self.chat, "max_tokens") or 0) > HUGE_LIMIT
+            self.optional = tuple(self.chat.keys() & {*HINTS, *others, *["max_tokens"] * is_huge})
 
     def _unknown(self, what: str, item: Json) -> Json:
         """A text part that stands in a trace for something that only this protocol has."""

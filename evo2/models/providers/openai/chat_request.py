@@ -1,5 +1,6 @@
 """One chat request to a server, tried once. model.py decides whose fault a failure is, and whether to try again."""
 
+import dataclasses
 import json
 import re
 import threading
@@ -25,7 +26,7 @@ RUNAWAY_TOKENS = 16_384
 """A server that wrote this much before the time-out is well, and the request asks for too much."""
 USE_RESPONSES = re.compile(r"v1/responses|Responses API")
 """OpenAI takes some models, and tools with others, only in its Responses protocol."""
-OTHER_NAMES = {"reasoning_effort": "reasoning|thinking|effort"}
+OTHER_NAMES = {"reasoning_effort": "reasoning|thinking|effort", "max_tokens": r"max_(\w+_)?tokens"}
 
 
 class ChatSender:
@@ -48,8 +49,14 @@ class ChatSender:
         body = self._write(protocol, request, constrain)
         try:
             return self._post(protocol, body, request, route)
-        except (ContextOverflow, ReplyTooLong):
+        except ReplyTooLong:
             raise
+        except ContextOverflow:
+            # vLLM counts the room that is asked for the reply, and with no limit it gives what is left.
+            if "max_tokens" not in request.optional or "max_tokens" not in request.body:
+                raise
+            unlimited = {name: value for name, value in request.body.items() if name != "max_tokens"}
+            return self.send(dataclasses.replace(request, body=unlimited), route, constrain)
         except (RequestRejected, RetryableError) as refusal:
             if is_chat and "responses" in self._protocols and USE_RESPONSES.search(str(refusal)):
                 self._needs_responses.add(bool(request.body.get("tools")))

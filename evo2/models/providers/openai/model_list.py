@@ -25,7 +25,7 @@ def describe(listed: dict[str, Json], model: str, url: str, section: str) -> str
         return f"{model} at {url} (it lists no models, so the name is unchecked)"
     if not (entry := find_entry(listed, model)):
         raise BadInput(f"{url} does not list {section}.model '{model}'; {suggest(model, listed)}")
-    if not (end := re.match(r"\d{4}-\d\d-\d\d", str(entry.get("shutdown_date")))):
+    if not (end := re.match(r"\d{4}-\d\d-\d\d", str(entry.get("shutdown_date") or entry.get("retires_at")))):
         return f"{model} at {url}"
     if end[0] < datetime.datetime.now(datetime.UTC).date().isoformat():
         raise BadInput(f"{url} shut {model} down on {end[0]}; choose another {section}.model")
