@@ -10,16 +10,17 @@ tasks:
   suite: alfworld
   options: {steps: 70}
   split: {search: 3500, test: 274}
+# The paper's teacher and consolidator is claude-opus-4-5, which Anthropic serves only until 2027-01-22.
 bpe:
   consolidator:
-    model: claude-opus-4-5
+    model: claude-opus-4-6
     base_url: https://api.anthropic.com/v1
     api_key_env: ANTHROPIC_API_KEY
     context_tokens: 200000
     max_tokens: 4096
 agent:
   teacher:
-    model: claude-opus-4-5
+    model: claude-opus-4-6
     base_url: https://api.anthropic.com/v1
     api_key_env: ANTHROPIC_API_KEY
     max_tokens: 512

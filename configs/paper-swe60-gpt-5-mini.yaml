@@ -1,7 +1,8 @@
 # The Evo² paper's 60-task SWE-bench experiment, with one hosted model in every role. docs/reproducing.md says which
 # settings are ours. The paper reports with `--set search.report=better-of-top-two`, which flatters the result.
 harness: library:tools
-executor: {model: gpt-5-mini, base_url: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY}
+# OpenAI shut the paper's gpt-5-mini down on 2026-12-11. This model is near it in price, but its scores are its own.
+executor: {model: gpt-5.6-luna, base_url: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY}
 tasks:
   suite: swebench-verified
   options: {grading_network: true}
