@@ -129,6 +129,7 @@ class EvolverConfig(ModelConfig):
     turns: Annotated[NonNegativeInt, Field(le=500)] | None = None
     tries: NonNegativeInt = 6
     investigation_tokens: PositiveInt = 1_000_000
+    harness: Annotated[str, Field(min_length=1)] | None = None
 
     @property
     def names_a_model(self) -> bool:
