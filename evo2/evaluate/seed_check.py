@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.records import Trace, Trial
-from evo2.evaluate.trial.run import REFUSED
+from evo2.evaluate.trial.run import REFUSED, UNSUPPORTED
 from evo2.store.run import RunStore
 
 MAX_FAILURES = 8
@@ -23,7 +23,13 @@ class SeedCheck:
         self._error: BadInput | None = None
 
     def save(self, trial: Trial, trace: Trace, batch: Sequence[Task], starts_on: Callable[[Task], bool]) -> None:
-        """Store a trial, or raise BadInput once enough have failed. `batch` has the tasks that were run with it."""
+        """Store a trial, or raise BadInput once enough have failed. `batch` has the tasks that were run with it.
+
+        One trial is enough if it ended on a request that Evo2 cannot serve, since that zero would be our doing.
+        """
+        if UNSUPPORTED in trial.note and trial.score != 1:
+            self._run.save_trial(trial.model_copy(update={"outcome": "unscored", "score": None}), trace)
+            raise BadInput(f"the seed harness got no score on {trial.task} ({one_line(trial.note, 600)})")
         with self._lock:
             if self._works or not _is_blocked(trial):
                 self._run.save_trial(trial, trace)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from socket import socket
     from typing import Any, BinaryIO
 
+FEATURE_HEADERS = {"anthropic-beta", "x-openai-internal-codex-responses-lite"}
+"""These change how a model's server reads a request, so the host gets them in the query."""
 MAX_BODY = 16 << 20
 MAX_OPEN_REQUESTS = 32
 MIN_CLIENT_TIMEOUT_S = 0.5
@@ -141,8 +143,8 @@ def _serve_request(reader: BinaryIO, command_number: int) -> bool:
     while line := reader.readline(8192).decode("latin-1").strip():
         name, _, value = line.lower().partition(":")
         headers[name] = f"{headers[name]},{value.strip()}" if name in headers else value.strip()
-    if betas := headers.get("anthropic-beta"):  # the only header that changes what a model does
-        path += f"{'&' if '?' in path else '?'}anthropic-beta={betas}"
+    for name in FEATURE_HEADERS & headers.keys():
+        path += f"{'&' if '?' in path else '?'}{name}={headers[name]}"
     if headers.get("expect") == "100-continue":
         _write(reader.fileno(), b"HTTP/1.1 100 Continue\r\n\r\n")
     body = _read_body(reader, headers)

@@ -21,10 +21,10 @@ from evo2.evaluate.trial.judge import NO_JUDGE, ask_judge
 from evo2.evaluate.trial.throttle import ThrottleSlot
 from evo2.evaluate.trial.tools import ToolServer, with_tools
 from evo2.evaluate.trial.workspace_diff import workspace_diff
-from evo2.gateway.gateway import Gateway, OverLimit
+from evo2.gateway.gateway import Gateway
 from evo2.models.noise import Origin
 from evo2.sandboxes.base import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, SandboxSpec
-from evo2.sandboxes.requests import Disturbance, LimitPassed
+from evo2.sandboxes.requests import Disturbance
 from evo2.sandboxes.sandbox import PORT, Sandbox
 
 TASK_FILE = f"{SCRATCH}/task.json"
@@ -64,7 +64,7 @@ class TrialEpisode:
         self._created: set[str] = set()
         self._may_restart, self._model_wait = may_restart, Stopwatch()
         self._open_at_hangup: int | None = None
-        self._server_wait_at_hangups = client_timeouts.HeldAtHangups(self.gateway.held.seconds)
+        self._server_wait_at_hangups = client_timeouts.HeldAtHangups(self.gateway.server_wait.seconds)
         self.was_paused = False
         self.trace = Trace(began=time.time())
 
@@ -92,7 +92,7 @@ class TrialEpisode:
             raise BadInput(f"{self._task.id} has the tool {missing[0]}; give its function in attempt(tools=...)")
         self._has_tools |= bool(tools)
         self.tools.offer(tools or {})
-        process_log, calls_before = list[str](), self.gateway.asked
+        process_log, calls_before = list[str](), self.gateway.calls_started
         if instruction is not None:
             self._sandbox.put(self._task_files(instruction))
         began_s = time.monotonic() - self.gateway.began
@@ -223,11 +223,8 @@ class TrialEpisode:
             return self.tools.serve(path.removeprefix("/tools/"), body)
         if not self._model_wait.running:
             self._server_wait_at_hangups.begin_wait()
-        try:
-            with self._model_wait:
-                return self.gateway.handle(path, body, send)
-        except OverLimit as over:
-            raise LimitPassed(str(over)) from None
+        with self._model_wait:
+            return self.gateway.handle(path, body, send)
 
     def _update_trace(self, **fields: object) -> None:
         self.trace = self.trace.model_copy(update=fields)

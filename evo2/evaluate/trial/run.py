@@ -22,6 +22,7 @@ from evo2.store.run import RunStore
 MAX_SAVED_ANSWER = 1 << 20
 MAX_GRADER_OUTPUT = 64_000
 REFUSED = "the server refused its last call"
+UNSUPPORTED = "Evo2 cannot serve its last request"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class DryRun:
     @property
     def started(self) -> bool:
         """Whether the harness got as far as the model, or ended well without it."""
-        return self.trial is None or self.trial.calls > 0 or self.trial.outcome == "finished"
+        if not (trial := self.trial):
+            return True
+        return trial.calls > 0 or (trial.outcome == "finished" and UNSUPPORTED not in trial.note)
 
 
 def run_trial(
@@ -46,8 +49,6 @@ def run_trial(
     restarts = Restarts()
     grade, episode = _play(context, (harness, task, repeat), dry, restarts)
     gateway = episode.gateway
-    if gateway.lacked_embedder:
-        context.warn("a harness asked for embeddings, and the campaign has no `embedder`; add one to its file")
     for warning in sorted(gateway.warnings):
         context.warn(warning)
     for score in [grade.score, *grade.items.values()] if isinstance(grade, Grade) else [None]:
@@ -55,12 +56,13 @@ def run_trial(
             raise BadInput(f"the suite gave {task.id} the score {score!r}; its scores must be numbers from 0 to 1")
     calls, embedded = gateway.calls, gateway.embedding_costs.values()
     costs = [*(call.cost for call in calls), *restarts.discarded(calls)]
+    failures = (REFUSED, gateway.refusal), (UNSUPPORTED, gateway.unsupported)
     trial = Trial(
         harness=harness.digest,
         task=task.id,
         repeat=repeat,
         outcome=episode.outcome,
-        note="; ".join(filter(None, [episode.note, gateway.refusal and f"{REFUSED}: {gateway.refusal}"])),
+        note="; ".join(filter(None, [episode.note, *(why and f"{what}: {why}" for what, why in failures)])),
         score=grade.score,
         feedback=valid_utf8(grade.feedback),
         items=dict(grade.items),
@@ -114,6 +116,8 @@ def dry_run(context: TrialContext, harness: Harness, task: Task) -> DryRun:
     try:
         trial, trace = run_trial(context, harness, task, dry=True)
     except CacheMiss as missed:
+        for warning in missed.warnings:
+            context.warn(warning)
         return DryRun(None, "", missed.request)
     return DryRun(trial, trace.output, None)
 

@@ -45,7 +45,7 @@ class ToolServer:
             self._calls += 1
             if self._calls > MAX_CALLS:
                 raise LimitPassed(f"passed the limit of {MAX_CALLS} tool calls")
-            began, after = time.monotonic(), self._gateway.asked
+            began, after = time.monotonic(), self._gateway.calls_started
             status, reply = self._call(name, body)
             if len(self.actions) < MAX_ACTIONS:
                 action = TraceAction(
