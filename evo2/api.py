@@ -25,6 +25,8 @@ from evo2.report.result import AgentResult, CompareResult, EvalResult, RunResult
 from evo2.report.viewer.page import write_report
 from evo2.report.viewer.server import serve
 from evo2.router.run import CostWeights, RouteResult, route_runs, route_table
+from evo2.search import added
+from evo2.search.added import AddResult
 from evo2.search.run import search
 from evo2.store.run import RunStore
 from evo2.study.design import Study
@@ -70,6 +72,16 @@ def run_search(campaign: Campaign, out: str | Path, *, on_progress: ProgressCall
     BadInput for unusable settings, and Outage if a server or sandbox fails.
     """
     return _run(SearchResult, out, lambda: search(campaign, Path(out), on_progress))
+
+
+def add_variant(folder: str | Path, harness: str | Path, *, parent: str | None = None, reason: str = "") -> AddResult:
+    """Add your own `harness`, a folder or `library:NAME`, to the search in `folder`, and return its id there.
+
+    `parent` is the variant that it builds on, by default the seed harness, and the evolver reads the `reason`. A
+    running search scores it at its next iteration, and any other when it is run again. Raises BadInput if the search
+    has this harness already, or if it needs other dependencies.
+    """
+    return added.add_variant(Path(folder), str(harness), parent, reason)
 
 
 def run_train(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> TrainResult:

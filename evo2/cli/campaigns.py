@@ -9,7 +9,7 @@ import typer
 
 import evo2
 from evo2.cli.command import BAD_INPUT, PAUSED, Output, with_warnings
-from evo2.cli.options import Config, Out, Sets, SplitName, TeacherRuns
+from evo2.cli.options import Config, Out, RunFolder, Sets, SplitName, TeacherRuns
 from evo2.cli.runs import run_output
 from evo2.cli.terminal import live_progress
 
@@ -76,6 +76,18 @@ def eval(
 def search(config: Config, out: Out, sets: Sets = None) -> Output:
     """Search for a better harness, and test whether it is."""
     return run_campaign(evo2.run_search, config, out, sets)
+
+
+def add(
+    run: RunFolder,
+    harness: Annotated[str, typer.Argument(metavar="HARNESS", help="A harness folder, or library:NAME.")],
+    parent: Annotated[str | None, typer.Option(metavar="ID", help="What it builds on. By default, the seed.")] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="What it changes, for the evolver to read.")] = "",
+) -> Output:
+    """Add your own variant to a search, running or finished."""
+    result = evo2.add_variant(run, harness, parent=parent, reason=reason)
+    then = "The search scores it at its next iteration" if result.is_running else "Run the search again to score it"
+    return Output(result, with_warnings([f"Added {result.node}, from {result.parent}. {then}."], result.warnings))
 
 
 def train(config: Config, out: Out, runs: TeacherRuns = None, sets: Sets = None) -> Output:

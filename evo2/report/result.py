@@ -10,7 +10,8 @@ from evo2.core.records import SEED, Iteration, Node, Record, TaskCard, Trial, Us
 from evo2.evaluate.against import Comparison, stored_comparison
 from evo2.evaluate.breakdown import by_kind
 from evo2.evaluate.evaluator import task_scores
-from evo2.search.objective import Score
+from evo2.search.added import added_warnings
+from evo2.search.objective import built_in_objective
 from evo2.search.progress_metrics import anytime_score, frontier, saturation
 from evo2.store.run import RunStore
 from evo2.train.agent.records import Consolidation, EpisodeBatch, HeldOutEval
@@ -138,7 +139,7 @@ def read_result(run: RunStore) -> AnyResult:
             stopped=stopped,
             stopped_because=because,
             usage=run.usage(),
-            warnings=run.state.warnings,
+            warnings=run.state.warnings + added_warnings(run),
         )
         match run.state.kind:
             case "eval":
@@ -207,13 +208,17 @@ def _eval(run: RunStore, shared: RunResult) -> EvalResult:
 def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult:
     state, note = run.state, "the finals are not done"
     config, searched = state.config.search, state.split.search
-    leader = max(nodes, key=Score(config).value).id
+    objective = built_in_objective(config, nodes)
+    leader = max(nodes, key=objective.value).id
     leader = next((node.id for node in nodes if node.origin == "control"), leader)
     for earlier in state.earlier_verdicts[-1:]:
         leader, gain = earlier.winner or leader, earlier.gain
-        found = "" if gain is None else f" by {100 * gain:+.1f} points ({'shown' if earlier.shown else 'not shown'})"
+        by = f"a saving of {earlier.cost.saving:.0%}" if earlier.cost else f"{100 * (gain or 0):+.1f} points"
+        found = "" if gain is None else f" by {by} ({'shown' if earlier.shown else 'not shown'})"
         note += f"; before the run was extended, {leader} won{found}"
-    verdict = state.verdict or Verdict(note=note, looks=len(state.tested) + state.other_looks)
+    verdict = state.verdict or Verdict(
+        note=note, margin=config.cost_margin, looks=len(state.tested) + state.other_looks
+    )
     tasks = sum(node.tasks or len(searched) for node in nodes if node.score is not None)
     flags, tests, kinds = run.flag_counts(), set(state.split.test), {}
     for node in nodes if verdict.tasks else ():
@@ -224,7 +229,7 @@ def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult
         method=config.method.rpartition(":")[2],
         anytime=anytime_score(nodes, config.variants),
         frontier=[node.id for node in frontier(nodes)],
-        saturation=saturation(nodes, config.saturation),
+        saturation=saturation(nodes, config.saturation, objective),
         trials=tasks * state.config.tasks.repeats,
         nodes=nodes,
         best=verdict.winner or leader,

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from evo2.config.search import CONTROLS
 from evo2.core.formatting import aligned, dollars, duration
 from evo2.core.records import SEED, Node, Usage, Verdict
-from evo2.report.comparison import against_lines
+from evo2.evaluate.stats import ALPHA
+from evo2.report.comparison import against_lines, gain_text, saving_sentence
 from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
 from evo2.report.training_summary import agent_lines, comparison_lines, evaluation_table, training_lines
 from evo2.traces.failures import group_failures
@@ -51,14 +52,31 @@ def usage_lines(usage: Usage) -> list[str]:
 
 
 def verdict_lines(verdict: Verdict) -> list[str]:
+    """Return the verdict as sentences. The first says whether its claim is shown."""
     if verdict.gain is None or verdict.low is None or verdict.high is None or not verdict.tasks:
         return [f"Verdict: {'none' if verdict.gain is None else 'not shown'}; {verdict.note}."]
+    p = verdict.p if verdict.margin is None else None
+    gain = gain_text(verdict.gain, verdict.low, verdict.high, p, verdict.level)
+    if verdict.margin is not None:
+        gain += f", and p = {verdict.p_margin:.2g} against a fall of {100 * verdict.margin:g} points or more"
     return [
-        f"Verdict: {'gain shown' if verdict.shown else 'not shown'}. On {verdict.tasks} test tasks, {verdict.winner} "
+        f"Verdict: {verdict_claim(verdict)}. On {verdict.tasks} test tasks, {verdict.winner} "
         f"scores {verdict.winner_score:.1%} and the seed {verdict.seed_score:.1%}.",
-        f"The gain is {100 * verdict.gain:+.1f} points (95% interval {100 * verdict.low:+.1f} to "
-        f"{100 * verdict.high:+.1f}, p = {verdict.p:.2g}){f'; {verdict.note}' if verdict.note else ''}.",
+        *([saving_sentence(verdict.cost)] if verdict.cost else []),
+        f"The gain is {gain}{f'; {verdict.note}' if verdict.note else ''}.",
     ]
+
+
+def verdict_claim(verdict: Verdict) -> str:
+    """Say what is shown. With cost as the objective, say which half of the claim is not."""
+    if verdict.margin is None or not verdict.tasks:
+        return "gain shown" if verdict.shown else "not shown"
+    cost, margin = verdict.cost, f"the margin of {100 * verdict.margin:g} points"
+    if not cost or cost.low <= 0 or cost.p >= ALPHA / verdict.looks:
+        return "not shown to be cheaper"
+    if not verdict.shown:
+        return f"not shown; it is cheaper by {cost.saving:.0%}, but may be worse by more than {margin}"
+    return f"cheaper by {cost.saving:.0%}, and no worse than {margin}"
 
 
 def kind_table(columns: Mapping[str, Mapping[str, tuple[float, int]]]) -> list[list[str]]:
@@ -76,8 +94,9 @@ def edits_line(result: SearchResult) -> str:
     refused = sum(each.refusal is not None and each.refusal.step != "reflect" for each in result.iterations)
     is_limited = result.edits == "adopt" and not origins["written"] and result.method not in CONTROLS
     limit = "The evolver was limited to adopting library strategies, and wrote no code. " * is_limited
+    own = f"{origins['user']} added by you, " * bool(origins["user"])
     flagged = ", ".join(f"{node} ({count})" for node, count in result.flagged.items())
-    return f"{limit}Edits: {origins['written']} written, {origins['adopted']} adopted, {refused} refused." + (
+    return f"{limit}Edits: {origins['written']} written, {origins['adopted']} adopted, {own}{refused} refused." + (
         f" Trials were flagged for going after the grader in: {flagged}." if flagged else ""
     )
 
@@ -92,7 +111,11 @@ def efficiency_lines(result: SearchResult) -> Iterator[str]:
     if not all(node.exact for node in scored):
         share = sum(node.tasks or 0 for node in scored) / (len(scored) * (scored[0].tasks or 1))
         yield f"The variants ran {share:.0%} of full evaluation's trials. A score with ~ is an estimate for all tasks."
-    if verdict.seed_tokens and verdict.winner_tokens is not None:
+    if (
+        verdict.seed_tokens
+        and verdict.winner_tokens is not None
+        and not (verdict.cost and verdict.cost.unit == "tokens")
+    ):
         yield f"Tokens for a test task: the winner {verdict.winner_tokens:,.0f}, the seed {verdict.seed_tokens:,.0f}."
     if len(result.frontier) > 1:
         steps = [f"{id} ({search_score(nodes[id])}, {nodes[id].tokens_per_task or 0:,.0f})" for id in result.frontier]

@@ -1,20 +1,18 @@
 """The last two steps of a search: the select tasks choose a winner, and the test tasks give its verdict."""
 
-import functools
 from collections.abc import Sequence
-from statistics import fmean
 
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node, Trial, Usage
 from evo2.evaluate.evaluator import task_scores
 from evo2.search.context import SearchContext
-from evo2.search.looks import look_key, other_looks
 from evo2.search.methods.test_time_scaling import tries_of
 from evo2.search.reserve import BudgetReserve
-from evo2.search.selection import Ranking, finalists, judge_winner, rank_finalists
+from evo2.search.selection import Ranking, finalists, rank_finalists
+from evo2.search.verdict_step import run_test as run_test
 from evo2.store.state import Finalists
 
-RANKING_SETTINGS = {"racing", "token_price", "objective"}
+RANKING_SETTINGS = {"racing", "token_price", "objective", "margin"}
 
 
 def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
@@ -35,26 +33,6 @@ def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
 
     entrants = [tree[node_id] for node_id in state.finals.entrants]
     return rank_finalists(tree[SEED], entrants, context.split.select, score, context.objective)
-
-
-def run_test(context: SearchContext, ranking: Ranking) -> None:
-    """Compare the winner with the seed harness, and store the verdict. The look is recorded before it is taken."""
-    run, state, tokens = context.run, context.run.state, dict[str | None, float]()
-
-    def score(side: str, nodes: Sequence[Node], tasks: Sequence[Task]) -> list[dict[str, float]]:
-        state.tested = sorted({*state.tested, *(node.id for node in nodes[1:])})
-        trials = _run_trials(context, side, nodes, tasks)
-        tokens.update((node.id, fmean(t.tokens for t in each)) for node, each in zip(nodes, trials, strict=True))
-        return list(map(task_scores, trials))
-
-    top_two, others = context.config.report == "better-of-top-two", other_looks(run, context.split.test)
-    decide = functools.partial(judge_winner, ranking, context.split.test, score, state.tested, context.campaign.seed)
-    verdict = decide(top_two=top_two, other_looks=len(others))
-    # A comparison that another run has made too, as when a campaign is replayed, is one look and not two.
-    if (count := len(others - {look_key(run, node) for node in state.tested})) < len(others):
-        verdict = decide(top_two=top_two, other_looks=count)
-    costs = {"seed_tokens": tokens.get(SEED), "winner_tokens": tokens.get(verdict.winner)}
-    state.other_looks, state.verdict = count, verdict.model_copy(update=costs)
 
 
 def _run_trials(context: SearchContext, side: str, nodes: Sequence[Node], tasks: Sequence[Task]) -> list[list[Trial]]:

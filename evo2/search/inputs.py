@@ -17,12 +17,14 @@ from evo2.core.secrets import check_no_secret
 from evo2.core.text import Json
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
+from evo2.evaluate.stats import FEWEST_GROUPS, groups_for_margin
 from evo2.evaluate.unfit_tasks import UnfitTasks
 from evo2.search.edits.merge import merge
 from evo2.search.objective import Objective, load_objective
 from evo2.search.prompting.templates import PromptTemplates
 from evo2.search.strategies.library import load_strategies
 from evo2.search.strategies.strategy import Strategy
+from evo2.search.weighted_sample import stored_weights
 from evo2.store.run import RunStore
 from evo2.suites.base import unfiltered
 from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
@@ -30,8 +32,6 @@ from evo2.suites.split import NO_SEARCH_TASKS, Split, split_tasks
 SENSITIVE = (
     "the test tasks were picked because harnesses differ on them; on the whole suite a gain may shrink or vanish"
 )
-FEWEST_TEST_GROUPS = 6
-"""With fewer, even a win on every one has a p-value over 0.05."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,34 @@ class SearchInputs(RunInputs):
         warnings += [SENSITIVE] * split.is_sensitive
         if left_out := len(given) - len(strategies):
             warnings.append(f"{left_out} library entries are left out: this campaign's held-out tasks shaped them")
-        if (groups := len({task.group for task in split.test})) < FEWEST_TEST_GROUPS:
-            warnings.append(f"{groups} unrelated test tasks are too few to show any gain; raise tasks.split.test")
+        warnings += _too_few_test_tasks(split, config.cost_margin)
         objective, prompts = load_objective(config), PromptTemplates(config.prompts)
         added = split, objective, barred, strategies, prompts, adapter, table, warnings
         return cls(campaign, inputs.harness, inputs.suite, *added, **more)
+
+    def learnt_from(self) -> set[str]:
+        """Return the tasks that shaped a library entry, an adapter or the agent's Experience."""
+        adapters = [read_adapter(each.adapter) for each in self.campaign.executors.values() if each.adapter]
+        sources = [each.tasks for each in filter(None, [*adapters, self.adapter])]
+        return set(self.experience_tasks).union(*sources, *(each.about.tasks for each in self.strategies))
+
+
+def _too_few_test_tasks(split: Split, margin: float | None) -> list[str]:
+    groups = len({task.group for task in split.test})
+    if margin is not None and groups < (needed := max(FEWEST_GROUPS, groups_for_margin(margin))):
+        return [
+            f"{groups} unrelated test tasks cannot show that the score falls by less than search.margin; "
+            f"raise tasks.split.test to {needed} or more, or raise the margin"
+        ]
+    return [f"{groups} unrelated test tasks are too few to show any gain; raise tasks.split.test"] * (
+        groups < FEWEST_GROUPS
+    )
+
+
+def check_rewards_are_scores(campaign: Campaign) -> None:
+    """Refuse to train or compare evolvers that are asked to save cost, since they are rewarded for score."""
+    if campaign.search.cost_margin is not None:
+        raise BadInput("evolvers are trained and compared on score, not on cost; set search.objective to score")
 
 
 def check_source_is_shareable(inputs: RunInputs) -> None:
@@ -117,13 +140,26 @@ def check_adapter(adapter: Adapter, barred: Collection[str]) -> None:
         )
 
 
+def _with_sampled_test(inputs: SearchInputs, run: RunStore) -> Split:
+    """Return the split, with the test tasks that the run has drawn by an outcome table if it has."""
+    if not (weights := stored_weights(run)):
+        return inputs.split
+    split = dataclasses.replace(inputs.split, test=[task for task in inputs.suite.tasks if task.id in weights])
+    if spoiled := sorted(split.barred(unfiltered(inputs.suite).tasks) & inputs.learnt_from()):
+        raise BadInput(
+            f"{run.folder} holds out {spoiled[0]} for its verdict, and a library entry or an adapter has learnt from "
+            "it; leave that out, or choose a new --out"
+        )
+    return split
+
+
 def without_unfit(inputs: SearchInputs, run: RunStore) -> tuple[Split, list[str]]:
     """Return the split without the tasks that `evo2 tasks check` found unfit, and any warning about them.
 
     The search and select tasks are fixed at the first start, or scores would not be comparable. A test task leaves
     whenever it is found unfit: the check sees no variant, so it cannot favour one.
     """
-    campaign, split = inputs.campaign, inputs.split
+    campaign, split = inputs.campaign, _with_sampled_test(inputs, run)
     findings = UnfitTasks(campaign, inputs.suite.protocol)
 
     def unfit(tasks: list[Task]) -> list[str]:

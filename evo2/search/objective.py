@@ -1,7 +1,7 @@
 """What a search maximises."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from evo2.config.search import SearchConfig
 from evo2.core.records import SEED, Node
@@ -74,6 +74,11 @@ def saving(seed: Node, variant: Node) -> float:
 
 BUILT_IN = {"score": f"{__name__}:Score", "cost": f"{__name__}:Cheapness"}
 OBJECTIVES = Registry[Objective](Objective, "evo2.objectives", BUILT_IN)
+
+
+def built_in_objective(config: SearchConfig, nodes: Sequence[Node]) -> Objective:
+    """Return the objective for reading a stored run, which loads no plug-in. `nodes[0]` is the seed harness."""
+    return Cheapness(config, lambda: nodes[0]) if config.objective == "cost" else Score(config)
 
 
 def load_objective(config: SearchConfig) -> Objective:

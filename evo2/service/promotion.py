@@ -7,6 +7,8 @@ from evo2.core.errors import BadInput, BudgetReached
 from evo2.core.files import Files, changes_between, files_digest
 from evo2.core.records import SEED, Node, Record, Verdict
 from evo2.core.text import suggest
+from evo2.report.comparison import gain_text, saving_sentence
+from evo2.report.summary import verdict_claim
 from evo2.search.edits.merge import merge
 from evo2.search.tree import Tree
 from evo2.service import gate
@@ -45,7 +47,7 @@ def promote(lineage: Lineage, job: RunningJob, folder: Path, node_id: str | None
         node = _chosen_variant(run, tree, verdict, node_id)
         seed, winner, seen = tree.harness(tree[SEED]).files, tree.harness(node).files, run.state.tasks_seen
         reason = "\n".join(each.reason for each in tree.ancestry(node.id)[:0:-1])
-        origin = _origin(run, node, verdict)
+        origin, margin = _origin(run, node, verdict), _allowed_margin(lineage, node, verdict)
     with open_regression_run(lineage, job, [folder]) as regression:
         gate.check_settings(regression)
         if leaked := sorted(regression.context.inputs.barred.intersection(seen)):
@@ -54,7 +56,9 @@ def promote(lineage: Lineage, job: RunningJob, folder: Path, node_id: str | None
                 "give both the same tasks.split and random seed"
             )
         files = _merged(lineage, regression.harness.files, seed, winner)
-        new = GateAttempt(version=regression.version.number, reason=reason, origin=origin, harness=files_digest(files))
+        new = GateAttempt(
+            version=regression.version.number, reason=reason, origin=origin, harness=files_digest(files), margin=margin
+        )
         # The same command resumes an attempt that has not ended.
         unfinished = (each for each in lineage.ledger.all(GateAttempt) if each.state not in gate.ENDED)
         same = (each for each in unfinished if not each.cycle and each.harness == new.harness)
@@ -66,7 +70,18 @@ def promote(lineage: Lineage, job: RunningJob, folder: Path, node_id: str | None
                 attempt = gate.land(lineage, attempt)
         except BudgetReached as cap:
             raise BadInput(f"the lineage has reached its {cap}; raise it, and run this again to go on") from None
-    return gate_result(lineage, attempt, score_if_due(lineage, job, [folder]) if attempt.state == "landed" else [])
+    warnings = score_if_due(lineage, job, [folder]) if attempt.state == "landed" else []
+    is_cheaper = verdict.shown and verdict.margin is not None and node.id == verdict.winner
+    if is_cheaper and not margin and (attempt.state, attempt.stage) == ("blocked", "regression"):
+        warnings = ["the gate allows a cheaper variant its margin only if the lineage has search.objective: cost too"]
+    return gate_result(lineage, attempt, warnings)
+
+
+def _allowed_margin(lineage: Lineage, node: Node, verdict: Verdict) -> float:
+    """Return the fall in score that a winner shown to be cheaper may have. The lineage's owner must allow it too."""
+    if not verdict.shown or node.id != verdict.winner:
+        return 0
+    return min(verdict.margin or 0, lineage.campaign.search.cost_margin or 0)
 
 
 def _chosen_variant(run: RunStore, tree: Tree, verdict: Verdict, node_id: str | None) -> Node:
@@ -86,11 +101,12 @@ def _origin(run: RunStore, node: Node, verdict: Verdict) -> list[str]:
     source = f"Variant {node.id} of the campaign {run.folder.resolve().name}, with {executor} ({run.state.protocol})."
     if node.id != verdict.winner or verdict.gain is None or verdict.low is None or verdict.high is None:
         return [source, "That campaign did not test it, so it has no verdict."]
+    claim = verdict_claim(verdict) if verdict.shown or verdict.margin else "gain NOT shown"
+    gain = gain_text(verdict.gain, verdict.low, verdict.high, None if verdict.margin else verdict.p, verdict.level)
     return [
         source,
-        f"Its verdict: {'gain shown' if verdict.shown else 'gain NOT shown'}. On {verdict.tasks} test tasks it is "
-        f"{100 * verdict.gain:+.1f} points from that campaign's seed (95% interval {100 * verdict.low:+.1f} to "
-        f"{100 * verdict.high:+.1f}, p = {verdict.p:.2g}).",
+        f"Its verdict: {claim}. On {verdict.tasks} test tasks, its gain over that campaign's seed is {gain}.",
+        *([saving_sentence(verdict.cost)] if verdict.cost else []),
     ]
 
 

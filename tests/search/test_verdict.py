@@ -16,9 +16,10 @@ from evo2.core.records import Node
 from evo2.evaluate.stats import paired_gain
 from evo2.search.methods.parent_pool import draw_parent, members
 from evo2.search.objective import Score
-from evo2.search.selection import finalists, judge_winner, rank_finalists
+from evo2.search.selection import finalists, rank_finalists
+from evo2.search.verdict import VerdictRules, judge_winner
 from evo2.suites.split import Split, random_split
-from support.simulated_searches import claimed
+from support.simulated_searches import as_outcomes, claimed
 
 
 def gain_of(pairs, group_size=1):
@@ -32,7 +33,7 @@ def node(name, score, tokens=0):
 
 def decide(seed, entrants, split, score, earlier_winners, **options):
     ranking = rank_finalists(seed, entrants, split.select, score, Score())
-    return judge_winner(ranking, split.test, score, earlier_winners, 0, **options)
+    return judge_winner(ranking, split.test, as_outcomes(score), VerdictRules(0, earlier_winners, **options))
 
 
 def test_equal_variants_are_called_better_in_at_most_5_percent_of_400_searches():

@@ -8,14 +8,21 @@ from evo2.config.search import SearchConfig
 from evo2.config.tasks import SplitSizes
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node, Verdict
+from evo2.evaluate.comparison import Outcomes
 from evo2.search.objective import Score
-from evo2.search.selection import finalists, judge_winner, rank_finalists
+from evo2.search.selection import finalists, rank_finalists
+from evo2.search.verdict import VerdictRules, judge_winner
 from evo2.suites.split import random_split
 
 SIMULATIONS = 400
 VARIANTS = 30
 BASE = 0.4
 SEARCH = SELECT = 50
+
+
+def as_outcomes(score):
+    """Turn a function that scores nodes on a split into the one that a verdict asks."""
+    return lambda nodes, tasks: list(map(Outcomes, score("test", nodes, tasks)))
 
 
 def simulate(seed: int, test: int, better: int = 0, *, replay: bool = False, group: int = 1) -> Verdict:
@@ -47,7 +54,8 @@ def simulate(seed: int, test: int, better: int = 0, *, replay: bool = False, gro
         return [scores(node.id, tasks) for node in field]
 
     entrants = finalists(nodes, SearchConfig().finalists, Score())
-    return judge_winner(rank_finalists(nodes[0], entrants, split.select, score, Score()), split.test, score, [], seed)
+    ranking = rank_finalists(nodes[0], entrants, split.select, score, Score())
+    return judge_winner(ranking, split.test, as_outcomes(score), VerdictRules(seed, stop_early=True))
 
 
 def claimed(test: int, better: int = 0, *, replay: bool = False, group: int = 1) -> float:

@@ -115,6 +115,8 @@ def _check_about(about: BundleInfo, path: Path) -> None:
         or (about.verdict is None) != (about.finals is None),
         "a finalist is not among its variants": about.finals is not None
         and not {*about.finals.entrants} <= {node.id for node in about.nodes},
+        "a test task has no weight": bool(about.finals and about.finals.weights)
+        and not {*about.split.get("test", [])} <= {*((about.finals and about.finals.weights) or {})},
     }
     for fault in (name for name, is_so in faults.items() if is_so):
         raise BadInput(f"{path} is not valid: {fault}")

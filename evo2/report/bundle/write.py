@@ -4,9 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from evo2.config.base import NonNegativeFloat
+from pydantic import Field
+
+from evo2.config.base import NonNegativeFloat, PositiveFloat
 from evo2.config.campaign import Campaign
 from evo2.config.tasks import SuiteConfig
 from evo2.core.errors import BadInput
@@ -18,6 +20,7 @@ from evo2.core.text import Json
 from evo2.evaluate.inputs import SCORING_LIMITS, SCORING_TASKS
 from evo2.evaluate.provenance import read_cards
 from evo2.report.result import EvalResult, SearchResult, read_result
+from evo2.search.weighted_sample import stored_weights
 from evo2.store.run import RunStore
 from evo2.store.traces import MAX_TRACE_BYTES, read_part
 from evo2.suites import SUITES
@@ -27,6 +30,7 @@ MANIFEST = "manifest.json"
 ABOUT = "about.json"
 OUTCOMES = "outcomes.jsonl"
 ANSWERS = "answers.jsonl"
+MAX_WEIGHT = 1e9
 SANDBOX_KEYS = {*SCORING_LIMITS, "backend", "image"}
 PLAIN_PARAMS = ("reasoning_effort", "stop")
 """The only text parameters that are written. Any other text might be a key."""
@@ -46,6 +50,10 @@ class Finals(Record):
     token_price: NonNegativeFloat
     objective: str = "score"
     other_looks: int = 0
+    margin: Annotated[PositiveFloat, Field(lt=1)] | None = None
+    stop_early: bool = False
+    """Whether the test stopped early. Checks that did not stop it leave the verdict as it would be without them."""
+    weights: dict[str, Annotated[float, Field(ge=1, le=MAX_WEIGHT)]] | None = None
 
 
 class BundleInfo(Record):
@@ -87,7 +95,7 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
     verdict = result.verdict if isinstance(result, SearchResult) and run.state.verdict else None
     if run.state.identity["command"] in ("grade", "check") or (score is None and not verdict):
         raise BadInput(f"{run.folder} has no result to check; a bundle needs a finished `eval`, `search` or `coevolve`")
-    finals = _finals(run, campaign) if verdict else None
+    finals = _finals(run, campaign, verdict) if verdict else None
     split = run.state.split.model_dump() if finals else {"search": [], "select": [], "test": run.state.tasks}
     finalists = [each for each in nodes if not finals or not each.parent or each.id in finals.entrants]
     sources = {
@@ -131,7 +139,7 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
     write_files({path: File(data) for path, data in files.items()} | executables, folder)
 
 
-def _finals(run: RunStore, campaign: Campaign) -> Finals:
+def _finals(run: RunStore, campaign: Campaign, verdict: Verdict) -> Finals:
     return Finals(
         entrants=run.state.finals.entrants,
         tested=run.state.tested,
@@ -139,6 +147,9 @@ def _finals(run: RunStore, campaign: Campaign) -> Finals:
         token_price=campaign.search.token_price,
         objective=plugin_label(campaign.search.objective),
         other_looks=run.state.other_looks,
+        margin=verdict.margin,
+        stop_early=verdict.stopped_early,
+        weights=stored_weights(run),
     )
 
 

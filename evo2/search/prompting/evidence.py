@@ -10,9 +10,10 @@ from statistics import fmean
 
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
-from evo2.core.records import Node, Trace, Trial
+from evo2.core.records import Cost, Node, Trace, Trial
 from evo2.evaluate.evaluator import task_scores
 from evo2.search.edits.coverage import EditCoverage, edit_coverage, first_difference
+from evo2.search.objective import saving
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
 from evo2.traces.failures import failure_cause, fixed_and_broken
@@ -57,12 +58,12 @@ class Cause:
     tasks: list[str]
     inherited: list[str]
     """Tasks that it has not run, and that its nearest ancestor to run them failed in this way."""
-    tries: int
+    times_aimed: int
     """How many iterations have aimed at this cause."""
 
     @property
     def priority(self) -> float:
-        return (len(self.tasks) + len(self.inherited)) / (1 + self.tries)
+        return (len(self.tasks) + len(self.inherited)) / (1 + self.times_aimed)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Evaluation:
     trials: int
     calls_per_task: float
     tokens_per_task: float
+    cost: Cost
+    """The total over all the trials."""
     cut_off_replies: int
     conduct: ToolCallStats
     causes: list[Cause]
@@ -107,6 +110,8 @@ class Comparison:
     failures_not_run: int
     passes_not_run: int
     """These two count the parent's outcomes, own or inherited, on tasks that the child has not run."""
+    cost: str
+    """A sentence on how the cost of a task changed."""
     mechanism: EditCoverage
     examples: list[TrialExample]
 
@@ -122,7 +127,7 @@ class PastEdit:
 
 
 MAX_EXAMPLES = 8
-MAX_ATTEMPTS = 50
+MAX_PAST_EDITS = 50
 
 
 class Evidence:
@@ -130,19 +135,25 @@ class Evidence:
         """Iterations from `until` on are left out, to show a past one what it could have known."""
         self._run, self._tree, self._until = run, tree, until
         self.tasks = {task.id: task for task in tasks}
+        self._is_for_cost = run.state.config.search.cost_margin is not None
         self._causes: dict[tuple[str, str, int], str] = {}
 
     def evaluation(self, node: Node, rng: random.Random, aim: str = "") -> Evaluation:
-        """Summarise a variant's trials. `rng` varies the examples, and failures with the cause `aim` come first."""
+        """Summarise a variant's trials. `rng` varies the examples, and failures with the cause `aim` come first.
+
+        With cost as the objective, the examples begin with the most expensive trial and the median one.
+        """
         trials, inherited = self._tree.trials(node), self.inherited(node)
         rng.shuffle(trials)
         cut_off, texts, tool_stats, executed, opening = 0, [], [], defaultdict(set), ""
+        cost = Cost()
         for trial in trials:
             trace = self._run.trace(trial)
             parsed = timeline(trace)
             is_cut = sum(turn.reply.truncated for turn in parsed.turns)
             tool_stats.append(tool_call_stats(parsed, self.tasks[trial.task].expected_tools, strictly=True))
             cut_off += is_cut
+            cost = sum((call.cost for call in trace.calls), cost)
             opening = opening or "\n".join(message.text for turn in parsed.turns[:1] for message in turn.heard)
             for path, lines in trace.lines.items():
                 executed[path].update(lines)
@@ -156,22 +167,29 @@ class Evidence:
         varied = [trial for each in zip_longest(*groups) for trial in each if trial and trial not in aimed]
         failed, passed = aimed + varied, [trial for trial in trials if trial.score == 1][:1]
         owners = {trial.harness: owner for owner, trial in inherited}
+        shown = [*failed[:3], *passed, *failed[3:]]
+        if self._is_for_cost:
+            by_cost = sorted(trials, key=lambda trial: (trial.usd, trial.tokens), reverse=True)
+            costly = [*by_cost[:1], *by_cost[len(by_cost) // 2 :][:1], *by_cost[1:3]]
+            shown = list({_key(trial): trial for trial in [*costly, *shown]}.values())
 
         def title(trial: Trial) -> str:
             owner = owners.get(trial.harness)
-            return f"Failed by {owner.id}, and not run since" if owner else "Passed" if trial.score == 1 else "Failed"
+            what = f"Failed by {owner.id}, and not run since" if owner else "Passed" if trial.score == 1 else "Failed"
+            return what + f" ({trial.calls} calls, {trial.tokens:,} tokens)" * self._is_for_cost
 
         return Evaluation(
             score=fmean(task_scores(trials).values() or [0]),
             trials=len(trials),
             calls_per_task=fmean([trial.calls for trial in trials] or [0]),
             tokens_per_task=fmean([trial.tokens for trial in trials] or [0]),
+            cost=cost,
             cut_off_replies=cut_off,
             conduct=sum(tool_stats, ToolCallStats()),
             causes=causes,
             not_run=len(self.tasks) - len({trial.task for trial in trials}),
             failure_texts=texts,
-            examples=[self._example(title(each), each) for each in [*failed[:3], *passed, *failed[3:]][:MAX_EXAMPLES]],
+            examples=[self._example(title(each), each) for each in shown[:MAX_EXAMPLES]],
             executed_lines={path: len(lines) for path, lines in executed.items()},
             opening=opening,
         )
@@ -198,8 +216,8 @@ class Evidence:
             for trial in trials:
                 if trial.score != 1:
                     found[self.cause(trial)].add(trial.task)
-        tries = Counter(each.cause for each in self._run.iterations() if each.number < self._until)
-        causes = [Cause(name, sorted(own[name]), sorted(inherited[name]), tries[name]) for name in {*own, *inherited}]
+        aimed = Counter(each.cause for each in self._run.iterations() if each.number < self._until)
+        causes = [Cause(name, sorted(own[name]), sorted(inherited[name]), aimed[name]) for name in {*own, *inherited}]
         return sorted(causes, key=lambda cause: (-len(cause.tasks) - len(cause.inherited), cause.name))
 
     def case(self, node: Node, task: str, title: str) -> TrialExample:
@@ -241,6 +259,7 @@ class Evidence:
             inherited_broken=inherited_broken,
             failures_not_run=sum(score < 1 for score in not_run),
             passes_not_run=sum(score == 1 for score in not_run),
+            cost=_cost_change(pairs),
             mechanism=self._coverage(parent, child, traces),
             # One fix shows that an edit works; what it broke is what the Reflector must study.
             examples=[*worse[:1], *better[:1], *worse[1:]],
@@ -254,14 +273,14 @@ class Evidence:
             return on != node.id, made not in ancestors
 
         newest_first = (each for each in reversed(self._tree.nodes()) if each.parent)
-        made = sorted(newest_first, key=lambda each: distance(each.parent, each.id))[:MAX_ATTEMPTS]
+        made = sorted(newest_first, key=lambda each: distance(each.parent, each.id))[:MAX_PAST_EDITS]
         attempts = [PastEdit(str(each.parent), each.id, each.reason, self._result(each)) for each in made]
         for iteration in reversed(self._run.refused_iterations()):
             refusal = iteration.refusal if iteration.number < self._until else None
             if refusal and refusal.step != "reflect" and refusal.reason:
                 on = iteration.parent if refusal.step == "a" else f"{iteration.number}a"
                 attempts.append(PastEdit(on, None, refusal.reason, f"refused: {refusal.detail.partition(chr(10))[0]}"))
-        return sorted(attempts, key=lambda attempt: distance(attempt.on, attempt.made))[:MAX_ATTEMPTS]
+        return sorted(attempts, key=lambda attempt: distance(attempt.on, attempt.made))[:MAX_PAST_EDITS]
 
     def _paired(self, parent: Node, child: Node) -> tuple[list[tuple[Trial, Trial]], list[tuple[Trace, Trace]]]:
         old = {(trial.task, trial.repeat): trial for trial in self._tree.trials(parent)}
@@ -278,10 +297,20 @@ class Evidence:
         gain = self._tree.gain(self._tree[str(node.parent)], node)
         result = f"{100 * node.score:.0f}% ({100 * gain:+.0f} points)"
         result = result if node.exact else f"about {result}{node.interval}, judged by {node.tasks} tasks"
+        if self._is_for_cost:
+            result += f", cost {-saving(self._tree[str(node.parent)], node):+.0%}"
         return result + (", had no effect" if node.ran == "no" else "")
 
     def _example(self, title: str, trial: Trial) -> TrialExample:
         return TrialExample.of(title, self.tasks[trial.task], trial, self._run.trace(trial))
+
+
+def _cost_change(pairs: Sequence[tuple[Trial, Trial]]) -> str:
+    if not pairs:
+        return ""
+    before, after = (fmean(pair[side].tokens for pair in pairs) for side in (0, 1))
+    old, new = (fmean(pair[side].usd for pair in pairs) for side in (0, 1))
+    return f"A task went from {before:,.0f} to {after:,.0f} tokens{f', and from ${old:.3g} to ${new:.3g}' * (old > 0)}."
 
 
 def _key(trial: Trial) -> tuple[str, str, int]:

@@ -28,7 +28,7 @@ class EvolverPrompt:
     iteration: int
     step: Literal["a", "reflect", "b"]
     base: str
-    prompt: Callable[[int], str]
+    render: Callable[[int], str]
     """Renders the text to fit a number of tokens."""
     choices: Sequence[str] = ()
     donors: Sequence[str] = ()
@@ -126,7 +126,7 @@ class EvolverModel:
 
         def conversation(room: int) -> list[Json]:
             later = follow_up_messages(so_far, follow_up, room)
-            text = prompt.prompt(room - sum(estimate_tokens(message["content"]) for message in later))
+            text = prompt.render(room - sum(estimate_tokens(message["content"]) for message in later))
             return [{"role": "user", "content": text}, *later]
 
         save = functools.partial(run.save_exchange, key=prompt.key)

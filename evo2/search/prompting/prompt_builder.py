@@ -36,7 +36,9 @@ class PromptBuilder:
             "task": task,
             "edits": campaign.search.edits,
             "crossover": campaign.search.crossover,
-            "token_price": campaign.search.token_price,
+            "token_price": 0 if campaign.search.cost_margin else campaign.search.token_price,
+            "margin": campaign.search.cost_margin,
+            "goal": campaign.search.goal.strip(),
         }
 
     def proposer(self, number: int, base: Node, decision: Decision | None = None, cause: str = "") -> EvolverPrompt:

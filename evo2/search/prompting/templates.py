@@ -95,11 +95,14 @@ class PromptTemplates:
         evaluation, chars = values.get("evaluation"), tokens * CHARS_PER_TOKEN
         ranked = rank_files(harness, focus, evaluation if isinstance(evaluation, Evaluation) else None)
         size = sum(len(file.data) + len(path) + 12 for path, file in harness.files.items() if file.text is not None)
+        # The goal stands outside the template, so that a user's own templates carry it too.
+        goal = self.render("_goal", **values) if values.get("goal") or values.get("margin") else ""
         for detail in DETAILS:
             fits_whole = size <= chars * WHOLE_SOURCE_SHARE and detail.examples > 1
             source = select_files(harness, ranked, size if fits_whole else int(chars * detail.source_share))
             not_shown = file_list(source, int(chars * FILE_LIST_SHARE) if detail.examples else 2 * detail.chars)
             prompt = self.render(name, detail=detail, source=source, not_shown=not_shown, shown=set(), **values)
+            prompt = f"{goal}\n\n{prompt}" if goal else prompt
             if estimate_tokens(prompt) <= tokens:
                 return prompt
         raise PromptTooLong(

@@ -124,7 +124,7 @@ class Investigation:
         # An evolver that answers at once must not lose a source that a single prompt would have shown whole.
         needs_all = not self._turns and BRIEFING_SHARE * room - estimate_tokens(guide) < for_source <= room
         share = min(MAX_BRIEFING_TOKENS, room if needs_all else int(BRIEFING_SHARE * room), spare)
-        return f"{prompt.prompt(share - estimate_tokens(guide))}\n\n{guide}"
+        return f"{prompt.render(share - estimate_tokens(guide))}\n\n{guide}"
 
     def _outputs(self, key: str, text: str, calls: Sequence[ToolCall], draft: Draft) -> list[str]:
         run, tools, before = self._context.run, self._tools, draft.harness.digest
