@@ -10,7 +10,9 @@ from evo2.core.registry import PluginName
 
 
 class PoolConfig(Section):
-    rule: Literal["paper", "score"] = "paper"
+    """The parent pool. With none of these set, a search that races builds on its leader instead."""
+
+    rule: Literal["paper", "score"] | None = None
     root_chance: Fraction = 0.2
     floor: PositiveFloat = 0.05
     best_per_depth: PositiveInt = 2
