@@ -44,7 +44,7 @@ def bundle_campaign(about: BundleInfo, overrides: Sequence[str], folder: Path) -
     sandbox = only(about.settings.get("sandbox"), SANDBOX_KEYS)
     if str(sandbox.get("backend")) not in BACKENDS.built_in:
         sandbox["backend"] = "auto"
-    tasks = only(stated, SCORING_TASKS) | suite(stated) | test_on
+    tasks = only(stated, [*SCORING_TASKS, "skip_shared"]) | suite(stated) | test_on
     settings = {**NOTHING_TO_RUN, "tasks": tasks, "sandbox": sandbox, "seed": about.settings.get("seed")}
     return campaign_from(settings, overrides, Path(folder.name or ABOUT))
 

@@ -179,6 +179,7 @@ def _settings(campaign: Campaign, identity: Json) -> Json:
         return {"suite": plugin_label(config.suite), "options": plain}
 
     tasks = campaign.tasks.model_dump(mode="json", include=SCORING_TASKS) | suite(campaign.tasks)
+    tasks |= campaign.tasks.model_dump(include={"skip_shared"}, exclude_defaults=True)
     return {
         "tasks": tasks | ({"test_on": suite(campaign.tasks.test_on)} if campaign.tasks.test_on else {}),
         **{name: model_name(config.model or "command") for name, config in campaign.helpers.items()},
