@@ -48,10 +48,11 @@ class CachedModel:
         *,
         payer: Payer = "executor",
         forced: Json | None = None,
+        role: str = "",
     ) -> None:
         """A helper model, such as a judge, is another `payer`. No harness can change the settings that are `forced`."""
         self.config, self.forced, self._model = config, forced or {}, model
-        self._role = "" if payer == "executor" else payer
+        self._role = role or ("" if payer == "executor" else payer)
         self._replies, self._state = replies.for_helpers() if self._role else replies, replies.run.state
         self._meter, self._stop = Meter(config, payer, replies.run, budget), budget.stop
         self._scope = digest(model_identity(config), seed)

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -17,22 +16,16 @@ from evo2.evaluate.trial import client_timeouts
 from evo2.evaluate.trial.bpe import read_journal
 from evo2.evaluate.trial.command_log import read_commands
 from evo2.evaluate.trial.context import TrialContext
+from evo2.evaluate.trial.environment import JOURNAL_FILE, LINES_FILE, harness_environment, task_files
 from evo2.evaluate.trial.judge import NO_JUDGE, ask_judge
 from evo2.evaluate.trial.throttle import ThrottleSlot
-from evo2.evaluate.trial.tools import ToolServer, with_tools
+from evo2.evaluate.trial.tools import ToolServer
 from evo2.evaluate.trial.workspace_diff import workspace_diff
 from evo2.gateway.gateway import Gateway
 from evo2.models.noise import Origin
-from evo2.sandboxes.base import DEPENDENCIES, HARNESS, RUNTIME, SCRATCH, SandboxSpec
+from evo2.sandboxes.base import SandboxSpec
 from evo2.sandboxes.requests import Disturbance
-from evo2.sandboxes.sandbox import PORT, Sandbox
-
-TASK_FILE = f"{SCRATCH}/task.json"
-INSTRUCTION_FILE = f"{SCRATCH}/instruction.txt"
-LINES_FILE = f"{SCRATCH}/lines"
-COMMANDS_FILE = f"{SCRATCH}/commands"
-BPE_FILE = f"{SCRATCH}/bpe.json"
-JOURNAL_FILE = f"{SCRATCH}/journal"
+from evo2.sandboxes.sandbox import Sandbox
 
 TrialJob = tuple[Harness, Task, int]
 """One trial to run. The number is its repeat."""
@@ -187,34 +180,12 @@ class TrialEpisode:
         return self._may_restart
 
     def _task_files(self, instruction: str) -> dict[str, File]:
-        task, instruction = self._task, with_tools(instruction, self._task.tools)
-        tools = {"tools": [tool.schema for tool in task.tools]} if task.tools else {}
-        return {
-            TASK_FILE: File(json.dumps({"instruction": instruction, **task.public, **tools}).encode()),
-            BPE_FILE: File(self._context.bpe),
-            INSTRUCTION_FILE: File(instruction.encode(errors="replace")),
-        }
+        return task_files(self._task, instruction, self._context.bpe)
 
     def _environment(self) -> dict[str, str]:
-        return {
-            **self._task.env,
-            "EVO2_HARNESS": HARNESS,
-            "EVO2_DEPENDENCIES": DEPENDENCIES if self._context.dependencies else "",
-            "EVO2_TASK": TASK_FILE,
-            "EVO2_INSTRUCTION": INSTRUCTION_FILE,
-            "EVO2_MODEL": str(self._context.executor.config.model),
-            "EVO2_TOOLS_URL": f"http://127.0.0.1:{PORT}/tools",
-            "EVO2_LINES": LINES_FILE if self._context.campaign.sandbox.coverage else "",
-            "EVO2_COMMANDS": COMMANDS_FILE,
-            "EVO2_BPE": BPE_FILE,
-            "EVO2_JOURNAL": JOURNAL_FILE,
-            "OPENAI_BASE_URL": f"http://127.0.0.1:{PORT}/v1",
-            "OPENAI_API_KEY": "evo2-placeholder",
-            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{PORT}",
-            "ANTHROPIC_API_KEY": "evo2-placeholder",
-            "PYTHONPATH": ":".join(filter(None, [f"{RUNTIME}/own/site", self._task.env.get("PYTHONPATH")])),
-            "PYTHONDONTWRITEBYTECODE": "1",
-        }
+        context, coverage = self._context, self._context.campaign.sandbox.coverage
+        model, has_dependencies = str(context.executor.config.model), bool(context.dependencies)
+        return harness_environment(self._task, model, has_dependencies=has_dependencies, coverage=coverage)
 
     def _serve_request(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
         """Serve one request of the running harness: a tool call here, or a model call through the gateway."""

@@ -3,18 +3,23 @@
 import zlib
 from collections.abc import Mapping, Sequence
 
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.episode import ExecResult
 from evo2.core.files import File, Files, LazyFiles, batches, changes_between
 from evo2.core.harness import Harness, is_left_out
 from evo2.core.records import Node, Trial
 from evo2.sandboxes.base import DEPENDENCIES, RUNTIME, SandboxSpec
+from evo2.sandboxes.requests import Handler
 from evo2.sandboxes.sandbox import Sandbox
 from evo2.search.context import SearchContext
 from evo2.search.edits.actions import EditError
+from evo2.search.evolver_agent import EvolverAgent
 from evo2.search.prompting.evidence_files import CompressedText
 from evo2.suites.repository.prepared import prepare
 
 ROOT = "/workspace"
 COMMAND_TIMEOUT_S = 120
+TRY_SCRIPT = File(f'#!/bin/sh\nexec "$EVO2_PYTHON" {RUNTIME}/own/try_draft.py "$@"\n'.encode(), "executable")
 NO_MODEL = b'{"error": {"message": "there is no model here; use the tool try"}}'
 GIT_INIT = "cd harness && git init -q && git add -Af && git -c user.name=Evo2 -c user.email= commit -qm Parent"
 """An image with no git does without: the edit is read from the files."""
@@ -25,20 +30,19 @@ def try_folder(trial: Trial) -> str:
 
 
 class EvolverSandbox:
+    """Runs the evolver's commands, or else its `agent`, and reads back what they leave in harness/."""
+
     def __init__(self, context: SearchContext, base: Node) -> None:
         self._context, self._base = context, base
         self._box: Sandbox | None = None
         self._files: Files = {}
         """What harness/ holds."""
         self._tries_shown = 0
+        self.agent: EvolverAgent | None = None
 
     def run(self, command: str, harness: Harness, tries: Sequence[Trial]) -> str:
         """Make harness/ hold `harness`, run the command and return its output. Raises SandboxLost."""
-        box = self._box or self._start()
-        for trial in tries[self._tries_shown :]:
-            _put_evidence(box, self._context.evidence_files.trial_files(try_folder(trial), trial))
-        self._tries_shown = len(tries)
-        self._set_files(box, harness.files)
+        box = self._updated(harness, tries)
         environment = {
             "EVO2_HARNESS": f"{ROOT}/harness",
             "EVO2_DEPENDENCIES": DEPENDENCIES if self._context.dependencies else "",
@@ -54,6 +58,21 @@ class EvolverSandbox:
         )
         ending = f"(the command {ran.note})" if ran.note else f"(exit status {ran.exit_code})" if ran.exit_code else ""
         return "\n".join(filter(None, [ran.output.rstrip(), ending])) or "(no output)"
+
+    def run_agent(
+        self, harness: Harness, tries: Sequence[Trial], files: Files, environment: Mapping[str, str], handler: Handler
+    ) -> ExecResult:
+        """Make harness/ hold `harness`, add the `files`, and run the agent as a trial would. Raises SandboxLost."""
+        assert self.agent
+        box = self._updated(harness, tries)
+        box.put({**files, "try": TRY_SCRIPT})
+        timeout_s = max(SandboxConfig().timeout_s, self._context.campaign.sandbox.timeout_s)
+        return box.run(self.agent.harness.command, timeout_s=timeout_s, env=environment, handler=handler)
+
+    def read(self, path: str) -> bytes:
+        """Return a file that the last command left, or no bytes."""
+        assert self._box
+        return self._box.read(path) or b""
 
     def files(self) -> Files:
         """Return the files that the last command left in harness/, without caches."""
@@ -72,14 +91,26 @@ class EvolverSandbox:
             self._box.close()
         self._box, self._files, self._tries_shown = None, {}, 0
 
+    def _updated(self, harness: Harness, tries: Sequence[Trial]) -> Sandbox:
+        box = self._box or self._start()
+        for trial in tries[self._tries_shown :]:
+            _put_evidence(box, self._context.evidence_files.trial_files(try_folder(trial), trial))
+        self._tries_shown = len(tries)
+        self._set_files(box, harness.files)
+        return box
+
     def _start(self) -> Sandbox:
         context = self._context
         parent = context.tree.harness(self._base)
         evidence, config = context.evidence_files.snapshot(self._base), context.campaign.sandbox
         # The evidence takes nothing from the room that commands have. Some backends keep files in memory.
         size_mb = sum(text.chars for text in evidence.values()) >> 19
-        limits = {"disk_mb": config.disk_mb + size_mb, "memory_mb": config.memory_mb + size_mb}
         spec = SandboxSpec(ROOT, harness=parent, dependencies=context.dependencies)
+        if self.agent:  # limits that were lowered to suit the evolving harness need not suit this one
+            spec, usual = SandboxSpec(ROOT, None, self.agent.harness, self.agent.dependencies), SandboxConfig()
+            names = ("disk_mb", "memory_mb", "processes")
+            config = config.model_copy(update={key: max(getattr(config, key), getattr(usual, key)) for key in names})
+        limits = {"disk_mb": config.disk_mb + size_mb, "memory_mb": config.memory_mb + size_mb}
         self._box = box = Sandbox(context.backend, spec, config.model_copy(update=limits), context.stop)
         # An installed copy of a task's library holds the fix.
         prepare(box, {}, sorted({path for task in context.inputs.suite.tasks for path in task.masked}))
