@@ -39,7 +39,8 @@ class ClusterNode:
     images: set[str] = dataclasses.field(default_factory=set)
     """The images that its engine holds or is fetching."""
     avoid_until: float = 0.0
-    dependencies: str | None = None
+    dependencies: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The node's own store for each name that `install` gave."""
 
 
 def choose_node(nodes: Sequence[ClusterNode], image: str, *, may_wait: bool) -> ClusterNode | None:
@@ -62,7 +63,7 @@ class RayCluster(SandboxBackend):
         self._known_ids: set[str] = set()
         self._info: WorkerInfo | None = None
         self._faults: dict[str, Evo2Error] = {}
-        self._install_arguments: tuple[Harness, Image | None] | None = None
+        self._install_arguments: dict[str, tuple[Harness, Image | None]] = {}
         self._early_messages: list[str] = []
         self._log: Callable[[str], None] = self._early_messages.append
         self._stop, self._closed = threading.Event(), threading.Event()
@@ -93,10 +94,11 @@ class RayCluster(SandboxBackend):
         """Install the dependencies on one node now, so that a mistake shows early. Others install when needed."""
         if not harness.dependencies:
             return None
-        self._install_arguments = harness, image
+        self._install_arguments[harness.digest] = harness, image
         with self._changed:
             node = self._wait_for_node("", [], may_wait=False)
-        return self._dependencies(node)
+        self._dependencies(node, harness.digest)
+        return harness.digest
 
     def start(self, spec: SandboxSpec, limits: SandboxConfig) -> "_RemoteGuest":
         image = image_name(spec.image or self.config.image)
@@ -126,15 +128,16 @@ class RayCluster(SandboxBackend):
 
     def _start_on(self, node: ClusterNode, spec: SandboxSpec, limits: SandboxConfig) -> "_RemoteGuest":
         try:
-            local = dataclasses.replace(spec, dependencies=spec.dependencies and self._dependencies(node))
+            store = spec.dependencies and self._dependencies(node, spec.dependencies)
+            local = dataclasses.replace(spec, dependencies=store)
         except BadInput as error:  # the dependencies installed on another node, so the harness is not at fault
             raise Outage(f"on the node {node.worker.machine.name}, {error}") from None
         return _RemoteGuest(node, node.worker.call("start", local, limits), self._release)
 
-    def _dependencies(self, node: ClusterNode) -> str | None:
-        assert self._install_arguments, "install() comes first"
-        node.dependencies = node.dependencies or node.worker.call("install", *self._install_arguments)
-        return node.dependencies
+    def _dependencies(self, node: ClusterNode, name: str) -> str:
+        if name not in node.dependencies:
+            node.dependencies[name] = node.worker.call("install", *self._install_arguments[name])
+        return node.dependencies[name]
 
     def _wait_for_node(self, image: str, failed: Sequence[ClusterNode], *, may_wait: bool) -> ClusterNode:
         last_seen = time.monotonic()

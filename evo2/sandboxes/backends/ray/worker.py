@@ -43,7 +43,7 @@ class RayWorker:
         self._stop = threading.Event()
         self._messages: list[str] = []
         self._installing = threading.Lock()
-        self._dependencies: str | None = None
+        self._stores: dict[str, str | None] = {}
 
     def do(self, method: str, *arguments: object) -> tuple[Any, Evo2Error | None]:
         """Call a method, and return its result or its error. Ray would wrap a raised error in a traceback."""
@@ -67,11 +67,10 @@ class RayWorker:
 
     def install(self, harness: Harness, image: Image | None) -> str | None:
         with self._installing:
-            log = self._messages.append
-            self._dependencies = self._dependencies or install(
-                harness, self._backend, self._config, image, self._stop, log
-            )
-            return self._dependencies
+            if harness.digest not in self._stores:
+                log = self._messages.append
+                self._stores[harness.digest] = install(harness, self._backend, self._config, image, self._stop, log)
+            return self._stores[harness.digest]
 
     def start(self, spec: SandboxSpec, limits: SandboxConfig) -> tuple[int, dict[str, object]]:
         number = next(self._numbers)
