@@ -8,7 +8,7 @@ from pathlib import Path
 from evo2.core.errors import BadInput
 from evo2.core.records import SEED, Record
 from evo2.sandboxes.cache import free_machine
-from evo2.search.objective import Score
+from evo2.search.objective import built_in_objective
 from evo2.store.run import RunStore
 
 LEADERS = 10
@@ -73,7 +73,8 @@ def _losers(run: RunStore) -> set[str]:
     wanted = {SEED, *run.state.tested, *run.state.finals.entrants}
     wanted |= {name for verdict in verdicts for name in verdict.select}
     scored = [node for node in nodes.values() if node.score is not None]
-    wanted |= {node.id for node in sorted(scored, key=Score(run.state.config.search).value, reverse=True)[:LEADERS]}
+    objective = built_in_objective(run.state.config.search, list(nodes.values()))
+    wanted |= {node.id for node in sorted(scored, key=objective.value, reverse=True)[:LEADERS]}
     wanted |= {node.id for node in nodes.values() if node.score is None}
     for node in reversed(nodes.values()):
         if node.id in wanted and node.parent:
