@@ -1,13 +1,37 @@
-"""How often the verdict claims a gain, on simulated scores sent through the product's own selection code."""
+"""How often the verdict claims a gain or a saving, through the product's own code. docs/figures.md has the method.
 
+python benchmarks/verdict_errors.py searches
+python benchmarks/verdict_errors.py gains OUTCOMES.csv
+python benchmarks/verdict_errors.py cost OUTCOMES.csv COSTS.csv
+"""
+
+import argparse
+import csv
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import fmean
+
+import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from evo2.core.records import Verdict
+from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
 from support.simulated_searches import VARIANTS, claimed
+from support.simulated_verdicts import Design, pairs_apart, simulate
 
-if __name__ == "__main__":
+MARGIN = 0.05
+COST_NOISE = 0.5
+"""The standard deviation of the log of one run's cost on a task. It is assumed: each task has one recorded run."""
+RUNAWAY_CHANCE = 0.02
+
+Rows = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+"""Takes one row for the seed harness, and gives the winner's."""
+
+
+def searches() -> None:
+    """Whole searches on made-up scores."""
     rows = {
         "none; independent luck": (0, False, 1),
         "none; tasks in groups of 5 that share their luck": (0, False, 5),
@@ -21,3 +45,111 @@ if __name__ == "__main__":
     for name, (better, replay, group) in rows.items():
         shares = (claimed(size, better, replay=replay, group=group) for size in sizes)
         print(f"| {name} | " + " | ".join(f"{share:.1%}" for share in shares) + " |", flush=True)
+
+
+def gains(table: OutcomeTable, count: int) -> None:
+    """The power, false claims and coverage of each design, on pairs of real systems."""
+    everyone, plain = len(table.systems) - 2, Design(stop_early=False)
+    weighted = Design(systems=everyone)
+    rows = [
+        ((0.04, 0.08), plain),
+        ((0.04, 0.08), weighted),
+        ((0.04, 0.08), Design(systems=everyone, used=200)),
+        ((0.04, 0.08), Design(systems=24)),
+        ((-0.004, 0), Design()),
+        ((-0.004, 0), weighted),
+        ((0.15, 0.25), Design()),
+        ((0.15, 0.25), weighted),
+        ((0.4, 0.6), Design()),
+    ]
+    print("| True gain | Systems in the table | Tasks used | Shown | Covered | Bias | Tasks run | Times the first |")
+    first = None
+    for (low, high), design in rows:
+        is_power = (low, high) == rows[0][0]
+        pairs = list(_drawn(table, low, high, 3 * count if is_power else count))
+        verdicts = [simulate(table, pair, table.scores[pair], design, seed) for seed, pair in enumerate(pairs)]
+        truths = [float(np.diff(table.scores[pair].mean(axis=1))[0]) for pair in pairs]
+        shown = np.array([verdict.shown for verdict in verdicts])
+        first = shown if first is None else first
+        errors = [verdict.gain - truth for verdict, truth in zip(verdicts, truths, strict=True)]
+        cells = [f"{100 * low:g} to {100 * high:g}", design.systems or "none", design.used, f"{shown.mean():.1%}"]
+        cells += [_covered(verdicts, truths), f"{100 * fmean(errors):+.1f}", round(fmean(v.tasks for v in verdicts))]
+        cells.append(_ratio(shown, first) if is_power else "")
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def cost(table: OutcomeTable, tokens: np.ndarray, count: int) -> None:
+    """How often "cheaper and within the margin" is claimed. It is false in all but the last two rows."""
+
+    def lose(row: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        lost = random.permutation(np.flatnonzero(row))[: round(MARGIN * len(row))]
+        return np.where(np.isin(np.arange(len(row)), lost), 0, row)
+
+    def same(row: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return row
+
+    def run_away(row: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return row * np.where(random.random(len(row)) < RUNAWAY_CHANCE, 10, 1)
+
+    rows: list[tuple[str, tuple[float, float], Rows | None, Rows, float]] = [
+        ("half the cost, another system 5 points worse", (-0.054, -MARGIN), None, same, 0.5),
+        ("half the cost, the same outcomes less 5 points", (0.1, 1), lose, same, 0.5),
+        ("the same cost and outcomes", (0.1, 1), same, same, 1),
+        ("the same cost and outcomes, cheaper but for runaways", (0.1, 1), same, run_away, 1),
+        ("half the cost, another system as good", (-0.004, 0.004), None, same, 0.5),
+        ("half the cost, the same outcomes", (0.1, 1), same, same, 0.5),
+    ]
+    designs = [Design(margin=MARGIN), Design(margin=MARGIN, systems=len(table.systems) - 2)]
+    print("| The winner | Shown | Gain covered | Saving covered | The same three, with the table |")
+    for name, (low, high), outcomes, spread, share in rows:
+        cells = [name]
+        for design in designs:
+            verdicts, truths = [], []
+            for seed, pair in enumerate(_drawn(table, low, high, count)):
+                random, scores = np.random.default_rng([seed, 2]), table.scores[pair]
+                if outcomes:  # the better of the pair has tasks to lose
+                    scores = np.array([scores[1], outcomes(scores[1], random)])
+                before, after = tokens * random.lognormal(0, COST_NOISE, (2, len(tokens)))
+                after = spread(after, random)
+                costs = before, after * share * before.sum() / after.sum()
+                verdicts.append(simulate(table, pair, scores, design, seed, costs))
+                truths.append(float(np.diff(scores.mean(axis=1))[0]))
+            savings = fmean(each.cost.low <= 1 - share <= each.cost.high for each in verdicts)
+            cells += [f"{fmean(each.shown for each in verdicts):.1%}", _covered(verdicts, truths), f"{savings:.1%}"]
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def _drawn(table: OutcomeTable, low: float, high: float, count: int) -> Iterator[np.ndarray]:
+    yield from np.random.default_rng(0).choice(pairs_apart(table, low, high), count)
+
+
+def _covered(verdicts: list[Verdict], truths: list[float]) -> str:
+    return f"{fmean(each.low <= truth <= each.high for each, truth in zip(verdicts, truths, strict=True)):.1%}"
+
+
+def _ratio(shown: np.ndarray, first: np.ndarray) -> str:
+    """Format how many times as often a gain is shown, with a bootstrap interval over the simulations."""
+    places = np.random.default_rng(0).integers(len(shown), size=(1000, len(shown)))
+    low, high = np.quantile(shown[places].mean(axis=1) / first[places].mean(axis=1), [0.025, 0.975])
+    return f"{shown.mean() / first.mean():.2f} ({low:.2f} to {high:.2f})"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table", choices=["searches", "gains", "cost"], nargs="?", default="searches")
+    parser.add_argument("outcomes", type=Path, nargs="?", help="an outcome table with no gaps")
+    parser.add_argument("costs", type=Path, nargs="?", help="each task's tokens, by instance_id")
+    parser.add_argument("--count", type=int, default=400, help="simulations for a cell; 3 times that for a ratio")
+    arguments = parser.parse_args()
+    if arguments.table == "searches":
+        searches()
+    elif not arguments.outcomes or (arguments.table == "cost" and not arguments.costs):
+        parser.error("a file is missing")
+    elif arguments.table == "gains":
+        gains(read_outcomes(arguments.outcomes), arguments.count)
+    else:
+        outcome_table = read_outcomes(arguments.outcomes)
+        with arguments.costs.open() as file:
+            runs = list(csv.DictReader(file))
+        used = {run["instance_id"]: int(run["input_tokens"]) + int(run["output_tokens"]) for run in runs}
+        cost(outcome_table, np.array([used[task] for task in outcome_table.tasks]), arguments.count)

@@ -1,6 +1,5 @@
 """Bundles from real runs: checked whole, and caught when they are changed."""
 
-import hashlib
 import json
 import re
 import shutil
@@ -12,17 +11,10 @@ from typer.testing import CliRunner
 import evo2
 from evo2.cli.main import app
 from support import swebench_images
+from support.bundles import forge
 from support.campaign import in_turn
 
 KEY = "sk-a-key-that-must-not-travel"
-
-
-def forge(bundle, name, change):
-    """Change a file, and its hash in the manifest too."""
-    (bundle / name).write_text(change((bundle / name).read_text()))
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    manifest["sha256"][name] = hashlib.sha256((bundle / name).read_bytes()).hexdigest()
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
 
 
 def test_a_search_s_bundle_holds_no_key_is_graded_again_and_shows_any_change(toy, monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 
 import evo2
 from evo2.service.repository import UserRepository
+from evo2.store.run import RunStore
 from support.campaign import AGENT, KEEP
 from support.fake_openai import FakeOpenAI
 from support.service_repo import FIXED, ServiceRepo, commit, git, review
@@ -46,7 +47,7 @@ def test_the_winner_is_merged_onto_the_live_version_with_its_evidence(repo):
     assert json.loads(process.communicate()[0])["attempt"]["commit"] == repo.tip()
     assert git(repo.folder, "show", "evo2/live:agent/agent.py") == f"# The owner's remark.\n{FIXED}".strip()
     message = " ".join(git(repo.folder, "log", "-1", "--format=%B", "evo2/live").split())
-    assert "gain NOT shown. On 2 test tasks it is +100.0 points" in message
+    assert "gain NOT shown. On 2 test tasks, its gain over that campaign's seed is +100.0 points" in message
     assert (repo.state()[:2], repo.server.requests) == (before[:2], [])
     with pytest.raises(evo2.BadInput, match="has this change already"):
         repo.service().promote(repo.out)
@@ -146,3 +147,15 @@ def test_a_crash_at_the_commit_leaves_all_of_it_or_none(repo, monkeypatch, after
     assert [version.cause for version in status.versions] == ["first", "gate"]
     assert len(repo.server.requests) == asked
     assert git(repo.folder, "fsck", "--no-dangling") == ""
+
+
+def test_a_cheaper_winner_gets_its_margin_only_if_the_lineage_allows_it(repo):
+    cost = evo2.Saving(unit="tokens", before=100, after=10, saving=0.9, low=0.8, high=0.95, p=0.001)
+    with RunStore(repo.out, writable=True) as run:
+        run.state.verdict = run.state.verdict.model_copy(update={"shown": True, "margin": 0.3, "cost": cost})
+    alone = "lineage.reviewers=[]"
+    assert repo.service(alone).promote(repo.out).attempt.margin == 0
+    repo.service(alone).reject(1, "Not yet.")
+    result = repo.service(alone, "search.objective=cost", "search.margin=0.1").promote(repo.out)
+    assert result.attempt.margin == 0.1
+    assert "cheaper by 90%, and no worse than the margin of 30 points" in " ".join(result.message.split())

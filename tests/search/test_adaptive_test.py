@@ -1,0 +1,116 @@
+"""Stopping the test early, and sampling its tasks by an outcome table."""
+
+from collections import Counter
+from statistics import fmean
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import evo2
+from evo2.core.episode import Task
+from evo2.evaluate.comparison import Outcomes
+from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
+from evo2.search.weighted_sample import sample_by_dispute
+from support.simulated_verdicts import Design, judge, pairs_apart, simulate
+
+
+def outcomes(scores):
+    return Outcomes({str(number): float(score) for number, score in enumerate(scores)})
+
+
+def table_of(scores):
+    systems, tasks = (list(map(str, range(size))) for size in np.shape(scores))
+    return OutcomeTable(systems, tasks, np.array(scores, dtype=float))
+
+
+def test_a_large_gain_stops_the_test_with_a_stricter_interval():
+    before, after = outcomes([0] * 120), outcomes([number % 4 > 0 for number in range(120)])
+    early, whole = judge(before, after, stop_early=True), judge(before, after)
+    assert (early.shown, early.stopped_early, early.tasks, early.level) == (True, True, 20, 1 - 0.01 / 3)
+    assert (whole.shown, whole.stopped_early, whole.tasks, whole.level) == (True, False, 120, 0.95)
+    assert early.low < whole.low < 0.75 < early.high
+
+
+@pytest.mark.parametrize(("gained", "rules"), [(10, {}), (0, {}), (120, {"top_two": True})])
+def test_otherwise_every_task_runs_and_the_checks_leave_no_mark(gained, rules):
+    before, after = outcomes([0] * 120), outcomes([number < gained for number in range(120)])
+    assert judge(before, after, stop_early=True, **rules) == judge(before, after, **rules)
+
+
+def test_weights_give_the_suite_s_figures():
+    weights = {str(number): 1 if number < 10 else 9 for number in range(20)}
+    verdict = judge(outcomes([0] * 10 + [1] * 10), outcomes([1] * 20), weights=weights)
+    assert (verdict.gain, verdict.seed_score, verdict.p) == pytest.approx((0.1, 0.9, 2 / 2**10))
+    assert verdict.low < 0.1 < verdict.high < 0.3
+
+
+def test_disputed_tasks_are_drawn_more_often_and_the_weights_undo_that():
+    table = table_of([[1] * 30 + [row % 2] * 10 for row in range(10)])
+    pool, random = [Task(name, "", name) for name in table.tasks], np.random.default_rng(0)
+    samples = [sample_by_dispute(pool, 12, table, {}, random) for _ in range(500)]
+    drawn = Counter(int(task) >= 30 for sample in samples for task in sample)
+    assert drawn[True] / 10 > 3 * drawn[False] / 30
+    shares = [fmean([int(task) >= 30 for task in sample], list(sample.values())) for sample in samples]
+    assert fmean(shares) == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_seed_harness_that_surprises_the_table_evens_out_the_chances():
+    table = table_of([[1] * 10 + [0] * 10 + [1] * 30 + [row % 2] * 10 for row in range(10)])
+    pool = [Task(name, "", name) for name in table.tasks[20:]]
+
+    def spread(known):
+        weights = sample_by_dispute(pool, 15, table, outcomes(known).scores, np.random.default_rng(0)).values()
+        return max(weights) / min(weights)
+
+    assert spread([0] * 10 + [1] * 10) < 1.5 < 3 < spread([1] * 10 + [0] * 10)
+
+
+@settings(max_examples=50)
+@given(st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 0.5, 1, np.nan])), min_size=2, max_size=30), st.data())
+def test_a_sample_has_its_size_and_whole_groups_whatever_the_table(columns, data):
+    table = table_of([[score for _, score in columns], [1] * len(columns)])
+    pool = [Task(str(number + 1), "", str(group)) for number, (group, _) in enumerate(columns)]
+    count = data.draw(st.integers(1, len(pool) - 1))
+    weights = sample_by_dispute(pool, count, table, {"0": 1}, np.random.default_rng(0))
+    assert (len(weights), all(1 <= weight < 1e4 for weight in weights.values())) == (count, True)
+    inside, outside = ({task.group for task in pool if (task.id in weights) == side} for side in (True, False))
+    assert len(inside & outside) <= 1
+    assert weights == sample_by_dispute(pool[::-1], count, table, {"0": 1}, np.random.default_rng(0))
+
+
+@pytest.mark.slow
+def test_real_systems_that_are_equal_are_seldom_told_apart(data):
+    table = read_outcomes(data / "swebench_outcomes/resolved.csv")
+    pairs = np.random.default_rng(0).choice(pairs_apart(table, 0, 0), 100)
+    verdicts = [simulate(table, pair, table.scores[pair], Design(systems=24), seed) for seed, pair in enumerate(pairs)]
+    assert fmean(verdict.shown for verdict in verdicts) <= 0.05
+    assert fmean(verdict.low <= 0 <= verdict.high for verdict in verdicts) >= 0.95
+
+
+def test_a_search_samples_once_stops_early_and_can_be_asked_for_the_rest(toy, monkeypatch):
+    monkeypatch.setattr("evo2.search.verdict.FIRST_CHECK", 8)
+    toy.tasks(40)
+    rows = [
+        ["system", *(f"starter/add_{n}" for n in range(40))],
+        *([row, *(n % 2 * row % 2 for n in range(40))] for row in range(6)),
+    ]
+    (toy.folder / "table.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    sets = ["tasks.split={search: 1, select: 1, test: 12}", "search.racing.outcomes=table.csv"]
+
+    def tested():
+        with evo2.open_run(toy.out) as run:
+            return {trial.task for trial in run.trials("1a", "test")}
+
+    verdict = toy.search(*sets).verdict
+    assert (verdict.shown, verdict.weighted, verdict.stopped_early, verdict.tasks) == (True, True, True, 8)
+    first = tested()
+    evo2.export_run(toy.out, "bundle", toy.folder / "bundle")
+    checked = evo2.verify_bundle(toy.folder / "bundle", regrade=False)
+    assert (checked.problems, checked.verdict, len(first)) == ([], verdict, 8)
+
+    whole = toy.search(*sets, "search.adaptive_test=false").verdict
+    assert (whole.weighted, whole.stopped_early, whole.tasks, whole.looks) == (True, False, 12, 1)
+    assert first < tested()
+    assert sum(int(task.removeprefix("starter/add_")) % 2 for task in tested()) >= 8
