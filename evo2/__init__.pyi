@@ -1,3 +1,4 @@
+from .api import add_variant as add_variant
 from .api import audit_runs as audit_runs
 from .api import check_tasks as check_tasks
 from .api import export_run as export_run
