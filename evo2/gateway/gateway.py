@@ -10,7 +10,7 @@ from evo2.core.errors import ContextOverflow, RequestRejected
 from evo2.core.records import Cost, ModelCall, TraceAction
 from evo2.core.stopwatch import Stopwatch
 from evo2.core.text import Json, digest, single_line, valid_utf8
-from evo2.gateway.outgoing import build_request, optional_fields
+from evo2.gateway.outgoing import build_request, check_sendable, optional_fields
 from evo2.gateway.protocols import CALL_ROUTES, COUNT_ROUTES
 from evo2.gateway.protocols.base import AgentCall, CallContext, error_body
 from evo2.gateway.request_fields import parse_json, select_fields
@@ -27,9 +27,6 @@ from evo2.sandboxes.requests import LimitPassed
 MAX_TRACE_BYTES = 256 << 20
 MAX_EMBEDDINGS = 10_000
 MAX_WARNINGS = 5
-
-
-OverLimit = LimitPassed
 
 
 class CacheMiss(Exception):
@@ -67,7 +64,7 @@ class Gateway:
         self.embeddings: list[TraceAction] = []
         self.embedding_costs: dict[str, Cost] = {}
         self.other_models: set[str] = set()
-        self.server_wait = self.held = Stopwatch()
+        self.server_wait = Stopwatch()
         """The time that the trial has spent waiting for an overloaded or failing server."""
         self.refusal = ""
         """The server's words, if it refused the latest call. A context that it says is full does not count."""
@@ -76,10 +73,6 @@ class Gateway:
         self.warnings: set[str] = set()
         self._texts: dict[str, str] = {}
         self._context = CallContext(self._warn)
-
-    @property
-    def asked(self) -> int:
-        return self.calls_started
 
     @property
     def calls(self) -> list[ModelCall]:
@@ -138,6 +131,8 @@ class Gateway:
         try:
             call = executor.stored(key, request) if self._dry else None
             if self._dry and not call:
+                if not native:
+                    check_sendable(request, executor.config)
                 raise CacheMiss(request, sorted(self.warnings))
             optional = optional_fields(agent, route, executor)
             call = call or executor.call(
@@ -191,7 +186,8 @@ class Gateway:
 
     def _note_refusal(self, refusal: RequestRejected) -> None:
         is_truncated = isinstance(refusal, PromptTruncated)
-        self.refusal = valid_utf8(str(refusal)) if is_truncated or not isinstance(refusal, ContextOverflow) else ""
+        is_servers = is_truncated or not isinstance(refusal, ContextOverflow | Unsupported)
+        self.refusal, self.unsupported = valid_utf8(str(refusal)) if is_servers else "", ""
         if is_truncated:
             self._warn(f"{refusal}. The harness was told that its context is full")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from evo2.config.models import ModelConfig
 from evo2.core.errors import RequestRejected
 from evo2.core.text import Json, single_line
 from evo2.gateway.protocols.base import AgentCall
@@ -36,15 +37,20 @@ def build_request(
     if request.get("n", 1) not in range(1, MAX_SAMPLES + 1):
         raise RequestRejected(f"n must be from 1 to {MAX_SAMPLES}")
     request |= executor.forced
+    if agent.native is None:
+        return request, None
     with translating():
-        if agent.native is None:
-            SERVER_PROTOCOLS[config.protocols[0]]().write_request(request)  # so that a dry run is refused too
-            return request, None
         server = SERVER_PROTOCOLS[agent.protocol]()
         forced = server.write_settings(route.url_settings | executor.forced | pick(request, "max_tokens"))
         native = server.write_settings(dict(config.params)) | agent.native | forced
         request["passthrough"] = agent.fingerprint(native | {"headers": route.headers})
     return request, NativeRequest(agent.protocol, native, route.headers)
+
+
+def check_sendable(request: Json, config: ModelConfig) -> None:
+    """Raise RequestRejected if the server's protocol cannot express a chat request. This makes no call."""
+    with translating():
+        SERVER_PROTOCOLS[config.protocols[0]]().write_request(request)
 
 
 def optional_fields(agent: AgentCall, route: Route, executor: CachedModel) -> list[str]:

@@ -22,7 +22,6 @@ from evo2.models.budget import Budget
 from evo2.models.replay import CachedModel
 from evo2.sandboxes.requests import LimitPassed
 from evo2.store.replies import StoredReplies
-from evo2.store.run import RunStore
 from support.campaign import solution
 from support.fake_openai import FakeOpenAI, Raw, chat_reply, error
 
@@ -34,12 +33,6 @@ CALLS = [
     {"id": "b", "type": "function", "function": {"name": "cat", "arguments": "{}"}},
 ]
 HEAD = {"id": "standin", "object": "chat.completion.chunk", "created": 1, "model": "standin"}
-
-
-@pytest.fixture
-def run(tmp_path):
-    with RunStore(tmp_path / "run", writable=True) as run:
-        yield run
 
 
 @pytest.fixture

@@ -61,8 +61,8 @@ class FakeMessages(_Translating):
     call = MessagesCall
     caches = False
 
-    def __init__(self, script):
-        super().__init__(script)
+    def __init__(self, *script):
+        super().__init__(*script)
         self._cached = set()
 
     def check(self, body, headers):

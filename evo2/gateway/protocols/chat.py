@@ -22,6 +22,7 @@ class ChatCall(AgentCall):
 
     def relay(self, chunk: Json) -> list[bytes]:
         self.has_begun |= bool(chunk.get("choices"))
+        chunk = chunk | {"usage": None} if streams.EVENT in chunk else chunk  # so far it counts only the input
         return [streams.event(streams.without_event(chunk))] if chunk.get("choices") else []
 
     def end_stream(self, completion: Json) -> list[bytes]:

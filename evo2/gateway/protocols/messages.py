@@ -7,7 +7,7 @@ from typing import Any
 from evo2.core.errors import ContextOverflow, RequestRejected
 from evo2.core.text import Json, valid_utf8
 from evo2.gateway.protocols import built_in_tools, reasoning_state
-from evo2.gateway.protocols.translated import LiveKind, TranslatedCall, function_tool, text_part
+from evo2.gateway.protocols.translated import PREFILL, LiveKind, TranslatedCall, function_tool, text_part
 from evo2.gateway.request_fields import NO_LINKS
 from evo2.models.protocols.base import Unsupported, as_parts, function_call, parse_arguments, pick, present
 from evo2.models.protocols.messages import THINKING_BLOCKS, THINKING_BUDGETS
@@ -61,7 +61,8 @@ class MessagesCall(TranslatedCall):
             offered = [each for each in offered if not each.get("defer_loading") or each["name"] in self._loaded]
         tools = [tool for each in (*offered, *self._added_tools) for tool in self._read_tool(each)]
         self._shows_reasoning = bool(tools) or (body.get("thinking") or {}).get("type", "disabled") != "disabled"
-        return messages, tools, _read_settings(body)
+        is_prefilled = messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1]
+        return messages, tools, _read_settings(body) | (PREFILL if is_prefilled else {})
 
     def _system(self) -> list[Json]:
         blocks = as_parts(self._body.get("system"))

@@ -11,6 +11,7 @@ from evo2.gateway.protocols.responses_input import read_items, recall
 from evo2.gateway.protocols.responses_tools import ToolSet, function_name, is_hosted
 from evo2.gateway.protocols.translated import LiveKind, TranslatedCall, text_part
 from evo2.models.protocols.base import Unsupported, pick, present
+from evo2.models.protocols.responses import ECHOED
 from evo2.models.usage import count_tokens
 
 CUT_BY = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -40,7 +41,7 @@ class ResponsesCall(TranslatedCall):
         super().__init__(body, context, passes_through)
 
     def reply(self, completion: Json) -> Json:
-        reply = super().reply(completion)
+        reply = {"tools": []} | pick(self._body, *ECHOED) | super().reply(completion)
         if self._body.get("store") is not False:
             self._context.history.update({item["id"]: [item] for item in reply["output"] if "id" in item})
             self._context.history[reply["id"]] = [*self._body["input"], *reply["output"]]

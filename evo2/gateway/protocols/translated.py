@@ -18,7 +18,8 @@ from evo2.models.protocols.base import NATIVE, Unsupported, function_call, trans
 LiveKind = Literal["reasoning", "text"]
 KEEP_ALIVE_S = 1.0
 TEXT_FIELDS = {"text", "content", "output", "instructions", "system", "description", "stdout", "stderr", "input"}
-HINTS = ("reasoning_effort", "verbosity", "parallel_tool_calls", "top_k")
+PREFILL = {"continue_final_message": True, "add_generation_prompt": False}
+HINTS = ("reasoning_effort", "verbosity", "parallel_tool_calls", "top_k", *PREFILL)
 """Agents send these to any model, and a server of another protocol may not know them."""
 HUGE_LIMIT = 8000
 """A higher limit on the reply is just the most that some other model can write, as with Claude Code's 128,000."""

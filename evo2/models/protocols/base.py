@@ -16,7 +16,7 @@ NATIVE = "native"
 UNPARSED = "unparsed_arguments"
 IGNORED = {
     *("seed", "frequency_penalty", "presence_penalty", "repetition_penalty", "min_p", "logit_bias", "prediction"),
-    *("logprobs", "top_logprobs", "chat_template_kwargs", "n"),
+    *("logprobs", "top_logprobs", "n", "chat_template_kwargs", "continue_final_message", "add_generation_prompt"),
 }
 """Sampling hints of chat requests that the other two protocols have no field for."""
 
@@ -95,8 +95,9 @@ class TranslatedProtocol(ServerProtocol):
                 completion = self.read_reply(reply, request)
                 message = completion["choices"][0]["message"]
                 message |= {name: (message.get(name) or "").removeprefix(sent[name]) for name in sent if sent[name]}
+                del message["role"]  # the first chunk had it, and OpenAI's client would join the two
                 yield from streams.disassemble(completion)
-                yield streams.usage_chunk(completion) | ({NATIVE: reply} if request.native else {})
+                yield streams.usage_chunk(completion) | pick(completion, NATIVE)
                 return
             delta = fields.pop("delta", {})
             sent = {name: text + delta.get(name, "") for name, text in sent.items()}

@@ -1,5 +1,6 @@
 """Calling a server in Anthropic's Messages protocol, with prompt caching."""
 
+import json
 import re
 
 from evo2.core.text import Json, digest
@@ -44,8 +45,10 @@ class MessagesProtocol(TranslatedProtocol):
     def write_request(self, chat: Json) -> Json:
         check_translatable(chat, "Messages")
         system, messages = _write_messages(chat["messages"])
-        if (chat.get("response_format") or {}).get("type") == "json_object":
-            system.append({"type": "text", "text": JSON_ONLY})
+        if (wanted := chat.get("response_format") or {}).get("type", "text") != "text" and not _strict_schema(chat):
+            schema = (wanted.get("json_schema") or {}).get("schema")
+            rule = f" It must fit this schema: {json.dumps(schema)}" if schema else ""
+            system.append({"type": "text", "text": JSON_ONLY + rule})
         tools = [_write_tool(tool) for tool in chat.get("tools") or []]
         if "cache_control" not in chat:
             _mark_for_cache(tools, system, messages)
@@ -62,8 +65,8 @@ class MessagesProtocol(TranslatedProtocol):
             body["stop_sequences"] = [each for each in ([stop] if isinstance(stop, str) else stop) if each.strip()]
         if body.get("temperature"):
             body["temperature"] = min(body["temperature"], 1)
-        if (wanted := chat.get("response_format") or {}).get("type") == "json_schema":
-            output["format"] = {"type": "json_schema", "schema": wanted["json_schema"]["schema"]}
+        if schema := _strict_schema(chat):
+            output["format"] = {"type": "json_schema", "schema": schema}
         if (effort := chat.get("reasoning_effort")) in THINKING_BUDGETS and "thinking" not in chat:
             body.pop("temperature", None)  # thinking allows only the default
             if self._needs_budget:
@@ -111,7 +114,7 @@ class MessagesProtocol(TranslatedProtocol):
             case "content_block_start":
                 reply["content"].append(block := dict(event["content_block"]))
                 if block["type"] in THINKING_BLOCKS:
-                    return {"delta": {"reasoning_content": ""}}, False
+                    return {"delta": {"reasoning_content": ""}, streams.WRITING: True}, False
             case "content_block_delta":
                 return _add_delta(reply["content"][event["index"]], event["delta"]), False
             case "content_block_stop":
@@ -122,6 +125,12 @@ class MessagesProtocol(TranslatedProtocol):
                 more = {name: event[name] for name in event.keys() - {"type", "delta"}}
                 reply |= event["delta"] | more | {"usage": usage}
         return {}, event.get("type") == "message_stop"
+
+
+def _strict_schema(chat: Json) -> Json | None:
+    """The reply's schema, if it is to be enforced. The server can enforce only the kind that `strict` asks for."""
+    wanted = (chat.get("response_format") or {}).get("json_schema") or {}
+    return wanted["schema"] if wanted.get("strict") else None
 
 
 def _add_delta(block: Json, delta: Json) -> Json:

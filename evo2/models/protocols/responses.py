@@ -19,6 +19,7 @@ from evo2.models.protocols.response_items import read_call, reasoning_text
 
 MIN_OUTPUT_TOKENS = 16
 ENCRYPTED_REASONING = "reasoning.encrypted_content"
+ECHOED = ("instructions", "tools")
 STATEFUL = {"previous_response_id", "conversation", "background", "background_options"}
 TRANSLATED = {
     *("messages", "tools", "tool_choice", "stop", "max_tokens", "max_completion_tokens"),
@@ -72,6 +73,10 @@ class ResponsesProtocol(TranslatedProtocol):
         self._has_reasoning &= not is_refused
         return is_refused
 
+    def read_reply(self, reply: Json, request: ModelRequest) -> Json:
+        # A reply repeats these, and for a real agent they are most of what would be stored.
+        return super().read_reply({name: reply[name] for name in reply if name not in ECHOED}, request)
+
     def _to_completion(self, reply: Json, chat: Json) -> Json:
         items = reply["output"]
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
@@ -110,7 +115,7 @@ class ResponsesProtocol(TranslatedProtocol):
             reply |= event["response"] | {"output": reply.get("output") or event["response"]["output"]}
             return {}, True
         if kind == "response.output_item.added" and event["item"]["type"] == "reasoning":
-            return {"delta": {"reasoning_content": ""}}, False
+            return {"delta": {"reasoning_content": ""}, streams.WRITING: True}, False
         if kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
             return {"delta": {"reasoning_content": "\n\n"}}, False
         if kind in TEXT_DELTAS:

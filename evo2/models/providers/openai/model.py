@@ -262,7 +262,8 @@ class OpenAIModel(ModelProvider):
             )
         message = f"the {self._name}'s server at {route.url} {failure}"
         if failure.maybe_bad_config:
-            return BadInput(f"{message}; check {self._name}.model, and that {self._name}.base_url ends in /v1")
+            name = self._name
+            return BadInput(f"{message}; check {name}.model, {name}.protocol, and that {name}.base_url ends in /v1")
         if failure.timed_out:
             message += f"; if it is well, raise {self._name}.timeout_s or limit replies with {self._name}.max_tokens"
         return Outage(message)
