@@ -12,7 +12,7 @@ from evo2.config.search import SearchConfig
 from evo2.search.strategies.library import load_strategies
 from evo2.search.strategies.strategy import write_strategy
 from evo2.store.run import RunStore
-from support.fake_openai import chat_reply
+from support.fake_openai import chat_reply, tool_reply
 
 AGENT = """\
 from evo2_sdk import chat, load_task
@@ -88,8 +88,7 @@ def costing(tokens, script):
 
 
 def tool_call_reply(name, **arguments):
-    call = {"id": "call", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-    return chat_reply(None, "tool_calls", tool_calls=[call])
+    return tool_reply(name, arguments, call_id="call")
 
 
 def in_turn(*replies):
