@@ -39,7 +39,9 @@ class DryRun:
         """Whether the harness got as far as the model, or ended well without it."""
         if not (trial := self.trial):
             return True
-        return trial.calls > 0 or (trial.outcome == "finished" and UNSUPPORTED not in trial.note)
+        if UNSUPPORTED in trial.note:
+            return trial.score == 1
+        return trial.calls > 0 or trial.outcome == "finished"
 
 
 def run_trial(
