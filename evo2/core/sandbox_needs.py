@@ -1,6 +1,7 @@
 """What a task needs of its sandbox, besides an image and limits."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 ROOT = "root"
@@ -18,6 +19,8 @@ class SandboxNeeds:
     """How many processors the sandbox may keep busy. None is no limit."""
     internet: Literal["no", "allowed", "needed"] = "no"
     """With `sandbox.internet`, an "allowed" or "needed" task gets the internet. Without it, "needed" is refused."""
+    entry_env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """More environment variables for the image's entry point."""
 
 
 def is_root(user: str) -> bool:

@@ -31,8 +31,8 @@ REPLY_TIMEOUT_S = 120.0
 WATCH_EVERY_S = 2.0
 ASK_EVERY_S = 1.0
 ENTRY_POINT_WAIT_S = 30.0
-START_ENTRY_POINT = """mark=$(mktemp -u) || mark=/tmp/.evo2-started
-{} sh -c "touch $mark; exec sleep infinity" > /dev/null 2>&1 &
+START_ENTRY_POINT = """mark=/dev/shm/.evo2-started
+{} sh -c ": > $mark; exec sleep infinity" > /dev/null 2>&1 &
 trap 'rm -f $mark' EXIT
 while [ ! -e $mark ] && kill -0 $! && [ $((tries += 1)) -le {} ]; do sleep 0.1; done"""
 """An entry point usually sets things up, and then runs its arguments. Those that never do are waited for in vain."""
@@ -103,7 +103,7 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         if self._needs.services and self._guest.entry_point:
             script = START_ENTRY_POINT.format(shlex.join(self._guest.entry_point), round(10 * ENTRY_POINT_WAIT_S))
             try:
-                self.run(script, timeout_s=10 * ENTRY_POINT_WAIT_S, user="")
+                self.run(script, timeout_s=10 * ENTRY_POINT_WAIT_S, user="", env=self._needs.entry_env)
             except SandboxLost as lost:
                 raise Outage(f"the image's entry point broke its sandbox: {lost}") from None
             self._is_pristine, self._last_writer = True, ""

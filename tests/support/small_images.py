@@ -14,9 +14,7 @@ from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir, write_atomically
 from evo2.sandboxes.backends.docker.archive import archive
 
-PROGRAMS = (
-    "sh cat chmod chown env head id ln ls mkdir mkfifo mktemp nproc rm seq setsid sleep stat tee touch tr uname wc yes"
-)
+PROGRAMS = "sh cat chmod chown env head id ln ls mkdir mkfifo nproc rm seq setsid sleep stat tee touch tr uname wc yes"
 ACCOUNTS = {
     "etc/passwd": File(b"root:x:0:0:root:/root:/bin/sh\nbob:x:1000:1000::/home/bob:/bin/sh\n"),
     "etc/group": File(b"root:x:0:\nbob:x:1000:\nstaff:x:50:alice,bob\n"),

@@ -110,6 +110,8 @@ class Docker(SandboxBackend):
     name = "docker"
     runs_images = switches_users = limits_cpus = True
     _ulimits: list[Ulimit] | None = None
+    _harness_root = posixpath.split(HARNESS)
+    """Where a harness's archive is unpacked, and its top folder. Docker sets no time on the former."""
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
         super().__init__(config, private)
@@ -275,7 +277,7 @@ class Docker(SandboxBackend):
         with self._volume_locks.setdefault(volume, threading.Lock()):
             if volume not in self._filled or not self._has_volume(volume):
                 self._api.create_volume(volume, labels=self._labels)
-                parent, folder = posixpath.split(HARNESS)
+                parent, folder = self._harness_root
                 files = {f"{folder}/{path}": file for path, file in harness.files.items()}
                 with self._writer_container(image, volume, HARNESS) as container:
                     self._api.put_archive(container, parent, archive(files))

@@ -30,7 +30,7 @@ def engine_faults(doing: str) -> Iterator[None]:
         yield
     except ENGINE_ERRORS as error:
         cause = error.explanation if isinstance(error, APIError) else error
-        raise Outage(f"Docker failed to {doing}: {one_line(cause, 200)}") from error
+        raise Outage(f"the container engine failed to {doing}: {one_line(str(cause)[-250:])}") from error
 
 
 def exists(inspect: Callable[..., object], *names: str) -> bool:

@@ -44,7 +44,7 @@ class ImageProvider(ImageFetcher):
         if isinstance(image, ImageRecipe):
             self._build(image)
         elif failure := self._pull(image):
-            raise registry_fault(f"Docker failed to pull {image}", failure, "docker login")
+            raise registry_fault(f"the container engine failed to pull {image}", failure, "docker login")
         with engine_faults(f"find the image {image_name(image)}"):
             self._cache.add(image_name(image))
 
@@ -104,4 +104,4 @@ def _build_fault(recipe: ImageRecipe, error: str, log: str) -> Outage:
     # The error of a step that failed quotes its command, which may hold any words.
     is_limit = PULL_LIMIT.search(error) and "non-zero code" not in error and "exit status" not in error
     why = f"{one_line(error[-150:])}; it last printed: {one_line(log)}"
-    return (PullLimitReached if is_limit else Outage)(f"Docker failed to build {recipe.tag}: {why}")
+    return (PullLimitReached if is_limit else Outage)(f"the container engine failed to build {recipe.tag}: {why}")

@@ -14,6 +14,7 @@ from docker.types import Ulimit
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.sandboxes.backends.docker.backend import Docker
+from evo2.sandboxes.base import HARNESS
 
 SERVE = """exec 3<&0
 "$0" system service --time 0 "unix://$1/socket" > "$1/log" 2>&1 &
@@ -22,7 +23,6 @@ service=$!
 wait $service"""
 """The service ends when its standard input does, so it goes even if we are killed."""
 START_TIMEOUT_S = 60
-RLIMITS = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
 
 
 class PodmanService:
@@ -57,12 +57,15 @@ class Podman(Docker):
     """Sandboxes as Podman containers, with or without root."""
 
     name = "podman"
+    _harness_root = HARNESS, "."  # unpacked from above, the files would miss the volume
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
-        # Podman is our child, and fails if its own defaults are above our limits, as in a batch job or a container.
-        ours = {name: resource.getrlimit(kind)[1] for name, kind in RLIMITS.items()}
-        self._ulimits = [Ulimit(name=name, soft=limit, hard=limit) for name, limit in ours.items() if limit > 0]
         self._service = PodmanService()
+        # Podman is our child, and fails if it sets a limit above ours, as in a batch job or a container.
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        processes = resource.getrlimit(resource.RLIMIT_NPROC)[1] % (1 << 64)
+        processes = min(processes, int(Path("/proc/sys/kernel/pid_max").read_text()))  # Podman lowers its own to this
+        self._ulimits = [Ulimit(name=name, soft=n, hard=n) for name, n in (("nofile", files), ("nproc", processes))]
         try:
             super().__init__(config, private)
         except BaseException:

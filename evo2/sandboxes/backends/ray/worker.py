@@ -65,6 +65,9 @@ class RayWorker:
     def images(self) -> set[str]:
         return self._backend.images()
 
+    def prefetch(self, images: Sequence[Image]) -> None:
+        self._backend.prefetch(images)
+
     def install(self, harness: Harness, image: Image | None) -> str | None:
         with self._installing:
             if harness.digest not in self._stores:
