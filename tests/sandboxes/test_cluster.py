@@ -127,7 +127,7 @@ def test_broken_nodes_do_not_stop_a_cluster_that_has_a_sound_one(monkeypatch, fa
     config, spec = SandboxConfig(), SandboxSpec("/workspace", dependencies="store")
     with contextlib.closing(ray_backend.RayCluster(config, [], needs_images=True)) as backend:
         until(lambda: len(backend._nodes) == 5)
-        backend._install_arguments = None, None
+        backend._install_arguments = {"store": (None, None)}
         next(node for node in backend._nodes if node.worker.machine.id == "0").busy = 1  # the broken ones look idler
         with pytest.raises(Outage, match=str(fault)):
             backend.start(spec, config)
