@@ -56,6 +56,7 @@ from .core.records import TraceAction as TraceAction
 from .core.records import Trial as Trial
 from .core.records import Usage as Usage
 from .core.records import Verdict as Verdict
+from .core.sandbox_needs import SandboxNeeds as SandboxNeeds
 from .doctor import Checkup as Checkup
 from .doctor import check_campaign as check_campaign
 from .evaluate.against import Comparison as Comparison
