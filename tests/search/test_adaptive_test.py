@@ -13,6 +13,8 @@ from evo2.core.episode import Task
 from evo2.evaluate.comparison import Outcomes
 from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
 from evo2.search.weighted_sample import sample_by_dispute
+from evo2.suites import load_suite
+from evo2.suites.split import split_tasks
 from support.simulated_verdicts import Design, judge, pairs_apart, simulate
 
 
@@ -92,12 +94,13 @@ def test_real_systems_that_are_equal_are_seldom_told_apart(data):
 def test_a_search_samples_once_stops_early_and_can_be_asked_for_the_rest(toy, monkeypatch):
     monkeypatch.setattr("evo2.search.verdict.FIRST_CHECK", 8)
     toy.tasks(40)
-    rows = [
-        ["system", *(f"starter/add_{n}" for n in range(40))],
-        *([row, *(n % 2 * row % 2 for n in range(40))] for row in range(6)),
-    ]
-    (toy.folder / "table.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
     sets = ["tasks.split={search: 1, select: 1, test: 12}", "search.racing.outcomes=table.csv"]
+    config = toy.campaign(*sets).tasks
+    tasks = load_suite(config).tasks
+    settled = {task for side in split_tasks(tasks, config, 0).ids().values() for task in side}
+    scores = [[task.id not in settled and row % 2 for task in tasks] for row in range(20)]
+    table = OutcomeTable(list(map(str, range(20))), [task.id for task in tasks], np.array(scores, dtype=float))
+    (toy.folder / "table.csv").write_text(table.as_csv())
 
     def tested():
         with evo2.open_run(toy.out) as run:
@@ -113,4 +116,4 @@ def test_a_search_samples_once_stops_early_and_can_be_asked_for_the_rest(toy, mo
     whole = toy.search(*sets, "search.adaptive_test=false").verdict
     assert (whole.weighted, whole.stopped_early, whole.tasks, whole.looks) == (True, False, 12, 1)
     assert first < tested()
-    assert sum(int(task.removeprefix("starter/add_")) % 2 for task in tested()) >= 8
+    assert len(tested() - settled) >= 10
