@@ -45,7 +45,8 @@ def count_tokens(request: Json, response: Json) -> TokenCounts:
 def estimate_prompt(request: Json) -> int:
     """A high estimate of the tokens in a chat request's messages and tools."""
     messages = request.get("messages")
-    lists = [each["content"] for each in messages or [] if isinstance(each.get("content"), list)]
+    contents = [each.get("content") for each in messages or [] if isinstance(each, dict)]
+    lists = [content for content in contents if isinstance(content, list)]
     images = [part for parts in lists for part in parts if isinstance(part, dict) and part.get("type") == "image_url"]
     saved = sum(estimate_tokens(part) - MEDIA_TOKENS for part in images)
     return estimate_tokens([messages, request.get("tools")]) - saved

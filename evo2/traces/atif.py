@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from evo2.core.records import TraceAction
 from evo2.core.text import Json
+from evo2.models.usage import count_tokens
 from evo2.traces.exported_trials import ExportedTrial
 from evo2.traces.timeline import ToolUse, Turn
 
@@ -56,6 +57,7 @@ def _steps(export: ExportedTrial) -> Iterator[Json]:
 
 def _reply(number: int, turn: Turn, model: str) -> Json:
     call, cost = turn.call, turn.call.cost
+    metrics = {"prompt_tokens": cost.input_tokens, "completion_tokens": cost.output_tokens, "cost_usd": cost.usd}
     extra = _non_empty(refused=turn.error, replayed=call.replayed, cut_off=turn.reply.truncated)
     return {
         "source": "agent",
@@ -64,7 +66,7 @@ def _reply(number: int, turn: Turn, model: str) -> Json:
         "llm_call_count": 1,
         **_non_empty(reasoning_content=turn.reply.reasoning),
         **_tool_fields(number, turn.uses),
-        "metrics": {"prompt_tokens": cost.input_tokens, "completion_tokens": cost.output_tokens, "cost_usd": cost.usd},
+        "metrics": metrics | _non_empty(cached_tokens=count_tokens(call.request, call.response).cached),
         "extra": {"seconds": call.seconds, **extra, **_non_empty(commands=_commands(turn.asides))},
     }
 

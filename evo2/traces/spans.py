@@ -21,6 +21,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from evo2.core.errors import BadInput, Outage
 from evo2.core.records import TraceAction
 from evo2.core.text import Json, clip, digest, valid_utf8
+from evo2.models.usage import count_tokens
 from evo2.traces.exported_trials import ExportedTrial
 from evo2.traces.metrics import computed_metrics
 from evo2.traces.timeline import ToolUse, Turn, messages
@@ -167,6 +168,7 @@ def _chat(turn: Turn, model: str) -> Iterator[tuple[str, object]]:
     sent = [(message.role, clip(message.text, MAX_TEXT)) for message in messages(call)]
     said = [] if turn.error else [("assistant", clip(turn.words, MAX_TEXT))]
     reason = "" if turn.error else str(call.response["choices"][0].get("finish_reason") or "stop")
+    cached = count_tokens(call.request, call.response).cached or None
     yield from {
         "openinference.span.kind": "LLM",
         "gen_ai.operation.name": "chat",
@@ -174,6 +176,7 @@ def _chat(turn: Turn, model: str) -> Iterator[tuple[str, object]]:
         **dict.fromkeys(("llm.model_name", "gen_ai.request.model"), model),
         **dict.fromkeys(("llm.token_count.prompt", "gen_ai.usage.input_tokens"), cost.input_tokens),
         **dict.fromkeys(("llm.token_count.completion", "gen_ai.usage.output_tokens"), cost.output_tokens),
+        **dict.fromkeys(("llm.token_count.prompt_details.cache_read", "gen_ai.usage.cache_read.input_tokens"), cached),
         "llm.token_count.total": cost.tokens,
         "llm.cost.total": cost.usd,
         "gen_ai.response.finish_reasons": [valid_utf8(reason)] if reason else None,

@@ -207,6 +207,17 @@ def test_anthropics_own_tools_get_a_schema_and_a_deferred_one_waits_until_it_is_
     assert [tool["name"] for tool in (*before, *after)] == [editor["name"], editor["name"], "read"]
 
 
+def test_a_translation_has_one_system_message_and_no_user_message_after_a_user_or_a_tool(connect):
+    front, note = connect("chat"), {"role": "system", "content": "Note"}
+    post(front, "messages", CLAUDE | {"messages": [*ASK, note, *CLAUDE["messages"][1:], note]})
+    assert [(each["role"], each["content"]) for each in front.server.requests[0].body["messages"]] == [
+        ("system", "Be brief."),
+        ("user", "Go\n\nNote"),
+        ("assistant", ""),
+        ("tool", "Error:\n\nno\n\nNote"),
+    ]
+
+
 def test_broken_arguments_reach_the_agent_as_a_call_that_it_can_refuse(connect):
     call = {"function": {"name": "read", "arguments": '{"path": '}}
     front = connect("chat", lambda request: chat_reply(None, tool_calls=[call]))

@@ -7,7 +7,8 @@ from typing import Any
 from evo2.core.errors import ContextOverflow, RequestRejected
 from evo2.core.text import Json, valid_utf8
 from evo2.gateway.protocols import built_in_tools, reasoning_state
-from evo2.gateway.protocols.translated import PREFILL, LiveKind, TranslatedCall, function_tool, text_part
+from evo2.gateway.protocols.plain_chat import function_tool, text_part
+from evo2.gateway.protocols.translated import PREFILL, LiveKind, TranslatedCall
 from evo2.gateway.request_fields import NO_LINKS
 from evo2.models.protocols.base import Unsupported, as_parts, function_call, parse_arguments, pick, present
 from evo2.models.protocols.messages import THINKING_BLOCKS, THINKING_BUDGETS

@@ -7,9 +7,10 @@ from typing import Any
 from evo2.core.errors import ContextOverflow, RequestRejected
 from evo2.core.text import Json, valid_utf8
 from evo2.gateway.protocols.base import CallContext
+from evo2.gateway.protocols.plain_chat import text_part
 from evo2.gateway.protocols.responses_input import read_items, recall
 from evo2.gateway.protocols.responses_tools import ToolSet, function_name, is_hosted
-from evo2.gateway.protocols.translated import LiveKind, TranslatedCall, text_part
+from evo2.gateway.protocols.translated import LiveKind, TranslatedCall
 from evo2.models.protocols.base import Unsupported, pick, present
 from evo2.models.protocols.responses import ECHOED
 from evo2.models.usage import count_tokens

@@ -7,7 +7,7 @@ from typing import Any
 from evo2.core.errors import RequestRejected
 from evo2.core.text import Json, single_line
 from evo2.gateway.protocols import reasoning_state
-from evo2.gateway.protocols.translated import text_part
+from evo2.gateway.protocols.plain_chat import text_part
 from evo2.gateway.request_fields import NO_LINKS
 from evo2.models.protocols.base import Unsupported, as_parts, pick
 from evo2.models.protocols.response_items import read_call, reasoning_text

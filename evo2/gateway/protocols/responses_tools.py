@@ -2,7 +2,7 @@
 
 from evo2.core.text import Json
 from evo2.gateway.protocols import built_in_tools
-from evo2.gateway.protocols.translated import function_tool
+from evo2.gateway.protocols.plain_chat import function_tool
 from evo2.models.protocols.base import UNPARSED, parse_arguments, pick, present
 from evo2.models.protocols.response_items import flat_name
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from evo2.core.text import Json, digest, single_line
 from evo2.gateway.protocols import reasoning_state
 from evo2.gateway.protocols.base import AgentCall, CallContext
+from evo2.gateway.protocols.plain_chat import flatten, text_part
 from evo2.gateway.request_fields import check_chat, check_depth, dropped_field_warning, hosted_tool_error, select_fields
 from evo2.models import streams
 from evo2.models.base import content_text
@@ -47,7 +48,7 @@ class TranslatedCall(AgentCall):
         with translating():
             messages, tools, settings = self._read()
             self._texts = set(_strings([messages, tools])) if passes_through else set()
-            self.chat = settings | {"messages": list(_flatten(messages))} | ({"tools": tools} if tools else {})
+            self.chat = settings | {"messages": flatten(messages)} | ({"tools": tools} if tools else {})
             if not tools:
                 self.chat = {k: v for k, v in self.chat.items() if k not in ("tool_choice", "parallel_tool_calls")}
             check_chat(self.chat)
@@ -180,17 +181,6 @@ class TranslatedCall(AgentCall):
         return call | function_call(unique, str(function.get("name") or ""), function.get("arguments") or "{}")
 
 
-def text_part(text: str) -> Json:
-    """A part of a chat message's content."""
-    return {"type": "text", "text": text}
-
-
-def function_tool(name: str, description: str | None, parameters: Json | None) -> Json:
-    """A tool of a chat request."""
-    schema = parameters or {"type": "object", "properties": {}}
-    return {"type": "function", "function": {"name": name, "description": description or "", "parameters": schema}}
-
-
 def _as_text(value: str | Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -201,28 +191,3 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _strings(each)
-
-
-def _flatten(messages: list[Json]) -> Iterator[Json]:
-    """Put messages in the form that every chat template takes.
-
-    That is one system message at the start, text as a string, and images only from the user, after the tools' results.
-    """
-    count = next((at for at, message in enumerate(messages) if message["role"] != "system"), len(messages))
-    system = [part for message in messages[:count] for part in message["content"]]
-    messages = [{"role": "system", "content": system}] * bool(system) + messages[count:]
-    media: list[Json] = []
-    for at, message in enumerate(messages):
-        role = "user" if message["role"] == "system" and (at or not system) else message["role"]
-        if media and role != "tool":
-            yield {"role": "user", "content": media}
-            media = []
-        others = [part for part in message["content"] if part["type"] != "text"]
-        text = "\n\n".join(part["text"] for part in message["content"] if part["type"] == "text")
-        if role == "user" and not (others or text) and len(messages) > 1:
-            continue
-        if others and role != "user":
-            media, text = media + others, text or "(attached below)"
-        yield message | {"role": role, "content": message["content"] if others and role == "user" else text}
-    if media:
-        yield {"role": "user", "content": media}
