@@ -11,6 +11,7 @@ search:
   edits: adopt
   offered: 4
   finalists: 2
+  adaptive_test: false  # run every test task, although the gain is large
   pool: {rule: score}
 sandbox: {workers: 32, timeout_s: 60}
 seed: 0
