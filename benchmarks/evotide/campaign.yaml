@@ -11,6 +11,7 @@ tasks:
   split: {search: 16, select: 16, test: 32}
   test_timeout_s: 3
 search:
+  adaptive_test: false
   iterations: 2
   edits: write
   offered: 2

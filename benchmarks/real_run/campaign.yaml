@@ -16,6 +16,7 @@ tasks:
   path: tasks.jsonl
   split: {search: 24, select: 20, test: 48}
 search:
+  adaptive_test: false
   iterations: 12
   variants: 12
   concurrency: 2

@@ -7,6 +7,7 @@ tasks:
   split: {search: 24, select: 24, test: 64}
   test_timeout_s: 5
 search:
+  adaptive_test: false
   iterations: 6
   concurrency: 1
   edits: write
