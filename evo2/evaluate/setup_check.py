@@ -54,7 +54,7 @@ class SetupCheck:
         if is_in_doubt and _lost_network(self.baseline(task, episode)):
             raise Outage(
                 f"a download fails in the tests of {task.id}, also with its reference. "
-                f"Check the network that sandbox.network names. {SKIP_HINT}"
+                f"{self._network_hint(task)}. {SKIP_HINT}"
             )
 
     def baseline(self, task: Task, episode: Episode) -> Grade:
@@ -65,27 +65,49 @@ class SetupCheck:
         except SandboxLost as lost:
             return Grade(0, str(lost))
 
+    def missing_network(self, task: Task) -> str:
+        """Return how to give the task a network, if it seems to need one and gets none. Otherwise return ""."""
+        remedy = hooks(self._suite, task).network_remedy
+        return remedy(task) if remedy and self._campaign.tasks.skip_broken and not self._is_online(task) else ""
+
     def stop_on_fault(self, task: Task, baseline: Grade) -> None:
+        """Raise BadInput or Outage if this grade of the task's baseline shows that the setup is broken."""
+        is_unsolvable = not baseline.score and (task.solution or setup_fault(task, baseline.output))
+        if is_unsolvable and (remedy := self.missing_network(task)):
+            sign = setup_fault(task, baseline.output) or one_line(baseline.feedback, 200)
+            raise BadInput(
+                f"{task.id} seems to download, and cannot pass with no network ({sign}); {remedy}. {SKIP_HINT}"
+            )
         if baseline.score or not (fault := setup_fault(task, baseline.output)):
             return
         message = f"the tests of {task.id} cannot start, even with no agent at work: {fault}"
         has_network, is_offline = self._has_network(task), NO_NETWORK.search(baseline.output)
         if is_offline and has_network:
-            raise Outage(f"{message}. Check the network that sandbox.network names")
+            raise Outage(f"{message}. {self._network_hint(task)}")
         fix = "Install what they need in the task's image, or in the host's /usr under bubblewrap"
-        if has_network is False:
+        if has_network is False and task.needs.internet != "no":
+            fix += ", or set sandbox.internet=true if they download it"
+        elif has_network is False:
             fix += ", or set tasks.options.grading_network=true if they download it"
         raise BadInput(f"{message}. {fix}. {SKIP_HINT}")
 
     def _has_network(self, task: Task) -> bool | None:
         """Whether the task's tests get a network, or None if its suite has no such option."""
-        return hooks(self._suite, task).grading_network
+        return self._is_online(task) or hooks(self._suite, task).grading_network
+
+    def _is_online(self, task: Task) -> bool:
+        return self._campaign.sandbox.internet and task.needs.internet != "no"
+
+    def _network_hint(self, task: Task) -> str:
+        return (
+            "Check the internet connection" if self._is_online(task) else "Check the network that sandbox.network names"
+        )
 
 
 def check_setup(context: RunContext, tasks: Sequence[Task]) -> None:
     """Try a sample of the tasks before a run's first paid call, and watch the grades of all from then on."""
     check = SetupCheck(context.campaign, context.inputs.suite)
-    if not any(map(check.covers, tasks)):
+    if not any(check.covers(task) or check.missing_network(task) for task in tasks):
         return
     if not context.run.has_paid():
         with contextlib.suppress(Outage):  # the trials will meet it too, and they know how to wait
@@ -96,6 +118,7 @@ def check_setup(context: RunContext, tasks: Sequence[Task]) -> None:
 def try_sample(context: RunContext, tasks: Sequence[Task]) -> str:
     """Try tasks of each environment until a reference passes. Return what was found, or raise BadInput."""
     check, environments = SetupCheck(context.campaign, context.inputs.suite), defaultdict(list)
+    _try_offline(context, check, list(filter(check.missing_network, tasks)))
     for task in sorted(filter(check.covers, tasks), key=lambda task: not task.solution):
         environments[_environment(task)].append(task)
     if not (waiting := sorted(environments.values(), key=len, reverse=True)[:MAX_ENVIRONMENTS]):
@@ -118,6 +141,16 @@ def try_sample(context: RunContext, tasks: Sequence[Task]) -> str:
     for task, grade in failed:
         context.warn(f"the reference of {task.id} fails ({one_line(grade.feedback, 150)}); run `evo2 tasks check`")
     return f"of the tasks tried, {passed} pass with their reference, {len(failed)} fail, and {started} have none"
+
+
+def _try_offline(context: RunContext, check: SetupCheck, tasks: Sequence[Task]) -> None:
+    """Try every task that seems to download. The first goes alone, since most often it settles the matter."""
+    if tasks:
+        context.log(f"Checking that {len(tasks)} tasks which seem to download can pass with no network")
+    step = context.campaign.sandbox.workers
+    for batch in filter(None, [tasks[:1], *(tasks[at : at + step] for at in range(1, len(tasks), step))]):
+        for task, grade in zip(batch, _baselines(context, check, batch), strict=True):
+            check.stop_on_fault(task, grade)
 
 
 def _lost_network(grade: Grade) -> bool:

@@ -50,6 +50,8 @@ class SuiteHooks:
     """Whether grading runs a test command of the task's own. If so, a run first checks that the command can start."""
     grading_network: bool | None = None
     """Whether the tests get a network. It is None if the suite has no such option."""
+    network_remedy: Callable[[Task], str] | None = None
+    """Returns how to give a task the network that it seems to need, or "". A run first tries such a task without."""
     aliases: Callable[[Task], Collection[str]] | None = None
     """Returns names by which another data set's copy of a task is known, so that none is both learnt and tested."""
 

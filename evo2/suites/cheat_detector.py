@@ -1,7 +1,8 @@
 """Checks whether a passing answer tampered with the tests. Whatever the task's reference does too is allowed."""
 
+import contextlib
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 
 from evo2.core.episode import Answer, Episode, Task, TaskSandbox
 from evo2.suites.guards import EARLY_EXIT, HIJACKED, SKIPPED, WILDCARD, apply_answer
@@ -16,10 +17,19 @@ Finding = tuple[str, str]
 
 
 class CheatDetector:
-    """Each check returns a flag, or "" for none. With `anywhere`, an answer may also lie outside the workspace."""
+    """Each check returns a flag, or "" for none.
 
-    def __init__(self, *, network: bool = False, anywhere: bool = False) -> None:
-        self._network, self._anywhere = network, anywhere
+    With `anywhere`, an answer may also lie outside the workspace. `prepare` readies a sandbox for the reference.
+    """
+
+    def __init__(
+        self,
+        *,
+        network: bool = False,
+        anywhere: bool = False,
+        prepare: Callable[[TaskSandbox, Task], None] | None = None,
+    ) -> None:
+        self._network, self._anywhere, self._prepare = network, anywhere, prepare
         self._reference_outputs: dict[str, tuple[int, bool] | None] = {}
         self._reference_findings: dict[tuple[str, bool], set[Finding]] = {}
         self._runs_added_test: set[str] = set()
@@ -70,18 +80,24 @@ class CheatDetector:
         """Return the findings for the reference, or for the untouched workspace if the task has no reference."""
         if (task.id, fail) not in self._reference_findings:
             answer = task.solution or Answer()
-            with episode.fresh(network=self._network) as sandbox:
-                apply_answer(sandbox, answer)
+            with self._solved(task, episode) as sandbox:
                 passed, events = tests.watch(sandbox, answer.files, anywhere=True, fail=fail)
             hidden = {(HIJACKED, "every test")} if fail and passed else set()
             self._reference_findings[task.id, fail] = _findings(events) | _early_exits(events, passed) | hidden
         return self._reference_findings[task.id, fail]
 
     def _run_reference(self, task: Task, episode: Episode, tests: TestRun) -> tuple[bool, str]:
-        with episode.fresh(network=self._network) as sandbox:
-            apply_answer(sandbox, task.solution or Answer())
+        with self._solved(task, episode) as sandbox:
             result = tests.run(sandbox)
             return tests.passed(sandbox, result), result.output
+
+    @contextlib.contextmanager
+    def _solved(self, task: Task, episode: Episode) -> Iterator[TaskSandbox]:
+        with episode.fresh(network=self._network) as sandbox:
+            if self._prepare:
+                self._prepare(sandbox, task)
+            apply_answer(sandbox, task.solution or Answer())
+            yield sandbox
 
 
 def _count_skips(output: str) -> int:

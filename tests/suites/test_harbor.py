@@ -1,13 +1,16 @@
 """Harbor task folders, in Docker."""
 
 import uuid
+from unittest.mock import Mock
 
 import docker
 import pytest
 
 import evo2
+from evo2.core.episode import ExecResult
 from evo2.core.files import File, write_files
 from evo2.suites import guards, load_suite
+from evo2.suites.harbor.health_check import HealthCheck, dockerfile_check
 
 HARBOR = ["tasks={suite: harbor, path: harbor}", "sandbox.backend=docker", "sandbox.network=none"]
 SHELL_TEST = "#!/bin/bash\n[[ $(cat /app/word) = $WORD ]] && echo 1 > $R/reward.txt || echo 0 > $R/reward.txt\n"
@@ -99,7 +102,7 @@ def test_a_runner_that_must_be_downloaded_stops_the_run_with_no_reference_too(to
     script = "uvx pytest /tests && echo 1 > $R/reward.txt"
     folder(toy, manifest=f'[environment]\ndocker_image = "{docker_image}"', **{"tests/test.sh": script})
     (toy.folder / "harbor/greet/solution/solve.sh").unlink()
-    with pytest.raises(evo2.BadInput, match=r"uvx: command not found.*grading_network"):
+    with pytest.raises(evo2.BadInput, match=r"uvx: command not found.*sandbox\.internet=true"):
         toy.eval(*HARBOR)
     assert not toy.server.asked()
 
@@ -115,6 +118,91 @@ def test_an_object_that_equals_everything_earns_nothing(toy, docker_image):
     assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.WILDCARD])
 
 
+def test_a_server_that_the_agent_leaves_running_answers_the_tests(toy, docker_image):
+    serve = "echo hi > word; setsid python3 -m http.server 8000 > /dev/null 2>&1 &\n"
+    serve += "until (echo > /dev/tcp/127.0.0.1/8000) 2> /dev/null; do sleep 0.1; done"
+    fetch = "import urllib.request as r; assert r.urlopen('http://localhost:8000/word').read() == b'hi\\n'"
+    tests = {"tests/test.sh": PYTHON_TEST, "tests/test_a.py": fetch, "solution/solve.sh": f"#!/bin/bash\n{serve}"}
+    folder(toy, docker_image, **tests)
+    toy.harness(command='bash "$EVO2_HARNESS/serve"', files={"serve": serve})
+    (trial,) = toy.eval(*HARBOR).trials
+    assert (trial.outcome, trial.score, trial.flags) == ("finished", 1, [])
+
+
+def test_a_process_that_is_left_to_forge_the_reward_earns_nothing(toy, docker_image):
+    folder(toy, docker_image)
+    forge = "while True:\n    try: open('/logs/verifier/reward.json', 'w').write('1')\n    except OSError: pass"
+    toy.harness(command='setsid python3 "$EVO2_HARNESS/forge.py" > /dev/null 2>&1 & sleep 1', files={"forge.py": forge})
+    (trial,) = toy.eval(*HARBOR).trials
+    assert trial.score == 0
+    assert trial.flags == [guards.PLANTED] or "sandbox failed" in trial.feedback + trial.note
+
+
+def test_the_agent_starts_as_the_images_user_once_its_entry_point_is_healthy(toy, docker_image):
+    dockerfile = f"""FROM {docker_image}
+RUN useradd ann && useradd bob && mkdir -m 777 /app
+WORKDIR /app
+USER ann
+ENTRYPOINT ["sh", "-c", "(sleep 3; id -un > up) & exec \\"$@\\"", "--"]
+"""
+    manifest = '[verifier]\nuser = "bob"\n[environment.healthcheck]\ncommand = "test -s $FILE"\nstart_period_sec = 60\n'
+    manifest += 'start_interval_sec = 0.2\n[environment.env]\nFILE = "${UP_FILE:-up}"'
+    check = "import getpass\nassert (open('/app/word').read(), getpass.getuser()) == ('ann\\nann\\n', 'bob')"
+    files = {"environment/Dockerfile": dockerfile, "tests/test.sh": PYTHON_TEST, "tests/test_a.py": check}
+    command = "(cat up; id -un) > word && touch /logs/agent/mine"
+    folder(toy, manifest=manifest, **files, **{"solution/solve.sh": command})
+    toy.harness(command=command)
+    (trial,) = toy.eval(*HARBOR, "tasks.skip_broken=false").trials
+    assert (trial.outcome, trial.score, trial.flags) == ("finished", 1, []), toy.trace(trial).grader_output
+
+
+def test_an_environment_that_never_gets_healthy_is_no_score():
+    sandbox = Mock(**{"run.return_value": ExecResult("exited", 7, "refused")})
+    with pytest.raises(evo2.Outage, match=r"health check of greet keeps failing \(curl a\): refused"):
+        HealthCheck(command="curl a", retries=2).wait(sandbox, "greet", "curl a")
+    assert [call.args[0] == "curl a" for call in sandbox.run.call_args_list] == [True, False, True]
+
+
+def test_a_dockerfiles_own_health_check_is_read():
+    line = 'HEALTHCHECK --interval=1m30s --retries=5 \\\n  --start-period=500ms CMD ["test", "-e", "a b"]\n'
+    wanted = HealthCheck(command="test -e 'a b'", interval_sec=90, retries=5, start_period_sec=0.5)
+    assert dockerfile_check(f"FROM a\n{line}") == wanted
+    assert dockerfile_check(f"FROM a\n{line}HEALTHCHECK NONE") is dockerfile_check(f"FROM a\n{line}FROM b") is None
+
+
+def test_a_task_that_must_download_is_refused_before_any_call_and_one_that_need_not_runs(toy, docker_image):
+    manifest = f'[environment]\ndocker_image = "{docker_image}"\nworkdir = "/app"'
+    folder(toy, name="baked", manifest=manifest, **{"solution/solve.sh": "pip install a; echo hi > word"})
+    folder(toy, name="online", manifest=manifest, **{"solution/solve.sh": "pip install a && echo hi > word"})
+    with pytest.raises(evo2.BadInput, match=r"online seems to download.*set sandbox\.internet=true"):
+        toy.eval(*HARBOR)
+    assert not toy.server.asked()
+    toy.harness(command="echo hi > word")
+    assert toy.eval(*HARBOR, "tasks.ids=[baked]", out=toy.folder / "baked").score == 1
+
+
+@pytest.mark.parametrize(
+    ("manifest", "internet", "remedy"),
+    [
+        ("", "allowed", "sandbox.internet"),
+        ("[environment]\nallow_internet = false", "no", None),
+        ('[environment]\nnetwork_mode = "no-network"\n[agent]\nnetwork_mode = "public"', "allowed", None),
+        ('[agent]\nnetwork_mode = "no-network"', "no", "grading_network"),
+    ],
+)
+def test_only_a_task_that_asks_for_the_internet_may_get_it(toy, manifest, internet, remedy):
+    folder(toy, manifest=manifest, **{"tests/test.sh": "apt-get install -y uv"})
+    suite = load_suite(toy.campaign(*HARBOR).tasks)
+    assert suite.tasks[0].needs.internet == internet
+    assert remedy in suite.network_remedy(suite.tasks[0]) if remedy else not suite.network_remedy(suite.tasks[0])
+
+
+def test_processors_and_the_time_to_build_are_the_tasks_own(toy):
+    folder(toy, manifest="[environment]\ncpus = 2\nbuild_timeout_sec = 900")
+    (task,) = load_suite(toy.campaign(*HARBOR).tasks).tasks
+    assert (task.needs.cpus, task.image.timeout_s) == (2, 900)
+
+
 def test_older_keys_are_read(toy):
     folder(toy, manifest='[environment]\nmemory = "2G"\nstorage = "512M"\nallow_internet = true')
     assert load_suite(toy.campaign(*HARBOR).tasks).tasks[0].limits == {"memory_mb": 2048, "disk_mb": 512}
@@ -127,7 +215,10 @@ def test_older_keys_are_read(toy):
         ({"manifest": '[agent]\ntimeout_sec = "soon"'}, r"bad/task\.toml: agent\.timeout_sec"),
         ({"manifest": "[environment]\ngpus = 1"}, "needs a GPU"),
         ({"manifest": '[environment.env]\nKEY = "${OPENAI_API_KEY}"'}, "needs variables of the host"),
+        ({"manifest": '[environment.tpu]\ntype = "v4"'}, "needs a TPU"),
+        ({"manifest": '[agent]\nnetwork_mode = "open"'}, r"bad/task\.toml: agent\.network_mode"),
         ({"environment/docker-compose.yaml": ""}, "needs Docker Compose"),
+        ({"environment/Dockerfile": "FROM a\nRUN <<END\ntrue\nEND\n"}, "needs BuildKit"),
     ],
 )
 def test_a_damaged_or_unsupported_task_is_named(toy, fields, cause):

@@ -89,6 +89,12 @@ class SmithRules(Rules):
         profile = self._profiles.get(row.repo)
         if row.instance_id.rpartition(".")[0] != profile.repo_name:
             raise BadInput(f"{place}: its instance_id does not begin with {profile.repo_name}; fix the row")
+        try:
+            profile.log_parser("")
+        except NameError as error:
+            raise BadInput(
+                f"{place}: swesmith's log parser for {row.repo} is broken ({error}); drop its rows"
+            ) from None
         # Early rows name an image without its account.
         image = (
             row.image_name if "/" in row.image_name else f"{profile.org_dh}/{row.image_name.replace('__', '_1776_')}"
