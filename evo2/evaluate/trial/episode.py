@@ -156,7 +156,9 @@ class TrialEpisode:
         context, task = self._context, self._task
         dependencies = context.dependencies if harness else None
         spec = SandboxSpec(task.workdir, task.image, harness, dependencies, network, task.needs)
-        with Sandbox(context.backend, spec, self._limits, context.stop) as sandbox:
+        raised = {key: max(least, getattr(self._limits, key)) for key, least in task.needs.grading_limits}
+        limits = self._limits if harness else self._limits.model_copy(update=raised)
+        with Sandbox(context.backend, spec, limits, context.stop) as sandbox:
             self._update_trace(image=self.trace.image or sandbox.image)
             sandbox.set_up(overlay(task.workspace, self._task_files(task.instruction)) if harness else task.workspace)
             yield sandbox
