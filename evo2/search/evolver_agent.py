@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from evo2.config.campaign import Campaign
-from evo2.core.errors import BadInput
+from evo2.core.episode import Task
+from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import Harness, load_harness
 from evo2.evaluate.context import RunContext
 from evo2.models.base import ModelProvider
@@ -48,3 +49,14 @@ def load_evolver_harness(campaign: Campaign) -> Harness | None:
         return load_harness(config.harness)
     except BadInput as error:
         raise BadInput(f"evolver.harness: {error}") from None
+
+
+def try_evolver_harness(context: RunContext, task: Task) -> str:
+    """For `doctor`: install `evolver.harness` and run it on a task up to its first model call. Raises BadInput."""
+    harness = load_evolver_harness(context.campaign)
+    assert harness
+    context.dependencies = install(harness, context.backend, context.campaign.sandbox, None, context.stop, context.log)
+    (start,) = context.evaluator.dry_runs(harness, [task])
+    if not start.started and start.trial:
+        raise BadInput(f"it does not start ({start.trial.note}): {one_line(start.output[-300:])}")
+    return f"{len(harness.files)} files; it starts"

@@ -21,6 +21,7 @@ LINE_LOG = os.environ.get("EVO2_LINES")
 DEPENDENCIES = os.environ.get("EVO2_DEPENDENCIES", "")
 MAX_EVENTS = 2000000
 MAX_COMMANDS = 2000
+YOUNG_OBJECTS = 200000
 MAX_COMMAND_BYTES = 4000
 
 
@@ -41,6 +42,26 @@ class LineRecorder:
 
         threading.settrace(self.on_call)
         sys.settrace(self.on_call)
+        self.skip_imports()
+
+    def skip_imports(self) -> None:
+        """Pause tracing while a dependency's module loads, as tracing doubles the time of a heavy import."""
+        from importlib.machinery import SourceFileLoader
+
+        load, ours = SourceFileLoader.exec_module, (None, self.on_call)
+
+        def exec_module(loader: "Any", module: "Any") -> None:
+            before = sys.gettrace()
+            if before not in ours:  # a debugger's, or coverage.py's
+                return load(loader, module)
+            sys.settrace(self.on_call if loader.path.startswith(ROOT) and self.events < MAX_EVENTS else None)
+            try:
+                return load(loader, module)
+            finally:
+                sys.settrace(before)
+
+        if DEPENDENCIES:
+            SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign, assignment]
 
     def on_call(self, frame: "FrameType", event: str, arg: object) -> "Any":
         return self.on_line if self.events < MAX_EVENTS and frame.f_code.co_filename.startswith(ROOT) else None
@@ -138,8 +159,11 @@ def add_dependencies() -> None:
 
     This is done only for Evo2's interpreter, so that a task's own never sees them.
     """
+    import gc
     import site
 
+    # A heavy import makes millions of lasting objects, and by default a third of its time goes on scanning them.
+    gc.set_threshold(YOUNG_OBJECTS)
     before = list(sys.path)
     site.addsitedir(DEPENDENCIES + "/python")
     sys.path[:] = [ROOT, ROOT + "src", *sys.path[len(before) :], *before]

@@ -13,7 +13,8 @@ from evo2.core.records import Cost, EvolverCall, Node, Record, SavedFiles, Trial
 from evo2.core.text import Json, clip, valid_utf8
 from evo2.evaluate.trial.environment import harness_environment, task_files
 from evo2.evaluate.trial.tools import ToolServer
-from evo2.gateway.gateway import Gateway, OverLimit
+from evo2.gateway.gateway import Gateway
+from  import OverLimit
 from evo2.models.base import estimate_tokens, read_reply
 from evo2.models.noise import Origin
 from evo2.sandboxes.requests import LimitPassed
