@@ -14,12 +14,14 @@ from evo2.core.records import Record
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.hidden_paths import HiddenPaths
 from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.replay_check import check_replay
 from evo2.evaluate.setup_check import SetupCheck, try_sample
 from evo2.evaluate.trial.run import DryRun
 from evo2.models import open_encoder, open_model
 from evo2.sandboxes import open_backend
 from evo2.search.cost_estimate import HOW_TO_MEASURE, CostEstimate, check_budget, estimate_cost
 from evo2.search.evolver.base import EVOLVERS
+from evo2.search.evolver_agent import try_evolver_harness
 from evo2.search.inputs import SearchInputs
 from evo2.search.methods import load_method
 from evo2.search.objective import load_objective
@@ -71,6 +73,16 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
             raise BadInput(f"the harness does not start ({start.trial.note}): {one_line(start.output[-300:])}")
         return f"{len(inputs.harness.files)} files; it " + ("calls the model" if start.missed else "makes no call")
 
+    def replay(inputs: SearchInputs) -> str:
+        with _scratch_run(inputs, warnings) as context:
+            found = check_replay(context, inputs.split.search[0])
+        warnings.extend(filter(None, [found.warning]))
+        return f"two runs {'differ in' if found.warning else 'agree up to'} model call {found.calls}"
+
+    def evolver_harness(inputs: SearchInputs) -> str:
+        with _scratch_run(inputs, warnings) as context:
+            return try_evolver_harness(context, inputs.split.search[0])
+
     def tests(inputs: SearchInputs) -> str:
         with _scratch_run(inputs, warnings) as context:
             tasks = [task for side in inputs.split.sides().values() for task in side]
@@ -85,7 +97,10 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
     sides = ", ".join(f"{len(tasks)} {side}" for side, tasks in inputs.split.sides().items())
     check("tasks", lambda: f"{len(inputs.suite.tasks)} loaded; {sides} ({inputs.suite.protocol})")
     if has_sandbox:
-        check("harness", lambda: harness(inputs))
+        if check("harness", lambda: harness(inputs)) and starts[0].missed:
+            check("replay", lambda: replay(inputs))
+        if campaign.evolver_model.harness:
+            check("evolver.harness", lambda: evolver_harness(inputs))
         if any(map(SetupCheck(campaign, inputs.suite).covers, inputs.suite.tasks)):
             check("tests", lambda: tests(inputs))
     others = {
