@@ -14,7 +14,6 @@ from evo2.core.text import Json, clip, valid_utf8
 from evo2.evaluate.trial.environment import harness_environment, task_files
 from evo2.evaluate.trial.tools import ToolServer
 from evo2.gateway.gateway import Gateway
-from  import OverLimit
 from evo2.models.base import estimate_tokens, read_reply
 from evo2.models.noise import Origin
 from evo2.sandboxes.requests import LimitPassed
@@ -135,7 +134,7 @@ class AgentInvestigation(Investigation):
                 return server.serve(path.removeprefix("/tools/"), body)
             try:
                 return gateway.handle(path, body, send)
-            except OverLimit as over:
+            except LimitPassed as over:
                 raise LimitPassed(f"{over} (evolver.turns, evolver.investigation_tokens)") from None
 
         model, has_dependencies = str(self._limits.model), bool(self._agent.dependencies)
