@@ -147,6 +147,9 @@ class SandboxBackend(ABC):
     def prefetch(self, images: Sequence[Image]) -> None:
         """Start to fetch just these images. A cluster tells each node the few that it will send there next."""
 
+    def check_image(self, image: Image) -> None:
+        """Raise BadInput if this is a kind of image that the backend cannot get. It is asked before any spending."""
+
     def check_needs(self, needs: SandboxNeeds) -> None:
         """Raise BadInput, naming the need, if this backend cannot meet it."""
         if needs.user and not is_root(needs.user) and not self.switches_users:

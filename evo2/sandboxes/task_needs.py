@@ -25,6 +25,8 @@ def check_backend(tasks: Sequence[Task], backend: SandboxBackend) -> None:
     for task in tasks:
         try:
             backend.check_needs(task.needs)
+            if task.image:
+                backend.check_image(task.image)
         except BadInput as error:
             backend.close()
             raise BadInput(f"{task.id}: {error}") from None

@@ -17,13 +17,14 @@ from evo2.sandboxes.base import SandboxSpec
 from evo2.store.run import RunStore
 from support.campaign import solution, task_number
 from support.ray_cluster import LocalRayCluster
+from support.small_images import small_image
 from support.waiting import until
 
 pytest.importorskip("ray", reason="pip install 'evo2-harness[ray]'")
 
 from evo2.sandboxes.backends.ray import cluster as ray_backend
 from evo2.sandboxes.backends.ray import connection, worker
-from evo2.sandboxes.backends.ray.cluster import ClusterNode, choose_node
+from evo2.sandboxes.backends.ray.cluster import ClusterNode, choose_node, plan_images
 
 
 @pytest.fixture
@@ -114,8 +115,8 @@ def test_broken_nodes_do_not_stop_a_cluster_that_has_a_sound_one(monkeypatch, fa
         def call(self, method, *arguments, timeout_s=None):
             if self.machine.id != "0" and method == ("start" if isinstance(fault, Outage) else "install"):
                 raise fault
-            info = worker.WorkerInfo("docker", runs_images=True, caps={}, code=worker.code_version())
-            return {"open": info, "images": set(), "install": "store", "start": (1, "", [], {})}.get(method, [])
+            info = worker.WorkerInfo("docker", {"runs_images": True}, caps={}, code=worker.code_version())
+            return {"open": info, "images": set(), "install": "store", "start": (1, {})}.get(method, [])
 
         def drop(self, why):
             self.lost = why
@@ -138,7 +139,7 @@ def test_a_remote_guest_passes_on_its_standard_error():
     actor = worker.RayWorker()
     actor._guests[1] = SimpleNamespace(stderr_tail=lambda: "no such file")
     node = ClusterNode(SimpleNamespace(call=lambda method, *arguments: actor.do(method, *arguments)[0]), 1)
-    assert ray_backend._RemoteGuest(node, (1, "", [], {}), release=None).stderr_tail() == "no such file"
+    assert ray_backend._RemoteGuest(node, (1, {}), release=None).stderr_tail() == "no such file"
 
 
 def test_a_nodes_version_covers_the_whole_package(monkeypatch):
@@ -152,6 +153,38 @@ def test_a_cluster_that_is_not_there_pauses_the_run(toy):
         held.bind(("127.0.0.1", 0))
         process = toy.start("eval", f"sandbox.ray=127.0.0.1:{held.getsockname()[1]}")
         assert ("cannot join the Ray cluster" in process.communicate()[1], process.returncode) == (True, 3)
+
+
+def test_the_next_images_are_shared_out_by_capacity_and_their_trials_follow_them():
+    small, large = ClusterNode(None, 2, images={"b"}), ClusterNode(None, 4, busy=1)
+    upcoming = {name: name for name in "abcdefghij"}
+    assert plan_images([small, large], upcoming) == [small, large]
+    assert ("".join(small.planned), "".join(large.planned)) == ("ae", "cdfg")
+    assert choose_node([small, large], "c", may_wait=True) is large
+    del upcoming["c"]
+    assert plan_images([small, large], upcoming) == [large]
+    assert "".join(large.planned) == "dfgh"
+
+
+@pytest.mark.slow
+def test_nodes_with_no_docker_find_apptainer_and_fetch_ahead(toy, cluster, require):
+    require("apptainer")
+    for _ in range(2):
+        cluster.add(1, DOCKER_HOST="")
+    images = [small_image("apptainer", Env=[f"NUMBER={number}"]) for number in range(5)]
+    rows = [
+        {"id": str(number), "instruction": "Note it.", "command": f"test $(cat note) = {number}", "image": image}
+        for number, image in enumerate(images)
+    ]
+    (toy.folder / "own.json").write_text(json.dumps(rows))
+    toy.harness(command="echo $NUMBER > note")
+    sets = ["tasks={suite: jsonl, path: own.json}", "sandbox.backend=auto", "sandbox.workers=1"]
+    result, _ = finish(toy.start("eval", *cluster.sets, *sets))
+    assert [trial["score"] for trial in result["trials"]] == [1] * 5
+    with RunStore(toy.out) as run:
+        assert run.state.identity["sandbox.backend"] == "apptainer"
+    held = [len(list(cache.glob("apptainer/*/image.json"))) for cache in cluster.folder.glob("cache*")]
+    assert (sum(held), min(held) > 0) == (5, True)
 
 
 def test_a_node_with_the_image_comes_first_while_it_has_room():

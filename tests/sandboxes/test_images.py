@@ -11,7 +11,9 @@ import evo2
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.files import File
 from evo2.core.images import ImageRecipe
+from evo2.sandboxes import image_fetcher
 from evo2.sandboxes.backends.docker.images import ImageProvider
+from support.waiting import until
 
 
 @pytest.fixture
@@ -65,8 +67,20 @@ def test_a_recipe_is_built_once_and_a_failed_build_says_why(api, docker_image):
     assert messages == [f"Building {good.tag}", f"Building {bad.tag}"]
 
 
+@pytest.mark.parametrize("step", ["sleep 99", "while :; do echo busy; sleep 0.2; done"], ids=["silent", "talking"])
+def test_a_build_ends_at_its_time_limit(api, docker_image, step):
+    marked = f"{step} # {uuid.uuid4().hex}"
+    recipe = ImageRecipe("test", {"Dockerfile": File(f"FROM {docker_image}\nRUN {marked}".encode())}, timeout_s=1.5)
+    with pytest.raises(evo2.Outage, match=r"ran past its limit of 1\.5 s"):
+        open_images(api, network="none").get(recipe)
+    until(lambda: not any(marked in each["Command"] for each in api.containers()))
+
+
 @pytest.mark.parametrize(("refusing", "cause"), [(True, "pull rate limit"), (False, "failed to pull")])
-def test_a_missing_or_refused_image_leaves_its_trial_unscored(toy, registry, docker_image, refusing, cause):
+def test_a_missing_or_refused_image_leaves_its_trial_unscored(
+    toy, registry, docker_image, refusing, cause, monkeypatch
+):
+    monkeypatch.setattr(image_fetcher, "PULL_LIMIT_WAIT_S", 0)
     registry.refusing, far = refusing, f"127.0.0.1:{registry.server_port}/images:{uuid.uuid4().hex}"
     rows = [{"id": image, "instruction": "Wait.", "command": "true", "image": image} for image in (far, docker_image)]
     (toy.folder / "own.json").write_text(json.dumps(rows))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage
+from evo2.core.images import is_image_file
 from evo2.core.registry import Registry
 from evo2.sandboxes.base import SandboxBackend
 
@@ -28,6 +29,8 @@ def open_local_backend(config: SandboxConfig, private: Sequence[Path], needs_ima
     if config.backend != "auto":
         return BACKENDS.create(config.backend, "sandbox.backend", config, private)
     needs_images |= config.image != SandboxConfig().image
+    if is_image_file(config.image):
+        return BACKENDS.create("apptainer", "sandbox.backend", config, private)
     causes = []
     for name in FOR_IMAGES if needs_images else ("bubblewrap", *FOR_IMAGES):
         try:

@@ -98,7 +98,10 @@ class Apptainer(SandboxBackend):
         return {image.name for image in self._images.cache.held().values()}
 
     def expect(self, images: Sequence[Image]) -> None:
-        self._images.expect(list(map(check_image, images)))
+        self._images.expect(images)
+
+    def check_image(self, image: Image) -> None:
+        check_image(image)
 
     def prefetch(self, images: Sequence[Image]) -> None:
         self._images.prefetch(images)

@@ -164,9 +164,11 @@ class Docker(SandboxBackend):
         return names | {name.removesuffix(":latest") for name in names}
 
     def expect(self, images: Sequence[Image]) -> None:
-        for path in filter(is_image_file, images):
-            raise BadInput(f"{path} is an image file; load it into the engine, or set sandbox.backend=apptainer")
         self._images.expect(images)
+
+    def check_image(self, image: Image) -> None:
+        if is_image_file(image):
+            raise BadInput(f"{image} is an image file; load it into the engine, or set sandbox.backend=apptainer")
 
     def prefetch(self, images: Sequence[Image]) -> None:
         self._images.prefetch(images)
@@ -184,7 +186,7 @@ class Docker(SandboxBackend):
             raise Outage(f"the disk of the Docker engine is full; free some of {self._info['DockerRootDir']}")
         note_use(self.runtime, spec.dependencies)
         with engine_faults("start a container"):
-            name = spec.image or self.config.image
+            self.check_image(name := spec.image or self.config.image)
             image = self._images.get(name)
             binds = [f"{self._runtime_volume(name)}:{RUNTIME}:ro"]
             if spec.dependencies and spec.harness and not self._has_volume(spec.dependencies):

@@ -6,9 +6,10 @@ trial takes the same path as on one machine.
 
 import contextlib
 import dataclasses
+import itertools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from evo2.sandboxes.backends.ray import connection
 from evo2.sandboxes.backends.ray.connection import RayNode, WorkerConnection
 from evo2.sandboxes.backends.ray.worker import WorkerInfo, code_version
 from evo2.sandboxes.base import Guest, SandboxBackend, SandboxSpec
+from evo2.sandboxes.image_fetcher import MIN_AHEAD
 
 HEARTBEAT_S = 3.0
 REPLY_TIMEOUT_S = 30.0
@@ -41,6 +43,11 @@ class ClusterNode:
     avoid_until: float = 0.0
     dependencies: dict[str, str] = dataclasses.field(default_factory=dict)
     """The node's own store for each name that `install` gave."""
+    planned: dict[str, Image] = dataclasses.field(default_factory=dict)
+    """The images that it fetches ahead of their trials, by name."""
+
+    def has(self, image: str) -> bool:
+        return image in self.images or image in self.planned
 
 
 def choose_node(nodes: Sequence[ClusterNode], image: str, *, may_wait: bool) -> ClusterNode | None:
@@ -50,7 +57,20 @@ def choose_node(nodes: Sequence[ClusterNode], image: str, *, may_wait: bool) -> 
     """
     trusted = [node for node in nodes if node.avoid_until <= time.monotonic()] or nodes
     free = [node for node in trusted if node.busy < node.capacity or not may_wait]
-    return min(free, key=lambda node: (image not in node.images, node.busy / node.capacity), default=None)
+    return min(free, key=lambda node: (not node.has(image), node.busy / node.capacity), default=None)
+
+
+def plan_images(nodes: Sequence[ClusterNode], upcoming: Mapping[str, Image]) -> list[ClusterNode]:
+    """Share out the images of the next trials, so that only one node fetches each. Return the nodes that got any."""
+    changed = []
+    for node in nodes:
+        node.planned = {name: image for name, image in node.planned.items() if name in upcoming}
+    for name, image in itertools.islice(upcoming.items(), sum(max(MIN_AHEAD, node.capacity) for node in nodes)):
+        if not any(node.has(name) for node in nodes):
+            node = min(nodes, key=lambda node: len(node.planned) / node.capacity)
+            node.planned[name] = image
+            changed.append(node)
+    return list(dict.fromkeys(changed))
 
 
 class RayCluster(SandboxBackend):
@@ -60,6 +80,7 @@ class RayCluster(SandboxBackend):
         self._needs_images, self._code = needs_images, code_version()
         self._changed = threading.Condition()
         self._nodes: list[ClusterNode] = []
+        self._upcoming: dict[str, Image] = {}
         self._known_ids: set[str] = set()
         self._info: WorkerInfo | None = None
         self._faults: dict[str, Evo2Error] = {}
@@ -90,6 +111,18 @@ class RayCluster(SandboxBackend):
         for message in self._early_messages:
             log(message)
 
+    def expect(self, images: Sequence[Image]) -> None:
+        super().expect(images)
+        with self._changed:
+            self._upcoming |= {image_name(image): image for image in images if self.runs_images}
+
+    def _prefetch(self) -> None:
+        with self._changed:
+            plans = [(node, list(node.planned.values())) for node in plan_images(self._nodes, self._upcoming)]
+        for node, images in plans:
+            with contextlib.suppress(Evo2Error):  # the trial that needs an image reports its fault
+                node.worker.call("prefetch", images)
+
     def install(self, harness: Harness, image: Image | None) -> str | None:
         """Install the dependencies on one node now, so that a mistake shows early. Others install when needed."""
         if not harness.dependencies:
@@ -108,8 +141,9 @@ class RayCluster(SandboxBackend):
                 node = self._wait_for_node(image, failed, may_wait=bool(spec.harness))
                 node.busy += 1
                 node.images.add(image)
+                self._upcoming.pop(image, None)
             try:
-                return self._start_on(node, spec, limits)
+                guest = self._start_on(node, spec, limits)
             except BaseException as error:
                 node.avoid_until = time.monotonic() + RETRY_S
                 node.images.discard(image)
@@ -118,6 +152,9 @@ class RayCluster(SandboxBackend):
                 others = [each for each in self._nodes if each not in failed]
                 if not isinstance(error, Outage) or not others or len(failed) >= NODES_TRIED:
                     raise
+            else:
+                self._prefetch()
+                return guest
 
     def close(self) -> None:
         with self._changed:
