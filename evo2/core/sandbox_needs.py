@@ -21,6 +21,8 @@ class SandboxNeeds:
     """With `sandbox.internet`, an "allowed" or "needed" task gets the internet. Without it, "needed" is refused."""
     entry_env: Mapping[str, str] = field(default_factory=dict, hash=False)
     """More environment variables for the image's entry point."""
+    grading_limits: tuple[tuple[str, int], ...] = ()
+    """Keys of `sandbox`, each with the least value that it has in a sandbox for grading, whatever the campaign says."""
 
 
 def is_root(user: str) -> bool:
