@@ -60,7 +60,6 @@ class Gateway:
         self.calls_started = self._tokens = self._bytes = 0
         self._calls: dict[int, ModelCall] = {}
         self._embedder = embedder
-        self.lacked_embedder = False
         self.embeddings: list[TraceAction] = []
         self.embedding_costs: dict[str, Cost] = {}
         self.other_models: set[str] = set()

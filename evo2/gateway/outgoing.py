@@ -22,7 +22,7 @@ def build_request(
 ) -> tuple[Json, NativeRequest | None]:
     """Return the chat request, and the agent's own if it passes through. Raises RequestRejected."""
     config, received = executor.config, agent.chat | route.url_settings
-    fields, reserved = select_fields(received)
+    fields, reserved = select_fields(received, is_chat=config.protocols[0] == "chat")
     for name in reserved:
         if name not in config.params:
             warn(dropped_field_warning(name))

@@ -34,7 +34,9 @@ RESERVED = re.compile(
 )
 """Words in a field's name that could pick another model or price, reach a network, run code or lift a limit."""
 ADDRESS = re.compile(r"\b[a-z][a-z0-9+]{1,15}://", re.IGNORECASE)
-ACCOUNT_FIELDS = re.compile(r"(^|_)(geo|billing|credit|workspace|profile|programs|resumption|moderation|options)(_|$)")
+ACCOUNT_FIELDS = re.compile(
+    r"(^|_)(geo|billing|credit|workspace|profile|programs|resumption|thread|moderation|options)(_|$)"
+)
 """More such words, which the Messages and Responses protocols use."""
 NO_LINKS = "the sandbox has no network, so the server may not fetch an address or a stored file for it; use a data: URL"
 

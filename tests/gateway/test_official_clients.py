@@ -175,7 +175,8 @@ def test_text_reaches_the_agent_while_the_server_is_still_writing(connect, agent
 
 
 @pytest.mark.parametrize("agent", ["messages", "responses"])
-def test_reasoning_in_many_chunks_streams_and_goes_back_to_the_server(connect, agent):
+def test_reasoning_in_many_chunks_streams_and_goes_back_to_the_server(connect, agent, monkeypatch):
+    monkeypatch.setattr("evo2.gateway.protocols.translated.KEEP_ALIVE_S", -1)
     signed = {"extra_content": {"google": {"thought_signature": "sealed"}}}
     call = {"index": 0, "id": "a", "type": "function", "function": {"name": "cat", "arguments": "{}"}, **signed}
     deltas = [

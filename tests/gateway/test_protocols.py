@@ -293,6 +293,8 @@ def test_a_web_search_that_is_only_on_offer_is_dropped_with_a_warning(connect):
 def test_an_item_that_only_its_own_protocol_knows_passes_through_or_is_named(connect):
     body = {"input": [{"type": "compaction", "encrypted_content": "sealed"}, *ASK]}
     assert post(connect("responses"), "responses", body)[0] == 200
+    nested = {"input": [{"type": "program_output", "result": [FETCH]}]}
+    assert "no network" in post(connect("responses"), "responses", nested)[1]["error"]["message"]
     assert "`compaction` cannot be translated" in post(connect("chat"), "responses", body)[1]["error"]["message"]
 
 

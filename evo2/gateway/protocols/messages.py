@@ -158,7 +158,7 @@ class MessagesCall(TranslatedCall):
         return head | {"content": [], "stop_reason": None, "stop_sequence": None}
 
     def _begin(self, reply: Json | None) -> list[Json]:
-        head = (reply or self._empty_reply()) | {"content": [], "stop_reason": None, "stop_sequence": None}
+        head: Json = (reply or self._empty_reply()) | {"content": [], "stop_reason": None, "stop_sequence": None}
         usage = {"input_tokens": 0, **head.get("usage", {}), "output_tokens": 0}
         return [{"type": "message_start", "message": head | {"usage": usage}}]
 

@@ -42,7 +42,7 @@ class ResponsesCall(TranslatedCall):
         super().__init__(body, context, passes_through)
 
     def reply(self, completion: Json) -> Json:
-        reply = {"tools": []} | pick(self._body, *ECHOED) | super().reply(completion)
+        reply: Json = {"tools": []} | pick(self._body, *ECHOED) | super().reply(completion)
         if self._body.get("store") is not False:
             self._context.history.update({item["id"]: [item] for item in reply["output"] if "id" in item})
             self._context.history[reply["id"]] = [*self._body["input"], *reply["output"]]
@@ -129,7 +129,7 @@ class ResponsesCall(TranslatedCall):
         )
 
     def _begin(self, reply: Json | None) -> list[Json]:
-        unfinished = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+        unfinished: Json = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
         response = (reply or self._empty_reply()) | unfinished
         return [{"type": f"response.{name}", "response": response} for name in ("created", "in_progress")]
 

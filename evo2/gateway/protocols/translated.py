@@ -10,7 +10,14 @@ from evo2.core.text import Json, digest, single_line
 from evo2.gateway.protocols import reasoning_state
 from evo2.gateway.protocols.base import AgentCall, CallContext
 from evo2.gateway.protocols.plain_chat import flatten, text_part
-from evo2.gateway.request_fields import check_chat, check_depth, dropped_field_warning, hosted_tool_error, select_fields
+from evo2.gateway.request_fields import (
+    NO_LINKS,
+    check_chat,
+    check_depth,
+    dropped_field_warning,
+    hosted_tool_error,
+    select_fields,
+)
 from evo2.models import streams
 from evo2.models.base import content_text
 from evo2.models.completions import token_count
@@ -146,6 +153,8 @@ class TranslatedCall(AgentCall):
         """A text part that stands in a trace for something that only this protocol has."""
         if not self._passes_through:
             raise self._needs_protocol(f"{what} of the type `{single_line(str(item.get('type')), 60)}`")
+        if _has_link(item):
+            raise Unsupported(NO_LINKS)
         return text_part(_as_text(item))
 
     def _needs_protocol(self, what: str) -> Unsupported:
@@ -191,3 +200,10 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _strings(each)
+
+
+def _has_link(value: object) -> bool:
+    if isinstance(value, dict):
+        links = [each for name, each in value.items() if each and name.endswith(("url", "file_id"))]
+        return any(not str(link).startswith("data:") for link in links) or _has_link(list(value.values()))
+    return isinstance(value, list) and any(map(_has_link, value))
