@@ -1,6 +1,7 @@
 """Pulling from a real registry on loopback, which has a login and a pull limit."""
 
 import contextlib
+import gzip
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from evo2.sandboxes import image_fetcher
 from evo2.sandboxes.image_fetcher import ImageFetcher, PullLimitReached, registry_fault, registry_of
 from support.real_registry import RealRegistry
 from support.sandboxes import Sandboxes
+from support.small_images import base_layer, sha256
 from support.waiting import until
 
 
@@ -60,7 +62,16 @@ def test_a_pull_uses_the_login_waits_out_the_limit_and_fetches_ahead(backend, re
             real_registry.limited = False
         assert first.endswith(trial.result())
         until(lambda: second in sandboxes.backend.images())
-    assert sum(size > 1e6 for size in real_registry.served) <= 1  # the large layer is shared
+
+
+def test_apptainer_downloads_a_shared_layer_once(require, real_registry, tmp_path):
+    (tmp_path / "config.json").write_text(real_registry.logins())
+    with Sandboxes(backend=require("apptainer")) as sandboxes:
+        blobs, seen = sandboxes.backend._images.cache.blobs, []
+        for _ in range(2):
+            tag_inside(sandboxes, push(real_registry))
+            seen.append((blobs / sha256(gzip.compress(base_layer(), 0, mtime=0)).replace(":", "/")).stat().st_mtime_ns)
+    assert seen[0] == seen[1]
 
 
 @pytest.mark.parametrize("backend", ["apptainer", "podman"])

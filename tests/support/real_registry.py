@@ -22,9 +22,9 @@ REFUSAL = b'{"errors": [{"code": "TOOMANYREQUESTS", "message": "You have reached
 
 class RealRegistry(ThreadingHTTPServer):
     def __init__(self, folder):
-        """While `limited` is set, the gate refuses manifests. `served` has the size of each blob that was downloaded."""
+        """While `limited` is set, the gate refuses manifests."""
         super().__init__(("127.0.0.1", 0), Gate)
-        self.limited, self.served, self.host = False, [], f"127.0.0.1:{self.server_port}"
+        self.limited, self.host = False, f"127.0.0.1:{self.server_port}"
         (folder / "htpasswd").write_text(HTPASSWD)
         settings = {
             "version": "0.1",
@@ -84,8 +84,6 @@ class Gate(BaseHTTPRequestHandler):
         if status == 200 and "/manifests/" in self.path and self.server.limited:
             status, body = 429, REFUSAL
             headers = [("Content-Type", "application/json"), ("Content-Length", len(body)), ("Retry-After", 0)]
-        if status == 200 and "/blobs/" in self.path and self.command == "GET":
-            self.server.served.append(len(body))
         self.send_response_only(status)
         for header in headers:
             self.send_header(*header)

@@ -16,7 +16,7 @@ from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.images import Image, ImageRecipe, is_image_file
 from evo2.core.locks import lock_file
 from evo2.sandboxes.backends.apptainer.image_cache import RECORD, TREE, ImageSettings, UnpackedImage, UnpackedImages
-from evo2.sandboxes.backends.apptainer.namespace import hand_over, remove_tree, tree_size
+from evo2.sandboxes.backends.apptainer.namespace import hand_over, is_host_root, remove_tree, tree_size
 from evo2.sandboxes.image_fetcher import LOG_EVERY_S, ImageFetcher, registry_fault, registry_of
 
 LOOPBACK = ("localhost", "127.0.0.1")
@@ -102,7 +102,10 @@ class ApptainerImages(ImageFetcher):
         else:
             source = f"docker://{name.removeprefix('docker://')}"
             options += ["--no-https"] * (registry_of(source.removeprefix("docker://")).partition(":")[0] in LOOPBACK)
-        command = [self._program, "--quiet", "build", "--sandbox", *options, str(tree), source]
+        command = [self._program, "--quiet", "--nocolor", "build", "--sandbox", *options, str(tree), source]
+        if name.endswith(".sif") and is_host_root():
+            # It unpacks in a container, which for root needs every capability. A namespace gives those to any root.
+            command = ["unshare", "--map-root-user", *command]
         with tempfile.TemporaryFile(dir=work) as log:
             self.raise_if_stopped()
             process = subprocess.Popen(
