@@ -45,6 +45,7 @@ class IntervalChart:
     low: float
     gain: float
     high: float
+    margin: float | None
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,10 @@ def interval_chart(verdict: Verdict) -> IntervalChart | None:
     if verdict.gain is None or verdict.low is None or verdict.high is None or not verdict.tasks:
         return None
     # There is always room on both sides of zero, or it would read as the chart's edge.
-    axis = Axis.covering(min(verdict.low, -0.02), max(verdict.high, 0.02), lambda x: f"{100 * x:+.0f}" if x else "0")
-    return IntervalChart(axis.ticks, *map(axis.place, (0, verdict.low, verdict.gain, verdict.high)))
+    lowest = min(verdict.low, -0.02, -(verdict.margin or 0))
+    axis = Axis.covering(lowest, max(verdict.high, 0.02), lambda x: f"{100 * x:+.0f}" if x else "0")
+    zero, low, gain, high = map(axis.place, (0, verdict.low, verdict.gain, verdict.high))
+    return IntervalChart(axis.ticks, zero, low, gain, high, axis.place(-verdict.margin) if verdict.margin else None)
 
 
 def cost_chart(nodes: Sequence[Node]) -> CostChart | None:

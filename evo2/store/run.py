@@ -4,10 +4,10 @@ import contextlib
 import json
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -90,13 +90,24 @@ class RunStore:
             return self._records(Trial, query, harness, task)
         return self._records(Trial, "SELECT record FROM trials WHERE harness = ? ORDER BY task, repeat", harness)
 
-    def scores(self, repeats: int) -> dict[str, dict[str, float | None]]:
-        """By harness and task, the mean score of the first `repeats`. It builds no Trial, as a run may have 100,000."""
-        query = "SELECT harness, task, avg(json_extract(record, '$.score')) FROM trials WHERE repeat < ? GROUP BY 1, 2"
-        found: dict[str, dict[str, float | None]] = {}
-        for harness, task, score in self.db.rows(query, repeats):
-            found.setdefault(harness, {})[task] = score
-        return found
+    def trial_rows(self, *groups: Sequence[str]) -> list[tuple[Any, ...]]:
+        """Each trial's row number, harness, task and repeat, and then each group of its fields as a JSON array.
+
+        It builds no Trial, as a run may have 100,000. A group has two fields or more.
+        """
+        arrays = ", ".join(f"json_extract(record, {', '.join('?' * len(group))})" for group in groups)
+        paths = [f"$.{field}" for group in groups for field in group]
+        return self.db.rows(f"SELECT rowid, harness, task, repeat, {arrays} FROM trials ORDER BY rowid", *paths)
+
+    def trial_at(self, row: int) -> Trial | None:
+        return next(iter(self._records(Trial, "SELECT record FROM trials WHERE rowid = ?", row)), None)
+
+    def scored_harnesses(self) -> list[str]:
+        """The digest of every harness that has a trial, whether or not it became a variant."""
+        return [harness for (harness,) in self.db.rows("SELECT DISTINCT harness FROM trials")]
+
+    def scored_tasks(self) -> list[str]:
+        return [task for (task,) in self.db.rows("SELECT DISTINCT task FROM trials")]
 
     def results(self, harness: str, repeats: int) -> list[tuple[str, float, int]]:
         """The task, score and tokens of each scored trial among the first `repeats`, again with no record built."""
@@ -190,6 +201,11 @@ class RunStore:
         """The records whose key begins with `folder/`, oldest first."""
         query = "SELECT record FROM records WHERE key > ? AND key < ? ORDER BY rowid"
         return self._records(kind, query, f"{folder}/", f"{folder}0")
+
+    def record_keys(self, folder: str) -> list[str]:
+        """The keys that begin with `folder/`, oldest first."""
+        query = "SELECT key FROM records WHERE key > ? AND key < ? ORDER BY rowid"
+        return [key for (key,) in self.db.rows(query, f"{folder}/", f"{folder}0")]
 
     def has_paid(self) -> bool:
         return bool(

@@ -55,17 +55,17 @@ def transcript_entries(trace: Trace) -> list[TranscriptEntry]:
     for number, turn in enumerate(parsed.turns, 1):
         before = parsed.turns[number - 2] if number > 1 else None
         failed_before = bool(before and any(use.failed(strictly=True) for use in before.uses))
-        rewritten = _rewritten_lines(before, turn) if before else set()
+        rewritten = rewritten_lines(before, turn) if before else set()
         history = _history(turn) if before and turn.heard else set()
         for message in turn.heard:
-            text = _without_repeats(message.text, rewritten, "as in the call before")
+            text = without_repeats(message.text, rewritten, "as in the call before")
             is_error = failed_before or bool(ERROR.search(f"{text[:200]}\n{text[-300:]}"))
             label = f"call {number}, {message.role}{' (changed, earlier in the history)' * (message in history)}"
             found.append(TranscriptEntry(label, text, number, number == 1 or is_error))
         said = _reply_text(turn)
         is_key = bool(turn.error or turn.reply.truncated or EDIT.search(said) or number == len(parsed.turns))
         is_key = is_key or any(use.failed(strictly=True) for use in turn.uses)
-        label = f"call {number}, {_reply_label(turn, before)}"
+        label = f"call {number}, {reply_label(turn, before)}"
         found.append(TranscriptEntry(label, turn.error or said or "(empty)", number, is_key))
         actions = [*(use.action for use in turn.uses if use.action), *turn.asides]
         found += _commands(f"after call {number}", number, actions, said)
@@ -108,7 +108,7 @@ def shorten(transcript: Sequence[TranscriptEntry], chars: int, key_calls: Collec
 def without_shared_opening(transcript: Sequence[TranscriptEntry], shown: set[str]) -> list[TranscriptEntry]:
     """Leave out the lines of the first request that are in `shown`, such as a system prompt, and add the rest to it."""
     result = [
-        dataclasses.replace(each, text=_without_repeats(each.text, shown, "as in the trial above"))
+        dataclasses.replace(each, text=without_repeats(each.text, shown, "as in the trial above"))
         if _is_opening(each)
         else each
         for each in transcript
@@ -146,7 +146,8 @@ def _reply_text(turn: Turn) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _reply_label(turn: Turn, before: Turn | None) -> str:
+def reply_label(turn: Turn, before: Turn | None) -> str:
+    """Name a reply, with the sampling settings that changed since the turn before."""
     if turn.error:
         return "refused"
     request, earlier = turn.call.request, before.call.request if before else {}
@@ -177,14 +178,15 @@ def _history(turn: Turn) -> set[Message]:
     return set(sent[:end]) - set(sent[end:])
 
 
-def _rewritten_lines(before: Turn, turn: Turn) -> set[str]:
+def rewritten_lines(before: Turn, turn: Turn) -> set[str]:
     """Return the lines of the messages that this call replaced, as when the history is one growing message."""
     sent = {message.text for message in messages(turn.call)}
     dropped = [message.text for message in messages(before.call) if message.text not in sent]
     return {line for text in dropped for line in text.splitlines()}
 
 
-def _without_repeats(text: str, known: Collection[str], where: str) -> str:
+def without_repeats(text: str, known: Collection[str], where: str) -> str:
+    """Replace each long run of `known` lines with a note that says `where` they are."""
     if not known:
         return text
     lines: list[str] = []

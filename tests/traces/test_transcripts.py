@@ -1,7 +1,5 @@
 """Traces as text for the evolver, and the causes of their failures. Nothing runs in a sandbox here."""
 
-import json
-import tarfile
 
 import pytest
 from hypothesis import given
@@ -18,18 +16,9 @@ from evo2.traces.timeline import timeline
 from evo2.traces.transcript import full_text, shorten, transcript_entries, without_shared_opening
 from support.campaign import tool_call_reply
 from support.fake_openai import chat_reply
+from support.traces import real_episodes, trace_of
 
 SYSTEM = "\n".join(f"Rule {n}: work with care, and check what you change." for n in range(20))
-
-
-def trace_of(messages, **fields):
-    """Each assistant message is the reply to all before it."""
-    calls = [
-        ModelCall(key=str(at), request={"messages": messages[:at]}, response=chat_reply(message["content"]))
-        for at, message in enumerate(messages)
-        if message["role"] == "assistant"
-    ]
-    return Trace(calls=calls, **fields)
 
 
 def episode(turns, task="Fix it.", **fields):
@@ -44,8 +33,7 @@ def browsing(count):
 
 
 def test_every_turn_of_real_episodes_is_in_the_evidence_and_has_a_line_in_the_briefing(data):
-    with tarfile.open(data / "trajectories/sample_60.tar.xz") as archive:
-        runs = [json.load(archive.extractfile(each))["messages"] for each in archive if each.name.endswith(".json")]
+    runs = [each["messages"] for each in real_episodes(data)]
     assert len(runs) == 60
     for messages in runs:
         transcript = transcript_entries(trace := trace_of(messages))

@@ -13,9 +13,13 @@ from evo2.traces.failures import fixed_and_broken
 
 @dataclass(frozen=True)
 class StrategyEffect:
+    """A strategy, and what it changed in each of its `users` against that variant's own parent."""
+
     name: str
     description: str
     is_own: bool
+    start: str | None
+    """For a revision, the variant before the edit that it revised. The library offers the two edits as one."""
     users: list[str]
     gains: list[float]
     fixed: int
@@ -28,20 +32,24 @@ class StrategyEffect:
 
 def read_effects(run: RunStore, tree: Tree, given: Mapping[str, str]) -> list[StrategyEffect]:
     """Return the effects, the largest mean gain first. `given` describes the strategies that the run began with."""
-    steps = defaultdict(list, {end.id: [(start, end)] for start, end in StrategyLibrary([], tree, run).admitted()})
+    admitted = StrategyLibrary([], tree, run).admitted()
+    starts = {end.id: start.id for start, end in admitted if start.id != end.parent}
+    users = defaultdict(list, {end.id: [end] for _, end in admitted})
     for node in tree.scored():
         if name := sole_strategy(node):
-            steps[name].append((tree[str(node.parent)], node))
+            users[name].append(node)
     effects = []
-    for name, uses in steps.items():
-        changes = [fixed_and_broken(tree.outcomes(before), tree.outcomes(after)) for before, after in uses]
+    for name, nodes in users.items():
+        steps = [(tree[str(node.parent)], node) for node in nodes]
+        changes = [fixed_and_broken(tree.outcomes(before), tree.outcomes(after)) for before, after in steps]
         effects.append(
             StrategyEffect(
                 name,
                 description=tree[name].reason if name in tree else given.get(name, ""),
                 is_own=name in tree and tree[name].origin == "written",
-                users=[after.id for _, after in uses],
-                gains=[tree.gain(*use) for use in uses],
+                start=starts.get(name),
+                users=[node.id for node in nodes],
+                gains=[tree.gain(*step) for step in steps],
                 fixed=sum(len(fixed) for fixed, _ in changes),
                 broken=sum(len(broken) for _, broken in changes),
             )
