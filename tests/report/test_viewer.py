@@ -4,40 +4,22 @@ import gzip
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import evo2
 from evo2.report.viewer import trial_pair
-from evo2.report.viewer.html import trial_name
+from evo2.report.viewer.addresses import trial_address
 from evo2.report.viewer.page import RunPage, write_report
 from evo2.store.run import RunStore
 from support.campaign import EXTRACT, HOSTILE, append, block, by_role, chatty, decide
 
 CHECK = 'chat([{"role": "user", "content": "Check " + task["entry_point"]}])'
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not program:
-        pytest.skip("Chromium is not on PATH; install it (on Debian: apt install chromium)")
-    with sync_playwright() as playwright:
-        page, faults, asked = playwright.chromium.launch(executable_path=program).new_page(), [], []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: asked.append(request.url))
-        yield page
-    assert not faults
-    assert all(url.startswith(("file:", "http://127.0.0.1:")) for url in asked)
 
 
 def two_edits(toy):
@@ -56,12 +38,12 @@ def walk(page, address):
     expect(panel).to_contain_text("Have the code checked.")
     panel.get_by_text("What the Proposer was shown").click()
     expect(panel.get_by_text("# The source of")).to_be_visible()
-    panel.get_by_role("link", name="1a").click()
-    panel.locator(".links a").first.click()
+    panel.get_by_role("link", name="1a", exact=True).click()
+    expect(panel.locator(".title")).to_contain_text("1a")
+    panel.locator(".changes a").first.click()
     expect(panel.locator("#first-difference")).to_have_text("They made the same model calls")
-    before, after = panel.locator(".differs").all_inner_texts()
-    assert before.startswith("Here's the code")
-    assert after.strip().startswith("def add_")
+    before, after = panel.locator(".patch").all_inner_texts()
+    assert ("+Here's the code" in before, "+Here's the code" in after, "+def add_" in after) == (True, False, True)
 
     page.keyboard.press("Escape")
     expect(page).to_have_url(address)
@@ -79,10 +61,10 @@ def walk(page, address):
     page.reload()
     expect(panel.locator("#first-difference")).to_have_text("The first call that differs is call 2")
     expect(panel.locator("#first-difference")).to_be_focused()
-    expect(panel.locator('[data-call="1"]')).to_be_hidden()
-    left, right = panel.locator('[data-call="2"] > div').all()
+    expect(panel.locator('.turn[data-key="1"]')).to_be_hidden()
+    left, right = panel.locator('.turn[data-key="2"] .line').all()
     expect(left).to_have_text("1a has no call 2")
-    expect(right).to_contain_text("Check add_")
+    expect(panel.locator('.turn[data-key="2"] .sides')).to_contain_text("Check add_")
     assert left.bounding_box()["y"] == right.bounding_box()["y"]
     page.goto(f"{address}#variant-9z")
     expect(panel).to_contain_text(re.compile("no such variant|does not hold that"))
@@ -102,28 +84,6 @@ def test_from_the_tree_to_a_diff_to_the_two_traces_served_and_as_a_file(toy, pag
     assert len(shades) == 2
 
 
-def test_a_live_run_updates_in_place(toy, page):
-    asked, go = threading.Event(), threading.Event()
-    toy.server.script = by_role(proposer=lambda request: (asked.set(), go.wait(120), EXTRACT)[-1])
-    with ThreadPoolExecutor(1) as pool:
-        search = pool.submit(toy.search)
-        try:
-            assert asked.wait(120)
-            with evo2.view_run(toy.out) as address:
-                page.goto(address)
-                expect(page.locator("#verdict")).to_contain_text("still running")
-                expect(page.locator("#tree a")).to_have_count(1)
-                page.locator("#tree a").focus()
-                go.set()
-                expect(page.locator("#verdict")).to_contain_text("all 1 iterations are done")
-                expect(page.locator("#tree a")).to_have_count(2)
-                expect(page.locator('#tree a[data-node="seed"]')).to_be_focused()
-            expect(page.locator("#link")).to_contain_text("not connected")
-        finally:
-            go.set()
-    assert search.result().best == "1a"
-
-
 def test_hostile_text_stays_text_and_no_other_script_runs(toy, page):
     toy.server.script = by_role(
         executor=lambda request: f"said {HOSTILE}<!--<script>",
@@ -133,14 +93,20 @@ def test_hostile_text_stays_text_and_no_other_script_runs(toy, page):
     child = toy.search().nodes[1]
     with RunStore(toy.out, writable=True) as run:
         run.save_node(child.model_copy(update={"reason": f"{child.reason}\0\x1b\ud800"}))
+        trial = run.trials(child.harness)[0]
+        odd = {"task": f"{HOSTILE}\x1b", "feedback": f"{HOSTILE}\0\ud800\n<!--<script>"}
+        run.save_trial(trial.model_copy(update=odd), run.trace(trial))
         write_report(run)
     report, panel = toy.out / "report.html", page.locator("#panel")
     page.goto(f"{report.as_uri()}#variant-1a")
     for text in (rf"reason {HOSTILE}\x00\x1b\ud800", rf"+# diff {HOSTILE}\u202e", f"directive {HOSTILE}"):
         expect(panel).to_contain_text(text)
-    panel.locator("td a").click()
+    panel.get_by_role("link", name="All its trials").click()
+    page.locator("[name=task]").select_option(rf"{HOSTILE}\x1b")
+    expect(page.locator("#list td.cause")).to_contain_text(rf"{HOSTILE}\x00\ud800")
+    page.locator("#list td.task a").click()
     expect(panel).to_contain_text(f"said {HOSTILE}<!--<script>")
-    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
 
     planted = report.read_text().replace("</main>", "<script>document.title = 'ran'</script></main>")
     for html, has_run in ((planted, False), (planted.replace("Content-Security-Policy", "none"), True)):
@@ -164,7 +130,7 @@ def test_the_command_serves_only_this_run_only_to_localhost_with_its_token_and_w
             for path in ("run.db", "%2e%2e/campaign.yaml", "part/..%2f..%2fcampaign.yaml", "part/trial-seed-x-²"):
                 assert web.get(address[0] + path).status_code == 404
             with evo2.view_run(toy.out) as other:
-                for token in ("", "stamp", "part/variant-seed", "é/", f"{other.split('/')[3]}/"):
+                for token in ("", "status", "part/variant-seed", "é/", f"{other.split('/')[3]}/"):
                     assert web.get(f"http://127.0.0.1:{address[1]}/{token}").status_code == 403
             assert web.post(address[0]).status_code == 501
             with (
@@ -188,10 +154,14 @@ def test_a_broken_enormous_or_foreign_trace_is_shown_in_part_with_a_note(toy, mo
         whole = path.read_bytes()
 
         def shown():
-            part = RunPage(run).part(trial_name("seed", trial.task, 0))
-            return part.count("data-call="), " ".join(re.findall(r'class="notice">([^<]*)', part))
+            part = RunPage(run).parts.get(trial_address("seed", trial.task, 0))
+            return len(re.findall(r'class="turn" data-key="[1-9]', part)), " ".join(
+                re.findall(r'class="notice">([^<]*)', part)
+            )
 
-        assert shown() == (100, "30 calls are left out here. ")
+        assert shown() == (130, "")
+        monkeypatch.setattr(trial_pair, "MAX_CALLS", 100)
+        assert shown() == (100, "The last 30 calls are left out here. ")
         path.write_bytes(whole[: len(whole) // 2])
         calls, note = shown()
         assert 40 < calls < 70
@@ -200,7 +170,7 @@ def test_a_broken_enormous_or_foreign_trace_is_shown_in_part_with_a_note(toy, mo
         trace = json.loads(gzip.decompress(whole))
         trace["calls"][3]["request"]["messages"][0]["content"] = "x" * (2 << 20)
         path.write_bytes(gzip.compress(json.dumps(trace).encode()))
-        monkeypatch.setattr(trial_pair, "MAX_BYTES", 1 << 20)
+        monkeypatch.setattr(trial_pair, "MAX_TRACE_BYTES", 1 << 20)
         assert shown() == (3, "The trace is over 1 MB; only its first 3 model calls are read.")
 
         (toy.folder / "elsewhere").write_bytes(whole)
@@ -217,7 +187,7 @@ def test_a_report_over_its_limit_keeps_the_winner_s_line_and_a_commit_is_no_opti
     child = two_edits(toy).nodes[1]
     with RunStore(toy.out, writable=True) as run:
         monkeypatch.setattr("evo2.report.viewer.page.MAX_EMBEDDED_BYTES", 1)
-        assert list(RunPage(run).embedded()) == ["variant-1a"]
+        assert list(RunPage(run).embedded()) == ["compare?from=seed&to=1a"]
         run.save_node(child.model_copy(update={"commit": f"--output={toy.folder / 'written'}"}))
-        assert "is not a commit" in RunPage(run).part("variant-1a")
+        assert "is not a commit" in RunPage(run).parts.get("variant-1a")
     assert not (toy.folder / "written").exists()

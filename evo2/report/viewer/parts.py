@@ -81,9 +81,10 @@ class RunParts:
         for node in (*trunk, *ranked, *self._drafts.values()):
             trials = sorted(self._run.trials(node.harness), key=lambda trial: trial.score or 0)
             yield from (trial_address(node.id, trial.task, trial.repeat) for trial in trials)
-        for node in ranked if best else ():
-            yield from (compare_address(other, node.id) for other in (node.parent, best) if other)
-            yield compare_address(node.id, str(best))
+        for node in ranked if self.shared["has_variants"] else ():
+            for other in filter(None, dict.fromkeys([SEED, node.parent, best])):
+                yield compare_address(other, node.id)
+                yield from self._changed_trials(tree[other], node)
 
     def _changed_trials(self, before: Node, after: Node) -> Iterator[str]:
         beside = None if before.id == after.parent else before.id

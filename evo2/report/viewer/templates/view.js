@@ -32,7 +32,7 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await download("."), "text/html");
   // A run that has only now got its first results is another kind of page.
   if (page.title !== document.title) return location.reload();
-  for (const name of ["nav", "main"]) morph(document.querySelector(name), page.querySelector(name));
+  holdingFocus(() => ["nav", "main"].forEach((name) => morph(document.querySelector(name), page.querySelector(name))));
   if (panel.open) await load(current);
   await loadSections();
   document.body.dataset.stamp = page.body.dataset.stamp;

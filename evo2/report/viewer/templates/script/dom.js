@@ -58,3 +58,11 @@ function update(old, fresh) {
   if (!isOwn) morph(old, fresh);
   return old;
 }
+
+// Browsers hold the first thing in view still. If the reader's focus is in view, hold that still instead.
+function holdingFocus(change) {
+  const focused = document.activeElement, { top } = focused.getBoundingClientRect();
+  change();
+  if (top < 0 || top > innerHeight || !focused.isConnected) return;
+  (focused.closest("dialog") ?? window).scrollBy(0, focused.getBoundingClientRect().top - top);
+}

@@ -32,7 +32,7 @@ function layOut(head) {
   }
   const ease = new Map([...byTask].map(([task, trials]) => [task, meanScore(trials) ?? 0]));
   columns = new Map();
-  let at = 0;
+  let at = 0, letters = 0;
   for (const split of SPLITS) {
     const tasks = [...ease.keys()].filter((task) => task.split === split);
     if (!tasks.length) continue;
@@ -40,10 +40,13 @@ function layOut(head) {
     tasks.sort((left, right) => ease.get(right) - ease.get(left) || byName(left.id, right.id)).forEach((task, place) => {
       columns.set(task, at + place);
       const href = `#trials?${new URLSearchParams({ task: task.id })}`;
-      head.append(make("a", { class: "task", href, title: task.id, tabindex: -1, style: `--at: ${at + place}` }, task.id.split("/").at(-1)));
+      const label = task.id.split("/").at(-1);
+      head.append(make("a", { class: "task", href, title: task.id, tabindex: -1, style: `--at: ${at + place}` }, label));
+      letters = Math.max(letters, label.length);
     });
     at += Math.max(tasks.length + 1, LABEL_COLUMNS);
   }
+  head.style.setProperty("--letters", letters);
   return at;
 }
 

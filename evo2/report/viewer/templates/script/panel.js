@@ -54,7 +54,8 @@ async function load(place) {
   if (found instanceof Error) {
     if (!place.html) place.content.textContent = found instanceof TypeError ? "The viewer's server does not answer." : found.message;
   } else if (found !== place.html) {
-    morph(place.content, parse((place.html = found)));
+    place.html = found;
+    holdingFocus(() => morph(place.content, parse(found)));
   }
 }
 

@@ -6,7 +6,7 @@ const OUTCOMES = {
   passed: "passed", failed: "any failure", partly: "passed in part", wrong: "wrong answer", crashed: "crashed",
   timed_out: "timed out", over_limit: "over a limit", unscored: "unscored", finished: "finished", flagged: "flagged",
 };
-const PAGE_ROWS = 50;
+const PAGE_ROWS = 20;
 const MAX_OPTIONS = 2000;
 const SCAN_BATCH = 10;
 const form = byId("filters");
