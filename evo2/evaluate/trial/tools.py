@@ -10,7 +10,8 @@ from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.records import TraceAction
 from evo2.core.text import clip, valid_utf8
 from evo2.evaluate.trial.command_log import MAX_ACTIONS
-from evo2.gateway.gateway import Gateway, error_body
+from evo2.gateway.gateway import Gateway
+from evo2.gateway.protocols.base import error_body
 from evo2.sandboxes.requests import LimitPassed
 
 MAX_CALLS = 10_000

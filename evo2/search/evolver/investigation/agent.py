@@ -162,7 +162,7 @@ class AgentInvestigation(Investigation):
         """Raise BadInput if the agent failed for a reason that would end each of its runs."""
         if ran.exit_code != 0 and (cause := gateway.unsupported or gateway.refusal):
             raise BadInput(f"evolver.harness ended on a refused model call: {one_line(cause, 600)}")
-        if ran.exit_code != 0 and not gateway.asked:
+        if ran.exit_code != 0 and not gateway.calls_started:
             cause = ran.note or f"exit status {ran.exit_code}"
             raise BadInput(f"evolver.harness does not start ({cause}): {one_line(ran.output[-400:], 400)}")
 
