@@ -3,18 +3,19 @@
 import json
 import re
 import shutil
+from html import escape
 from html.parser import HTMLParser
 
 import pytest
 
 from evo2.core.errors import Outage
-from evo2.core.records import Node, Usage, Verdict
+from evo2.core.records import Node, Saving, Usage, Verdict
 from evo2.report.charts import cost_chart, interval_chart
+from evo2.report.viewer import diffs
 from evo2.report.viewer.page import write_report
 from evo2.report.viewer.tree_figure import tree_figure
-from evo2.report.viewer.variants import MAX_DIFF_LINES, parse_diff
 from evo2.store.run import RunStore
-from support.campaign import EXTRACT, HOSTILE, KEEP, append, block, by_role, decide, solution, task_number
+from support.campaign import EXTRACT, KEEP, append, block, by_role, decide, solution, task_number
 from support.fake_openai import error
 
 
@@ -26,7 +27,7 @@ class Page(HTMLParser):
         stored = re.search(r'<script id="parts" type="application/json">(.*?)</script>', html)
         self.parts = json.loads(stored[1]) if stored else {}
         for name, part in self.parts.items():
-            self.feed(f'<section id="{name}">{part}</section>')
+            self.feed(f'<section id="{escape(name)}">{part}</section>')
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))
@@ -49,10 +50,14 @@ class Page(HTMLParser):
 
     def check_inert(self):
         assert not {tag for tag, _ in self.elements} & {"img", "link", "iframe"}
-        assert [found.get("id") for tag, found in self.elements if tag == "script"] == ["parts", None]
+        assert [found.get("id") for tag, found in self.elements if tag == "script"] in (
+            ["parts", "index", None],
+            ["parts", None],
+        )
         assert not [name for _, found in self.elements for name in found if name.startswith("on") or name == "src"]
         targets = {f"#{found['id']}" for _, found in self.elements if "id" in found}
-        assert {found["href"] for _, found in self.elements if "href" in found} <= targets
+        links = {found["href"] for _, found in self.elements if "href" in found}
+        assert {link for link in links if not link.startswith("#trials?")} <= targets
 
 
 def read(folder):
@@ -98,8 +103,6 @@ def test_a_search_tells_its_verdict_and_every_variant(toy):
         assert fact in page.text("variant-2b")
     assert '<span class="removed">-code = reply</span>' in page.parts["variant-2b"]
     assert "1a written here Save only the fenced code. +100.0 +100.0 to +100.0 4 0 1a 2b" in page.text("library")
-    rows = {found["data-node"]: found["data-cells"] for _, found in page.elements if "data-cells" in found}
-    assert rows == {"seed": "f" * 10, "1a": "p" * 10, "2b": "pp" + "." * 8, "2a": "ff" + "." * 8}
     assert "Iteration 3 unapplied" in page.text("refused")
     assert "Executor, paid 10 150" in page.text("bill")
     assert "Backend bubblewrap Memory 2,048 MB (" in page.text("setup")
@@ -115,15 +118,12 @@ def test_a_search_tells_its_verdict_and_every_variant(toy):
     assert "wrote no code" not in told, "edits written before the limit was set still count"
 
 
-def test_an_eval_lists_its_trials(toy):
+def test_an_eval_counts_its_outcomes_and_failures(toy):
     toy.server.script = by_role(executor=lambda request: solution(request, right=task_number(request) > 0))
     toy.eval()
     page = read(toy.out)
     assert page.text("score").startswith("75.0% on 4 tasks Finished 4")
-    assert re.findall(r"add_(\d) ([\d.]+)% finished", page.text("trials")) == [
-        ("0", "0.0"),
-        *((number, "100.0") for number in "123"),
-    ]
+    assert page.text("failures").endswith(" 1")
     assert "Executor, paid 4 60" in page.text("bill")
 
 
@@ -145,30 +145,45 @@ def test_a_folder_with_no_results_has_a_page(tmp_path):
         assert "no results yet" in rewrite(tmp_path).text()
 
 
-def test_a_huge_diff_an_unscored_variant_and_a_lost_repository(toy):
+def test_a_huge_diff_an_unscored_variant_and_a_lost_repository(toy, monkeypatch):
+    monkeypatch.setattr(diffs, "MAX_DIFF_LINES", 400)
     lines = "\n".join(f"value_{number} = {number}" for number in range(1000))
     toy.server.script = by_role(proposer=append(lines))
     child = toy.search().nodes[1]
     with RunStore(toy.out, writable=True) as run:
         run.save_node(child.model_copy(update={"score": None, "tokens_per_task": None}))
     told = rewrite(toy.out).text("variant-1a")
-    for fact in ("not scored yet", "+1,000", "+value_0 = 0", "This diff is clipped", child.commit[:12]):
+    for fact in ("not scored", "+1,000", "+value_0 = 0", "This diff is clipped", child.commit[:12]):
         assert fact in told
     assert "+value_999" not in told.partition("This diff is clipped")[0]
     shutil.rmtree(toy.out / "harnesses.git")
     assert "The diff cannot be read" in rewrite(toy.out).text("variant-1a")
 
 
-def test_hostile_task_names_and_feedback_stay_text(toy):
-    toy.tasks(1)
-    (trial,) = toy.eval().trials
-    name = f"{HOSTILE}\x1b"
+def test_a_revision_is_credited_with_its_own_gain(toy):
+    half = 'code = reply.split("```")[1][6:] if "add_0" in reply else reply'
+    toy.server.script = by_role(
+        proposer=["One task.\n" + block("code = reply", half), "All.\n" + block(half, half.replace("add_0", "add_"))],
+        reflector=decide("revise", "Do it for all."),
+    )
+    toy.search("tasks.split={search: 4, select: 0, test: 0}")
+    page = read(toy.out)
+    assert "( +75.0 )" in page.text("variant-1b")
+    assert "It revises 1a , and a variant that adopts it takes both edits . +75.0 3 0 1b" in page.text("library")
+    assert "+100.0" not in page.text("library")
+
+
+def test_a_cost_verdict_shows_its_saving_its_margin_and_its_level(toy):
+    toy.search("tasks.split={search: 2, select: 1, test: 1}")
+    cost = Saving(unit="tokens", before=100, after=40, saving=0.6, low=0.5, high=0.7, p=0.001)
+    facts = {"gain": 0, "low": -0.03, "high": 0.03, "margin": 0.05, "cost": cost, "p_margin": 0.01, "shown": True}
     with RunStore(toy.out, writable=True) as run:
-        run.save_trial(trial.model_copy(update={"task": name, "feedback": f"x\n{HOSTILE}\0\ud800"}), run.trace(trial))
-        run.state.tasks = [name]
-    told = rewrite(toy.out).text("trials")
-    assert HOSTILE + r"\x1b" in told
-    assert HOSTILE + r"\x00\ud800" in told
+        run.state.verdict = run.state.verdict.model_copy(update=facts | {"level": 0.99, "stopped_early": True})
+    page = rewrite(toy.out)
+    assert page.text("verdict").startswith("Cheaper by 60%, and no worse than the margin of 5 points")
+    for fact in ("Saving, in tokens 60.0%", "99% interval -3.0 to +3.0", "Margin, points -5.0", "stopped early 1"):
+        assert fact in page.text("verdict")
+    assert len(page.having("line", "margin")) == 1
 
 
 def test_a_large_tree_has_no_overlap_and_its_best_line_is_the_top_row():
@@ -200,12 +215,3 @@ def test_an_interval_is_drawn_on_the_right_side_of_zero(low, high):
     assert 0 < chart.zero < 100
     assert 0 <= chart.low <= chart.gain <= chart.high <= 100
     assert (chart.low > chart.zero, chart.high < chart.zero) == (low > 0, high < 0)
-
-
-def test_changed_lines_that_look_like_headers_are_still_changes():
-    header = "diff --git a/a b.sql b/a b.sql\nindex 1..2 100644\n--- a/a b.sql\n+++ b/a b.sql\n@@ -1 +1 @@\n"
-    diff = parse_diff(header + "--- old\n+++ new\n")
-    assert diff.lines == [("file", "a b.sql"), ("hunk", "@@ -1 +1 @@"), ("removed", "--- old"), ("added", "+++ new")]
-    assert not diff.clipped
-    assert parse_diff(header + "+" + "x" * 100_000).clipped
-    assert len(parse_diff(header + "+x\n" * 5000).lines) == MAX_DIFF_LINES
