@@ -1,6 +1,6 @@
 """A 30-command episode in Docker, through Evo2 and through mini-swe-agent's own Docker environment.
 
-Both sides ask the same scripted server, which answers at once. Usage: python benchmarks/episode_speed.py IMAGE
+Both sides ask the same scripted server, which answers at once. Usage: python benchmarks/episode_speed.py IMAGE [ROUNDS]
 """
 
 import http.client
@@ -26,13 +26,17 @@ from minisweagent.environments.docker import DockerEnvironment
 from minisweagent.models.litellm_model import LitellmModel
 
 from evo2.core.episode import Episode, Grade, Task
+from evo2.core.files import File, write_files
+from evo2.core.harness import MANIFEST, load_harness
 from support.campaign import ToyCampaign, tool_call_reply
 from support.fake_openai import FakeOpenAI, Request
 
 ROUNDS = 5
 COMMANDS = ["ls /usr/bin", "echo line >> notes.txt", "cat notes.txt", "grep -c root /etc/passwd", "wc -l notes.txt"] * 6
 BASELINE = "mini-swe-agent, its Docker environment"
-TARGET = 3
+TARGETS = {"library:bash": 3, "library:mini-swe-agent": 1}
+"""How many times as fast as the baseline each should be."""
+WITH_LITELLM = "./mini-with-litellm"
 
 
 def script(request: Request) -> object:
@@ -69,7 +73,7 @@ UNGRADED = Ungraded()
 def through_evo2(toy: ToyCampaign, image: str, harness: str) -> list[float]:
     """A campaign's first trial, which also fills its volumes, and a later one."""
     sets = [f"tasks={{suite: {Path(__file__).resolve()}:UNGRADED}}"]
-    sets += [f"harness=library:{harness}", "sandbox.backend=docker", f"sandbox.image={image}"]
+    sets += [f"harness={harness}", "sandbox.backend=docker", f"sandbox.image={image}"]
     sets += ["sandbox.network=host", "sandbox.workers=1"]
     trials = toy.eval(*sets, out=tempfile.mkdtemp(dir=toy.folder)).trials
     assert [(trial.score, trial.calls, trial.replayed_calls) for trial in trials] == [(1, len(COMMANDS) + 1, 0)] * 2
@@ -108,30 +112,39 @@ def through_mini(url: str, image: str, client: type[LitellmModel]) -> float:
     return seconds
 
 
+def write_with_litellm(folder: Path) -> None:
+    """Write the seed harness with mini-swe-agent's default model class, which imports litellm in each trial."""
+    files = dict(load_harness("library:mini-swe-agent").files)
+    manifest = files[MANIFEST].data.replace(b"export ", b"export LITELLM_LOCAL_MODEL_COST_MAP=True ", 1)
+    manifest = manifest.replace(b'"$EVO2_MODEL" --model-class gateway_model.GatewayModel', b'"openai/$EVO2_MODEL"')
+    write_files(files | {MANIFEST: File(manifest)}, folder)
+
+
 def one_round(toy: ToyCampaign, url: str, image: str) -> dict[str, float]:
     times = {
         BASELINE: through_mini(url, image, LitellmModel),
         "the same, with a bare HTTP client": through_mini(url, image, BareClient),
     }
-    for harness in ("bash", "tools", "mini-swe-agent"):
-        name = f"Evo2, library:{harness}"
+    for harness in ("library:bash", "library:tools", "library:mini-swe-agent", WITH_LITELLM):
+        name = f"Evo2, {harness}"
         times[f"{name}, a campaign's first trial"], times[name] = through_evo2(toy, image, harness)
     return times
 
 
-def main(image: str) -> int:
+def main(image: str, count: int = ROUNDS) -> int:
     logging.getLogger("minisweagent").setLevel(logging.WARNING)
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
     url = ours.recv()
     with tempfile.TemporaryDirectory() as folder:
         toy = ToyCampaign(Path(folder), SimpleNamespace(url=url))
-        rounds = [one_round(toy, url, image) for _ in range(ROUNDS + 1)][1:]
+        write_with_litellm(toy.folder / WITH_LITELLM)
+        rounds = [one_round(toy, url, image) for _ in range(count + 1)][1:]
     medians = {name: median(times[name] for times in rounds) for name in rounds[0]}
     for name, seconds in medians.items():
         print(f"| {name} | {seconds:.2f} s | {medians[BASELINE] / seconds:.1f} |")
-    return medians[BASELINE] / medians["Evo2, library:bash"] < TARGET
+    return any(medians[BASELINE] / medians[f"Evo2, {name}"] < target for name, target in TARGETS.items())
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(sys.argv[1], *map(int, sys.argv[2:])))

@@ -12,7 +12,7 @@ from evo2.core.harness import load_harness
 from evo2.models import noise
 from evo2.sandboxes.base import ENVIRONMENT
 from support import jsonl_tasks
-from support.campaign import ToyCampaign
+from support.campaign import KEEP, ToyCampaign, block, by_role
 from support.fake_openai import tool_reply
 from support.fake_providers import fake_server
 from support.repositories import Repo
@@ -70,12 +70,18 @@ def text_of(request):
     return json.dumps(request.body["messages"])
 
 
+def has_edited(request):
+    return any(
+        each["role"] == "assistant" and "return 2 * n" in str(each["content"]) for each in request.body["messages"]
+    )
+
+
 def run_commands(commands, answer="Done."):
     """A script that runs these commands in turn, and then answers. aider has no tools, and gets the fix as an edit."""
 
     def script(request):
         if not request.body.get("tools"):
-            return AIDER_FIX if FIX in commands and "return 2 * n" not in text_of(request) else answer
+            return AIDER_FIX if FIX in commands and not has_edited(request) else answer
         turn = len(results(request))
         return shell_call(request, commands[turn]) if turn < len(commands) else answer
 
@@ -83,7 +89,7 @@ def run_commands(commands, answer="Done."):
 
 
 @contextlib.contextmanager
-def agent_campaign(folder, agent, protocol, script):
+def agent_campaign(folder, agent, protocol, script, **sandbox):
     """A campaign with a copy of the agent's seed harness, one repository task, and a server of this protocol."""
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.closing(fake_server(protocol, script)) as server:
@@ -101,7 +107,7 @@ def agent_campaign(folder, agent, protocol, script):
         jsonl_tasks.write(toy, {key: task[key] for key in task if key != "files"})
         toy.settings["executor"]["protocol"] = protocol
         toy.settings["tasks"] = {"suite": "jsonl", "path": "own.jsonl"}
-        toy.settings["sandbox"] |= {"timeout_s": 300, "network": "host"}
+        toy.settings["sandbox"] |= {"timeout_s": 300, "network": "host", **sandbox}
         toy.config.write_text(json.dumps(toy.settings))
         yield toy
 
@@ -115,3 +121,41 @@ def clock_moved(hours):
     shifted = SimpleNamespace(time=lambda: time.time() + 3600 * hours)
     with mock.patch.dict(ENVIRONMENT, TZ=f"Etc/GMT{-hours:+d}"), mock.patch.object(noise, "time", shifted):
         yield
+
+
+def run_on_two_days(toy, agent):
+    """Run the ten-turn episode, and then an edited copy of the harness on another day. Returns both trials."""
+    manifest = toy.folder / "agent/harness.toml"
+    if agent == "aider":  # it makes one call for a message, so it is sent ten, with a command's output in each
+        messages = [f"/run {command if command != FIX else RUN_TESTS}\nIs it right now?" for command in TEN_TURNS]
+        (toy.folder / "agent/messages.txt").write_text("\n".join(["Fix double() in app.py.", *messages, ""]))
+        piped = '< "$EVO2_HARNESS/messages.txt"'
+        manifest.write_text(manifest.read_text().replace('--message-file "$EVO2_INSTRUCTION"', piped))
+    toy.server.script = run_commands(TEN_TURNS)
+    with clock_moved(-12):
+        (first,) = toy.eval().trials
+    manifest.write_text(manifest.read_text() + "# An edit that changes no request.\n")
+    with clock_moved(14):
+        (second,) = toy.eval("replay_from=[run]", out=toy.folder / "second").trials
+    return first, second
+
+
+ADVICE = "Always change the source."
+
+
+def search_instructions(toy, agent, evolver=None):
+    """Search with an executor that fixes the bug only if its instructions say so. Returns the variants.
+
+    `evolver` is the agent that edits the instruction file. By default the evolver's model writes the edit.
+    """
+    path = INSTRUCTION_FILES[agent]
+    line = (toy.folder / "agent" / path).read_text().strip()
+    edit = f"Say what to do.\n\n{block(line, f'{line} {ADVICE}', path)}"
+    commands = ["cat evidence/index.md", f"echo '{ADVICE}' >> harness/{path}", "./try double"]
+    proposer = edit if not evolver else edit.replace(path, f"harness/{path}") if evolver == "aider" else None
+
+    def executor(request):
+        return run_commands([FIX] * (ADVICE in text_of(request)))(request)
+
+    toy.server.script = by_role(executor, proposer or run_commands(commands, "Say what to do."), KEEP)
+    return toy.search(*[f"evolver={{harness: 'library:{evolver}'}}"] * bool(evolver)).nodes
