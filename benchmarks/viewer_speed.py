@@ -1,4 +1,4 @@
-"""How soon the viewer is usable on 1,000 variants and 100,000 trials. Usage: viewer_speed.py FOLDER
+"""How soon the viewer is usable on 1,000 variants and 100,000 trials. Usage: viewer_speed.py FOLDER [ROUNDS]
 
 The run is a real, tiny search with a scripted model, grown with made-up variants and scores.
 """
@@ -24,7 +24,14 @@ from evo2.store.state import SplitIds
 from support.campaign import ToyCampaign, by_role
 from support.fake_openai import FakeOpenAI
 
-VARIANTS, TASKS, EACH, ROUNDS = 1000, 250, 100, 5
+VARIANTS, TASKS, EACH = 1000, 250, 100
+SET_FILTER = """async ([name, value]) => {
+  const began = performance.now(), field = document.querySelector(`#filters [name=${name}]`);
+  field.value = value;
+  field.dispatchEvent(new Event("input", { bubbles: true }));
+  await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
+  return (performance.now() - began) / 1000;
+}"""
 
 
 def grow(folder):
@@ -53,7 +60,11 @@ def grow(folder):
             (toy.out / "traces" / node.harness).mkdir(exist_ok=True)
             own = shutil.copy(trace, toy.out / "traces" / node.harness / "shared")
             for task in rng.sample(tasks, EACH):
-                made = trial.model_copy(update={"harness": node.harness, "task": task, "score": rng.randint(0, 1)})
+                score = rng.randint(0, 1)
+                feedback = "" if score else f"AssertionError in case {rng.randrange(20)} of {task}\n" + "  frame\n" * 30
+                made = trial.model_copy(
+                    update={"harness": node.harness, "task": task, "score": score, "feedback": feedback}
+                )
                 run.db.rows("INSERT INTO trials VALUES (?, ?, 0, ?)", node.harness, task, made.model_dump_json())
                 os.link(own, run.trace_path(made))
     with RunStore(toy.out, writable=True) as run:
@@ -63,45 +74,62 @@ def grow(folder):
         print(f"report.html of {seed.id}'s {len(nodes)} variants: written in {time.monotonic() - began:.1f} s")
 
 
-def visit(browser, address):
-    """Seconds from asking for the page to a variant's diff; and from there to the traces of a task that it fixed."""
-    page = browser.new_page()
-    began = time.monotonic()
-    page.goto(address)
-    page.locator('#tree a[data-node="1a"]').click()
-    page.locator("#part .diff").wait_for()
-    usable = time.monotonic()
-    page.locator("#part .links a").first.click()
-    page.locator("#part-trial").wait_for()
-    ended = time.monotonic()
-    page.close()
-    return usable - began, ended - usable
+def visit(page, address, began):
+    """Seconds to each step: the first two since `began`, and each later one on its own."""
+    times = {}
+
+    def step(name, action, selector):
+        start = time.monotonic()
+        action()
+        page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
+        times[name] = time.monotonic() - start
+
+    def set_filter(name, value):
+        times[f"filter by {name}"] = page.evaluate(SET_FILTER, [name, value])
+        assert not page.inner_text("#found").startswith("0 of")
+
+    page.goto(address, wait_until="domcontentloaded")
+    page.evaluate("() => new Promise(requestAnimationFrame)")
+    times["page up"] = time.monotonic() - began
+    page.wait_for_function("() => document.querySelector('#list td')")
+    times["grid and trials up"] = time.monotonic() - began
+    for name, value in (("outcome", "failed"), ("text", "case 7"), ("task", "suite/task-7")):
+        set_filter(name, value)
+    step("a variant", lambda: page.evaluate("location.hash = 'variant-1a'"), "#part .diff")
+    step("two traces", lambda: page.evaluate("document.querySelector('.changes a').click()"), "#part-trial")
+    return times
 
 
-def served(browser, run):
-    """From a new server, which has read nothing yet. Its own start comes first."""
+def served(page, run):
+    """From the command, so with a new server that has read nothing yet."""
     began = time.monotonic()
     with subprocess.Popen([sys.executable, "-m", "evo2", "view", run], stdout=subprocess.PIPE, text=True) as server:
         try:
             address = re.search(r"http\S+", server.stdout.readline())[0]
-            return time.monotonic() - began, *visit(browser, address)
+            return {"address printed": time.monotonic() - began} | visit(page, address, began)
         finally:
             server.terminate()
 
 
-def main(folder):
+def main(folder, rounds=5):
     if not folder.exists():
         grow(folder)
     report = folder / "run/report.html"
+    ways = {
+        "evo2 view": lambda page: served(page, folder / "run"),
+        f"report.html, {report.stat().st_size >> 20} MB": lambda page: visit(page, report.as_uri(), time.monotonic()),
+    }
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        live = [served(browser, folder / "run") for _ in range(ROUNDS)]
-        saved = [visit(browser, report.as_uri()) for _ in range(ROUNDS)]
-    start, usable, traces = map(statistics.median, zip(*live, strict=True))
-    print(f"evo2 view: starts in {start:.2f} s; to a diff {usable:.2f} s; on to two traces {traces:.2f} s")
-    usable, traces = map(statistics.median, zip(*saved, strict=True))
-    print(f"report.html, {report.stat().st_size >> 20} MB: to a diff {usable:.2f} s; on to two traces {traces:.2f} s")
+        for name, way in ways.items():
+            results = []
+            for _ in range(rounds):
+                with browser.new_page() as page:
+                    page.set_default_timeout(120_000)
+                    results.append(way(page))
+            medians = (f"{step} {statistics.median(each[step] for each in results):.2f} s" for step in results[0])
+            print(f"{name}: {'; '.join(medians)}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), *map(int, sys.argv[2:]))
