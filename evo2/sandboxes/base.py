@@ -47,6 +47,10 @@ class SandboxSpec:
     """The task's needs. A backend may leave them all to the guest, and report what it knows on its `Guest`."""
 
 
+class NoNetworkToJoin(BadInput):
+    """A backend cannot add a network to a sandbox that is already running."""
+
+
 class Guest(ABC):
     """The host's handle on a started sandbox, whose first process runs `COMMAND` with `ENVIRONMENT`."""
 
@@ -89,8 +93,8 @@ class Guest(ABC):
         return ""
 
     def connect(self) -> None:
-        """Give the running sandbox a network. Raises BadInput if that cannot be done."""
-        raise BadInput("this backend cannot give a running sandbox a network; set sandbox.backend=docker")
+        """Give the running sandbox a network. Without this method, it gets the proxy of `sandbox.internet`."""
+        raise NoNetworkToJoin
 
     def stderr_tail(self) -> str:
         """Return the end of the guest's standard error, for error messages."""

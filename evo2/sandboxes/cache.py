@@ -8,13 +8,17 @@ from pathlib import Path
 import docker
 from docker.errors import APIError
 
+from evo2.core.errors import BadInput
 from evo2.core.paths import cache_dir
 from evo2.sandboxes.backends.apptainer.backend import STORE_SUFFIX, open_owner
 from evo2.sandboxes.backends.apptainer.image_cache import UnpackedImages
 from evo2.sandboxes.backends.docker.backend import CLEANUP_TIMEOUT_S, engine_name, remove_leftovers
 from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS
 from evo2.sandboxes.backends.docker.image_cache import ImageCache
+from evo2.sandboxes.backends.docker.podman import PodmanService
 from evo2.sandboxes.owners import ResourceOwner, is_any_live
+
+ENGINE_TIMEOUT_S = 6 * CLEANUP_TIMEOUT_S
 
 Freed = tuple[str, int]
 """The name of something that was removed, and its size in bytes."""
@@ -39,15 +43,26 @@ def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[s
     if (cache_dir() / "apptainer").is_dir():
         freed += UnpackedImages(0).remove_unused(unused_since, dry=dry)
     try:
-        with contextlib.closing(docker.from_env(timeout=6 * CLEANUP_TIMEOUT_S).api) as api:
-            if not dry:
-                with contextlib.suppress(OSError):
-                    remove_leftovers(api)
-            freed += ImageCache(api, engine_name(api.info()), 0).remove_unused(unused_since, dry=dry)
-            freed += _free_volumes(api, stale, dry)
+        freed += _free_engine(docker.from_env(timeout=ENGINE_TIMEOUT_S).api, stale, unused_since, dry)
     except ENGINE_ERRORS:
         notes.append("no Docker engine answers, so its images stay")
+    if any(cache_dir().glob("images/podman-*")):
+        try:
+            with contextlib.closing(PodmanService()) as service:
+                api = docker.APIClient(service.address, timeout=ENGINE_TIMEOUT_S)
+                freed += _free_engine(api, stale, unused_since, dry)
+        except (BadInput, *ENGINE_ERRORS):
+            notes.append("Podman does not answer, so its images stay")
     return freed, notes
+
+
+def _free_engine(api: docker.APIClient, stale: list[str], unused_since: float, dry: bool) -> list[Freed]:
+    with contextlib.closing(api):
+        if not dry:
+            with contextlib.suppress(OSError):
+                remove_leftovers(api)
+        images = ImageCache(api, engine_name(api.info()), 0).remove_unused(unused_since, dry=dry)
+        return [*images, *_free_volumes(api, stale, dry)]
 
 
 def folder_size(folder: Path) -> int:

@@ -16,7 +16,7 @@ from evo2.core.files import FIXED_TIME, Changes, File, FileKind, Files, batches,
 from evo2.core.sandbox_needs import ROOT, SandboxNeeds, is_root
 from evo2.core.text import Json, valid_utf8
 from evo2.sandboxes.accounts import find_account
-from evo2.sandboxes.base import RUNTIME, SCRATCH, SandboxBackend, SandboxSpec
+from evo2.sandboxes.base import RUNTIME, SCRATCH, NoNetworkToJoin, SandboxBackend, SandboxSpec
 from evo2.sandboxes.channel import Channel, ProtocolError
 from evo2.sandboxes.clock import AwakeClock, CommandClock, Delays
 from evo2.sandboxes.internet import proxy
@@ -62,10 +62,7 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         backend.check_needs(spec.needs)
         self._guest = backend.start(spec, config)
         self._channel = Channel(self._guest)
-        self._proxy = (
-            proxy.InternetProxy(self._channel.send) if config.internet and spec.needs.internet != "no" else None
-        )
-        self._channel.on_network = self._proxy.receive if self._proxy else None
+        self._proxy: proxy.InternetProxy | None = None
         self._account_files: list[bytes] = []
         self.image = self._guest.image
         self.operations = 0
@@ -80,7 +77,8 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         """Until a command has run, a failure cannot be the doing of anything inside."""
         try:
             self._await_reply()
-            ports = {"port": PORT if spec.harness else None, "proxy_port": self._proxy and proxy.PROXY_PORT}
+            is_online = config.internet and spec.needs.internet != "no"
+            ports = {"port": PORT if spec.harness else None, "proxy_port": self._start_proxy() if is_online else None}
             self._call({"op": "enter", "workdir": spec.workdir, **ports})
             if spec.needs != SandboxNeeds():
                 self._meet_needs()
@@ -145,7 +143,17 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         return body if reply.found else None
 
     def connect(self) -> None:
-        self._guest.connect()
+        try:
+            self._guest.connect()
+        except NoNetworkToJoin:
+            if not self._proxy:
+                self._call({"op": "enter", "port": None, "proxy_port": self._start_proxy()})
+
+    def _start_proxy(self) -> int:
+        """Serve the guest's proxy connections from now on, and return the port on which it must take them."""
+        self._proxy = proxy.InternetProxy(self._channel.send)
+        self._channel.on_network = self._proxy.receive
+        return proxy.PROXY_PORT
 
     def take(self, paths: Sequence[str]) -> Files:
         taken = self._unpack(*self._call({"op": "take", "paths": paths, "limits": [MAX_FILE, MAX_CHANGE, len(paths)]}))

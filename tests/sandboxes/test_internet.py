@@ -63,7 +63,10 @@ from support.sandboxes import Sandboxes, output
 settings, command = json.loads(sys.argv[1])
 for internet, asks in ((True, "allowed"), (True, "no"), (False, "allowed")):
     with Sandboxes(internet=internet, **settings) as sandboxes:
-        print(output(sandboxes.open(needs=SandboxNeeds(internet=asks)), command), end="")
+        print(output(sandbox := sandboxes.open(needs=SandboxNeeds(internet=asks)), command), end="")
+        if not internet and settings["backend"] != "docker":
+            sandbox.connect()
+            assert json.loads(output(sandbox, command))["get"] == "hello"
 """
 
 
@@ -92,7 +95,7 @@ def test_a_task_that_asks_reaches_public_servers_and_no_other(backend, require, 
     assert {line.split()[0] for line in (tmp_path / "log").read_text().splitlines()} == {SERVERS["public.test"]}
 
 
-def test_the_setting_is_needed_before_any_spending_and_is_in_the_protocol(toy):
+def test_the_setting_is_needed_before_any_spending_and_is_in_the_protocol(toy, monkeypatch):
     (toy.folder / "online.py").write_text(
         "import dataclasses, evo2\n"
         "from evo2.suites import load_suite\n"
@@ -109,6 +112,11 @@ def test_the_setting_is_needed_before_any_spending_and_is_in_the_protocol(toy):
         toy.eval(*needed)
     with pytest.raises(evo2.BadInput, match="add_0: a task runs as the user bob, and bubblewrap has only root"):
         toy.eval(*allowed, "tasks.options.user=bob")
+    monkeypatch.setenv("HTTPS_PROXY", toy.server.url)
+    with pytest.raises(evo2.BadInput, match="cannot go through the proxy"):
+        toy.eval(*needed, "sandbox.internet=true")
+    for name in ("HTTPS_PROXY", "https_proxy"):
+        monkeypatch.delenv(name, raising=False)
     assert (toy.server.requests, toy.out.exists()) == ([], False)
     assert "internet" not in toy.eval(*allowed).protocol
     with pytest.raises(evo2.BadInput, match="choose a new --out"):

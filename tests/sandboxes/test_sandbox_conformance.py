@@ -5,13 +5,14 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import threading
 from types import SimpleNamespace
 
 import docker
 import pytest
 
-from evo2.core.errors import BadInput, Outage, Stopped
+from evo2.core.errors import BadInput, Outage, SandboxLost, Stopped
 from evo2.core.files import FIXED_TIME, File
 from evo2.core.harness import Harness
 from evo2.sandboxes.base import ENVIRONMENT, HARNESS, PYTHON, RUNTIME, SandboxSpec
@@ -63,6 +64,7 @@ def test_there_is_no_network(sandboxes, server):
 
 def test_nothing_of_the_host_is_seen(settings, server, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-secret")
+    monkeypatch.setenv("https_proxy", f"http://user:made-up-secret@127.0.0.1:{server.server_port}")
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     proxies = {"default": {"httpProxy": f"http://user:made-up-secret@127.0.0.1:{server.server_port}"}}
     (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies}))
@@ -153,6 +155,21 @@ def test_the_guest_survives_signals_from_inside(sandboxes):
     assert result.end == "exited"
     assert sandbox.run("echo junk > /proc/1/fd/1", timeout_s=60).exit_code
     assert sandbox.changes() == ({"answer": File(b"kept\n")}, [])
+
+
+def test_only_a_sandbox_that_was_killed_from_outside_is_an_outage(sandboxes):
+    ended, killed = sandboxes.open(), sandboxes.open()
+    for sandbox in (ended, killed):
+        output(sandbox, "true")
+    ended._channel.send({"op": "no such operation", "workdir": 1})  # the guest fails, as if a command had broken it
+    with pytest.raises(SandboxLost):
+        ended.read("file")
+    if hasattr(killed._guest, "_api"):
+        killed._guest._api.kill(killed._guest._id)
+    else:
+        os.killpg(killed._guest._process.pid, signal.SIGKILL)
+    with pytest.raises(Outage, match="from outside"):
+        killed.read("file")
 
 
 HOLD = "import time; held = b'x' * ({} << 20); time.sleep(30)"

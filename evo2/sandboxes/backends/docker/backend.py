@@ -41,6 +41,7 @@ from evo2.sandboxes.base import (
 from evo2.sandboxes.cpus import pick_cpus
 from evo2.sandboxes.harness_mounts import HarnessMounts
 from evo2.sandboxes.owners import ResourceOwner
+from evo2.sandboxes.process_guest import process_rlimits
 from evo2.sandboxes.runtime import PACKER, guest_runtime, note_use, own_files, runtime_name
 
 OWNER_LABEL = "evo2.owner"
@@ -110,6 +111,8 @@ class Docker(SandboxBackend):
     name = "docker"
     runs_images = switches_users = limits_cpus = True
     _ulimits: list[Ulimit] | None = None
+    _variables: Mapping[str, str] = {}
+    _container = Container
     _harness_root = posixpath.split(HARNESS)
     """Where a harness's archive is unpacked, and its top folder. Docker sets no time on the former."""
 
@@ -120,6 +123,10 @@ class Docker(SandboxBackend):
             self._info = self._api.info()
         except (DockerException, OSError) as error:
             raise self._no_engine(error) from error
+        if (
+            self._info.get("Rootless") and self._info.get("CgroupVersion") == "1"
+        ):  # Podman claims limits that it ignores
+            self._info |= dict.fromkeys(("MemoryLimit", "PidsLimit", "CpuCfsQuota"), False)
         self._volume_locks: dict[str, threading.Lock] = {}
         engine = engine_name(self._info)
         self._images = ImageProvider(self._api, engine, config)
@@ -149,7 +156,7 @@ class Docker(SandboxBackend):
 
     def caps(self) -> dict[str, str]:
         return {
-            "memory": "cgroup" if self._info.get("MemoryLimit") else "watchdog only",
+            "memory": "cgroup" if self._info.get("MemoryLimit") else "rlimit for each process, watchdog on the sum",
             "processes": "cgroup and watchdog" if self._info.get("PidsLimit") else "watchdog only",
             "disk": "watchdog and a file size rlimit",
         }
@@ -183,7 +190,7 @@ class Docker(SandboxBackend):
 
     def _start(self, spec: SandboxSpec, limits: SandboxConfig, release: Callable[[], None]) -> Container:
         if self._disk_is_full():
-            raise Outage(f"the disk of the Docker engine is full; free some of {self._info['DockerRootDir']}")
+            raise Outage(f"the disk of the container engine is full; free some of {self._info['DockerRootDir']}")
         note_use(self.runtime, spec.dependencies)
         with engine_faults("start a container"):
             self.check_image(name := spec.image or self.config.image)
@@ -221,7 +228,11 @@ class Docker(SandboxBackend):
                 user="0",
                 hostname=HOSTNAME,
                 stdin_open=True,
-                environment={**Container.ENVIRONMENT, **({} if has_path else {"PATH": DEFAULT_PATH})},
+                environment={
+                    **self._variables,
+                    **Container.ENVIRONMENT,
+                    **({} if has_path else {"PATH": DEFAULT_PATH}),
+                },
                 healthcheck={"test": ["NONE"]},
                 # Else the SDK copies the proxies of ~/.docker/config.json, passwords too, into the environment.
                 use_config_proxy=False,
@@ -231,9 +242,11 @@ class Docker(SandboxBackend):
             # A registry's digest can be pulled; an image that was built here has only its id.
             pinned = (image.get("RepoDigests") or [f"{image_name(name)}@{image['Id']}"])[0]
             network, disk = self.config.network, limits.disk_mb << 20
-            container = Container(self._api, created["Id"], pinned, network, disk, self._disk_is_full, release)
+            container = self._container(self._api, created["Id"], pinned, network, disk, self._disk_is_full, release)
             container.user, container.entry_point = settings.get("User") or ROOT, settings.get("Entrypoint") or ()
             container.affinity = () if has_quota else pick_cpus(needs.cpus)
+            if not self._info.get("MemoryLimit"):
+                container.rlimits = {**container.rlimits, "RLIMIT_DATA": process_rlimits(limits)["RLIMIT_DATA"]}
             return container
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """One running container, attached."""
 
 import contextlib
-import functools
 import itertools
 import socket
 import struct
@@ -111,19 +110,25 @@ class Container(Guest):
         # An exit status proves nothing, since code inside can arrange one. The engine's record of a kill does.
         try:
             state = self._api.inspect_container(self._id)["State"]
-            # Use the engine's own clock, in seconds. It refuses a date, and the SDK then shows no events.
-            now: Any = f"{datetime.fromisoformat(self._api.info()['SystemTime']).timestamp():.6f}"
-            events: Any = functools.partial(self._api.events, since=1, until=now, decode=True)
-            own = {event.get("Action") for event in events(filters={"container": self._id})}
+            own = set(self._past_actions({"container": [self._id]}))
             if "kill" in own or state["Status"] in ("removing", "dead", "paused"):
                 return "the container was stopped from outside"
-            if "start" not in own and len(list(itertools.islice(events(), EVENTS_KEPT))) < EVENTS_KEPT:
+            if "start" not in own and self._has_restarted():
                 return "the Docker engine restarted"
         except NotFound:
             return "the container was removed from outside"
         except ENGINE_ERRORS as error:
-            return f"the Docker engine stopped answering: {one_line(error, 120)}"
-        return "the disk of the Docker engine is full" if self._disk_is_full() and not self.passed_limit() else ""
+            return f"the container engine stopped answering: {one_line(error, 120)}"
+        return "the disk of the container engine is full" if self._disk_is_full() and not self.passed_limit() else ""
+
+    def _past_actions(self, filters: dict[str, Any]) -> Iterator[str]:
+        # Use the engine's own clock, in seconds. It refuses a date, and the SDK then shows no events.
+        now: Any = f"{datetime.fromisoformat(self._api.info()['SystemTime']).timestamp():.6f}"
+        return (event.get("Action") for event in self._api.events(since=1, until=now, decode=True, filters=filters))
+
+    def _has_restarted(self) -> bool:
+        """Whether an engine that has no record of our start has restarted, and not just run out of room for events."""
+        return len(list(itertools.islice(self._past_actions({}), EVENTS_KEPT))) < EVENTS_KEPT
 
     def connect(self) -> None:
         if self._network == "host":

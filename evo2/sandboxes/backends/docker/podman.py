@@ -1,25 +1,31 @@
 """Podman as the engine. It serves Docker's API from a process that lives only as long as the backend."""
 
+import json
+import os
 import resource
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import docker
 from docker.types import Ulimit
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
+from evo2.core.paths import cache_dir
 from evo2.sandboxes.backends.docker.backend import Docker
+from evo2.sandboxes.backends.docker.container import Container
 from evo2.sandboxes.base import HARNESS
 
 SERVE = """exec 3<&0
 "$0" system service --time 0 "unix://$1/socket" > "$1/log" 2>&1 &
 service=$!
-(read -r _ <&3; kill $service; rm -r "$1") &
+(read -r _ <&3; kill $service; rm -r "$1" "$2") &
 wait $service"""
 """The service ends when its standard input does, so it goes even if we are killed."""
 START_TIMEOUT_S = 60
@@ -32,9 +38,11 @@ class PodmanService:
         """Start the service. Raises BadInput if Podman is missing or cannot run."""
         if not (program := shutil.which("podman")):
             raise BadInput("Podman is not installed (on Debian or Ubuntu: apt install podman)")
-        folder = Path(tempfile.mkdtemp(prefix="evo2-podman-", dir="/tmp"))  # a socket's path must be short
+        # The cache is hidden from a model that is a command, and the link gives the short path that a socket needs.
+        target = Path(tempfile.mkdtemp(prefix="podman-", dir=cache_dir()))
+        (folder := Path(f"/tmp/evo2-{uuid.uuid4().hex}")).symlink_to(target)
         self.address, quiet = f"unix://{folder}/socket", subprocess.DEVNULL
-        command = ["/bin/sh", "-c", SERVE, program, str(folder)]
+        command = ["/bin/sh", "-c", SERVE, program, str(folder), str(target)]
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
         )
@@ -53,14 +61,29 @@ class PodmanService:
         self._process.wait()
 
 
+class _PodmanContainer(Container):
+    def _past_actions(self, filters: dict[str, Any]) -> Iterator[str]:
+        # Given a time that has passed, as the SDK would, Podman hangs up before it has read its log.
+        query = {"since": 1, "stream": "false", "filters": json.dumps(filters)}
+        reply = self._api.get(f"{self._api.base_url}/events", params=query, timeout=self._api.timeout)
+        reply.raise_for_status()
+        return (json.loads(line).get("Action") for line in reply.text.splitlines() if line)
+
+    def _has_restarted(self) -> bool:
+        return False  # there is no daemon
+
+
 class Podman(Docker):
     """Sandboxes as Podman containers, with or without root."""
 
     name = "podman"
+    _container = _PodmanContainer
     _harness_root = HARNESS, "."  # unpacked from above, the files would miss the volume
 
     def __init__(self, config: SandboxConfig, private: Sequence[Path] = ()) -> None:
         self._service = PodmanService()
+        # Podman may copy the host's proxies, passwords too, into a container that does not set them.
+        self._variables = {name: "" for name in os.environ if name.lower().endswith("_proxy")}
         # Podman is our child, and fails if it sets a limit above ours, as in a batch job or a container.
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         processes = resource.getrlimit(resource.RLIMIT_NPROC)[1] % (1 << 64)
