@@ -25,6 +25,7 @@ from evo2.models.providers.openai.chat_request import RUNAWAY_TOKENS
 from evo2.models.providers.openai.connection import proxy_for
 from evo2.models.providers.openai.model import PROBE
 from evo2.models.replay import CachedModel
+from evo2.models.replay_keys import ReplayKey
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
 from support.fake_openai import Raw, chat_reply, error
@@ -370,7 +371,7 @@ def test_probes_leave_room_for_a_thinking_budget(executor, server):
     server.script = script
     thinking = executor(params={"max_tokens": 8000, "thinking": {"budget_tokens": 2000}})
     with pytest.raises(RequestRejected, match="must alternate"):
-        thinking.call("a" * 32, {**thinking.config.params, "messages": HELLO}, None)
+        thinking.call(ReplayKey("a" * 32), {**thinking.config.params, "messages": HELLO}, None)
     assert thinking.versions_now()
 
 

@@ -1,5 +1,6 @@
 """Trajectories against Harbor's own validator, and spans at a receiver."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -15,6 +16,7 @@ import evo2
 from evo2.core.harness import load_harness
 from support.campaign import in_turn, tool_call_reply
 from support.fake_openai import error
+from support.fake_providers import FakeMessages
 
 HARBOR = "harbor==0.26.0"
 
@@ -114,3 +116,32 @@ def test_spans_arrive_at_an_otlp_receiver(episode):
     assert [span["context"]["span_id"] for span in saved] == [f"0x{span.span_id.hex()}" for span in (*children, root)]
     with pytest.raises(evo2.BadInput, match="must be an address"):
         evo2.export_run(episode.out, "spans", None, endpoint="localhost")
+
+
+MESSAGES_AGENT = """
+import json, os, urllib.request
+go = {"type": "text", "text": "Go", "cache_control": {"type": "ephemeral"}}
+messages, tools = [{"role": "user", "content": [go]}], [{"name": "ls", "input_schema": {"type": "object"}}]
+for _ in range(2):
+    body = json.dumps({"max_tokens": 99, "messages": messages, "tools": tools}).encode()
+    reply = json.load(urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body))
+    result = {"type": "tool_result", "tool_use_id": "call", "content": "a.txt"}
+    messages += [{"role": "assistant", "content": reply["content"]}, {"role": "user", "content": [result]}]
+"""
+
+
+def test_a_trial_that_passed_through_in_another_protocol_is_exported_with_its_cached_tokens(toy, validate):
+    toy.tasks(1)
+    toy.harness(MESSAGES_AGENT)
+    with contextlib.closing(FakeMessages(in_turn(tool_call_reply("ls", path="."), "Done"))) as server:
+        server.caches = True
+        toy.eval(f"executor.base_url={server.url}", "executor.protocol=messages")
+    evo2.export_run(toy.out, "atif", toy.folder / "atif")
+    (path,) = (toy.folder / "atif").iterdir()
+    assert validate(path).returncode == 0
+    first, second = (step for step in json.loads(path.read_text())["steps"] if "metrics" in step)
+    assert (first["tool_calls"][0]["arguments"], first["observation"]["results"][0]["content"]) == (
+        {"path": "."},
+        "a.txt",
+    )
+    assert (second["message"], second["metrics"]["cached_tokens"]) == ("Done", first["metrics"]["prompt_tokens"])
