@@ -4,14 +4,14 @@ import functools
 import json
 import re
 from pathlib import Path
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, Literal, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
 
 from evo2.config.campaign import Campaign
 from evo2.core.errors import BadInput, one_line
 from evo2.core.progress import Progress
-from evo2.core.records import Record, Verdict
+from evo2.core.records import Record, Saving, Verdict
 from evo2.core.text import Json
 from evo2.store.database import Database
 
@@ -40,6 +40,29 @@ class Ending(Record):
     stopped: str
     because: str
     warnings: list[str]
+
+
+class Comparison(Record):
+    """An eval against a base run, on the tasks that both have. Gains are in score units, so 0.1 is ten points."""
+
+    run: str
+    """The base run's folder."""
+    result: Literal["better", "worse", "unclear"]
+    """It is `unclear` unless the 95% interval leaves out 0, and `p` is under 0.05."""
+    gain: float
+    low: float
+    high: float
+    p: float
+    tasks: int
+    base_score: float
+    score: float
+    fixed: list[str]
+    broken: list[str]
+    """The tasks whose score rose, and those whose score fell."""
+    cost: Saving | None
+    """None if the base run called no model."""
+    changed: list[str]
+    """What differs between the two runs: `harness`, and the config key of any setting that scores rest on."""
 
 
 class StateTable(Generic[T]):
@@ -102,7 +125,8 @@ class RunState:
     reopened: bool = stored(False)
     """Whether trials that hit a limit wait to be run again, since it was raised."""
     tasks: list[str] = stored([])
-    """The ids of the tasks of an eval."""
+    against: Comparison | None = stored()
+    """The ids of the tasks of an eval, and the comparison that its last start made."""
 
     split: SplitIds = stored({})
     skipped: list[str] | None = stored()

@@ -154,7 +154,7 @@ def test_a_broken_enormous_or_foreign_trace_is_shown_in_part_with_a_note(toy, mo
         whole = path.read_bytes()
 
         def shown():
-            part = RunPage(run).parts.get(trial_address("seed", trial.task, 0))
+            part = RunPage(run).part(trial_address("seed", trial.task, 0))
             return len(re.findall(r'class="turn" data-key="[1-9]', part)), " ".join(
                 re.findall(r'class="notice">([^<]*)', part)
             )
@@ -189,5 +189,5 @@ def test_a_report_over_its_limit_keeps_the_winner_s_line_and_a_commit_is_no_opti
         monkeypatch.setattr("evo2.report.viewer.page.MAX_EMBEDDED_BYTES", 1)
         assert list(RunPage(run).embedded()) == ["compare?from=seed&to=1a"]
         run.save_node(child.model_copy(update={"commit": f"--output={toy.folder / 'written'}"}))
-        assert "is not a commit" in RunPage(run).parts.get("variant-1a")
+        assert "is not a commit" in RunPage(run).part("variant-1a")
     assert not (toy.folder / "written").exists()

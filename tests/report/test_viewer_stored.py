@@ -93,7 +93,7 @@ def test_a_study_and_a_lineage_list_their_runs(name, run, runs, tmp_path, page):
 def test_a_finished_control_is_not_said_to_wait_for_a_score(tmp_path):
     with RunStore(unpack("study", tmp_path) / "searches/toy/0/parallel") as run:
         view, control = RunPage(run), run.nodes()[1]
-        for html in (view.served("stamp"), view.parts.get(f"variant-{control.id}")):
+        for html in (view.served("stamp"), view.part(f"variant-{control.id}")):
             assert "a control runs only on the test tasks" in html
             assert not re.search("scored? yet", html.partition("<script")[0])
 
@@ -181,14 +181,14 @@ def test_a_fixed_link_opens_the_repeat_that_changed(search):
     search.state.config = config.model_copy(update={"tasks": config.tasks.model_copy(update={"repeats": 2})})
     replace_trial(search, "seed", task, repeat=1)
     replace_trial(search, "1a", task, repeat=1, score=1)
-    assert f'href="#{trial_address("1a", task, 1)}"' in RunPage(search).parts.get("variant-1a")
+    assert f'href="#{trial_address("1a", task, 1)}"' in RunPage(search).part("variant-1a")
 
 
 def test_a_command_that_only_the_child_ran_is_not_folded_away(search):
     task, command = search.state.split.search[0], TraceAction(kind="command", input="pytest -x", status=1, after=1)
     replace_trial(search, "seed", task, trace_of(SHORT))
     replace_trial(search, "1a", task, trace_of(SHORT, actions=[command]))
-    html = RunPage(search).parts.get(trial_address("1a", task, 0))
+    html = RunPage(search).part(trial_address("1a", task, 0))
     assert "They made the same model calls. Their commands or results first differ at call 1" in html
     assert ("pytest -x" in html, "The same in both" in html) == (True, False)
 

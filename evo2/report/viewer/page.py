@@ -1,9 +1,11 @@
 """A run at one moment, as a page and its parts. report.html holds both; `evo2 view` serves them."""
 
+import functools
 import json
 import time
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evo2.core.paths import write_atomically
 from evo2.core.text import Json
@@ -11,11 +13,14 @@ from evo2.report.charts import cost_chart, frontier_chart, interval_chart, loss_
 from evo2.report.result import AgentResult, CompareResult, EvalResult, SearchResult, TrainResult, read_result
 from evo2.report.training_summary import agent_curves, agent_lines, evaluation_table, standings_table, training_lines
 from evo2.report.viewer.html import render
-from evo2.report.viewer.parts import RunParts
 from evo2.report.viewer.progress import progress_card
 from evo2.report.viewer.tree_figure import tree_figure
+from evo2.report.viewer.trial_index import trial_index
 from evo2.store.run import RunStore
 from evo2.traces.failures import group_failures
+
+if TYPE_CHECKING:
+    from evo2.report.viewer.parts import RunParts
 
 MAX_EMBEDDED_BYTES = 12 << 20
 MAX_EMBEDDING_S = 10
@@ -27,12 +32,27 @@ def write_report(run: RunStore) -> None:
 
 
 class RunPage:
-    """The page of a run as it is now. `parts` is None while the run holds no results."""
+    """The page of a run as it is now, with its parts."""
 
     def __init__(self, run: RunStore) -> None:
         self._run = run
-        self._result = read_result(run) if run.state.kind and run.nodes() else None
-        self.parts = RunParts(run, self._result) if self._result else None
+        result = self._result = read_result(run) if run.state.kind and run.nodes() else None
+        search = result if isinstance(result, SearchResult) else None
+        self._nodes, self._iterations = (search.nodes, search.iterations) if search else (run.nodes(), [])
+        has_best = any(node.score is not None or node.origin == "control" for node in self._nodes)
+        self._shared: Json = {
+            "tree": {node.id: node for node in self._nodes},
+            "best": search.best if search and has_best else None,
+            "best_title": "winner" if search and search.verdict.winner else "leader",
+            "has_variants": run.state.kind not in ("eval", "agent"),
+            "is_running": result and not result.stopped,
+        }
+
+    def part(self, address: str) -> str | None:
+        """Render a part, or return None if the run has no such part. `index` is all its trials, as JSON."""
+        if not self._result:
+            return None
+        return self._index if address == "index" else self._parts.get(address)
 
     def served(self, stamp: str) -> str:
         """Render the page alone. By the `stamp`, its script knows when the run has changed."""
@@ -40,19 +60,29 @@ class RunPage:
 
     def saved(self) -> str:
         """Render the page as one file, with its trials and as many parts as fit."""
-        index, library = (self.parts.get("index"), self.parts.get("library")) if self.parts else (None, None)
+        index, library = self.part("index"), self.part("library")
         return self._render({"stamp": "", "parts": json.dumps(self.embedded()), "index": index, "library": library})
 
     def embedded(self) -> dict[str, str]:
         """Render as many parts as the limits allow, the most important first."""
         parts, room, end = dict[str, str](), MAX_EMBEDDED_BYTES, time.monotonic() + MAX_EMBEDDING_S
-        for name in self.parts.by_importance() if self.parts else ():
+        for name in self._parts.by_importance() if self._result else ():
             if room < 0 or time.monotonic() > end:
                 break
-            if self.parts and name not in parts and (part := self.parts.get(name)):
+            if name not in parts and (part := self.part(name)):
                 parts[name] = part
                 room -= len(part)
         return parts
+
+    @functools.cached_property
+    def _index(self) -> str:
+        return trial_index(self._run, self._nodes)
+
+    @functools.cached_property
+    def _parts(self) -> "RunParts":
+        from evo2.report.viewer.parts import RunParts  # it imports most of the search, and the page need not wait
+
+        return RunParts(self._run, self._iterations, self._shared)
 
     def _render(self, more: Json) -> str:
         template, values = self._page()
@@ -61,10 +91,10 @@ class RunPage:
 
     def _page(self) -> tuple[str, Json]:
         run, result = self._run, self._result
-        if not result or not self.parts:
+        if not result:
             return "empty.j2", {}
         shared: Json = {
-            **self.parts.shared,
+            **self._shared,
             "result": result,
             "caps": run.state.caps,
             "identity": run.state.identity,

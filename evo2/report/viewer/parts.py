@@ -4,16 +4,15 @@ import functools
 from collections.abc import Iterator, Sequence
 from urllib.parse import parse_qsl, unquote
 
-from evo2.core.records import SEED, Node
+from evo2.core.records import SEED, Iteration, Node
 from evo2.core.text import Json
-from evo2.report.result import AnyResult, SearchResult
 from evo2.report.viewer.addresses import compare_address, task_key, trial_address
 from evo2.report.viewer.comparison import compare_variants
 from evo2.report.viewer.diffs import variant_diff
 from evo2.report.viewer.evolver_turns import read_conversation
 from evo2.report.viewer.html import render
 from evo2.report.viewer.strategy_effects import read_effects
-from evo2.report.viewer.trial_index import draft_name, scan_traces, trial_index
+from evo2.report.viewer.trial_index import draft_name, scan_traces
 from evo2.report.viewer.trial_pair import read_pair
 from evo2.report.viewer.variants import read_variant
 from evo2.search.tree import Tree
@@ -26,26 +25,15 @@ CHANGES_FIRST = 20
 class RunParts:
     """Renders the parts of one run by their addresses. `shared` holds the values that all its templates use."""
 
-    def __init__(self, run: RunStore, result: AnyResult) -> None:
-        search = result if isinstance(result, SearchResult) else None
-        self._run, self._iterations = run, search.iterations if search else []
-        self._tree = Tree(run, search.nodes if search else None)
-        self._best = search.best if search and (self._tree.scored() or self._tree.controls()) else None
-        self.shared: Json = {
-            "tree": self._tree,
-            "best": self._best,
-            "best_title": "winner" if search and search.verdict.winner else "leader",
-            "has_variants": run.state.kind not in ("eval", "agent"),
-            "is_running": not result.stopped,
-        }
+    def __init__(self, run: RunStore, iterations: Sequence[Iteration], shared: Json) -> None:
+        self._run, self._iterations, self._shared = run, iterations, shared
+        self._tree, self._best = Tree(run, shared["tree"].values()), shared["best"]
 
     def get(self, address: str) -> str | None:
-        """Render a part, or return None if the run has no such part. `index` and `scan` are JSON."""
+        """Render a part, or return None if the run has no such part. `scan` is JSON."""
         path, _, query = address.partition("?")
         (kind, _, name), options = unquote(path).partition("-"), dict(parse_qsl(query))
         match kind:
-            case "index":
-                return self._index
             case "scan":
                 rows = map(_number, options.get("rows", "").split(","))
                 return scan_traces(self._run, [row or 0 for row in rows], options.get("text", ""))
@@ -72,7 +60,7 @@ class RunParts:
             yield compare_address(SEED, trunk[0].id)
         yield from (f"variant-{node.id}" for node in trunk)
         yield from self._changed_trials(trunk[-1], trunk[0]) if trunk else ()
-        for nodes in (trunk, ranked) if self.shared["has_variants"] else ():
+        for nodes in (trunk, ranked) if self._shared["has_variants"] else ():
             yield from (f"variant-{node.id}" for node in nodes)
             yield from (compare_address(SEED, node.id) for node in nodes)
             for node in nodes:
@@ -81,7 +69,7 @@ class RunParts:
         for node in (*trunk, *ranked, *self._drafts.values()):
             trials = sorted(self._run.trials(node.harness), key=lambda trial: trial.score or 0)
             yield from (trial_address(node.id, trial.task, trial.repeat) for trial in trials)
-        for node in ranked if self.shared["has_variants"] else ():
+        for node in ranked if self._shared["has_variants"] else ():
             for other in filter(None, dict.fromkeys([SEED, node.parent, best])):
                 yield compare_address(other, node.id)
                 yield from self._changed_trials(tree[other], node)
@@ -91,10 +79,6 @@ class RunParts:
         for split in compare_variants(self._run, before, after)[::-1]:
             for change in (*split.broken[:CHANGES_FIRST], *split.fixed[:CHANGES_FIRST]):
                 yield trial_address(after.id, change.task, change.repeat, beside)
-
-    @functools.cached_property
-    def _index(self) -> str:
-        return trial_index(self._run, self._tree.nodes())
 
     @functools.cached_property
     def _drafts(self) -> dict[str, Node]:
@@ -133,7 +117,7 @@ class RunParts:
         return pair and self._render("_trial.j2", pair=pair, beside=beside)
 
     def _render(self, template: str, **values: object) -> str:
-        return render(template, {**self.shared, "draft_name": draft_name, **values})
+        return render(template, {**self._shared, "draft_name": draft_name, **values})
 
 
 def _number(text: str) -> int | None:

@@ -69,7 +69,7 @@ class _WatchedRun:
             page = self._page(stamp)
         if path == "":
             return page.served(stamp)
-        return page.parts.get(path.removeprefix("part/")) if page.parts and path.startswith("part/") else None
+        return page.part(path.removeprefix("part/")) if path.startswith("part/") else None
 
 
 class _Site:

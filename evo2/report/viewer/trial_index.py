@@ -14,6 +14,7 @@ from evo2.traces.timeline import timeline
 
 NUMBERS = ("score", "calls", "tokens", "seconds")
 ENDING = ("outcome", "flags", "note", "feedback")
+NO_TRIAL = Trial(harness="", task="", outcome="unscored", score=None)
 MAX_TEXT_CHARS = 4_000
 MIN_TEXT_CHARS = 200
 ALL_TEXT_CHARS = 16_000_000
@@ -88,7 +89,7 @@ def _variant(node: Node | None, harness: str) -> dict[str, object]:
 
 
 def _ending(fields: list[object], chars: int) -> dict[str, object]:
-    trial = Trial.model_construct(**{name: value for name, value in zip(ENDING, fields, strict=True) if value})  # type: ignore[arg-type]
+    trial = NO_TRIAL.model_copy(update={name: value for name, value in zip(ENDING, fields, strict=True) if value})
     said = [f"Flagged: {', '.join(trial.flags)}" * bool(trial.flags), trial.note, trial.feedback]
     return {
         "outcome": trial.outcome,
