@@ -16,7 +16,6 @@ from .api import split_tasks as split_tasks
 from .api import train_agent as train_agent
 from .api import train_consolidator as train_consolidator
 from .api import verify_bundle as verify_bundle
-from .api import view_run as view_run
 from .audit.run import AuditResult as AuditResult
 from .clean import CleanResult as CleanResult
 from .clean import clean_up as clean_up
@@ -59,7 +58,6 @@ from .core.records import Verdict as Verdict
 from .core.sandbox_needs import SandboxNeeds as SandboxNeeds
 from .doctor import Checkup as Checkup
 from .doctor import check_campaign as check_campaign
-from .evaluate.against import Comparison as Comparison
 from .evaluate.check import CheckResult as CheckResult
 from .models.base import AdapterLoader as AdapterLoader
 from .models.base import ModelProvider as ModelProvider
@@ -73,6 +71,7 @@ from .report.result import EvalResult as EvalResult
 from .report.result import SearchResult as SearchResult
 from .report.result import TrainResult as TrainResult
 from .report.result import read_run as read_run
+from .report.viewer.server import view_run as view_run
 from .router.run import RouteResult as RouteResult
 from .sandboxes.base import Guest as Guest
 from .sandboxes.base import SandboxBackend as SandboxBackend
@@ -97,6 +96,7 @@ from .service.records import VersionScore as VersionScore
 from .service.work import WorkResult as WorkResult
 from .store.reader import RunReader as RunReader
 from .store.reader import open_run as open_run
+from .store.state import Comparison as Comparison
 from .study.design import Study as Study
 from .study.design import load_study as load_study
 from .study.splitting import SplitResult as SplitResult
