@@ -23,7 +23,6 @@ from evo2.report.bundle.verify import VerifyResult, verify
 from evo2.report.comparison import against_markdown
 from evo2.report.result import AgentResult, CompareResult, EvalResult, RunResult, SearchResult, TrainResult, read_result
 from evo2.report.viewer.page import write_report
-from evo2.report.viewer.server import serve
 from evo2.router.run import CostWeights, RouteResult, route_runs, route_table
 from evo2.search import added
 from evo2.search.added import AddResult
@@ -242,14 +241,6 @@ def export_run(
             return spans(run, None, node)
         more: dict[str, export.Exporter] = {"sft": lambda run, into, _: export_sft(run, into, student), "spans": spans}
         return export.export(run, what, Path(to), node, more)
-
-
-def view_run(folder: str | Path, *, port: int = 0) -> contextlib.AbstractContextManager[str]:
-    """Return a context manager that serves a live page of a run on 127.0.0.1, and gives its URL.
-
-    Port 0 takes any that is free. Entering it raises BadInput if `folder` is not a run or the port is taken.
-    """
-    return serve(Path(folder), port)
 
 
 def audit_runs(

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
 
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
-from evo2.core.records import Record, Saving, Trial
+from evo2.core.records import Trial
 from evo2.core.text import Json
 from evo2.evaluate.comparison import Outcomes, cost_saving
 from evo2.evaluate.context import RunContext
@@ -16,35 +15,12 @@ from evo2.evaluate.provenance import read_cards
 from evo2.evaluate.stats import ALPHA, FEWEST_GROUPS, paired_gain
 from evo2.models.versions import version_of
 from evo2.store.run import RunStore
-from evo2.store.state import StateTable
+from evo2.store.state import Comparison
 
 MARKDOWN = "against.md"
 VERSION_TRIALS = 8
 """So many trials of each side are read to see which version of the model answered."""
 NOT_COMPARED = {"command", "tasks", "tasks.split", "tasks.split_file"}
-
-
-class Comparison(Record):
-    """An eval against a base run, on the tasks that both have. Gains are in score units, so 0.1 is ten points."""
-
-    run: str
-    """The base run's folder."""
-    result: Literal["better", "worse", "unclear"]
-    """It is `unclear` unless the 95% interval leaves out 0, and `p` is under 0.05."""
-    gain: float
-    low: float
-    high: float
-    p: float
-    tasks: int
-    base_score: float
-    score: float
-    fixed: list[str]
-    broken: list[str]
-    """The tasks whose score rose, and those whose score fell."""
-    cost: Saving | None
-    """None if the base run called no model."""
-    changed: list[str]
-    """What differs between the two runs: `harness`, and the config key of any setting that scores rest on."""
 
 
 @dataclass(frozen=True)
@@ -106,19 +82,10 @@ def compare_with(base: BaseRun, context: RunContext, tasks: Sequence[Task], tria
     )
 
 
-def stored_comparison(run: RunStore) -> Comparison | None:
-    """Return the comparison that the run's last start made, if it made one."""
-    return _table(run)["against"]
-
-
 def store_comparison(run: RunStore, comparison: Comparison | None) -> None:
     """Replace the run's comparison, and remove the Markdown of the one before."""
     (run.folder / MARKDOWN).unlink(missing_ok=True)
-    _table(run)["against"] = comparison
-
-
-def _table(run: RunStore) -> StateTable[Comparison | None]:
-    return StateTable(run.db, "", Comparison | None, None)
+    run.state.against = comparison
 
 
 def _fingerprints(run: RunStore, trials: Sequence[Trial]) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evo2.core.formatting import dollars
 from evo2.core.records import Saving
 from evo2.core.text import single_line
-from evo2.evaluate.against import Comparison
+from evo2.store.state import Comparison
 
 HEADLINES = {"better": "better", "worse": "worse", "unclear": "no clear difference"}
 TASKS_IN_TEXT = 8

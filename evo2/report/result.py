@@ -7,13 +7,12 @@ from evo2.core.adapters import ADAPTERS, promoted
 from evo2.core.errors import BadInput
 from evo2.core.experience import FILE
 from evo2.core.records import SEED, Iteration, Node, Record, TaskCard, Trial, Usage, Verdict
-from evo2.evaluate.against import Comparison, stored_comparison
 from evo2.evaluate.breakdown import by_kind
-from evo2.evaluate.evaluator import task_scores
 from evo2.search.added import added_warnings
 from evo2.search.objective import built_in_objective
 from evo2.search.progress_metrics import anytime_score, frontier, saturation
 from evo2.store.run import RunStore
+from evo2.store.state import Comparison
 from evo2.train.agent.records import Consolidation, EpisodeBatch, HeldOutEval
 from evo2.train.records import EvolverScore, TrainStep, WarmStart
 
@@ -186,6 +185,8 @@ def _by_kind(run: RunStore, trials: list[Trial]) -> dict[str, tuple[float, int]]
 
 
 def _eval(run: RunStore, shared: RunResult) -> EvalResult:
+    from evo2.evaluate.evaluator import task_scores  # it imports all that runs a trial, which takes half a second
+
     order = {task: place for place, task in enumerate(run.state.tasks)}
     trials = [trial for trial in run.trials(run.nodes()[0].harness) if trial.task in order]
     scores = task_scores(trials)
@@ -201,7 +202,7 @@ def _eval(run: RunStore, shared: RunResult) -> EvalResult:
         tasks=len(order),
         trials=trials,
         by_kind=_by_kind(run, trials),
-        against=stored_comparison(run) if is_whole else None,
+        against=run.state.against if is_whole else None,
     )
 
 

@@ -17,7 +17,6 @@ from evo2.core.records import SEED, Record
 from evo2.core.secrets import check_no_secret
 from evo2.core.text import clip, read_bytes, valid_utf8
 from evo2.evaluate.ignored_files import seed_harness
-from evo2.evaluate.inputs import private_paths
 from evo2.store.reader import RunReader
 from evo2.store.run import RunStore
 
@@ -57,6 +56,8 @@ class AddRefusal(Record):
 
 def add_variant(folder: Path, source: str, parent: str | None, reason: str) -> AddResult:
     """Check a harness, and leave it for the search in `folder`. Adding the same one again changes nothing."""
+    from evo2.evaluate.inputs import private_paths  # it imports every provider, which a reader of results does not need
+
     with RunStore(folder) as run:
         campaign, reader = run.state.config, RunReader(run)
         if run.state.identity.get("command") not in ("search", "coevolve") or campaign.search.method in CONTROLS:
