@@ -11,8 +11,9 @@ from evo2.models.base import estimate_tokens
 from evo2.models.prices import Prices
 from evo2.search.methods.test_time_scaling import COST_OF_A_TRY
 from evo2.search.prompting.evolver_model import default_turns, prompt_room
-from evo2.search.racing.scorer import racing_tasks
+from evo2.search.racing.scorer import first_tasks, follows_leader, racing_tasks
 from evo2.search.reserve import MARGIN
+from evo2.search.selection import FIRST_ROUND
 from evo2.search.trial_cost import TrialCost, TrialPrice
 from evo2.suites.split import Split
 
@@ -100,6 +101,9 @@ def check_budget(campaign: Campaign, harness: Harness, split: Split, trial: Tria
     # The verdict's share is held back all along. At best, the finalists replay the seed harness.
     held_back = round(MARGIN * len(split.select + split.test))
     tasks = len(split.search) + few * _tasks_per_variant(campaign, split) + held_back
+    if follows_leader(campaign.search, len(split.search)):
+        first_round = min(FIRST_ROUND, len(split.select))
+        tasks = (2 + few) * first_tasks(campaign.search) + round(MARGIN * (first_round + len(split.test)))
     is_control = campaign.search.method in SCALING
     tasks, what = (_control_tasks(split), "two tries a task") if is_control else (tasks, f"{few} proposals")
     short_call = min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT
