@@ -1,128 +1,122 @@
-"""Evo2, GEPA and OpenEvolve at equal budgets of executor tokens. Usage: run.py FOLDER SEED [key.path=value ...]
+"""Evo2 beside GEPA at equal budgets of executor tokens. README.md has the method and the commands."""
 
-The evolver is scripted, so this measures the machinery: what each system does with the same blind edits.
-"""
-
+import argparse
 import json
-import os
-import shutil
-import signal
-import subprocess
-import sys
-import time
+import random
+from collections import Counter
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+import numpy as np
+from with_evo2 import run_evo2
+from with_gepa import SETTINGS, run_gepa
+from worlds import WORLDS, Meter
 
-from evolver import FILE, Evolver
-from meter import Meter
-
-import evo2
-from evo2.evaluate.context import RunContext
-from evo2.evaluate.evaluator import task_scores
-from evo2.evaluate.inputs import RunInputs
-from evo2.evaluate.stats import paired_gain
-from evo2.search.tree import Tree
-from evo2.store.run import RunStore
-from evo2.suites.split import split_tasks
-from support.fake_openai import FakeOpenAI
-
-HERE = Path(__file__).resolve().parent
-BUDGETS = (80_000, 40_000, 25_000)
-PROPOSALS = 60
-RIVALS = {"gepa": "gepa==0.1.4", "openevolve": "openevolve==0.4.1"}
-ROOT, SEED = Path(sys.argv[1]).resolve(), int(sys.argv[2])
-FOLDER = ROOT / f"seed-{SEED}"
+RANDOM_DRAWS = 10
 
 
-def campaign(**settings):
-    sets = [f"{key.replace('__', '.')}={json.dumps(value, default=str)}" for key, value in settings.items()]
-    return evo2.load_campaign(HERE / "campaign.yaml", [*sys.argv[3:], f"seed={SEED}", *sets])
+def measure(world, system, overrides):
+    """Return one system's result at each of the world's budgets."""
+    if system in SETTINGS:
+        results = run_gepa(world, **SETTINGS[system])
+    else:
+        results = [run_evo2(world, budget, overrides) for budget in world.budgets]
+    for result in results:
+        pick = result.pop("pick")
+        result |= {"gain": world.gain(pick), "verdict": verdict_tokens(world, pick, replay=system not in SETTINGS)}
+        if "kept" in result:
+            result["random"] = random_gain(world, result["edits"], result["kept"])
+    return results
 
 
-def ours(inputs, split):
-    """A search for each budget, with no test tasks. Only the first is timed, as the others replay it."""
-    (FOLDER / "split.json").write_text(json.dumps({**split.ids(), "test": []}))
-    picks, notes = {}, []
-    for budget in BUDGETS:
-        server, out = FakeOpenAI(Evolver("evo2", inputs.harness, SEED)), FOLDER / f"evo2-{budget}"
-        settings = campaign(
-            evolver={"model": "standin", "base_url": server.url},
-            tasks__split_file=FOLDER / "split.json",
-            budget__tokens=budget,
-            replay_from=[FOLDER / f"evo2-{each}" for each in picks],
-            bill_replayed=True,
+def verdict_tokens(world, pick, *, replay):
+    """What it would cost to compare the pick with the seed harness on the test tasks. No budget here includes it."""
+    meter = Meter(world, replay=replay)
+    for task in world.held_out[: world.test_tasks] if pick != world.start else []:
+        meter.score(world.start, task)
+        meter.score(pick, task)
+    return meter.spent
+
+
+def random_gain(world, edits, kept):
+    """The mean gain from keeping as many edits as Evo2 did, drawn at random from as many as it tried."""
+    rng, gains = random.Random(world.seed), []
+    for _ in range(RANDOM_DRAWS):
+        harness = world.start
+        for number in sorted(rng.sample(range(edits), kept)):
+            harness = world.apply(number, harness, [])
+        gains.append(world.gain(harness))
+    return np.mean(gains)
+
+
+def interval(values):
+    """The mean, and half of its 95% bootstrap interval over random seeds."""
+    means = np.random.default_rng(0).choice(values, (2000, len(values))).mean(axis=1)
+    return f"{np.mean(values):+.1f} ± {np.ptp(np.percentile(means, [2.5, 97.5])) / 2:.1f}"
+
+
+def row(name, cells):
+    print("|", " | ".join([name, *cells]), "|")
+
+
+def report(budgets, found):
+    """`found` has each system's results, by random seed and budget."""
+
+    def column(system, key):
+        return np.array([[result[key] for result in results] for results in found[system]])
+
+    row("Gain in points at", [f"{budget:,}" for budget in budgets])
+    row("---", ["---"] * len(budgets))
+    for system in found:
+        row(system, map(interval, column(system, "gain").T))
+    ours, rivals = ([system for system in found if (system in SETTINGS) == side] for side in (False, True))
+    for system in ours:
+        row(f"{system}: random choice", map(interval, column(system, "random").T))
+        if rivals:
+            gains = np.array([column(rival, "gain") for rival in rivals])
+            best = gains[gains.mean(axis=1).argmax(axis=0), :, np.arange(len(budgets))]
+            row(f"{system} less the best GEPA", map(interval, column(system, "gain").T - best))
+            row(f"{system} less the best GEPA's final gain", map(interval, column(system, "gain").T - best[-1]))
+    for system in [*ours, *rivals[:1]]:
+        for key, name in (("tokens", "tokens spent"), ("edits", "edits tried"), ("verdict", "the verdict's tokens")):
+            row(f"{system}: {name}", [f"{value:,.0f}" for value in column(system, key).mean(axis=0)])
+    for system in ours:
+        print(
+            f"\nWhere {system}'s tokens go, over all budgets, and how many times fewer than in full evaluation:"
         )
-        result = evo2.run_search(settings, out)
-        server.close()
-        with RunStore(out) as run:
-            picks[budget] = Tree(run).harness(Tree(run)[result.best]).files[FILE].text
-            proposals = sum(each.step != "reflect" for each in run.exchanges())
-        notes.append(note(result.usage.executor_tokens, proposals, result.usage.seconds))
-    return picks, notes[0]
-
-
-def rival(name, inputs, split):
-    """One run, read at each budget. It is ended once it has spent the largest."""
-    python, out, ids = ROOT / name / "bin/python", FOLDER / name, split.ids()
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", ROOT / name], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", RIVALS[name]], check=True)
-    shutil.rmtree(out, ignore_errors=True)
-    with RunContext.open(inputs, out / "meter", "eval", None) as context:
-        meter = Meter(context, ids["select" if name == "gepa" else "search"])
-        evolver = Evolver(name, inputs.harness, SEED)
-
-        def serve(request):
-            if request.path.endswith("/score"):
-                return {"outcomes": meter.score(request.body["source"], request.body["tasks"])}
-            return evolver(request)
-
-        server = FakeOpenAI(serve)
-        (out / FILE).write_bytes(inputs.harness.files[FILE].data)
-        job = {"url": server.url, "seed": SEED, "program": FILE, "proposals": PROPOSALS, **ids, "test": []}
-        env = {**os.environ, "RIVAL_JOB": json.dumps(job), "PYTHONPATH": str(HERE)}
-        began, command = time.monotonic(), [python, HERE / f"with_{name}.py"]
-        with (out / "log").open("w") as log:
-            process = subprocess.Popen(command, cwd=out, env=env, stdout=log, stderr=log, start_new_session=True)
-        try:
-            while process.poll() is None and meter.spent <= BUDGETS[0]:
-                time.sleep(0.1)
-            said = note(meter.spent, evolver.proposals, time.monotonic() - began)
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-        if process.wait() > 0:
-            sys.exit(f"{name} failed; see {out / 'log'}")
-        server.close()
-        with meter.lock:
-            return {budget: meter.pick(budget) for budget in BUDGETS}, said
-
-
-def note(tokens, proposals, seconds):
-    return f"{tokens:,} tokens, {proposals} proposals, {seconds:.0f} s"
+        profiles = [result["profile"] for results in found[system] for result in results]
+        totals = {kind: sum((Counter(each[kind]) for each in profiles), Counter()) for kind in profiles[0]}
+        for kind, total in totals.items():
+            line = f"  {kind}: {total['paid'] / sum(each['paid'] for each in totals.values()):.0%} of the tokens"
+            if total["variants"]:
+                racing, replay = total["full"] / total["raced"], total["raced"] / total["paid"]
+                line += f", {total['trials'] / total['variants']:.1f} trials each"
+                line += f"; racing {racing:.1f}, replay {replay:.2f}, both {racing * replay:.1f}"
+            print(line)
 
 
 def main():
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    inputs = RunInputs.load(campaign())
-    split = split_tasks(inputs.suite.tasks, inputs.campaign.tasks, SEED)
-    found = {"evo2": ours(inputs, split), **{name: rival(name, inputs, split) for name in RIVALS}}
-    groups = {task.id: task.group for task in split.test}
-    with RunContext.open(inputs, FOLDER / "test", "eval", None) as context:
-        meter = Meter(context, [])
-
-        def test(source):
-            return task_scores(context.evaluator.score(meter.harness(source), split.test))
-
-        print(f"seed harness: {100 * sum(test(inputs.harness.files[FILE].text).values()) / len(groups):.1f}")
-        for name, (picks, said) in found.items():
-            print(f"{name}: {said}")
-            for budget in sorted(BUDGETS):
-                scores = test(picks[budget])
-                gap = paired_gain(test(found["evo2"][0][budget]), scores, groups, SEED)
-                less = f", less Evo2's {100 * gap.gain:+.1f} ({100 * gap.low:+.1f} to {100 * gap.high:+.1f})"
-                print(f"  {budget:,}: {100 * sum(scores.values()) / len(groups):.1f}{less * (name != 'evo2')}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("world", choices=WORLDS)
+    parser.add_argument("out", type=Path, help="a folder that keeps each result, so that none is measured twice")
+    parser.add_argument("--data", type=Path, help="holds swebench_outcomes/resolved.csv and trajectories/costs.csv")
+    parser.add_argument(
+        "--seeds", type=int, default=20, help="how many random seeds; those from 1000 up are for tuning"
+    )
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--systems", nargs="+", default=["evo2", *SETTINGS], help="any name but GEPA's runs Evo2")
+    parser.add_argument("--set", action="append", default=[], help="a setting of Evo2's, as key.path=value")
+    args = parser.parse_args()
+    if args.world != "recorded" and not args.data:
+        parser.error(f"the world '{args.world}' needs --data")
+    (folder := args.out / args.world).mkdir(parents=True, exist_ok=True)
+    found = {system: [] for system in args.systems}
+    for seed in range(args.first_seed, args.first_seed + args.seeds):
+        world = WORLDS[args.world](seed, args.data)
+        for system, results in found.items():
+            if not (path := folder / f"{system}.{seed}.json").exists():
+                path.write_text(json.dumps(measure(world, system, args.set)))
+            results.append(json.loads(path.read_text()))
+    report(WORLDS[args.world].budgets, found)
 
 
 if __name__ == "__main__":

@@ -1,33 +1,64 @@
-"""GEPA learns from the search tasks, and picks on the select tasks. Runs in its own virtualenv."""
+"""GEPA in a world, in process. One run is read at each budget, since it does not plan for one."""
 
-from pathlib import Path
+import gepa
+from gepa.core.adapter import EvaluationBatch
+from worlds import Meter
 
-from gepa.optimize_anything import EngineConfig, GEPAConfig, ReflectionConfig, optimize_anything
-from job import JOB, OBJECTIVE, post, score
-
-
-def evaluate(pairs):
-    """In batches, so that it keeps as many workers busy as it can."""
-    outcomes = {}
-    for source in dict.fromkeys(source for source, _ in pairs):
-        tasks = [task for each, task in pairs if each == source]
-        outcomes |= {(source, task): outcome for task, outcome in zip(tasks, score(source, tasks), strict=True)}
-    return [(outcomes[source, task]["score"], outcomes[source, task]) for source, task in pairs]
-
-
-def evolver(prompt):
-    reply = post("/chat/completions", messages=[{"role": "user", "content": prompt}])
-    return reply["choices"][0]["message"]["content"]
+SETTINGS = {
+    "gepa": {},
+    "gepa, with merging": {"use_merge": True},
+    "gepa, greedy": {"candidate_selection_strategy": "current_best"},
+    "gepa, greedy, minibatch 8": {"candidate_selection_strategy": "current_best", "reflection_minibatch_size": 8},
+    "gepa, with Evo2's replay": {"replay": True},
+}
+MAX_ITERATIONS = 600
 
 
-optimize_anything(
-    Path(JOB["program"]).read_text(encoding="utf-8"),
-    batch_evaluator=evaluate,
-    dataset=JOB["search"],
-    valset=JOB["select"],
-    objective=OBJECTIVE,
-    config=GEPAConfig(
-        engine=EngineConfig(seed=JOB["seed"], max_candidate_proposals=JOB["proposals"], use_cloudpickle=False),
-        reflection=ReflectionConfig(reflection_lm=evolver),
-    ),
-)
+class Adapter:
+    """GEPA learns from the search tasks, and picks on the select tasks."""
+
+    def __init__(self, world, replay):
+        self.meter, self.edit = Meter(world, replay=replay), world.edits()
+        self.edits, self.history = 0, []
+
+    def evaluate(self, batch, candidate, capture_traces=False):
+        scores = [self.meter.score(candidate, task) for task in batch]
+        return EvaluationBatch(outputs=scores, scores=scores, trajectories=list(batch) if capture_traces else None)
+
+    def make_reflective_dataset(self, candidate, batch, components):
+        return {
+            "failures": [
+                {"task": task} for task, score in zip(batch.trajectories, batch.scores, strict=True) if score < 1
+            ]
+        }
+
+    def propose_new_texts(self, candidate, dataset, components):
+        self.edits += 1
+        return self.edit(candidate, [each["task"] for each in dataset["failures"]])
+
+    def should_stop(self, state):
+        scores = state.program_full_scores_val_set
+        self.history.append((self.meter.spent, state.program_candidates[scores.index(max(scores))], self.edits))
+        return self.meter.spent > self.meter.world.budgets[-1] or state.i >= MAX_ITERATIONS
+
+    def log(self, message):
+        """GEPA's progress is not shown."""
+
+
+def run_gepa(world, replay=False, **settings):
+    """Return for each budget GEPA's pick when it had spent no more than that, its tokens, and the edits tried."""
+    adapter = Adapter(world, replay)
+    gepa.optimize(
+        world.start,
+        world.search,
+        world.select,
+        adapter,
+        stop_callbacks=adapter.should_stop,
+        logger=adapter,
+        cache_evaluation=True,
+        seed=world.seed,
+        **settings,
+    )
+    history = [(0, world.start, 0), *adapter.history]
+    within = ([each for each in history if each[0] <= budget][-1] for budget in world.budgets)
+    return [{"pick": pick, "tokens": tokens, "edits": edits} for tokens, pick, edits in within]

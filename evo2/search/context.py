@@ -15,6 +15,7 @@ from evo2.search.prompting.evidence_files import EvidenceFiles
 from evo2.search.prompting.evolver_model import EvolverModel
 from evo2.search.prompting.prompt_builder import PromptBuilder
 from evo2.search.racing.scorer import Scorer
+from evo2.search.selection import standing
 from evo2.search.strategies.library import StrategyLibrary
 from evo2.search.tree import Tree
 from evo2.store.state import SplitIds
@@ -30,7 +31,6 @@ class SearchContext(RunContext):
         campaign, run = self.campaign, self.run
         check_source_is_shareable(inputs)  # a run that is resumed may hold more files
         self.config, self.prompts = campaign.search, inputs.prompts
-        self.objective = inputs.objective.relative_to(lambda: self.tree[SEED])
         self.split, skipping = without_unfit(inputs, run)
         carried = {task for strategy in inputs.strategies for task in strategy.about.tasks}
         note_seen(run, [*carried, *(inputs.adapter.tasks if inputs.adapter else []), *inputs.split.ids()["search"]])
@@ -40,6 +40,7 @@ class SearchContext(RunContext):
             self.warn(warning)
 
         self.tree = tree = Tree(run)
+        self.objective = inputs.objective.relative_to(lambda: standing(tree[SEED]))
         self.library = StrategyLibrary(inputs.strategies, tree, run, grows=self.config.shares_edits)
         self.evidence = evidence = Evidence(run, tree, self.split.search)
         self.evidence_files = EvidenceFiles(run, tree, evidence)

@@ -10,15 +10,30 @@ from evo2.search.component import Refused
 from evo2.search.context import SearchContext
 from evo2.search.methods.base import Method
 from evo2.search.progress_metrics import saturation
+from evo2.search.racing.scorer import first_tasks
 from evo2.search.reserve import BudgetReserve
 
 AT_ONCE = 3
 GENERATIONS = 4
-"""Iterations that run at once cannot learn from each other, so beyond `AT_ONCE`, at most one in this many does."""
+"""Iterations that run at once cannot learn from each other, so beyond `AT_ONCE`, at most
+`search.iterations // GENERATIONS` run together."""
 
 
 def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserve, until: int) -> None:
     """Run the iterations up to `until`. BudgetReached is raised once running ones end; any other error, at once."""
+    while True:
+        try:
+            return _run_until_stopped(context, method, reserve, until)
+        except BudgetReached:
+            # The last trials may have unseated a finalist, and so freed some of what was held back for it.
+            before = context.budget.held_back
+            reserve.hold()
+            now = context.budget.held_back
+            if (now.tokens, now.usd) >= (before.tokens, before.usd) or context.budget.cap_reached(now):
+                raise
+
+
+def _run_until_stopped(context: SearchContext, method: Method, reserve: BudgetReserve, until: int) -> None:
     config = context.config
     stored = {iteration.number: iteration for iteration in context.run.iterations()}
     waiting = [number for number in range(until, 0, -1) if not (number in stored and stored[number].done)]
@@ -36,9 +51,10 @@ def run_iterations(context: SearchContext, method: Method, reserve: BudgetReserv
             ended.put(None)
 
     while running or (waiting and not reached):
-        reserve.hold()
-        if cap := context.budget.cap_reached(context.budget.held_back):
-            reached = reached or (BudgetReached(cap) if waiting else None)
+        if not reached:
+            reserve.hold()
+            if waiting and (cap := context.budget.cap_reached(context.budget.held_back)):
+                reached = BudgetReached(cap)
         has_room = not running or (method.concurrent and _has_room(context, running))
         if waiting and has_room and not reached and waiting[-1] not in stored:
             sentence = saturation(context.tree.nodes(), config.saturation, context.objective)
@@ -74,7 +90,7 @@ def _has_room(context: SearchContext, running: int) -> bool:
     config, evaluator, workers = context.config, context.evaluator, context.campaign.sandbox.workers
     if config.concurrency or workers == 1 or running < min(AT_ONCE, workers):
         return running < (config.concurrency or min(AT_ONCE, workers))
-    coming = (running - evaluator.batches) * config.racing.first
+    coming = (running - evaluator.batches) * first_tasks(config)
     return evaluator.queued - evaluator.finished + coming < workers and running < config.iterations // GENERATIONS
 
 

@@ -1,56 +1,92 @@
-"""What the closing race and the verdict will cost, so that the search leaves enough of the budget."""
+"""What the select and test tasks will cost, so that the search leaves enough of the budget."""
 
 import functools
 from collections.abc import Sequence
+from statistics import fmean
 
 from evo2.core.records import SEED, Cost, Node, Usage
 from evo2.search.context import SearchContext
-from evo2.search.selection import finalists
+from evo2.search.objective import BUILT_IN
+from evo2.search.selection import FIRST_ROUND, finalists
 
 MARGIN = 1.2
+SELECT_SHARE = 0.1
+"""Finalists that race have at most this share of the budget held back for them, if it pays for their first round."""
 
 
 class BudgetReserve:
+    """Estimates the cost of the last two steps from the search trials. Calls that harnesses share count once."""
+
     def __init__(self, context: SearchContext) -> None:
         self._context = context
         self._calls = functools.lru_cache(2 * context.config.finalists + 2)(self._load_calls)
-        self._closing_trials = functools.lru_cache(1)(lambda trials_so_far: context.scorer.closing_trials())
 
-    def hold(self, *, closing: bool = True) -> None:
-        """Hold back from the budget what the select and test tasks would cost now, and the `closing` race too."""
-        context, config, budget = self._context, self._context.config, self._context.budget
-        finals = self.for_finals(finalists(context.tree.nodes(), config.finalists, context.objective))
-        trials = sum(node.tasks or 0 for node in context.tree.scored())
-        share, spent = closing * self._closing_trials(trials) / max(1, trials), budget.spent()
-        budget.held_back = Usage(
-            executor_tokens=finals.tokens + round(share * spent.executor_tokens),
-            usd=finals.usd + share * spent.usd * spent.executor_tokens / max(1, spent.tokens),
-            seconds=finals.seconds + share * spent.seconds,
+    @property
+    def races_finalists(self) -> bool:
+        """Whether the finalists will race on the select tasks. Under a plug-in objective, no bundle could check it."""
+        return self._context.tree[SEED].expected is not None and self._context.config.objective in BUILT_IN
+
+    def hold(self) -> None:
+        """Hold back from the budget what the select and test tasks would cost now: nothing, while the seed leads."""
+        context = self._context
+        entrants = finalists(context.tree.nodes(), context.config.finalists, context.objective)
+        context.budget.held_back = self.for_finals(entrants)
+
+    def for_finals(self, entrants: Sequence[Node], *, least: bool = False) -> Usage:
+        """Estimate the select and test trials. The `least` that a race of finalists needs is its first round."""
+        tasks: float = len(self._context.split.select)
+        if entrants and self.races_finalists:
+            caps, each, first = self._context.campaign.budget, self._cost(entrants, 1), min(tasks, FIRST_ROUND)
+            limits = (caps.tokens, each.tokens), (caps.usd, each.usd), (3600 * (caps.hours or 0), each.seconds)
+            tasks = (
+                first if least else min([tasks, *(SELECT_SHARE * cap / cost for cap, cost in limits if cap and cost)])
+            )
+            if tasks < first and len(entrants) > 1:
+                return self.for_finals(entrants[:-1])
+            tasks = max(tasks, first)
+        return self._cost(entrants, tasks) + self.for_test(entrants)
+
+    def for_test(self, entrants: Sequence[Node]) -> Usage:
+        """Estimate the test trials, if the most expensive of these variants wins."""
+        priciest = sorted(entrants, key=lambda node: -self._cost([node], 1).tokens)
+        return self._cost(
+            priciest[: 1 if self._context.config.report == "winner" else 2], len(self._context.split.test)
         )
 
-    def for_finals(self, entrants: Sequence[Node]) -> Usage:
-        """Estimate the select and test trials from the search trials. Calls that harnesses share count once."""
-        if not entrants:
+    def _cost(self, variants: Sequence[Node], tasks: float) -> Usage:
+        """Estimate the trials of these variants and the seed harness, on so many tasks."""
+        if not variants:
             return Usage()
-        split, tree = self._context.split, self._context.tree
-        seed, *calls = (self._calls(node.id, node.tasks) for node in (tree[SEED], *entrants))
-        on_select = {key: cost for each in (*calls, seed) for key, cost in each.items()}.values()
-        tested = sorted(calls, key=lambda each: -sum(cost[0] for key, cost in each.items() if key not in seed))
-        tested = tested[: 1 if self._context.config.report == "winner" else 2]
-        on_test = {key: cost for each in (*tested, seed) for key, cost in each.items()}.values()
-        parts = [(cost, len(split.select)) for cost in on_select] + [(cost, len(split.test)) for cost in on_test]
-        tokens, usd = (MARGIN * sum(cost[unit] * count for cost, count in parts) for unit in (0, 1))
+        tree, spent = self._context.tree, self._context.budget.spent()
+        nodes = [tree[SEED], *(tree[node.id] for node in variants)]
+        tokens = usd = 0.0
+        for place, node in enumerate(nodes):
+            own, earlier = (
+                self._calls(node.id, node.tasks),
+                [self._calls(each.id, each.tasks) for each in nodes[:place]],
+            )
+            # A race runs mostly cheap tasks, and each variant runs others. So compare calls only where both ran.
+            common = [task for task in own if any(task in each for each in earlier)] or list(own)
+            known = {key for task in common for each in earlier for key in each.get(task, ())}
+            new = {key: cost for task in common for key, cost in own[task].items() if key not in known}.values()
+            there = fmean([tree.tokens(node).get(task, 0) for task in common] or [0])
+            scale = (
+                MARGIN
+                * tasks
+                / max(1, len(common))
+                * (node.tokens_per_task / there if node.tokens_per_task and there else 1)
+            )
+            tokens += scale * sum(cost.tokens for cost in new)
+            usd += scale * sum(cost.usd for cost in new)
         # Time goes with paid tokens, or with trials if nothing has been paid for.
-        spent = self._context.budget.spent()
-        trials = (len(entrants) + 1) * len(split.select) + (len(tested) + 1) * len(split.test)
-        shares = tokens / max(1, spent.tokens), trials / sum(node.tasks or len(split.search) for node in tree.scored())
-        seconds = spent.seconds * (shares[0] if spent.executor_tokens else shares[1])
-        return Usage(executor_tokens=round(tokens), usd=usd, seconds=seconds)
+        trials = sum(node.tasks or len(self._context.split.search) for node in tree.scored())
+        share = tokens / max(1, spent.tokens) if spent.executor_tokens else len(nodes) * tasks / trials
+        return Usage(executor_tokens=round(tokens), usd=usd, seconds=spent.seconds * share)
 
-    def _load_calls(self, node_id: str, tasks: int | None) -> dict[str, tuple[float, float]]:
-        """Return each call's tokens and dollars, divided by the number of tasks that the variant has run."""
-        context, tasks = self._context, tasks or len(self._context.split.search)
-        costs = dict[str, Cost]()
-        for trace in map(context.run.trace, context.tree.trials(context.tree[node_id])):
-            costs |= trace.helper_costs | {call.key: call.cost for call in trace.calls}
-        return {key: (cost.tokens / tasks, cost.usd / tasks) for key, cost in costs.items()}
+    def _load_calls(self, node_id: str, tasks: int | None) -> dict[str, dict[str, Cost]]:
+        """Return the cost of each of a variant's calls, by task and key. A new count of `tasks` reads them again."""
+        context, costs = self._context, dict[str, dict[str, Cost]]()
+        for trial in context.tree.trials(context.tree[node_id]):
+            trace = context.run.trace(trial)
+            costs.setdefault(trial.task, {}).update(trace.helper_costs | {call.key: call.cost for call in trace.calls})
+        return costs

@@ -14,7 +14,6 @@ from evo2.core.progress import ProgressCallback
 from evo2.search.added import waiting_variants
 from evo2.search.added_scoring import score_added
 from evo2.search.context import SearchContext
-from evo2.search.finals import RANKING_SETTINGS, select_winner
 from evo2.search.inputs import SearchInputs
 from evo2.search.looks import inherit_looks, other_looks
 from evo2.search.loop import run_iterations
@@ -22,6 +21,7 @@ from evo2.search.methods import load_method
 from evo2.search.reserve import BudgetReserve
 from evo2.search.seed import check_budget_is_enough, score_seed
 from evo2.search.verdict_step import has_tasks_left, run_test
+from evo2.search.winner import RANKING_SETTINGS, select_winner
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import Ending
 
@@ -63,7 +63,7 @@ def _run_steps(context: SearchContext, iterate: Iterate) -> tuple[str, str]:
     reserve, because = BudgetReserve(context), ""
     try:
         check_budget_is_enough(context)
-        score_seed(context)
+        score_seed(context, whole=False)
         stopped, because = _iterate(context, iterate, reserve)
         ranking = select_winner(context, reserve)
         run_test(context, ranking)
@@ -88,7 +88,7 @@ def _iterate(context: SearchContext, iterate: Iterate, reserve: BudgetReserve) -
         done = sum(iteration.done for iteration in context.run.iterations())
         stopped, because = "budget", f"{cap} ended the search after {done} of {wanted} iterations"
     with contextlib.suppress(BudgetReached):
-        reserve.hold(closing=False)
+        reserve.hold()
         score_added(context)
         context.scorer.close_race()
     return stopped, because

@@ -11,15 +11,16 @@ from evo2.search.trial_cost import guessed_cost, measured_cost
 DIVERGENCE_TASKS = 8
 
 
-def score_seed(context: SearchContext) -> None:
+def score_seed(context: SearchContext, *, whole: bool = True) -> None:
+    """Score the seed harness. Unless `whole`, a search that follows its leader runs it only as far as needed."""
     seed, split, state = context.tree[SEED], context.split, context.run.state
     check_setup(context, [*split.search, *split.select, *split.test])
     context.begin_phase("seed")
-    context.scorer.score(seed)
+    context.scorer.score_seed(whole=whole)
     if any(node.tasks == 0 for node in context.tree.scored()):
         context.scorer.run([])  # a raised limit has changed their trials, and parents are chosen by score
     if state.self_divergence is None:
-        tasks = split.search[:DIVERGENCE_TASKS]
+        tasks = [task for task in split.search if task.id in context.tree.outcomes(seed)][:DIVERGENCE_TASKS]
         again = context.evaluator.dry_runs(context.tree.harness(seed), tasks)
         refused = {trial.task for trial in context.tree.trials(seed) if _was_refused(context, trial)}
         state.self_divergence = fmean(

@@ -1,15 +1,23 @@
-"""From scores to one winner and a verdict. The search score only picks the finalists. Bundles are checked by this."""
+"""From scores to a leader, the finalists and one winner. It runs nothing, so bundles are checked by it too."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from evo2.core.episode import Task
-from evo2.core.records import SEED, Node, Verdict
-from evo2.evaluate.stats import paired_gain
+from evo2.core.records import SEED, Node
 from evo2.search.objective import Objective
 
-ALPHA = 0.05
+FIRST_ROUND = 4
+"""The select tasks of a race's first round. Each later round doubles the total."""
+DOUBT = 0.1
+OWN_DOUBT = 0.02**2
+"""The variance of a lead on the search tasks, which the evolver has seen: this much of the lead, and a little more."""
+TASK_VARIANCE = 0.1
+"""The variance of one outcome among harnesses of the same ability, until the select tasks have shown it."""
+DROP_Z = 1.64
 
 ScoreOnSplit = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[str, float]]]
 """Takes the split's name, nodes and tasks. Gives each node's score on each task."""
@@ -22,72 +30,99 @@ class Ranking:
     seed: Node
     best_first: Sequence[Node]
     scores: dict[str, float]
+    """Each one's mean on the select tasks that it ran."""
+
+
+def standing(node: Node) -> Node:
+    """Return a variant with the score by which it is ranked: what a race expects of it, or else its search score."""
+    return node if node.expected is None else node.model_copy(update={"score": node.expected})
 
 
 def finalists(nodes: Sequence[Node], count: int, objective: Objective) -> list[Node]:
-    """Return the best variants that did no worse than the seed harness, `nodes[0]`. Ties go to the cheaper."""
-    able = [node for node in nodes[1:] if node.score is not None and objective.value(node) >= objective.value(nodes[0])]
-    return sorted(able, key=lambda node: (-objective.value(node), node.tokens_per_task or 0))[:count]
+    """Return the best variants that have beaten the seed harness, `nodes[0]`. Ties among them go to the cheaper."""
+    seed, is_race = nodes[0], nodes[0].expected is not None
+    scored = (node for node in nodes[1:] if (node.expected if is_race else node.score) is not None)
+    objective = objective.relative_to(lambda: standing(seed)) if seed.id == SEED else objective
+    values = [(round(objective.value(standing(node)) - objective.value(standing(seed)), 9), node) for node in scored]
+    values.sort(key=lambda each: (-each[0], each[1].tokens_per_task or 0))
+    return [node for lead, node in values[:count] if lead > 0]
+
+
+def leader(nodes: Sequence[Node], objective: Objective) -> Node:
+    """Return the variant that looks best on the search tasks, or `nodes[0]` if none has beaten it."""
+    return next(iter(finalists(nodes, 1, objective)), nodes[0])
 
 
 def rank_finalists(
-    seed: Node, entrants: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, objective: Objective
+    seed: Node,
+    entrants: Sequence[Node],
+    tasks: Sequence[Task],
+    score: ScoreOnSplit,
+    objective: Objective,
+    raced: int | None = None,
 ) -> Ranking:
-    """Rank them and the seed harness by the select `tasks`, and ties by search score. Controls are not ranked."""
+    """Rank them and the seed harness by the select `tasks`, and ties by search score. Controls are not ranked.
+
+    Each runs every task, unless they race on at most the first `raced`.
+    """
     if any(node.origin == "control" for node in entrants):
         return Ranking(seed, entrants, {})
     nodes, means = [seed, *entrants], {}
+    if entrants and raced is not None:
+        return _race(nodes, tasks[:raced], score, objective)
     if entrants and tasks:
         means = {node.id: fmean(each.values()) for node, each in zip(nodes, score("select", nodes, tasks), strict=True)}
-
-    def values(node: Node) -> tuple[float, float]:
-        on_select = objective.value(node.model_copy(update={"score": means[node.id]})) if means else 0
-        return round(on_select, 9), objective.value(node)
-
-    return Ranking(seed, sorted(nodes, key=values, reverse=True), means)
+    on_search = _values(nodes, [standing(node).score or 0 for node in nodes], objective)
+    on_select = _values(nodes, list(means.values()), objective).round(9) if means else on_search
+    return Ranking(seed, [nodes[row] for row in np.lexsort((-on_search, -on_select))], means)
 
 
-def judge_winner(
-    ranking: Ranking,
-    tasks: Sequence[Task],
-    score: ScoreOnSplit,
-    earlier_winners: Sequence[str],
-    rng_seed: int,
-    *,
-    top_two: bool = False,
-    other_looks: int = 0,
-) -> Verdict:
-    """Compare the winner with the seed harness on the test `tasks`.
-
-    Each of the `earlier_winners`, which have been on those tasks before, lowers the p-value that counts as shown. So
-    does each of the `other_looks`, which other runs took. With `top_two`, as in the paper, two variants are tested
-    and the better there is reported.
-    """
-    seed, ranked, select = ranking.seed, ranking.best_first, ranking.scores
-    winner = ranked[0]
-    if winner.id == SEED:
-        note = "no variant beat the seed, so the test tasks were not used"
-        looks = len(earlier_winners) + other_looks
-        return Verdict(gain=0, low=0, high=0, p=1, winner=SEED, select=select, looks=looks, note=note)
-    if not tasks:
-        return Verdict(winner=winner.id, select=select, note="there are no test tasks")
-    tested = [node for node in ranked if node.id != SEED][: 1 + top_two]
-    looks = len({*earlier_winners, *(node.id for node in tested)}) + other_looks
-    before, *afters = score("test", [seed, *tested], tasks)
-    winner, after = max(zip(tested, afters, strict=True), key=lambda pair: fmean(pair[1].values()))
-    notes = ["this is the better of the top two on the test tasks, which flatters it"] * (len(tested) > 1)
-    if looks > 1:
-        who = "this run and those that it builds on have" if other_looks else "this run has"
-        notes.append(f"{who} looked at its test tasks {looks} times, so p must be under {ALPHA / looks:.3g}")
-    result = paired_gain(before, after, {task.id: task.group for task in tasks}, rng_seed)
-    return Verdict(
-        **vars(result),
-        shown=result.low > 0 and result.p < ALPHA / looks,
-        winner=winner.id,
-        seed_score=fmean(before.values()),
-        winner_score=fmean(after.values()),
-        tasks=len(before),
-        looks=looks,
-        select=select,
-        note="; ".join(notes),
+def _race(nodes: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, objective: Objective) -> Ranking:
+    """Start from what the search expects of each, correct that by rounds of tasks, and drop those clearly behind."""
+    before = np.array([standing(node).score or 0 for node in nodes])
+    leads = np.abs(before - before[0])
+    doubt = DOUBT * np.minimum.outer(leads, leads) + OWN_DOUBT * np.eye(len(nodes))
+    rounds, alive, done = list[tuple[list[int], np.ndarray]](), list(range(len(nodes))), 0
+    outcomes, dropped = {node.id: list[float]() for node in nodes}, list[int]()
+    values = _values(nodes, before.tolist(), objective)
+    while len(alive) > 1 and (batch := tasks[done : max(FIRST_ROUND, 2 * done)]):
+        found = score("select", [nodes[row] for row in alive], batch)
+        rounds.append((alive, np.array([[each[task.id] for task in batch] for each in found])))
+        for row, each in zip(alive, found, strict=True):
+            outcomes[nodes[row].id] += each.values()
+        means, covariance = _posterior(before, doubt, rounds)
+        values, done = _values(nodes, means.tolist(), objective), done + len(batch)
+        best = max(alive, key=values.__getitem__)
+        spreads = np.sqrt(np.abs(np.diag(covariance) + covariance[best, best] - 2 * covariance[best]))
+        out = [row for row in alive if values[best] - values[row] > DROP_Z * spreads[row]]
+        alive, dropped = [row for row in alive if row not in out], dropped + out
+    order = [row for rows in (alive, dropped) for row in sorted(rows, key=lambda row: -round(values[row], 9))]
+    return Ranking(
+        nodes[0], [nodes[row] for row in order], {name: fmean(each) for name, each in outcomes.items() if each}
     )
+
+
+def _posterior(
+    before: np.ndarray, doubt: np.ndarray, rounds: Sequence[tuple[list[int], np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and covariance of the scores, after each round's outcomes of the rows that ran it.
+
+    Only differences on the same task count, since the select tasks may be easier or harder than the search tasks.
+    """
+    squares, degrees = 4 * TASK_VARIANCE, 4
+    information, surplus = np.zeros_like(doubt), np.zeros_like(before)
+    for rows, scores in rounds:
+        paired = scores - scores.mean(axis=0)
+        squares += ((paired - paired.mean(axis=1, keepdims=True)) ** 2).sum()
+        degrees += (len(rows) - 1) * (scores.shape[1] - 1)
+        information[np.ix_(rows, rows)] += scores.shape[1] * (np.eye(len(rows)) - 1 / len(rows))
+        surplus[rows] += paired.sum(axis=1)
+    covariance = np.linalg.inv(np.linalg.inv(doubt) + information * degrees / squares)
+    means = before + covariance @ (surplus - information @ before) * degrees / squares
+    return means, covariance
+
+
+def _values(nodes: Sequence[Node], scores: Sequence[float], objective: Objective) -> np.ndarray:
+    """Return the values that they would have with these scores. The first is the seed harness."""
+    scored = [node.model_copy(update={"score": each}) for node, each in zip(nodes, scores, strict=True)]
+    return np.array(list(map(objective.relative_to(lambda: scored[0]).value, scored)))

@@ -29,6 +29,7 @@ class Tree:
         """The ids of the nodes that may have run more trials than their stored score rests on."""
         self._load = functools.lru_cache(64)(lambda commit: run.harnesses.load(commit))
         self._results: dict[str, tuple[dict[str, float], dict[str, float]]] = {}
+        self._prices: dict[str, dict[str, float]] = {}
         self.lock = threading.RLock()
         for node in run.nodes() if nodes is None else nodes:
             self._index(node)
@@ -76,7 +77,18 @@ class Tree:
         return {task: score for each in self.ancestry(node.id) for task, score in self.outcomes(each).items()}
 
     def tokens(self, node: Node) -> Mapping[str, float]:
+        """Return a variant's tokens on each search task that it has run, paid or replayed."""
         return self._result(node)[1]
+
+    def usd(self, node: Node) -> Mapping[str, float]:
+        """Return the same in dollars."""
+        with self.lock:
+            if node.id not in self._prices:
+                prices = defaultdict(list)
+                for trial in self.trials(node):
+                    prices[trial.task].append(trial.usd)
+                self._prices[node.id] = _means(prices)
+            return self._prices[node.id]
 
     def outdated(self) -> list[Node]:
         """Return the variants that have run more trials than their stored score rests on."""
@@ -89,6 +101,7 @@ class Tree:
         with self.lock:
             for node in nodes:
                 self._results.pop(node.id, None)
+                self._prices.pop(node.id, None)
                 self._task_counts.pop(node.harness, None)
                 self._unchecked.add(node.id)
 

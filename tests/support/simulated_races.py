@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from evo2.search.racing.race import Race
-from evo2.search.racing.rasch import DifficultyPrior
+from evo2.search.racing.difficulty import DifficultyPrior
+from evo2.search.racing.race import Entrant, Race
+from evo2.search.racing.scorer import FIRST
 
 EDITS = {
     # The tasks, the parent's score, the chance to fix an aimed failure, to break a pass, and the share aimed at.
@@ -27,14 +28,16 @@ def race(edit: tuple[int, float, float, float, float], trials: int, random: np.r
     child, seen = random.random(tasks) < chances, np.array([parent, np.full(tasks, np.nan)])
 
     def state() -> Race:
-        return Race(
-            seen, [None, 0], DifficultyPrior.from_table(np.zeros((0, tasks)), score), random, aims=[[], aims.tolist()]
-        )
+        # An edit that leaves the passes alone is one that replays its parent.
+        entrants = [Entrant(), Entrant(0, aims.tolist(), repeated=float(not breaks))]
+        return Race(seen, entrants, DifficultyPrior.from_table(np.zeros((0, tasks)), score), np.ones(tasks))
 
-    for _, task in state().first_trials(1, trials):
+    for _, task in state().first_trials(1, FIRST):
         seen[1, task] = child[task]
-    model, truth = state().model, child.mean()
-    return model.scores[1] - truth, model.low[1] - 1e-9 <= truth <= model.high[1] + 1e-9
+    for task in random.permutation(np.flatnonzero(np.isnan(seen[1])))[: trials - FIRST]:
+        seen[1, task] = child[task]
+    (estimate, low, high), truth = (each[1] for each in state().search_scores), child.mean()
+    return estimate - truth, low - 1e-9 <= truth <= high + 1e-9
 
 
 def measure(name: str, trials: int, samples: int) -> tuple[float, float]:

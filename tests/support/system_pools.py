@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from evo2.config.search import RacingConfig
-from evo2.search.racing.race import Race
-from evo2.search.racing.rasch import DifficultyPrior
+from evo2.search.racing.difficulty import DifficultyPrior
+from evo2.search.racing.race import Entrant, Race
+from evo2.search.racing.scorer import FIRST
 
 SIZE, WINDOW, TABLE = 16, 40, 12
 BUDGETS = (200, 400)
@@ -33,13 +34,13 @@ def halving(pool, order, budget):
     return int(alive[0])
 
 
-def racing(pool, table, random):
+def racing(pool, table):
     """The leader at each budget. The race sees a pool member's outcome only by paying a trial for it."""
     config, prior = RacingConfig(), DifficultyPrior.from_table(table, pool[0].mean())
     seen = np.full(pool.shape, np.nan)
 
     def race(entrants=SIZE):
-        return Race(seen[:entrants], [None] * entrants, prior, random)
+        return Race(seen[:entrants], [Entrant()] * entrants, prior, np.ones(pool.shape[1]))
 
     def pay(cells):
         for cell in cells:
@@ -47,7 +48,7 @@ def racing(pool, table, random):
         return len(cells)
 
     # As in a search, they arrive one by one, and each runs its opening tasks.
-    spent = sum(pay(race(member + 1).first_trials(member, config.first)) for member in range(SIZE))
+    spent = sum(pay(race(member + 1).first_trials(member, FIRST)) for member in range(SIZE))
     for budget in BUDGETS:
         while spent < budget and (paid := pay(race().next_trials(min(config.round, budget - spent)))):
             spent += paid
@@ -64,6 +65,6 @@ def losses(scores, seed, number):
     picks |= {("halving", budget): halving(pool, shuffled, budget) for budget in BUDGETS}
     picks |= {("halving, table", budget): halving(pool, disputed, budget) for budget in BUDGETS}
     for name, given in (("racing", table[:0]), ("racing, table", table)):
-        picks |= {(name, budget): pick for budget, pick in racing(pool, given, random)}
+        picks |= {(name, budget): pick for budget, pick in racing(pool[:, shuffled], given[:, shuffled])}
     means = pool.mean(axis=1)
     return {rule: 100 * (means.max() - means[pick]) for rule, pick in picks.items()}

@@ -1,9 +1,7 @@
 """The built-in search methods, and loading the one that a campaign names."""
 
-from evo2.config.loading import validate
 from evo2.config.search import SearchConfig
 from evo2.core.registry import Registry
-from evo2.search.evolver.base import EVOLVERS
 from evo2.search.methods.base import Method
 
 _CLASSES = {
@@ -22,6 +20,5 @@ METHODS = Registry[Method](Method, "evo2.methods", {name: f"{__name__}.{place}" 
 def load_method(config: SearchConfig) -> Method:
     """Return the method with its options and its evolver, so that a mistake in them shows before a run is made."""
     method = METHODS.create(config.method, "search.method")
-    method.options = validate(method.Options, config.options, f"search.options of {config.method}")
-    method._evolver = EVOLVERS.create(config.evolver, "search.evolver")
+    method.configure(config)
     return method

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from evo2.config.base import Section
+from evo2.config.loading import validate
+from evo2.config.search import SearchConfig
 from evo2.core.files import Files
 from evo2.core.harness import Harness
 from evo2.core.records import SEED, Decision, Node, Refusal, Usage
@@ -15,7 +17,8 @@ from evo2.search.component import Refused, SearchComponent, edit_step
 from evo2.search.context import SearchContext
 from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
-from evo2.search.evolver.base import Evolver
+from evo2.search.evolver.base import EVOLVERS, Evolver
+from evo2.search.selection import leader
 
 
 class Method(SearchComponent, ABC):
@@ -42,6 +45,11 @@ class Method(SearchComponent, ABC):
     @abstractmethod
     def iterate(self, number: int, parent: Node) -> None:
         """Make a variant of `parent` with `propose`, `adopt` or `submit`, and score it with `score` or `run`."""
+
+    def configure(self, config: SearchConfig) -> None:
+        """Check `search.options` and load the evolver. The search calls this first, before it makes a run folder."""
+        self.options = validate(self.Options, config.options, f"search.options of {config.method}")
+        self._evolver = EVOLVERS.create(config.evolver, "search.evolver")
 
     def bind(self, context: SearchContext) -> None:
         super().bind(context)
@@ -101,6 +109,10 @@ class Method(SearchComponent, ABC):
         """Send the harness of these `files` straight to the test tasks, as a baseline in place of the finalists."""
         if f"{number}a" not in (tree := self._context.tree):
             tree.add(f"{number}a", tree[SEED], Harness.from_files(files), reason=reason, origin="control")
+
+    def leader(self, among: Sequence[Node] = ()) -> Node:
+        """Return the variant that looks best so far under `search.objective`, of all or `among` these."""
+        return leader([self.variant(node.id) for node in among] or self.variants(), self._context.objective)
 
     def score(self, node: Node) -> Node:
         """Race a variant on some search tasks, or run them all if racing is off. Returns it with its score."""

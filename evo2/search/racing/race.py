@@ -1,23 +1,41 @@
-"""Which trials to run next, so that few of them find the best variant."""
+"""Which trials to run next: those that may change the leader, at the least cost in tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from evo2.search.racing.rasch import DifficultyPrior, RaschModel, fit_rasch, strata
+from evo2.search.racing.difficulty import DifficultyPrior
+from evo2.search.racing.rasch import EFFECT_SPREADS, MEAN_EFFECT, RaschModel, fit_rasch, search_scores
 
-DRAWS = 256
-CHANCE_POWER = 2.5
-VARIANCE_POWER = 3.0
-KNOWN_POWER = 0.4
-"""The exponents that weigh a variant's chance of being best, its variance, and how well a task is known."""
-OPENING_SHARES = (0.6, 0.15, 0.25)
-"""Of a new variant's first tasks: the failures that it aims at, its parent's other failures, and its passes."""
+CURIOSITY = 0.5
+"""What a task that nobody has run counts as known. Its first trial decides little, but it serves all later ones."""
+AIMED = 0.5
+"""The share of a new variant's first tasks that are failures which its edit aims at."""
+REPLAYS = 0.3
+"""A variant that repeats this share of its parent's tokens is taken to share its luck."""
+LEAST_PAID = 0.02
+"""A trial that is wholly replayed still takes a sandbox, and counts as this share of a paid one."""
+CHALLENGERS = 6
+LEAST_RATE = 0.2
+"""A round is not filled up with trials that promise less than this share of its best."""
 
 Cell = tuple[int, int]
 """A variant's row and a task's column."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """What a race knows of a variant, apart from its trials."""
+
+    parent: int | None = None
+    aims: Sequence[int] = ()
+    """The tasks that its edit is meant to fix."""
+    repeated: float = 0.0
+    """The share of its parent's tokens that it repeats, where both ran."""
+    paid: float = 1.0
+    """The share of its own tokens that are new there."""
 
 
 @dataclass(frozen=True)
@@ -26,78 +44,144 @@ class Race:
 
     scores: np.ndarray
     """A row for each variant and a column for each task. NaN where it has not run."""
-    parents: Sequence[int | None]
+    entrants: Sequence[Entrant]
     prior: DifficultyPrior
-    rng: np.random.Generator
-    penalties: Sequence[float] | float = 0.0
-    """What the objective takes off each variant's score."""
-    aims: Sequence[Sequence[int]] = ()
-    """For each variant, the tasks that its edit is meant to fix."""
+    costs: np.ndarray
+    """The tokens that a trial of each task takes."""
+    objective: Callable[[np.ndarray], np.ndarray] = np.asarray
+    """Turns the variants' expected scores into their values."""
 
     @cached_property
     def model(self) -> RaschModel:
-        return fit_rasch(self.scores, self.parents, self.prior, self.aims)
+        return fit_rasch(self.scores, [each.parent for each in self.entrants], self.prior, self._replays)
 
-    @property
+    @cached_property
+    def search_scores(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each variant's mean over all the tasks, and the two ends of its interval."""
+        return search_scores(self.model, self.scores, [each.parent for each in self.entrants], self._replays)
+
+    @cached_property
     def leader(self) -> int:
-        return int(np.argmax(self.model.scores - self.penalties))
+        return int(np.argmax(self._values))
 
     @property
     def risk(self) -> float:
-        """The score that we expect to lose by settling for the leader now."""
-        return float((self._draws.max(axis=1) - self._draws[:, self.leader]).mean())
+        """The score that we expect to lose by settling for the leader now, to its closest challenger."""
+        return float(self.model.slopes[self.leader] * _expected_gain(self._gaps, self._spreads).max())
 
     def first_trials(self, variant: int, count: int) -> list[Cell]:
-        """Choose a new variant's first tasks: mostly failures that it aims at, and some passes to catch harm.
+        """Choose a new variant's first tasks: some that it aims at, and those that tell most for their cost.
 
-        Within each kind, the tasks that the parent ran come first, so that the two can be compared.
+        Tasks that its parent has run come first, since there the two can be compared, and calls may replay.
         """
-        parent, is_open = self.parents[variant], np.isnan(self.scores[variant])
-        weights = self._task_weights(variant if parent is None else parent, 0)
-        order = np.lexsort((-weights, np.isnan(self.scores[parent or 0]) & (parent is not None)))
-        if parent is not None:
-            kinds = strata(self.model.cells[parent], self.aims[variant] if self.aims else ())
-            turns = np.zeros(len(order))
-            for kind, share in zip(kinds, OPENING_SHARES, strict=True):
-                waiting = order[(kind & is_open)[order]]
-                turns[waiting] = (np.arange(len(waiting)) + (kind & ~is_open).sum() + 0.5) / share
-            order = np.argsort(turns, kind="stable")
-        return [(variant, int(task)) for task in order[is_open[order]][:count]]
+        entrant, is_open = self.entrants[variant], np.isnan(self.scores[variant])
+        order = np.lexsort((-self._information(variant) / self.costs, np.isnan(self.scores[entrant.parent or 0])))
+        order = order[is_open[order]].tolist()
+        aimed = [task for task in order if task in entrant.aims][: int(np.ceil(AIMED * count))]
+        return [(variant, task) for task in list(dict.fromkeys(aimed + order))[:count]]
 
-    def next_trials(self, count: int, busy: Sequence[Cell] = ()) -> list[Cell]:
-        """Choose up to `count` trials for the close contenders. The `busy` ones are running already."""
-        chance = np.bincount(self._draws.argmax(axis=1), minlength=len(self.scores)) / DRAWS
-        chance = np.clip(chance, 0.5 / DRAWS, 1 - 0.5 / DRAWS)
-        urgency = (chance * (1 - chance)) ** CHANCE_POWER * (self.model.ability_variance + 1e-9) ** VARIANCE_POWER
-        planned = np.zeros(self.scores.shape, dtype=bool)
+    def free_trials(self, variant: int) -> list[Cell]:
+        """Return the trials that should cost nothing, since the variant has so far made only its parent's calls."""
+        return [
+            (variant, task)
+            for task in np.flatnonzero(np.isnan(self.scores[variant]) & (self._paid(variant) == 0)).tolist()
+        ]
+
+    def next_trials(self, count: int, busy: Sequence[Cell] = (), bar: float = 0) -> list[Cell]:
+        """Choose up to `count` trials that promise a gain per token above the `bar`. The `busy` ones are running."""
+        free = np.isnan(self.scores)
         for cell in busy:
-            planned[cell] = True
-        free, cells = np.isnan(self.scores) & ~planned, list[Cell]()
-        # One that is out of the running gets no trial just because the contenders have run every task.
-        urgency *= (chance > 0.5 / DRAWS) | (np.arange(len(chance)) == self._runner_up)
-        while len(cells) < count and (turns := urgency * free.any(axis=1) / (planned.sum(axis=1) + 0.5)).any():
-            variant = int(turns.argmax())
-            task = int((free[variant] * self._task_weights(variant, planned.sum(axis=0))).argmax())
-            free[variant, task], planned[variant, task] = False, True
-            cells.append((variant, task))
-        return cells
+            free[cell] = False
+        promise = _expected_gain(self._gaps, self._spreads)
+        challengers = [row for row in np.argsort(-promise, kind="stable")[:CHALLENGERS].tolist() if row != self.leader]
+        plans = [self._plan(row, free[row], [row]) for row in challengers]
+        plans += [self._plan(self.leader, free[self.leader], challengers)] if challengers else []
+        bar = max([bar, *(LEAST_RATE * rate for rate, _ in plans)])
+        turns = [
+            (-rate / (turn + 1) ** 0.5, cell) for rate, cells in plans if rate > bar for turn, cell in enumerate(cells)
+        ]
+        cells: dict[Cell, None] = {}
+        for _, (row, task) in sorted(turns):
+            if len(cells) < count:
+                # A parent whose calls the variant replays costs little more, and the two then differ only by the edit.
+                rows = [self.entrants[row].parent or 0, row] if self._replays[row] else [row]
+                cells |= {(each, task): None for each in rows if free[each, task]}
+        return list(cells)
 
-    def _task_weights(self, variant: int, planned: np.ndarray | int) -> np.ndarray:
-        """Weigh the tasks. One tells most if its outcome is uncertain and its difficulty is well known."""
-        known = self.model.known[variant] + planned
-        weights = self.model.noise[variant] * self.prior.task_weights * (known / (known + 1)) ** KNOWN_POWER
-        return np.asarray(weights * self._tie_breaks + 1e-12)
+    def _plan(self, row: int, free: np.ndarray, challengers: Sequence[int]) -> tuple[float, list[Cell]]:
+        """Return the highest expected gain per token that more trials of one variant offer, and those trials."""
+        if not free.any():
+            return 0, []
+        covariance, leader = self.model.covariance, self.leader
+        tasks, information, costs = _best_first(
+            self._information(row), self.costs * (self._paid(row) + LEAST_PAID), free
+        )
+        # The trials measure the variant against all who ran those tasks, or against the parent that it replays.
+        measured = covariance[row].copy()
+        variance = measured[row]
+        if self._replays[row]:
+            measured -= covariance[parent := self.entrants[row].parent]
+            variance = measured[row] - measured[parent]
+        moves = np.abs(measured[challengers] - measured[leader])[:, None] / np.sqrt(variance + 1 / information)
+        rates = _expected_gain(self._gaps[challengers, None], moves).max(axis=0) / costs
+        return float(rates.max()), [(row, task) for task in tasks[: rates.argmax() + 1].tolist()]
+
+    def new_edit_rate(self, edit_tokens: float) -> float:
+        """Return the gain per token to expect from one more edit of the leader, which takes `edit_tokens` to write."""
+        anywhere, variance = np.ones(len(self.costs), dtype=bool), EFFECT_SPREADS[0] ** 2
+        _, information, costs = _best_first(self._unpaired_information(self.leader), self.costs, anywhere)
+        moves = variance / np.sqrt(variance + 1 / information)
+        return float((_expected_gain(np.array(-MEAN_EFFECT), moves) / (costs + edit_tokens)).max())
+
+    def _information(self, row: int) -> np.ndarray:
+        """Return what a trial of each task would add to the precision of a variant's ability."""
+        if not self._replays[row]:
+            return self._unpaired_information(row)
+        noise = self.model.noise[row]
+        differences = np.abs(self.scores[row] - self.scores[self.entrants[row].parent])
+        common = ~np.isnan(differences)
+        by_chance = 2 * noise[common].sum()
+        return np.asarray(noise * self.prior.task_weights * (by_chance + 1) / (differences[common].sum() + 1) / 2)
+
+    def _unpaired_information(self, row: int) -> np.ndarray:
+        """A task tells most if its outcome is uncertain and its difficulty is well known."""
+        known = self.model.known[row] + CURIOSITY
+        return np.asarray(self.model.noise[row] * self.prior.task_weights * known / (known + 1) + 1e-12)
+
+    def _paid(self, row: int) -> np.ndarray:
+        """Return the share of each task's cost that a trial would be billed, with any of its parent's that it needs."""
+        entrant = self.entrants[row]
+        if entrant.parent is None or not self._replays[row]:
+            return np.ones(len(self.costs))
+        return np.asarray(entrant.paid + np.isnan(self.scores[entrant.parent]) * self._paid(entrant.parent))
 
     @cached_property
-    def _runner_up(self) -> int:
-        return int(np.argsort(self.penalties - self.model.scores, kind="stable")[:2][-1])
+    def _values(self) -> np.ndarray:
+        return self.objective(self.model.expected)
 
     @cached_property
-    def _tie_breaks(self) -> np.ndarray:
-        return self.rng.uniform(1, 1 + 1e-6, self.scores.shape[1:])
+    def _replays(self) -> list[bool]:
+        return [each.parent is not None and each.repeated >= REPLAYS for each in self.entrants]
 
     @cached_property
-    def _draws(self) -> np.ndarray:
-        model = self.model
-        root = np.linalg.cholesky(model.covariance + 1e-12 * np.eye(len(self.scores)))
-        return np.asarray(model.scores - self.penalties + self.rng.standard_normal((DRAWS, len(root))) @ root.T)
+    def _gaps(self) -> np.ndarray:
+        """How far each variant's value is behind the leader's, in logits."""
+        return np.asarray((self._values[self.leader] - self._values) / self.model.slopes[self.leader])
+
+    @cached_property
+    def _spreads(self) -> np.ndarray:
+        covariance, leader = self.model.covariance, self.leader
+        return np.asarray(np.sqrt(np.abs(np.diag(covariance) + covariance[leader, leader] - 2 * covariance[leader])))
+
+
+def _best_first(information: np.ndarray, costs: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Order the free tasks by information per token. Return them, and the running totals of both."""
+    order = np.argsort(-information / costs, kind="stable")
+    order = order[free[order]]
+    return order, information[order].cumsum(), costs[order].cumsum()
+
+
+def _expected_gain(gaps: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Return the mean of max(0, x), where x has these spreads around minus the gaps. It is taken to be logistic."""
+    scales = 0.576 * spreads + 1e-12
+    return np.asarray(scales * np.log1p(np.exp(-gaps / scales)))

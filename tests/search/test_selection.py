@@ -1,0 +1,63 @@
+"""Choosing the leader, the finalists and the winner, from given scores."""
+
+from collections import Counter
+
+import numpy as np
+
+from evo2.config.search import SearchConfig
+from evo2.core.episode import Task
+from evo2.core.records import SEED, Node
+from evo2.search.objective import Cheapness, Score
+from evo2.search.selection import finalists, leader, rank_finalists
+
+TASKS = [Task(str(number), "", str(number)) for number in range(64)]
+
+
+def variants(*expected, **fields):
+    """The seed harness and its children. Each of the `fields` has a value for each."""
+    fields = {"score": expected, "expected": expected} | fields
+    names = [SEED, *(f"{number}a" for number in range(1, len(expected)))]
+    return [
+        Node(id=name, harness="", commit="", **{key: each[at] for key, each in fields.items()})
+        for at, name in enumerate(names)
+    ]
+
+
+def race(nodes, chances, seed=0, raced=64, objective=None):
+    """Returns the winner's id, and how many select tasks each ran."""
+    passes, ran = np.random.default_rng(seed).random((len(nodes), len(TASKS))) < np.array(chances)[:, None], Counter()
+
+    def score(side, some, tasks):
+        ran.update({node.id: len(tasks) for node in some})
+        return [{task.id: float(passes[nodes.index(node), int(task.id)]) for task in tasks} for node in some]
+
+    return rank_finalists(nodes[0], nodes[1:], TASKS, score, objective or Score(), raced).best_first[0].id, ran
+
+
+def test_a_variant_that_only_ties_the_seed_harness_is_no_finalist():
+    nodes = variants(0.2, 0.2, 0.3, 0.1, expected=[None] * 4)
+    assert [node.id for node in finalists(nodes, 3, Score())] == ["2a"]
+    assert leader(nodes[:2], Score()).id == SEED
+
+
+def test_the_leader_goes_by_the_expected_score_among_those_still_in_the_race():
+    assert leader(variants(0.4, None, 0.45, 0.5, score=[0.4, 0.9, 0.7, 0.5]), Score()).id == "3a"
+
+
+def test_under_the_cost_objective_a_cheaper_tie_leads_and_wins():
+    nodes, cost = (
+        variants(0.99, 0.98, score=[1, 1], tokens_per_task=[1000, 100]),
+        Cheapness(SearchConfig(objective="cost")),
+    )
+    assert (leader(nodes, cost).id, race(nodes, [1, 1], objective=cost)[0]) == ("1a", "1a")
+
+
+def test_the_select_tasks_unseat_a_variant_that_only_fits_the_search_tasks():
+    nodes = variants(0.3, 0.9, 0.55)
+    winners = Counter(race(nodes, [0.3, 0.3, 0.55], seed)[0] for seed in range(40))
+    assert winners["2a"] >= 30
+
+
+def test_a_clear_winner_needs_few_select_tasks_and_a_close_one_no_more_than_allowed():
+    assert race(variants(0.1, 0.8), [0, 1]) == ("1a", {SEED: 4, "1a": 4})
+    assert race(variants(0.5, 0.52), [1, 1], raced=11) == ("1a", {SEED: 11, "1a": 11})
