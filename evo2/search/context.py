@@ -9,6 +9,7 @@ from evo2.core.records import SEED
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.hidden_paths import open_confined
 from evo2.search.edits.leaks import LeakGuard
+from evo2.search.evolver_agent import EvolverAgent
 from evo2.search.inputs import SearchInputs, as_shown, check_source_is_shareable, note_seen, without_unfit
 from evo2.search.prompting.evidence import Evidence
 from evo2.search.prompting.evidence_files import EvidenceFiles
@@ -49,6 +50,7 @@ class SearchContext(RunContext):
         self.stack.callback(model.close)
         self.evolver_model = EvolverModel(self, campaign.evolver_model, model)
         self.stack.callback(self.evolver_model.unload)
+        self.evolver_agent = EvolverAgent.open(self, model)
         self.guard = LeakGuard(inputs.suite.tasks)
         self.scorer = Scorer(self, tree, evidence, inputs.table, self.objective)
         self.allows_repeats = False

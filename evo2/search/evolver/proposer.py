@@ -8,6 +8,7 @@ from evo2.search.component import Refused, edit_step
 from evo2.search.context import SearchContext
 from evo2.search.draft import Draft
 from evo2.search.edits.actions import Adopt, EditError
+from evo2.search.evolver.investigation.agent import open_investigation
 from evo2.search.evolver.investigation.conversation import Investigation
 
 
@@ -26,7 +27,7 @@ class Proposal:
             return context.tree[node_id]
         context.check_variant_limit()
         cause, follow_up, errors = "" if self._decision else self._choose_cause(), "", []
-        with closing(Investigation(context, self._parent)) as investigation:
+        with closing(open_investigation(context, self._parent)) as investigation:
             for attempt in range(context.config.recoveries + 1):
                 try:
                     self._ask(investigation, cause, attempt, follow_up)

@@ -11,7 +11,7 @@ from evo2.search.component import Refused
 from evo2.search.context import SearchContext
 from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
-from evo2.search.evolver.investigation.conversation import Investigation
+from evo2.search.evolver.investigation.agent import open_investigation
 from evo2.search.prompting.evolver_model import EvolverPrompt
 from evo2.traces.failures import failure_kind
 
@@ -33,7 +33,7 @@ def _ask(context: SearchContext, node: Node, prompt: EvolverPrompt) -> Decision:
     """Return the model's decision. One that cannot be used is sent back `search.recoveries` times, then Refused."""
     so_far = follow_up = ""
     scratch = Draft.on(context, context.tree.harness(node))
-    with closing(Investigation(context, node)) as investigation:
+    with closing(open_investigation(context, node)) as investigation:
         for attempt in range(context.config.recoveries + 1):
             try:
                 reply = investigation.ask(prompt, attempt, so_far, follow_up, scratch)
