@@ -15,7 +15,14 @@ tasks:
   suite: polyglot
   options: {tests: hidden, tries: 1}
   split: {search: 60, select: 60, test: 41}
-search: {iterations: 60, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+search:
+  iterations: 60
+  edits: write
+  builtin_strategies: false
+  show_donor_patch: false
+  racing: {enabled: false}
+  pool: {rule: paper}
+  adaptive_test: false
 train:
   rank: 32
   modules: [q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj]

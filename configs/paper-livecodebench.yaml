@@ -10,6 +10,13 @@ tasks:
   options: {release: 6, start: 2024-08-01}
   split: {search: 50, select: 50, test: 100}
 evolver: {turns: 0}  # one prompt and one reply, as in the paper
-search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+search:
+  iterations: 20
+  edits: write
+  builtin_strategies: false
+  show_donor_patch: false
+  racing: {enabled: false}
+  pool: {rule: paper}
+  adaptive_test: false
 sandbox: {workers: 16, timeout_s: 600}
 budget: {tokens: 150000000}

@@ -10,6 +10,13 @@ tasks:
   suite: locomo
   split: {search: 7, test: 3}
 evolver: {turns: 0}  # one prompt and one reply, as in the paper
-search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+search:
+  iterations: 20
+  edits: write
+  builtin_strategies: false
+  show_donor_patch: false
+  racing: {enabled: false}
+  pool: {rule: paper}
+  adaptive_test: false
 sandbox: {workers: 8, timeout_s: 1800}
 budget: {tokens: 300000000}

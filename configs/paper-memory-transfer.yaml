@@ -13,6 +13,13 @@ tasks:
   test_on: {suite: longmemeval, options: {prompts: official}}
   split: {search: 7, select: 3, test: 500}
 evolver: {turns: 0}  # one prompt and one reply, as in the paper
-search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+search:
+  iterations: 20
+  edits: write
+  builtin_strategies: false
+  show_donor_patch: false
+  racing: {enabled: false}
+  pool: {rule: paper}
+  adaptive_test: false
 sandbox: {workers: 8, timeout_s: 1800}
 budget: {tokens: 1000000000}

@@ -10,6 +10,13 @@ tasks:
   options: {tests: hidden, tries: 1}
   split: {search: 60, select: 60, test: 41}
 evolver: {turns: 0}  # one prompt and one reply, as in the paper
-search: {iterations: 20, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+search:
+  iterations: 20
+  edits: write
+  builtin_strategies: false
+  show_donor_patch: false
+  racing: {enabled: false}
+  pool: {rule: paper}
+  adaptive_test: false
 sandbox: {backend: docker, workers: 16, timeout_s: 900}
 budget: {tokens: 800000000}

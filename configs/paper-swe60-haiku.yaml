@@ -7,6 +7,13 @@ tasks:
   options: {grading_network: true}
   split: {search: 20, select: 20, test: 60}
 evolver: {turns: 0}  # one prompt and one reply, as in the paper
-search: {iterations: 10, edits: write, builtin_strategies: false, show_donor_patch: false, racing: {enabled: false}}
+search:
+  iterations: 10
+  edits: write
+  builtin_strategies: false
+  show_donor_patch: false
+  racing: {enabled: false}
+  pool: {rule: paper}
+  adaptive_test: false
 sandbox: {backend: docker, workers: 8, timeout_s: 1800, memory_mb: 8192, disk_mb: 8192, image_disk_gb: 200}
 budget: {usd: 500}
