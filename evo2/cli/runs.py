@@ -34,10 +34,10 @@ def status(run: RunFolder) -> Output:
 
 def view(
     context: typer.Context,
-    run: RunFolder,
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run, a study or a lineage.")],
     port: Annotated[int, typer.Option(metavar="N", help="On 127.0.0.1. By default, any that is free.")] = 0,
 ) -> None:
-    """Serve a live page of a run, until Ctrl-C."""
+    """Serve a live page of a run, a study or a lineage, until Ctrl-C."""
     with evo2.view_run(run, port=port) as address, contextlib.suppress(KeyboardInterrupt):
         Output({"url": address}, f"Open {address} (Ctrl-C ends it)").print(context.params["as_json"])
         threading.Event().wait()

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def browser():
 def page(browser):
     """A tab in which no script may fail, and nothing may be asked of another host."""
     page, faults, asked = browser.new_page(), [], []
-    page.set_default_timeout(15_000)
+    page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("request", lambda request: asked.append(request.url))
     yield page

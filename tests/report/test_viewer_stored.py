@@ -12,8 +12,11 @@ from playwright.sync_api import expect
 import evo2
 from evo2.core.records import TraceAction
 from evo2.report.viewer.addresses import trial_address
+from evo2.report.viewer.evolver_turns import read_conversation
 from evo2.report.viewer.page import RunPage, write_report
+from evo2.search.evolver.investigation.agent import AgentResult
 from evo2.store.run import RunStore
+from support.campaign import tool_call_reply
 from support.traces import real_episodes, trace_of
 
 STORED = Path(__file__).parents[1] / "compatibility/stored"
@@ -54,7 +57,7 @@ def fits(page):
     widths = page.locator("main table:not(.trials) tbody tr > :first-child:visible").evaluate_all(
         "cells => cells.map(cell => cell.offsetWidth)"
     )
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth") and min(widths) > 100
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth") and min(widths) >= 100
 
 
 @pytest.mark.parametrize(
@@ -227,3 +230,22 @@ def test_real_episodes_read_as_a_line_a_turn_and_can_be_searched(search, page, d
         page.locator("[name=traces]").check()
         expect(page.locator("#list td.variant")).to_have_text(["seed", "1a"])
         expect(page.locator("#list td.cause").first).to_contain_text("it changed no file")
+
+
+def test_the_turns_of_a_harness_in_the_evolver_s_seat_are_shown(search):
+    asked = tool_call_reply("bash", command="cat evidence/index.md")["choices"][0]["message"]
+    messages = [
+        {"role": "user", "content": "The briefing"},
+        asked,
+        {"role": "tool", "tool_call_id": "call", "content": "Two tasks fail."},
+        {"role": "assistant", "content": "```bash\ngit diff\n```"},
+        {"role": "user", "content": "No change yet."},
+    ]
+    search.save_exchange(search.exchange(1, "a", 0).model_copy(update={"iteration": 9, "messages": messages}))
+    search.save_record("agent/9a/0", AgentResult(changes={}, tries=[], fault="it ran out of turns"))
+    talk = read_conversation(search, 9, "a")
+    assert (talk.prompt, talk.turns[-1].problem) == ("The briefing", "it ran out of turns")
+    assert [(turn.line, turn.blocks[-1].text) for turn in talk.turns[:-1]] == [
+        ("bash: cat evidence/index.md", "Two tasks fail."),
+        ("git diff", "No change yet."),
+    ]

@@ -86,11 +86,13 @@ def _metrics(result: AnyResult) -> dict[str, float]:
     metrics = _numbers("spent", {**vars(result.usage), "tokens": result.usage.tokens})
     if isinstance(result, EvalResult):
         metrics |= _numbers("eval", vars(result))
+        metrics |= _numbers("against", vars(result.against)) if result.against else {}
     if isinstance(result, SearchResult):
         scores = [node.score for node in result.nodes if node.score is not None]
         done = sum(iteration.done for iteration in result.iterations)
         metrics |= _numbers("search", {"best_score": max(scores, default=None), "iterations": done})
         metrics |= _numbers("verdict", vars(result.verdict)) if result.verdict.tasks else {}
+        metrics |= _numbers("verdict/cost", vars(result.verdict.cost)) if result.verdict.cost else {}
     return metrics
 
 

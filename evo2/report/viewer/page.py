@@ -60,7 +60,7 @@ class RunPage:
 
     def saved(self) -> str:
         """Render the page as one file, with its trials and as many parts as fit."""
-        index, library = self.part("index"), self.part("library")
+        index, library = self.part("index"), isinstance(self._result, SearchResult) and self.part("library")
         return self._render({"stamp": "", "parts": json.dumps(self.embedded()), "index": index, "library": library})
 
     def embedded(self) -> dict[str, str]:

@@ -32,7 +32,7 @@ NOT_OURS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-in
 
 
 @contextlib.contextmanager
-def view_run(folder: str | Path, port: int = 0) -> Iterator[str]:
+def view_run(folder: str | Path, *, port: int = 0) -> Iterator[str]:
     """Serve a live page of a run, a study or a lineage on 127.0.0.1 inside a `with` block, and give its URL.
 
     The URL holds a random token, since every user of the machine can reach the port. Port 0 takes any that is free.
@@ -147,6 +147,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         """Log nothing. The page polls every second, which would fill the terminal."""
-
-
-serve = view_run

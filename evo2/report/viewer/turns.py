@@ -61,7 +61,7 @@ def _turn(turn: Turn, before: Turn | None) -> TurnView:
     # An agent that has no tools ends its reply with its command.
     said = [f"{use.name}: {arguments_text(use.arguments)}" for use in turn.uses] or FENCED.findall(reply.text)[-1:]
     problems = ["refused"] * bool(turn.error) + ["cut off"] * reply.truncated + list(map(_problem, turn.uses))
-    facts = [f"{call.cost.tokens:,} tokens", "replayed" * call.replayed, call.model]
+    facts = [f"{call.cost.tokens:,} tokens" * bool(call.cost.tokens), "replayed" * call.replayed, call.model]
     line = one_line("; ".join(said) or turn.error or reply.text, LINE_CHARS)
     return TurnView(line, blocks + actions, next(filter(None, problems), ""), ", ".join(filter(None, facts)), seen)
 

@@ -8,7 +8,7 @@ const places = new Map();
 const MAX_PLACES = 30;
 let embeddedParts, current;
 
-const isPart = (address) => /^((variant|trial|iteration)-[^/]+|compare(\?[^/]*)?)$/.test(address);
+const isPart = (address) => /^((variant|trial|iteration)-[^/\\]+|compare(\?[^/\\]*)?)$/.test(address);
 
 async function fetchPart(address) {
   if (!byId("parts")) return download(`part/${address}`);
