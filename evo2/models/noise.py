@@ -8,6 +8,7 @@ import json
 import re
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -20,7 +21,7 @@ DAY_S = 86_400
 SLACK_S = 2.0
 MAX_LABELS = 200
 DATE_FORMATS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%Y"),
+    *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d/%b/%Y", "%Y"),
     *(f"{month} %Y" for month in ("%b", "%B")),
     *(
         weekday + order.format(month)
@@ -30,10 +31,11 @@ DATE_FORMATS = (
     ),
 )
 MEASURED = re.compile(
-    r"(?i)(?:(?<!again )(?<!retry )(?<!retrying )\bin|took|taken|elapsed|time|duration|real|user|sys|total"
+    r"(?i)(?:(?<!again )(?<!retry )(?<!retrying )\bin|time|duration(?:_ms)?|real|user|sys|total"
     r"|transform|setup|collect|import|tests|environment|prepare)\W{0,12}$|[(\[\t]$"
 )
-"""What stands before a duration that a test runner, a shell or an agent measured."""
+"""What stands before a duration that a test runner, a shell or an agent measured. A whole number is often a setting."""
+SURELY_MEASURED = re.compile(r"(?i)(?:wall time|took|taken|elapsed)\W{0,12}$")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,17 @@ class NoiseFilter:
         text = _label(value) + value.text if value.kind == "duration" else value.text
         return len(text) > 4 and (text in _source(self._origin.harness).text or text in self._task_text)
 
-    def placeholder(self, value: Value) -> str | None:
+    def noise(self, values: Sequence[Value]) -> list[tuple[Value, str]]:
+        """Return those of a string's values that are noise, each with what stands for it."""
+        found, after_old_date = list[tuple[Value, str]](), False
+        for value in values:
+            is_old = after_old_date and value.kind == "time" and len(value.lead) == 1
+            if placeholder := None if is_old else self._placeholder(value):
+                found.append((value, placeholder))
+            after_old_date = value.kind == "date" and not placeholder
+        return found
+
+    def _placeholder(self, value: Value) -> str | None:
         """Return what stands for a value that is noise, or None if an edit may have chosen it.
 
         If the harness's own code writes the value, the placeholder changes whenever that code does.
@@ -85,7 +97,10 @@ class NoiseFilter:
             return "epoch" if any(since <= float(text) / unit <= until for unit in (1, 1000)) else None
         if value.kind == "duration":
             length, step = seconds_of(text)
-            return "duration" if step < 1 and length <= until - since and MEASURED.search(value.lead) else None
+            is_measured = (
+                ":" in text or SURELY_MEASURED.search(value.lead) or (step < 1 and MEASURED.search(value.lead))
+            )
+            return "duration" if is_measured and length <= until - since else None
         return "id" if value.kind == "id" else None
 
     @functools.cached_property
@@ -96,7 +111,7 @@ class NoiseFilter:
 def is_jitter(one: float, other: float) -> bool:
     """Whether two measured durations may differ by chance. A changed time-out, or far more work, is an edit's doing."""
     short, long = sorted([one, other])
-    are_limits = all(each > 1 and abs(each - round(each)) < 0.03 for each in (short, long))
+    are_limits = all(each > 4 and abs(each - 5 * round(each / 5)) < 0.1 for each in (short, long))
     return long - short < 0.5 or not (are_limits or long > 3 * short + 5)
 
 

@@ -107,7 +107,7 @@ class Masker:
             values = [each for each in found if not self._filter.is_given(each)]
             ids = (each.text for each in values if each.kind == "id" and len(each.text) >= MIN_RENAMED_CHARS)
             self._ids |= set(itertools.islice(ids, max(0, MAX_VALUES - len(self._ids))))
-            noise = [(each, form) for each in values if (form := self._filter.placeholder(each))]
+            noise = self._filter.noise(values)
             self._known[text] = _replace(text, noise), _replace(text, [(each, each.kind) for each in values])
         return self._known[text]
 

@@ -11,16 +11,20 @@ Kind = Literal["date", "time", "epoch", "duration", "id", "hash"]
 MAX_CHARS = 1 << 20
 """A longer string is an image or the like, and is not searched."""
 LEAD_CHARS = 24
-UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "mi": 1e-3}
+UNIT_SECONDS = {"": 1e-3, "ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "mi": 1e-3}
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:day|sday|nesday|rsday|urday)?,? )?"
 _DATE = (
     r"\d{4}[-/]\d\d[-/]\d\d|\d\d?/\d\d?/\d{4}|(?<=UTC )\d{4}"
-    rf"|{_WEEKDAY}(?:{_MONTH} (?:\d{{4}}| ?\d\d?(?:,? \d{{4}})?)|\d\d? {_MONTH} \d{{4}})"
+    rf"|{_WEEKDAY}(?:{_MONTH} (?:\d{{4}}| ?\d\d?(?:,? \d{{4}})?)|\d\d?[ /]{_MONTH}[ /]\d{{4}})"
 )
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _ID_LABEL = r"(?i:(?:chunk|session|request|trace|span|agent|shell|job|run|with)[ _-]?id|session)"
+_NEW_COMMIT = (
+    r"(?:(?<=\[)(?:detached HEAD|[\w./-]{1,80})(?: \(root-commit\))? (?=\w+\] )|stash@\{\d\} \(|with git hash )"
+)
+"""How git and aider report a commit that was just made. Its hash depends on the time."""
 _SEPARATOR = r"""["']?[:= ] ?["']?"""
 _VALUE = re.compile(
     r"(?:(?<![A-Za-z0-9])|(?<=\dT))(?:"
@@ -30,6 +34,10 @@ _VALUE = re.compile(
     r"|(?P<time>\d\d:\d\d:\d\d(?:[.,]\d{1,9})?|(?<=\d[ T])\d\d:\d\d)(?!\d)"
     r"|(?P<epoch>[12]\d{9}(?:\d{3}|\.\d{1,9})?)\b"
     r"|(?<!\.)(?P<duration>(?:\d{1,4}m ?)?\d{1,9}(?:\.\d{1,20})?(?:e-\d\d)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?))\b"
+    r"|(?<=duration_ms: )(?P<duration_ms>\d{1,9})\b|(?<=s \()(?P<duration_clock>\d:\d\d:\d\d)\b"
+    rf"|{_NEW_COMMIT}(?P<id_commit>[0-9a-f]{{7,64}})\b"
+    r"|(?i:random(?:ly)?[ -]seed|pythonhashseed)[:=] {0,12}(?P<id_seed>\d{5,20})\b"
+    r"|(?:ses|msg|req|resp|run|job)_(?P<id_prefixed>[A-Za-z0-9]{16,64})\b"
     rf"|(?i:pid|session id|process id){_SEPARATOR}(?P<id_number>\d{{1,9}})\b(?!-)"
     rf"|{_ID_LABEL}{_SEPARATOR}(?P<id_labelled>{_UUID}|[0-9a-f]{{6,64}}\b|(?=[A-Za-z_-]{{0,63}}\d)[\w-]{{6,64}})"
     r"|(?P<hash>[0-9a-f]{7,64})\b"
@@ -58,11 +66,12 @@ def find_values(text: str, known_ids: Set[str] = frozenset()) -> list[Value]:
     if len(text) > MAX_CHARS or text.startswith("data:"):
         return []
     spans = list(_spans(text))
-    for known in known_ids & set(_WORD.findall(text)) if known_ids else ():
-        spans = [("id", *found.span()) for found in re.finditer(rf"(?<!\w){known}\b", text)] + spans
+    if known_ids := known_ids | {text[start:stop] for kind, start, stop in spans if kind == "id"}:
+        spans = [*(("id", *word.span()) for word in _WORD.finditer(text) if word[0] in known_ids), *spans]
     values, end = list[Value](), 0
     for kind, start, stop in sorted(spans, key=lambda span: span[1]):
         if start >= end:
+            kind = "id" if kind == "hash" and text[start : start + 7] in known_ids else kind  # a commit's full hash
             lead = text[max(end, start - LEAD_CHARS) : start].rpartition("\n")[2]
             values.append(Value(kind, text[start:stop], start, lead))
             end = stop
@@ -83,8 +92,10 @@ def _spans(text: str) -> Iterator[tuple[Kind, int, int]]:
 
 
 def seconds_of(duration: str) -> tuple[float, float]:
-    """Return a duration such as `1m 2.50s` in seconds, and the step of its last digit."""
-    parts = re.fullmatch(r"(?:(\d+)m ?(?=\d))?(\d+(?:\.(\d+))?(?:e-\d+)?) ?(\w+)", duration)
+    """Return a duration such as `1m 2.50s` in seconds, and the step of its last digit. A bare number is in ms."""
+    if ":" in duration:
+        return sum(int(part) * 60**power for power, part in enumerate(reversed(duration.split(":")))), 1.0
+    parts = re.fullmatch(r"(?:(\d+)m ?(?=\d))?(\d+(?:\.(\d+))?(?:e-\d+)?) ?(\D*)", duration)
     assert parts, "only what find_values took for a duration is passed"
     unit = UNIT_SECONDS.get(parts[4][:2], 1.0)
     return 60 * int(parts[1] or 0) + float(parts[2]) * unit, unit / 10 ** len(parts[3] or "")

@@ -80,6 +80,15 @@ NOISE = [
     ("<Item object at 0x7f3a5c0012d0>", "<Item object at 0x7e11aa0012d0>"),
     ("wrote /tmp/tmpab_cdefg/out.txt", "wrote /tmp/tmp9x8y7z6w/out.txt"),
     ("/tmp/pytest-of-root/pytest-0/a", "/tmp/pytest-of-root/pytest-12/a"),
+    ("Exit code: 0\nWall time: 0 seconds", "Exit code: 0\nWall time: 0.1 seconds"),
+    ("tool_uses: 0\nduration_ms: 507", "tool_uses: 0\nduration_ms: 1469"),
+    ("9 passed in 65.21s (0:01:05)", "9 passed in 71.40s (0:01:11)"),
+    (f"[main 927bcd5] x\ncommit 927bcd5{'a' * 33}", f"[main 807b2d2] x\ncommit 807b2d2{'b' * 33}"),
+    (f"Dropped refs/stash@{{0}} ({'a1' * 20})", f"Dropped refs/stash@{{0}} ({'b2' * 20})"),
+    ("random seed:        79526616\n(PYTHONHASHSEED=1371284216)", "random seed:        526616\n(PYTHONHASHSEED=35451)"),
+    ("old.py Oct 24 10:20\ntook 0.1s", "old.py Oct 24 10:20\ntook 0.2s"),
+    ("[02/Mar/2026 10:20:29] GET /", "[03/Mar/2026 17:45:09] GET /"),
+    ('<task id="ses_d365ae9fbffevD62PwEfcJsSPo">', '<task id="ses_d365a61e3ffez66azEef7hBVV8">'),
     ("started, pid 41", "started, pid 107"),
     ("running with session ID 80912", "running with session ID 1733"),
 ]
@@ -124,7 +133,7 @@ def test_a_duration_that_the_harness_writes_is_noise_while_that_code_stays(trial
 
 
 def test_the_same_harness_replays_through_values_that_could_be_an_edit_s(trial):
-    assert trial("[main 1a2b3c4] built in 2s on 2031-01-01") == trial("[main 9f8e7d6] built in 3s on 2031-01-02")
+    assert trial("at 1a2b3c4: built in 2s on 2031-01-01") == trial("at 9f8e7d6: built in 3s on 2031-01-02")
 
 
 def test_values_that_tell_two_requests_or_two_tasks_apart_are_not_ignored(trial):
@@ -201,25 +210,7 @@ def test_a_withdrawn_reply_is_not_reached_by_its_link(trial):
     assert trial("took 0.2s") + trial("took 0.3s") == ["reply b"] * 2
 
 
-PIECES = [
-    "1",
-    "0.5",
-    "s",
-    "m",
-    " ",
-    "ms",
-    "e-05",
-    ":",
-    "-",
-    "/tmp/",
-    "tmp",
-    "pid ",
-    "Mar ",
-    "2026",
-    "abcdef",
-    "\n",
-    "٣",
-]
+PIECES = "1|0.5|s|m| |ms|e-05|:|-|/tmp/|tmp|pid |Mar |2026|abcdef|\n|٣|duration_ms: |s (|0:01:05".split("|")  # noqa: SIM905
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=20).map("".join))
@@ -229,8 +220,7 @@ def test_values_are_whole_ordered_and_quoted_by_their_own_text(text):
         assert value.start >= end
         end = value.start + len(value.text)
         assert text[value.start : end] == value.text
-        assert value.kind == "duration" or Quotes(text).has(value.kind, value.text)
-        Quotes(text).has(value.kind, value.text)
+        assert Quotes(text).has(value.kind, value.text) or value.kind == "duration"
 
 
 def test_an_edited_harness_replays_a_real_sandbox_s_noise(toy):

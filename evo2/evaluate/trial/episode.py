@@ -186,7 +186,7 @@ class TrialEpisode:
 
     def _environment(self) -> dict[str, str]:
         context, coverage = self._context, self._context.campaign.sandbox.coverage
-        model, has_dependencies = str(context.executor.config.model), bool(context.dependencies)
+        model, has_dependencies = context.executor.config, bool(context.dependencies)
         return harness_environment(self._task, model, has_dependencies=has_dependencies, coverage=coverage)
 
     def _serve_request(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:

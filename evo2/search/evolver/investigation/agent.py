@@ -137,7 +137,7 @@ class AgentInvestigation(Investigation):
             except LimitPassed as over:
                 raise LimitPassed(f"{over} (evolver.turns, evolver.investigation_tokens)") from None
 
-        model, has_dependencies = str(self._limits.model), bool(self._agent.dependencies)
+        model, has_dependencies = self._limits, bool(self._agent.dependencies)
         environment = harness_environment(task, model, has_dependencies=has_dependencies, coverage=False)
         files = task_files(task, task.instruction, context.bpe)
         return self._tools.sandbox.run_agent(draft.harness, self._tools.tries, files, environment, serve)
