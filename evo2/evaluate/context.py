@@ -115,8 +115,8 @@ class RunContext:
             run = stack.enter_context(RunStore(out, writable=True))
             snapshot = StateSnapshot(run)
             claim_run_folder(run, inputs, command, backend)
-            stack.enter_context(snapshot.restored_if_refused())
             trackers = stack.enter_context(TrackerProcesses(out))
+            stack.enter_context(snapshot.restored_if_refused())
             stack.enter_context(debug_log(out))
             logger.debug("%s starts, with %s", command, run.state.versions[-1])
             try:

@@ -107,7 +107,7 @@ def agent_lines(result: AgentResult) -> Iterator[str]:
         why = f" {len(failed)} failed, and their notes were kept; the last: {failed[-1]}." if failed else ""
         yield f"Consolidations: {result.consolidations}.{why}"
     if result.looks > 1:
-        yield f"This run was extended, and has had {result.looks} exams after GRPO."
+        yield f"This run was extended, and has had {result.looks} test evaluations after GRPO."
 
 
 def agent_curves(result: AgentResult) -> list[Curve]:

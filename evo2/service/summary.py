@@ -38,7 +38,13 @@ def write_lineage_report(result: LineageResult) -> None:
         curve("Tokens a task", cost, (0, 1), "{:,.0f}".format, "version"),
     ]
     values = {"lines": [*_state_lines(result), usage_lines(result.usage)[0]], "tables": _tables(result, PAGE_ROWS)}
-    page = {"name": result.branch, "parts": None, "stamp": "", "curves": list(filter(None, curves))}
+    page = {
+        "name": result.branch,
+        "parts": None,
+        "stamp": "",
+        "max_rows": PAGE_ROWS,
+        "curves": list(filter(None, curves)),
+    }
     write_atomically(Path(result.home, "report.html"), render(TEMPLATE, page | values).encode())
 
 
