@@ -21,6 +21,7 @@ from evo2.evaluate.outcome_table import OutcomeTable, read_outcomes
 from support.simulated_searches import VARIANTS, claimed
 from support.simulated_verdicts import Design, pairs_apart, simulate
 
+SMALL_GAIN = (0.04, 0.08)
 MARGIN = 0.05
 COST_NOISE = 0.5
 """The standard deviation of the log of one run's cost on a task. It is assumed: each task has one recorded run."""
@@ -52,30 +53,49 @@ def gains(table: OutcomeTable, count: int) -> None:
     everyone, plain = len(table.systems) - 2, Design(stop_early=False)
     weighted = Design(systems=everyone)
     rows = [
-        ((0.04, 0.08), plain),
-        ((0.04, 0.08), weighted),
-        ((0.04, 0.08), Design(systems=everyone, used=200)),
-        ((0.04, 0.08), Design(systems=24)),
-        ((-0.004, 0), Design()),
-        ((-0.004, 0), weighted),
-        ((0.15, 0.25), Design()),
-        ((0.15, 0.25), weighted),
-        ((0.4, 0.6), Design()),
+        (SMALL_GAIN, plain, 5, 0),
+        (SMALL_GAIN, weighted, 5, 0),
+        (SMALL_GAIN, Design(systems=24), 2, 0),
+        ((-0.004, 0), Design(), 1, 0),
+        ((-0.004, 0), weighted, 1, 0),
+        (SMALL_GAIN, weighted, 1, 20),
+        ((0.15, 0.25), Design(), 1, 0),
+        ((0.4, 0.6), Design(), 1, 0),
+        ((0.4, 0.6), weighted, 1, 0),
     ]
-    print("| True gain | Systems in the table | Tasks used | Shown | Covered | Bias | Tasks run | Times the first |")
+    print("| True gain | Systems in the table | Shown | Covered | Bias | Tasks run | Times the first |")
     first = None
-    for (low, high), design in rows:
-        is_power = (low, high) == rows[0][0]
-        pairs = list(_drawn(table, low, high, 3 * count if is_power else count))
-        verdicts = [simulate(table, pair, table.scores[pair], design, seed) for seed, pair in enumerate(pairs)]
-        truths = [float(np.diff(table.scores[pair].mean(axis=1))[0]) for pair in pairs]
+    for (low, high), design, times, swaps in rows:
+        verdicts, truths = [], []
+        for seed, pair in enumerate(_drawn(table, low, high, times * count)):
+            scores = _swapped(table, pair[1], swaps) if swaps else table.scores[pair]
+            verdicts.append(simulate(table, pair, scores, design, seed))
+            truths.append(float(np.diff(scores.mean(axis=1))[0]))
         shown = np.array([verdict.shown for verdict in verdicts])
         first = shown if first is None else first
-        errors = [verdict.gain - truth for verdict, truth in zip(verdicts, truths, strict=True)]
-        cells = [f"{100 * low:g} to {100 * high:g}", design.systems or "none", design.used, f"{shown.mean():.1%}"]
-        cells += [_covered(verdicts, truths), f"{100 * fmean(errors):+.1f}", round(fmean(v.tasks for v in verdicts))]
-        cells.append(_ratio(shown, first) if is_power else "")
+        bias = fmean(verdict.gain - truth for verdict, truth in zip(verdicts, truths, strict=True))
+        name = f"0, by {swaps} swaps" if swaps else f"{100 * low:g} to {100 * high:g}"
+        cells = [
+            name,
+            design.systems or "none",
+            f"{shown.mean():.1%}",
+            _covered(verdicts, truths),
+            f"{100 * bias:+.1f}",
+        ]
+        cells += [
+            round(fmean(each.tasks for each in verdicts)),
+            _ratio(shown, first[: len(shown)]) if times > 1 else "",
+        ]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def _swapped(table: OutcomeTable, system: int, swaps: int) -> np.ndarray:
+    """The worst case for the sampling: an edit that fixes the most disputed tasks and breaks as many settled ones."""
+    before, means = table.scores[system], table.scores.mean(axis=1)
+    by_dispute = np.argsort(table.scores[np.abs(means - means[system]) <= 0.1].var(axis=0), kind="stable")
+    after = before.copy()
+    after[by_dispute[before[by_dispute] == 1][:swaps]], after[by_dispute[before[by_dispute] == 0][-swaps:]] = 0, 1
+    return np.array([before, after])
 
 
 def cost(table: OutcomeTable, tokens: np.ndarray, count: int) -> None:
@@ -99,24 +119,21 @@ def cost(table: OutcomeTable, tokens: np.ndarray, count: int) -> None:
         ("half the cost, another system as good", (-0.004, 0.004), None, same, 0.5),
         ("half the cost, the same outcomes", (0.1, 1), same, same, 0.5),
     ]
-    designs = [Design(margin=MARGIN), Design(margin=MARGIN, systems=len(table.systems) - 2)]
-    print("| The winner | Shown | Gain covered | Saving covered | The same three, with the table |")
+    print("| The winner | Shown | Gain covered | Saving covered |")
     for name, (low, high), outcomes, spread, share in rows:
-        cells = [name]
-        for design in designs:
-            verdicts, truths = [], []
-            for seed, pair in enumerate(_drawn(table, low, high, count)):
-                random, scores = np.random.default_rng([seed, 2]), table.scores[pair]
-                if outcomes:  # the better of the pair has tasks to lose
-                    scores = np.array([scores[1], outcomes(scores[1], random)])
-                before, after = tokens * random.lognormal(0, COST_NOISE, (2, len(tokens)))
-                after = spread(after, random)
-                costs = before, after * share * before.sum() / after.sum()
-                verdicts.append(simulate(table, pair, scores, design, seed, costs))
-                truths.append(float(np.diff(scores.mean(axis=1))[0]))
-            savings = fmean(each.cost.low <= 1 - share <= each.cost.high for each in verdicts)
-            cells += [f"{fmean(each.shown for each in verdicts):.1%}", _covered(verdicts, truths), f"{savings:.1%}"]
-        print("| " + " | ".join(cells) + " |", flush=True)
+        verdicts, truths = [], []
+        for seed, pair in enumerate(_drawn(table, low, high, count)):
+            random, scores = np.random.default_rng([seed, 2]), table.scores[pair]
+            if outcomes:  # the better of the pair has tasks to lose
+                scores = np.array([scores[1], outcomes(scores[1], random)])
+            before, after = tokens * random.lognormal(0, COST_NOISE, (2, len(tokens)))
+            after = spread(after, random)
+            costs = before, after * share * before.sum() / after.sum()
+            verdicts.append(simulate(table, pair, scores, Design(margin=MARGIN), seed, costs))
+            truths.append(float(np.diff(scores.mean(axis=1))[0]))
+        shown = fmean(each.shown for each in verdicts)
+        savings = fmean(each.cost.low <= 1 - share <= each.cost.high for each in verdicts)
+        print(f"| {name} | {shown:.1%} | {_covered(verdicts, truths)} | {savings:.1%} |", flush=True)
 
 
 def _drawn(table: OutcomeTable, low: float, high: float, count: int) -> Iterator[np.ndarray]:
@@ -139,7 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=["searches", "gains", "cost"], nargs="?", default="searches")
     parser.add_argument("outcomes", type=Path, nargs="?", help="an outcome table with no gaps")
     parser.add_argument("costs", type=Path, nargs="?", help="each task's tokens, by instance_id")
-    parser.add_argument("--count", type=int, default=400, help="simulations for a cell; 3 times that for a ratio")
+    parser.add_argument("--count", type=int, default=400, help="simulations for a cell; a ratio gets more")
     arguments = parser.parse_args()
     if arguments.table == "searches":
         searches()

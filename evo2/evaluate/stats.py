@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,7 +38,13 @@ def paired_gain(
     differences = _differences(before, after)
     sums, sizes = _by_group(groups, weights, differences, dict.fromkeys(before, 1))
     largest = max(map(abs, differences.values())) or 1.0
-    return _paired_ratio(sums, sizes, largest, seed, alpha)
+    if not weights:
+        return _paired_ratio(sums, sizes, largest, seed, alpha)
+    # Changes on the tasks that are seldom drawn can all be missed. By the rule of three, they may add up to this much.
+    unseen = -math.log(alpha) * largest * _heaviest(weights, before) / len(before)
+    found = _paired_ratio(sums, sizes, 0, seed, alpha)
+    low, high = min(found.low, found.gain - unseen), max(found.high, found.gain + unseen)
+    return replace(found, low=max(-1.0, low), high=min(1.0, high))
 
 
 def paired_saving(
@@ -71,7 +77,8 @@ def non_inferiority(
     offsets it, so equal scores on a few tasks prove little. If tasks can only be lost, the bound is Clopper-Pearson.
     """
     sums, sizes = _by_group(groups, weights, _differences(before, after), dict.fromkeys(before, 1))
-    draws = _bootstrap(np.append(sums, -sizes.mean()), np.append(sizes, sizes.mean()), np.random.default_rng(seed))
+    lost = sizes.mean() * (_heaviest(weights, before) if weights else 1)
+    draws = _bootstrap(np.append(sums, -lost), np.append(sizes, lost), np.random.default_rng(seed))
     p = 2 * (1 + int((draws <= -margin).sum())) / (1 + RESAMPLES)
     return min(float(np.quantile(draws, ALPHA / 2)), float(sums.sum() / sizes.sum())), min(1.0, p)
 
@@ -130,6 +137,12 @@ def _differences(before: Mapping[str, float], after: Mapping[str, float]) -> dic
     if not before or before.keys() != after.keys():
         raise ValueError("a paired comparison needs the same tasks on both sides")
     return {task: after[task] - before[task] for task in before}
+
+
+def _heaviest(weights: Mapping[str, float], tasks: Iterable[str]) -> float:
+    """Return the largest weight of these tasks, as a multiple of their mean weight."""
+    own = [weights[task] for task in tasks]
+    return max(own) * len(own) / sum(own)
 
 
 def _by_group(

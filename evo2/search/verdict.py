@@ -63,6 +63,8 @@ def judge_winner(ranking: Ranking, tasks: Sequence[Task], run: RunTest, rules: V
     parts = list(_first_parts(tasks, rules.rng_seed)) if may_stop else []
     for part in parts:
         before, after = run(nodes, part)
+        if weighted_mean(after.scores, rules.weights) <= weighted_mean(before.scores, rules.weights) + LARGE_GAIN:
+            continue
         verdict = _compare(blank, before, after, groups, rules, EARLY_ALPHA / len(parts))
         if verdict.shown and (verdict.low or 0) > LARGE_GAIN:
             note = f"the gain was clear after {len(part)} of the {len(tasks)} test tasks, so the rest were not run"

@@ -23,7 +23,7 @@ def run_test(context: SearchContext, ranking: Ranking) -> None:
     run, state, config = context.run, context.run.state, context.config
     top_two = config.report == "better-of-top-two"
     if tested := variants_to_test(ranking, top_two=top_two):
-        _sample_test_tasks(context, ranking.seed)
+        _sample_test_tasks(context, ranking.seed, tested[0])
     tasks = context.split.test
     if tasks:
         state.tested = sorted({*state.tested, *(node.id for node in tested)})
@@ -55,18 +55,21 @@ def has_tasks_left(context: SearchContext) -> bool:
     return bool(verdict and verdict.stopped_early and not context.config.adaptive_test)
 
 
-def _sample_test_tasks(context: SearchContext, seed: Node) -> None:
+def _sample_test_tasks(context: SearchContext, seed: Node, winner: Node) -> None:
     """With an outcome table, draw the test tasks anew from all that are unused, unless some have run already.
 
-    This waits until now because the seed harness's scores say which systems of the table to go by.
+    This waits until now because the two harnesses' scores so far say which systems of the table to go by.
     """
     run, split, table = context.run, context.split, context.inputs.table
-    if not (table and context.config.adaptive_test and split.test) or run.state.tested or stored_weights(run):
+    # The tasks on which systems differ say little about cost, or about the easy tasks that a saving might break.
+    is_wanted = context.config.adaptive_test and context.config.cost_margin is None
+    if not (table and is_wanted and split.test) or run.state.tested or stored_weights(run):
         return
     if len(pool := _unused_tasks(context)) <= len(split.test):
         return
     known = {task.id for task in split.search + split.select}
-    scores = Outcomes.of(trial for trial in run.trials(seed.harness) if trial.task in known).scores
+    trials = (trial for node in (seed, winner) for trial in run.trials(node.harness))
+    scores = Outcomes.of(trial for trial in trials if trial.task in known).scores
     random = np.random.default_rng(context.rng("test sample").getrandbits(64))
     weights = sample_by_dispute(pool, len(split.test), table, scores, random)
     context.split = split = dataclasses.replace(split, test=[task for task in pool if task.id in weights])

@@ -11,10 +11,15 @@ from evo2.evaluate.outcome_table import OutcomeTable
 from evo2.store.run import RunStore
 
 KEY = "test sample"
-LIKENESS = 0.1
+LIKENESS = 0.09
 """Systems count less the further their score is from the seed harness's, by a bell curve of this width."""
 PRIOR_SYSTEMS = 0.2
-"""Each task starts with this much of a system that passes half the time, so that every task can be drawn."""
+"""Each task starts with this much of a system that passes half the time, so an unknown one counts as disputed."""
+MAX_ODDS = 4
+"""A disputed task is drawn up to this many times as often as a settled one. Any more, and a sample misses too many of
+the settled tasks that an edit breaks."""
+DISPUTED = 0.2
+"""The variance at which a task is fully disputed. It is that of a task which 28% or 72% of the systems pass."""
 
 
 class WeightedSample(Record):
@@ -35,16 +40,16 @@ def sample_by_dispute(
 ) -> dict[str, float]:
     """Draw `count` tasks in whole groups, and return their weights. `seed_scores` are on tasks outside the `pool`.
 
-    A group's chance is proportional to the spread expected of a difference on it, which gives the reweighted gain its
-    least variance. The draw is Rosén's Pareto sampling, which meets such chances in a sample of fixed size.
+    The draw is Rosén's Pareto sampling, which meets unequal chances in a sample of fixed size.
     """
     pool = sorted(pool, key=lambda task: task.id)
     variances, groups = _variances(table, [task.id for task in pool], seed_scores), defaultdict(list)
     for place, task in enumerate(pool):
         groups[task.group].append(place)
     members = list(groups.values())
-    spreads = np.sqrt([variances[places].mean() for places in members])
-    chances, luck = _chances(spreads, np.array(list(map(len, members))), count), random.random(len(members))
+    dispute = np.minimum(1, np.array([variances[places].mean() for places in members]) / DISPUTED)
+    odds = 1 + (MAX_ODDS - 1) * dispute**1.5
+    chances, luck = _chances(odds, np.array(list(map(len, members))), count), random.random(len(members))
     order = np.argsort(luck * (1 - chances) / ((1 - luck) * chances), kind="stable")
     drawn = [(pool[place].id, float(1 / chances[group])) for group in order for place in members[group]]
     return dict(drawn[:count])
@@ -59,19 +64,15 @@ def _variances(table: OutcomeTable, tasks: Sequence[str], seed_scores: Mapping[s
     means, squares = (
         (likeness @ each + PRIOR_SYSTEMS / 2) / (likeness @ is_seen + PRIOR_SYSTEMS) for each in (filled, filled**2)
     )
-    variances = squares - means**2
-    # A seed harness that surprises the table, as by crashing on easy tasks, can be improved anywhere. The surprise is
-    # added to every task, which moves the chances toward equal ones.
-    surprise = np.mean((own - means[:known]) ** 2 - variances[:known]) if known else 0
-    return np.asarray(variances[known:] + max(0, surprise) / 2)
+    return np.asarray(squares - means**2)[known:]
 
 
-def _chances(spreads: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
-    """Return chances in proportion to `spreads` and at most 1, under which `count` tasks are drawn on average."""
-    chances = np.zeros(len(spreads))
+def _chances(odds: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+    """Return chances in proportion to `odds` and at most 1, under which `count` tasks are drawn on average."""
+    chances = np.zeros(len(odds))
     while (is_open := chances < 1).any():
-        scale = (count - sizes[~is_open].sum()) / (spreads * sizes)[is_open].sum()
-        chances[is_open] = scale * spreads[is_open]
+        scale = (count - sizes[~is_open].sum()) / (odds * sizes)[is_open].sum()
+        chances[is_open] = scale * odds[is_open]
         if chances.max() <= 1:
             break
         chances = np.minimum(chances, 1)

@@ -45,7 +45,7 @@ def test_weights_give_the_suite_s_figures():
     weights = {str(number): 1 if number < 10 else 9 for number in range(20)}
     verdict = judge(outcomes([0] * 10 + [1] * 10), outcomes([1] * 20), weights=weights)
     assert (verdict.gain, verdict.seed_score, verdict.p) == pytest.approx((0.1, 0.9, 2 / 2**10))
-    assert verdict.low < 0.1 < verdict.high < 0.3
+    assert verdict.low < 0.1 < verdict.high
 
 
 def test_disputed_tasks_are_drawn_more_often_and_the_weights_undo_that():
@@ -58,15 +58,24 @@ def test_disputed_tasks_are_drawn_more_often_and_the_weights_undo_that():
     assert fmean(shares) == pytest.approx(0.25, abs=0.03)
 
 
-def test_a_seed_harness_that_surprises_the_table_evens_out_the_chances():
-    table = table_of([[1] * 10 + [0] * 10 + [1] * 30 + [row % 2] * 10 for row in range(10)])
+def test_the_systems_that_score_like_the_seed_harness_decide():
+    weak = [[0] * 20 + [row % 2] * 20 + [0] * 20 for row in range(10)]
+    table = table_of(weak + [[1] * 40 + [row % 2] * 20 for row in range(10)])
     pool = [Task(name, "", name) for name in table.tasks[20:]]
 
-    def spread(known):
-        weights = sample_by_dispute(pool, 15, table, outcomes(known).scores, np.random.default_rng(0)).values()
-        return max(weights) / min(weights)
+    def hard_ones(level):
+        drawn = sample_by_dispute(pool, 20, table, outcomes([level] * 20).scores, np.random.default_rng(0))
+        return sum(int(task) >= 40 for task in drawn)
 
-    assert spread([0] * 10 + [1] * 10) < 1.5 < 3 < spread([1] * 10 + [0] * 10)
+    assert hard_ones(0) < 7 < 13 < hard_ones(1)
+
+
+def test_wins_on_disputed_tasks_do_not_outweigh_the_settled_ones_that_were_not_drawn():
+    weights = {str(number): 1 if number < 60 else 4 for number in range(100)}
+    few, many = (
+        judge(outcomes([0] * 100), outcomes([n < won for n in range(100)]), weights=weights) for won in (11, 13)
+    )
+    assert (few.p < 0.001, few.shown, many.shown) == (True, False, True)
 
 
 @settings(max_examples=50)
@@ -98,7 +107,7 @@ def test_a_search_samples_once_stops_early_and_can_be_asked_for_the_rest(toy, mo
     config = toy.campaign(*sets).tasks
     tasks = load_suite(config).tasks
     settled = {task for side in split_tasks(tasks, config, 0).ids().values() for task in side}
-    scores = [[task.id not in settled and row % 2 for task in tasks] for row in range(20)]
+    scores = [[0.5 if task.id in settled else row % 2 for task in tasks] for row in range(20)]
     table = OutcomeTable(list(map(str, range(20))), [task.id for task in tasks], np.array(scores, dtype=float))
     (toy.folder / "table.csv").write_text(table.as_csv())
 
@@ -116,4 +125,4 @@ def test_a_search_samples_once_stops_early_and_can_be_asked_for_the_rest(toy, mo
     whole = toy.search(*sets, "search.adaptive_test=false").verdict
     assert (whole.weighted, whole.stopped_early, whole.tasks, whole.looks) == (True, False, 12, 1)
     assert first < tested()
-    assert len(tested() - settled) >= 10
+    assert len(tested() - settled) >= 9

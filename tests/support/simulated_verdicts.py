@@ -21,6 +21,8 @@ class Design:
 
     test: int = 200
     used: int = 100
+    known: int = 30
+    """How many of those the seed harness has run, since racing spares it the rest."""
     systems: int = 0
     """How many other systems the outcome table holds. With none, the test tasks are drawn with equal chances."""
     stop_early: bool = True
@@ -60,7 +62,7 @@ def simulate(table: OutcomeTable, pair, scores, design: Design, seed: int, costs
     if design.systems:
         rows = [row for row in random.permutation(len(table.systems)) if row not in pair][: design.systems]
         others = OutcomeTable([table.systems[row] for row in rows], table.tasks, table.scores[rows])
-        known = {task: before.scores[task] for task in used}
+        known = {task: before.scores[task] for task in used[: design.known]}
         weights = sample_by_dispute([Task(task, "", task) for task in pool], design.test, others, known, random)
     rules = {"rng_seed": seed, "weights": weights, "stop_early": design.stop_early, "margin": design.margin}
     return judge(before, after, list(weights or pool[: design.test]), **rules)
