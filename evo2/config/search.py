@@ -28,7 +28,7 @@ CONTROLS = ("random", *SCALING)
 class RacingConfig(Section):
     enabled: bool = True
     trials: PositiveInt | None = None
-    first: PositiveInt = 8
+    first: PositiveInt | None = None
     round: PositiveInt = 8
     risk: Fraction = 0.005
     outcomes: Path | None = None

@@ -11,6 +11,7 @@ from evo2.evaluate.breakdown import by_kind
 from evo2.search.added import added_warnings
 from evo2.search.objective import built_in_objective
 from evo2.search.progress_metrics import anytime_score, frontier, saturation
+from evo2.search.selection import leader as search_leader
 from evo2.store.run import RunStore
 from evo2.store.state import Comparison
 from evo2.train.agent.records import Consolidation, EpisodeBatch, HeldOutEval
@@ -210,7 +211,7 @@ def _search(run: RunStore, shared: RunResult, nodes: list[Node]) -> SearchResult
     state, note = run.state, "the finals are not done"
     config, searched = state.config.search, state.split.search
     objective = built_in_objective(config, nodes)
-    leader = max(nodes, key=objective.value).id
+    leader = search_leader(nodes, objective).id
     leader = next((node.id for node in nodes if node.origin == "control"), leader)
     for earlier in state.earlier_verdicts[-1:]:
         leader, gain = earlier.winner or leader, earlier.gain

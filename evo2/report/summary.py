@@ -109,8 +109,8 @@ def efficiency_lines(result: SearchResult) -> Iterator[str]:
     nodes, verdict = {node.id: node for node in result.nodes}, result.verdict
     scored = [node for node in result.nodes if node.score is not None]
     if not all(node.exact for node in scored):
-        share = sum(node.tasks or 0 for node in scored) / (len(scored) * (scored[0].tasks or 1))
-        yield f"The variants ran {share:.0%} of full evaluation's trials. A score with ~ is an estimate for all tasks."
+        each = sum(node.tasks or 0 for node in scored) / len(scored)
+        yield f"A variant ran {each:.0f} search tasks on average. A score with ~ is an estimate for all of them."
     if (
         verdict.seed_tokens
         and verdict.winner_tokens is not None

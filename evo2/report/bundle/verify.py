@@ -118,7 +118,7 @@ def _recompute(
     if not finals:
         return fmean([mean(seed, task) for task in sides["test"]] or [0]), None
     entrants, objective = [nodes[name] for name in finals.entrants], _objective(finals, about.verdict, seed)
-    ranking = rank_finalists(seed, entrants, sides["select"], score, objective)
+    ranking = rank_finalists(seed, entrants, sides["select"], score, objective, finals.raced)
     test = set(about.split["test"])
     on_test = {harness for harness, task, _ in scores if task in test} - {seed.harness}
     tested = sorted({*finals.tested, *(node.id for node in about.nodes if node.harness in on_test)})

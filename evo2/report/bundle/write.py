@@ -45,6 +45,8 @@ class Finals(Record):
     """What the winner and the verdict were worked out from."""
 
     entrants: list[str]
+    raced: Annotated[int, Field(ge=0)] | None = None
+    """If the entrants raced, on how many select tasks at most."""
     tested: list[str]
     top_two: bool
     token_price: NonNegativeFloat
@@ -142,6 +144,7 @@ def write_bundle(run: RunStore, folder: Path, node: str | None) -> None:
 def _finals(run: RunStore, campaign: Campaign, verdict: Verdict) -> Finals:
     return Finals(
         entrants=run.state.finals.entrants,
+        raced=run.state.finals.raced,
         tested=run.state.tested,
         top_two=campaign.search.report == "better-of-top-two",
         token_price=campaign.search.token_price,
