@@ -46,8 +46,9 @@ print(Runner.run_sync(agent, open(os.environ["EVO2_INSTRUCTION"]).read(), max_tu
 RUN_TESTS = "python3 -m unittest"
 FIX = "sed -i 's/return n/return 2 * n/' app.py"
 AIDER_FIX = "app.py\n```\n<<<<<<< SEARCH\n    return n\n=======\n    return 2 * n\n>>>>>>> REPLACE\n```\n"
+SEARCH = "grep -rl double . ; find . -name '*.py'; ! command -v rg > /dev/null || rg -l double"
 TEN_TURNS = [
-    *("git log --oneline && git status --short", RUN_TESTS, "cat app.py", "cd $(mktemp -d) && pwd", FIX),
+    *("git log --oneline && git status --short", RUN_TESTS, SEARCH, "cd $(mktemp -d) && pwd", FIX),
     *("ls -l app.py", f"bash -c 'time {RUN_TESTS}'", "python3 -c 'print(object())'", f"{RUN_TESTS} -v"),
 ]
 """Nine commands, and then the answer."""
@@ -100,6 +101,7 @@ def agent_campaign(folder, agent, protocol, script, **sandbox):
         else:
             write_files(load_harness(f"library:{agent}").files, folder / "agent")
         repo = Repo(folder / "repo")
+        repo.commit("Add modules", {f"lib/part{n % 8}/uses_{n}.py": "from app import double\n" for n in range(40)})
         commit = repo.commit(
             "Add double", {"app.py": "def double(n):\n    return n\n", "test_app.py": jsonl_tasks.TEST}
         )
