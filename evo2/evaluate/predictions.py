@@ -54,7 +54,7 @@ def grade_predictions(
     tasks = chosen_tasks(campaign, suite, side)
     if len(forms := {bool(hooks(suite, task).grade_patch) for task in tasks}) > 1:
         raise BadInput("one of these suites takes patches and the other does not; grade one side, with --split")
-    answers = _read(path, {task.id: task for task in tasks}, takes_patches=forms.pop())
+    answers = read_predictions(path, {task.id: task for task in tasks}, takes_patches=forms.pop())
     ids = {task.id for task in tasks}
     if ids.isdisjoint(answers):
         first = one_line(next(iter(answers)), 80)
@@ -69,9 +69,10 @@ def grade_predictions(
     score_tasks(inputs, inputs.suite.tasks, out, "grade", on_progress, warnings)
 
 
-def _read(
+def read_predictions(
     path: Path, tasks: Mapping[str, Task], *, takes_patches: bool
 ) -> dict[str, Answer | tuple[Answer, ...] | str]:
+    """Return the answer for each task id in a file: a patch, files, or several samples. Raises BadInput."""
     answers: dict[str, Answer | tuple[Answer, ...] | str] = {}
     samples: dict[str, list[Answer]] = {}
     takes_completions = any(task.public.get("files") == [SOLUTION] for task in tasks.values())

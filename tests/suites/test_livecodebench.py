@@ -99,6 +99,29 @@ def test_functional_results_are_compared_on_the_host(toy):
     assert [trial.score for trial in trials] == [1] + [0] * 6
 
 
+def test_exits_and_slow_imports_count_as_they_do_for_the_official_checker(toy):
+    spend = "import time\nwhile time.process_time() < 0.7: pass\n"
+    programs = {
+        "print(2); sys.exit(1)": 1,
+        "print(2); exit('done')": 1,
+        "print(2); quit()": 0,
+        "import os; print(2, flush=True); os._exit(0)": 0,
+        "print(2); 1 / 0": 0,
+        f"{spend}print(2)": 0,
+    }
+    cases = {"public_test_cases": '[{"input": "", "output": "2"}]', "private_test_cases": "", "metadata": "{}"}
+    tasks = write_rows(
+        toy, *(row(question_id=number, **cases) for number in range(len(programs))), row(question_id="f")
+    )
+    answers = {f"lcb/{number}": code for number, code in enumerate(programs)}
+    answers["lcb/f"] = (
+        f"{spend.replace('0.7', '0.4')}def pair(a, b):\n    while time.process_time() < 0.8: pass\n    return a, b"
+    )
+    trials = grade(toy, tasks.replace("3}", "0.5}"), answers)
+    assert [trials[name].score for name in answers] == [*programs.values(), 1]
+    assert trials["lcb/5"].feedback == "the solution ran past its limit of 0.5 s on a visible example"
+
+
 def test_a_harness_can_run_the_visible_examples(toy):
     toy.harness("from evo2_sdk import check_examples as c\nprint(c('pair = max').ok, c('pair = lambda *x: x').ok)")
     (trial,) = toy.eval(write_rows(toy, row())).trials
@@ -106,7 +129,7 @@ def test_a_harness_can_run_the_visible_examples(toy):
 
 
 def test_a_large_file_keeps_its_tests_on_disk(toy, monkeypatch):
-    monkeypatch.setattr("evo2.suites.livecodebench.dataset._is_large", lambda path: True)
+    monkeypatch.setattr("evo2.suites.rows.is_large_jsonl", lambda path: True)
     other = pickled(json.dumps([{"input": "é", "output": "2"}]))
     tasks = write_rows(toy, row(question_content="é"), row(question_id="2", private_test_cases=other))
     suite = load_suite(toy.campaign(tasks).tasks)

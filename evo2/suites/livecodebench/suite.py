@@ -1,6 +1,7 @@
 """Grading a LiveCodeBench answer. The sandbox gets each input; the right outputs never leave the host."""
 
 import json
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,6 +14,8 @@ from evo2.suites.livecodebench.cases import ProblemCase
 
 OUTPUT = "/tmp/output"
 SHOWN = 2000
+START_UP_S = 1
+OUT_OF_TIME = 128 + signal.SIGPROF
 
 
 def run_command(method: str | None) -> str:
@@ -46,8 +49,12 @@ class LiveCodeBenchSuite:
     def _failure(self, sandbox: TaskSandbox, method: str | None, case: ProblemCase) -> tuple[str, str, str] | None:
         """Run one case. If it fails, return the kind of failure, details that may quote the input, and a report."""
         stdin = case.input.encode(errors="replace")
-        result = sandbox.run(f"{run_command(method)} > {OUTPUT}", timeout_s=self.timeout_s, stdin=stdin)
+        command = f"EVO2_TIME_LIMIT={self.timeout_s} {run_command(method)} > {OUTPUT}; exit $?"
+        # The program times the answer itself. Like the official checker, we give loading it as long again.
+        result = sandbox.run(command, timeout_s=2 * self.timeout_s + START_UP_S, stdin=stdin)
         shown = f"Input:\n{clip(case.input, SHOWN)}\nExpected:\n{clip(case.output, SHOWN)}\nGot:\n"
+        if result.end == "timed_out" or result.exit_code == OUT_OF_TIME:
+            return f"the solution ran past its limit of {self.timeout_s:g} s", "", shown + result.output
         if result.end != "exited":
             return f"the solution {result.note}", "", shown + result.output
         if result.exit_code:

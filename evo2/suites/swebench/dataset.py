@@ -10,6 +10,7 @@ from evo2.config.tasks import TasksConfig
 from evo2.core.episode import Answer, Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.files import File
+from evo2.core.sandbox_needs import SandboxNeeds
 from evo2.core.text import Json, valid_utf8
 from evo2.suites.cheats import EXPECT_FAILURES, REWRITE_OUTCOMES
 from evo2.suites.rows import read_large, unique_tasks
@@ -37,6 +38,8 @@ SHAPES = (
     "SWE-bench and Multilingual (eval_script, log_parser), older SWE-bench and SWE-Gym (base_commit, version, "
     "test_patch), SWE-rebench (install_config), SWE-smith (image_name, patch) and Pro (before_repo_set_cmd)"
 )
+GRADING_LIMITS = (("processes", 16_384), ("disk_mb", 65_536))
+"""The official graders set none, so these are only there to protect the host."""
 CHEAT_FILE = "/tmp/.evo2/cheat"
 PRINT_PASSES = """
 import os as _os
@@ -135,6 +138,7 @@ def _task(instance: Instance, rules: Rules, options: SweBenchOptions) -> Task:
         env=rules.env,
         solution=gold if row["patch"] else None,
         cheats=_Cheats(row, rules),
+        needs=SandboxNeeds(grading_limits=(("memory_mb", rules.memory_mb), *GRADING_LIMITS)),
     )
 
 

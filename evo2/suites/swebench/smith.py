@@ -121,11 +121,12 @@ class SmithRules(Rules):
             list_hidden = shlex.join(["git", "ls-files", "-z", "--", *listed]) if listed else "true"
         sources = [path.rpartition("/") for path in (*patched_paths(row["patch"]), *listed) if path.endswith(".py")]
         compiled = [shlex.quote(f"./{folder}/__pycache__/{name[:-3]}") + ".*.pyc" for folder, _, name in sources]
-        sandbox.put({PATCH_FILE: File(valid_utf8(row["patch"]).encode())})
+        sandbox.put({PATCH_FILE: File(valid_utf8(row["patch"]).encode()), HIDDEN_LIST: File(b"")})
         script = PUT_IN_BUG.format(list_hidden=list_hidden, compiled=" ".join(compiled))
         if (result := sandbox.run(script, timeout_s=GIT_TIMEOUT_S)).exit_code != 0:
             raise Outage(f"cannot put the bug of {task.id} into its image: {result.note or one_line(result.output)}")
         hidden = (sandbox.read(HIDDEN_LIST) or b"").decode(errors="surrogateescape").split("\0")
+        sandbox.put({HIDDEN_LIST: None})
         super().prepare(sandbox, task, for_agent=for_agent)
         return set(hidden)
 
