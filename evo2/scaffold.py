@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evo2.core.errors import BadInput
 from evo2.core.files import write_files
-from evo2.core.harness import MANIFEST, load_harness
+from evo2.core.harness import LIBRARY, MANIFEST, load_harness
 from evo2.core.paths import data_dir
 from evo2.core.text import suggest
 from evo2.schema import json_schema
@@ -16,24 +16,25 @@ SCHEMA = "campaign.schema.json"
 HARNESS = "harness"
 
 
-def init_campaign(folder: str | Path, preset: str = "server") -> Path:
-    """Write campaign.yaml and its schema in `folder`, with the preset's harness if there is none, and return its path.
+def init_campaign(folder: str | Path, preset: str = "server", harness: str | None = None) -> Path:
+    """Write campaign.yaml and its schema in `folder`, with a harness if there is none, and return its path.
 
-    `preset` names a file in configs/. Raises BadInput for an unknown one, or if the folder has a campaign already.
+    `preset` names a file in configs/. `harness` names a seed harness, such as `codex`, to use for the preset's.
+    Raises BadInput for an unknown name, or if the folder has a campaign already.
     """
     presets = {path.stem: path for path in data_dir("configs").glob("*.yaml")}
     if preset not in presets:
         raise BadInput(f"there is no preset '{preset}'; {suggest(preset, presets)}")
-    config, harness = Path(folder, CONFIG), Path(folder, HARNESS)
-    if config.exists() or (harness.exists() and not (harness / MANIFEST).exists()):
-        raise BadInput(f"{config if config.exists() else harness} exists already; choose another folder")
+    config, target = Path(folder, CONFIG), Path(folder, HARNESS)
+    if config.exists() or (target.exists() and (harness or not (target / MANIFEST).exists())):
+        raise BadInput(f"{config if config.exists() else target} exists already; choose another folder")
     text = presets[preset].read_text(encoding="utf-8")
     seed = re.findall(r"^harness: (\S+)", text, re.MULTILINE)[0]
     text = f"# yaml-language-server: $schema={SCHEMA}\n" + text.replace(f"harness: {seed}", f"harness: ./{HARNESS}")
     schema = json.dumps(json_schema(), indent=2) + "\n"
     try:
-        if not harness.exists():
-            write_files(load_harness(seed).files, harness)
+        if not target.exists():
+            write_files(load_harness(LIBRARY + harness.removeprefix(LIBRARY) if harness else seed).files, target)
         Path(folder, SCHEMA).write_text(schema, encoding="utf-8")
         config.write_text(text, encoding="utf-8")
     except OSError as error:

@@ -4,6 +4,7 @@ A request has an exact key, and up to two masked ones that leave out volatile te
 harness may match it. The other leaves out every such value, and only the same harness may match it.
 """
 
+import functools
 import itertools
 import json
 import re
@@ -90,6 +91,10 @@ class MaskedText:
     text: str
     values: Sequence[Value]
 
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest(self.text)[:24]
+
 
 class Masker:
     """Masks the requests of one trial. Each string is searched once, since each call repeats the conversation."""
@@ -133,7 +138,7 @@ class ReplayKeys:
         if not self._masker or not self._origin:
             return
         origin, texts = self._origin, list[str]()
-        shape = digest(_map_strings(request, texts.append))
+        shape = _map_strings(request, texts.append)
         noise, every = zip(*map(self._masker.mask, texts), strict=True)
         for parts, owner in ((noise, ""), (every, digest(origin.harness.digest, origin.inputs))):
             values = [value for part in parts for value in part.values]
@@ -142,7 +147,7 @@ class ReplayKeys:
             # Which ids are equal to which is part of the meaning.
             first: dict[str, int] = {}
             pattern = [first.setdefault(each.text, len(first)) for each in values if each.kind in ("id", "hash")]
-            name = digest(owner, origin.task.fingerprint, shape, [part.text for part in parts], pattern)
+            name = digest(owner, origin.task.fingerprint, shape, [part.digest for part in parts], pattern)
             times = self._count(name)
             key, twin = (make_key(name, self._task, self._repeat, number) for number in (times, 1))
             yield MaskedKey(key, values, not owner, twin if owner else "")

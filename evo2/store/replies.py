@@ -61,10 +61,12 @@ class StoredReplies:
         self.run.save_record(f"reply/{masked_key}/{link.key}", link)
 
     def forget(self, keys: Iterable[str]) -> None:
-        """Delete replies that nothing will ask for again."""
+        """Delete replies that nothing will ask for again, and the links to them."""
         with self.run.db.transaction():
             for key in keys:
                 self.run.db.rows("DELETE FROM replies WHERE key = ?", key)
+            is_link, is_dead = "key > 'reply/' AND key < 'reply0'", "substr(key, -32) NOT IN (SELECT key FROM replies)"
+            self.run.db.rows(f"DELETE FROM records WHERE {is_link} AND {is_dead}")
 
     def withdraw(self, keys: Iterable[str]) -> None:
         with self.run.db.transaction():
