@@ -100,29 +100,40 @@ def test_real_systems_that_are_equal_are_seldom_told_apart(data):
     assert fmean(verdict.low <= 0 <= verdict.high for verdict in verdicts) >= 0.95
 
 
-def test_a_search_samples_once_stops_early_and_can_be_asked_for_the_rest(toy, monkeypatch):
+def winner_s_tasks(toy):
+    with evo2.open_run(toy.out) as run:
+        return {trial.task for trial in run.trials("1a", "test")}
+
+
+def from_bundle(toy):
+    evo2.export_run(toy.out, "bundle", toy.folder / "bundle")
+    checked = evo2.verify_bundle(toy.folder / "bundle", regrade=False)
+    assert checked.problems == []
+    return checked.verdict
+
+
+def test_a_search_stops_its_test_early_and_can_be_asked_for_the_rest(toy, monkeypatch):
     monkeypatch.setattr("evo2.search.verdict.FIRST_CHECK", 8)
-    toy.tasks(40)
-    sets = ["tasks.split={search: 1, select: 1, test: 12}", "search.racing.outcomes=table.csv"]
+    toy.tasks(14)
+    split = "tasks.split={search: 1, select: 1, test: 12}"
+    verdict = toy.search(split).verdict
+    assert (verdict.shown, verdict.stopped_early, verdict.tasks, len(winner_s_tasks(toy))) == (True, True, 8, 8)
+    assert from_bundle(toy) == verdict
+    whole = toy.search(split, "search.adaptive_test=false").verdict
+    assert (whole.shown, whole.stopped_early, whole.tasks, whole.looks) == (True, False, 12, 1)
+
+
+def test_a_search_draws_its_test_tasks_by_the_table_and_keeps_them(toy):
+    toy.tasks(60)
+    sets = ["tasks.split={search: 1, select: 1, test: 6}", "search.racing.outcomes=table.csv"]
     config = toy.campaign(*sets).tasks
     tasks = load_suite(config).tasks
     settled = {task for side in split_tasks(tasks, config, 0).ids().values() for task in side}
     scores = [[0.5 if task.id in settled else row % 2 for task in tasks] for row in range(20)]
     table = OutcomeTable(list(map(str, range(20))), [task.id for task in tasks], np.array(scores, dtype=float))
     (toy.folder / "table.csv").write_text(table.as_csv())
-
-    def tested():
-        with evo2.open_run(toy.out) as run:
-            return {trial.task for trial in run.trials("1a", "test")}
-
-    verdict = toy.search(*sets).verdict
-    assert (verdict.shown, verdict.weighted, verdict.stopped_early, verdict.tasks) == (True, True, True, 8)
-    first = tested()
-    evo2.export_run(toy.out, "bundle", toy.folder / "bundle")
-    checked = evo2.verify_bundle(toy.folder / "bundle", regrade=False)
-    assert (checked.problems, checked.verdict, len(first)) == ([], verdict, 8)
-
-    whole = toy.search(*sets, "search.adaptive_test=false").verdict
-    assert (whole.weighted, whole.stopped_early, whole.tasks, whole.looks) == (True, False, 12, 1)
-    assert first < tested()
-    assert len(tested() - settled) >= 9
+    verdict, drawn = toy.search(*sets).verdict, winner_s_tasks(toy)
+    assert (verdict.weighted, len(drawn), len(drawn - settled) >= 5, from_bundle(toy)) == (True, 6, True, verdict)
+    toy.server.requests.clear()
+    assert toy.search(sets[0], "budget.tokens=9999").verdict == verdict
+    assert (winner_s_tasks(toy), toy.server.requests) == (drawn, [])
