@@ -30,9 +30,10 @@ def init(
     preset: Annotated[
         str, typer.Option(metavar="NAME", help="The name of a file in configs/.", autocompletion=_presets)
     ] = "server",
+    harness: Annotated[str | None, typer.Option(metavar="NAME", help="A seed harness, such as codex.")] = None,
 ) -> Output:
     """Write a campaign file and a harness to start from."""
-    config = evo2.init_campaign(folder, preset)
+    config = evo2.init_campaign(folder, preset, harness)
     return Output({"config": str(config)}, f"Wrote {config}. Name your model in it, then run: evo2 doctor {config}")
 
 
