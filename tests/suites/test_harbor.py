@@ -197,6 +197,17 @@ def test_only_a_task_that_asks_for_the_internet_may_get_it(toy, manifest, intern
     assert remedy in suite.network_remedy(suite.tasks[0]) if remedy else not suite.network_remedy(suite.tasks[0])
 
 
+def test_one_setting_gives_the_agent_and_the_tests_the_internet_that_their_task_asks_for(toy, docker_image):
+    script = 'echo "${http_proxy:+tests}" $(cat word); echo 0 > $R/reward.txt'
+    manifest = f'[environment]\ndocker_image = "{docker_image}"\nworkdir = "/app"\n'
+    for name, more in {"a": "", "b": '[verifier]\nnetwork_mode = "no-network"', "c": "allow_internet = false"}.items():
+        folder(toy, name=name, manifest=manifest + more, **{"tests/test.sh": script})
+    toy.harness(command='echo "${http_proxy:+agent}" > word')
+    result = toy.eval(*HARBOR, "sandbox.internet=true", "tasks.skip_broken=false")
+    assert [toy.trace(trial).grader_output.split() for trial in result.trials] == [["tests", "agent"], ["agent"], []]
+    assert "public internet" in result.protocol
+
+
 def test_processors_and_the_time_to_build_are_the_tasks_own(toy):
     folder(toy, manifest="[environment]\ncpus = 2\nbuild_timeout_sec = 900")
     (task,) = load_suite(toy.campaign(*HARBOR).tasks).tasks
