@@ -34,7 +34,9 @@ MIN_KEY_LENGTH = 12
 def private_paths(campaign: Campaign) -> set[Path]:
     """Return the campaign's own files. They hold hidden tests and rules, so no harness may include them."""
     own: list[object] = [campaign.file, campaign.tasks.split_file, campaign.search.racing.outcomes]
-    own += [path for part in campaign.tasks.parts for path in (part.path, part.ids, part.scripts, plugin_file(part.suite))]
+    own += [
+        path for part in campaign.tasks.parts for path in (part.path, part.ids, part.scripts, plugin_file(part.suite))
+    ]
     own += [campaign.lineage.constitution, campaign.lineage.home if (campaign.lineage.home / LEDGER).exists() else None]
     return {path.resolve() for path in own if isinstance(path, Path)}
 
