@@ -140,7 +140,8 @@ class RunStore:
     def work_stamp(self) -> str:
         """A hash that changes whenever a result is stored or a call is billed."""
         tables = [self.db.rows(f"SELECT * FROM {table}") for table in ("nodes", "iterations")]
-        newest = [self.db.rows(f"SELECT max(rowid) FROM {table}") for table in ("trials", "records")]
+        results = ("trials", "records WHERE key NOT LIKE 'task/%'")
+        newest = [self.db.rows(f"SELECT rowid FROM {rows} ORDER BY rowid DESC LIMIT 1") for rows in results]
         return digest(tables, newest, self.usage().model_dump(exclude={"seconds"}))
 
     def trace_path(self, trial: Trial) -> Path:

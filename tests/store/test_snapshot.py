@@ -1,11 +1,15 @@
 """A refused command leaves a finished run as it was."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 import evo2
 from evo2.store.run import RunStore
 from evo2.store.snapshot import StateSnapshot
 from support.campaign import by_role
+from support.tiny_model import NEEDS
 
 
 def test_a_refused_rerun_keeps_the_reason_for_stopping_the_settings_and_the_report(toy):
@@ -35,3 +39,12 @@ def test_the_error_stands_if_the_rerun_paid_or_the_run_was_unfinished(tmp_path, 
             run.state.end("error", "")
             raise evo2.BadInput("refused")
         assert run.state.stopped == after
+
+
+def test_a_stored_agent_run_keeps_its_ending_though_the_default_limits_have_risen(tmp_path, monkeypatch):
+    pytest.importorskip("peft", reason=NEEDS)
+    shutil.unpack_archive(Path(__file__).parents[1] / "compatibility/stored/agent-train.tar.xz", tmp_path)
+    monkeypatch.chdir(tmp_path / "models")
+    with pytest.raises(evo2.BadInput, match=r"another train\.rank"):
+        evo2.train_agent(evo2.load_campaign(tmp_path / "campaign.yaml", ["train.rank=3"]), tmp_path / "run")
+    assert evo2.read_run(tmp_path / "run").stopped_because == "all is done"

@@ -70,8 +70,8 @@ def request_diff(before: ModelCall, after: ModelCall) -> Diff:
     lines, is_whole = list[tuple[str, str]](), True
     for title, as_lines in (("settings", _settings), ("messages", _messages)):
         old, new = as_lines(before), as_lines(after)
-        start = max(0, len(os.path.commonprefix([old, new])) - CONTEXT_LINES)  # type: ignore[arg-type]
-        shared_end = len(os.path.commonprefix([old[start:][::-1], new[start:][::-1]]))  # type: ignore[arg-type]
+        start = max(0, len(os.path.commonprefix([old, new])) - CONTEXT_LINES)
+        shared_end = len(os.path.commonprefix([old[start:][::-1], new[start:][::-1]]))
         old, new = (each[start : len(each) - max(0, shared_end - CONTEXT_LINES)] for each in (old, new))
         is_whole &= max(len(old), len(new)) <= MAX_COMPARED_LINES
         found = list(difflib.unified_diff(old[:MAX_COMPARED_LINES], new[:MAX_COMPARED_LINES], lineterm=""))[3:]

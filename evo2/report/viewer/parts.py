@@ -114,7 +114,7 @@ class RunParts:
             return None
         others: Sequence[Node] = [tree[beside]] if beside else tree.ancestry(node_id)[-2::-1] if node.parent else []
         pair = read_pair(self._run, node, others, self._tasks[key], repeat)
-        return pair and self._render("_trial.j2", pair=pair, beside=beside)
+        return self._render("_trial.j2", pair=pair, beside=beside) if pair else None
 
     def _render(self, template: str, **values: object) -> str:
         return render(template, {**self._shared, "draft_name": draft_name, **values})

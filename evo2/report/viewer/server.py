@@ -84,7 +84,7 @@ class _Site:
             return self._runs[""].content(path)
         if found := re.fullmatch(r"run/([^/]+)/(.*)", path):
             run = self._run(unquote(found[1]))
-            return run and run.content(found[2])
+            return run.content(found[2]) if run else None
         if path == "summary":
             return self._folder.summary()
         if path not in ("", "status"):
