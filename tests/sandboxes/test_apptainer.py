@@ -1,6 +1,7 @@
 """What only Apptainer has to do: unpack images, keep them under the cap, and stand in for Docker with one user."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -9,9 +10,11 @@ import evo2
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput
 from evo2.core.files import File
+from evo2.core.harness import Harness
 from evo2.core.images import ImageRecipe
 from evo2.core.paths import cache_dir
 from evo2.sandboxes import open_backend
+from evo2.sandboxes.base import DEPENDENCIES
 from support.sandboxes import Sandboxes, output, python
 from support.small_images import small_image
 
@@ -58,6 +61,16 @@ def test_a_sandbox_changes_its_image_freely_and_alone():
         first.close()
         assert len(list(scratch.glob("*/upper"))) == 1
     assert not scratch.exists()
+
+
+def test_dependencies_are_written_once_and_then_read_only():
+    store = f"evo2-dependencies-test{os.getpid()}"
+    harness = Harness.from_files({"harness.toml": File(b'command = "true"')})
+    with Sandboxes(image=small_image("apptainer")) as sandboxes:
+        sandboxes.callback(shutil.rmtree, cache_dir() / f"{store}.apptainer")
+        output(sandboxes.open(dependencies=store, network=True), f"echo kept > {DEPENDENCIES}/note")
+        trial = sandboxes.open(dependencies=store, harness=harness)
+        assert output(trial, f"cat {DEPENDENCIES}/note; ! touch {DEPENDENCIES}/new 2> /dev/null") == "kept\n"
 
 
 def test_a_command_can_mount_nothing():

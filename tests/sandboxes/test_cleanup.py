@@ -3,6 +3,7 @@
 import contextlib
 import json
 import signal
+import subprocess
 import threading
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from evo2.sandboxes import open_backend
 from evo2.sandboxes.owners import ResourceOwner
 from support.campaign import ToyCampaign, solution
 from support.fake_openai import FakeOpenAI
+from support.small_images import small_image
 from support.waiting import until
 
 
@@ -105,6 +107,22 @@ def test_an_ended_campaign_leaves_nothing_and_spares_its_neighbour(toy, on_backe
         assert json.loads(neighbour.process.communicate(timeout=60)[0])["score"] == 1
         assert len(neighbour.toy.server.requests) == 1
         until(lambda: not neighbour.holds(engine))
+
+
+@pytest.mark.parametrize("backend", ["apptainer", pytest.param("podman", marks=pytest.mark.slow)])
+def test_a_killed_campaign_leaves_no_process_and_the_next_start_removes_its_files(toy, backend, require):
+    sets = [f"sandbox.backend={require(backend)}", f"sandbox.image={small_image(backend)}"]
+    with contextlib.ExitStack() as stack:
+        killed = EvalProcess(stack, toy.folder / "killed", sets, 2)
+        killed.wait_for_trials()
+        assert killed.holds(None)
+        killed.process.kill()
+        until(lambda: not killed.holds(None))
+    open_backend(toy.campaign(*sets).sandbox).close()
+    assert not killed.folder.exists()
+    if backend == "podman":
+        listing = ["podman", "ps", "--all", "--quiet", "--filter", f"label=evo2.owner={killed.folder.name}"]
+        assert subprocess.run(listing, capture_output=True, check=True).stdout == b""
 
 
 def test_what_cannot_be_removed_now_is_removed_by_a_later_start(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -177,7 +178,16 @@ def test_nodes_with_no_docker_find_apptainer_and_fetch_ahead(toy, cluster, requi
         for number, image in enumerate(images)
     ]
     (toy.folder / "own.json").write_text(json.dumps(rows))
-    toy.harness(command="echo $NUMBER > note")
+    toy.harness(
+        "import os, evo2_sdk\nevo2_sdk.chat([{'role': 'user', 'content': os.environ['NUMBER']}])",
+        'echo $NUMBER > note; "$EVO2_PYTHON" "$EVO2_HARNESS/agent.py"',
+    )
+
+    def when_both_have_joined(request):
+        until(lambda: len(list(cluster.folder.glob("cache*/apptainer"))) == 2)
+        return time.sleep(2) or "ok"
+
+    toy.server.script = when_both_have_joined
     sets = ["tasks={suite: jsonl, path: own.json}", "sandbox.backend=auto", "sandbox.workers=1"]
     result, _ = finish(toy.start("eval", *cluster.sets, *sets))
     assert [trial["score"] for trial in result["trials"]] == [1] * 5
