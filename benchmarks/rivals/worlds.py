@@ -103,7 +103,7 @@ class Recorded(World):
 class Edit:
     is_prompt: bool
     effect: float
-    """Its mean effect, in logits. One logit is about nine points."""
+    """Its mean effect, in logits. One logit is about 11 points."""
     shifts: np.ndarray
     """What it adds on each task."""
     begins: np.ndarray

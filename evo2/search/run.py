@@ -21,7 +21,7 @@ from evo2.search.methods import load_method
 from evo2.search.reserve import BudgetReserve
 from evo2.search.seed import check_budget_is_enough, score_seed
 from evo2.search.verdict_step import has_tasks_left, run_test
-from evo2.search.winner import RANKING_SETTINGS, select_winner
+from evo2.search.winner import ranking_settings, select_winner
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import Ending
 
@@ -97,8 +97,7 @@ def _iterate(context: SearchContext, iterate: Iterate, reserve: BudgetReserve) -
 def _settings_that_reopen(context: SearchContext, also: object) -> list[object]:
     """A finished search goes on if any of these changes. The list is stored, so its layout must stay."""
     config, skipped = context.config, context.run.state.skipped_test
-    names = {*RANKING_SETTINGS, "variants", "saturation"}
-    tuning = config.model_dump(mode="json", include=names, exclude_defaults=True)
+    tuning = ranking_settings(config, "variants", "saturation")
     looks = sorted(other_looks(context.run, context.inputs.split.test))
     optional = [also, tuning, (skipped or looks) and {"skipped_test": skipped, "other_looks": looks}]
     budget = context.campaign.budget.model_dump()

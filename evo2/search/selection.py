@@ -9,6 +9,7 @@ import numpy as np
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node
 from evo2.search.objective import Objective
+from evo2.search.racing.race import gaps_in_score
 
 FIRST_ROUND = 4
 """The select tasks of a race's first round. Each later round doubles the total."""
@@ -94,7 +95,8 @@ def _race(nodes: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, obj
         values, done = _values(nodes, means.tolist(), objective), done + len(batch)
         best = max(alive, key=values.__getitem__)
         spreads = np.sqrt(np.abs(np.diag(covariance) + covariance[best, best] - 2 * covariance[best]))
-        out = [row for row in alive if values[best] - values[row] > DROP_Z * spreads[row]]
+        gaps = gaps_in_score(lambda scores: _values(nodes, scores.tolist(), objective), means, values, best)
+        out = [row for row in alive if gaps[row] > DROP_Z * spreads[row]]
         alive, dropped = [row for row in alive if row not in out], dropped + out
     order = [row for rows in (alive, dropped) for row in sorted(rows, key=lambda row: -round(values[row], 9))]
     return Ranking(

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
+from evo2.config.search import SearchConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BudgetReached
 from evo2.core.records import SEED, Node, Usage
+from evo2.core.text import Json
 from evo2.evaluate.evaluator import task_scores
 from evo2.search.context import SearchContext
 from evo2.search.methods.test_time_scaling import tries_of
@@ -13,7 +15,13 @@ from evo2.search.reserve import BudgetReserve
 from evo2.search.selection import FIRST_ROUND, Ranking, finalists, rank_finalists
 from evo2.store.state import Finalists
 
-RANKING_SETTINGS = {"racing", "token_price", "objective", "margin"}
+
+def ranking_settings(config: SearchConfig, *more: str) -> Json:
+    """Return the settings that rank variants, and any `more`, where they are not the default. The result is stored."""
+    names = {"racing", "token_price", "objective", "margin", *more}
+    if config.racing.first == 8:  # stored runs leave it out, as it was their default
+        config = config.model_copy(update={"racing": config.racing.model_copy(update={"first": None})})
+    return config.model_dump(mode="json", include=names, exclude_defaults=True)
 
 
 def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
@@ -56,7 +64,7 @@ def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
 def _choose_finalists(context: SearchContext, reserve: BudgetReserve) -> None:
     """Store as many finalists as the budget can judge, unless what they were chosen by is unchanged."""
     state, tree, config, controls = context.run.state, context.tree, context.config, context.tree.controls()
-    ranked_by = config.model_dump(mode="json", include=RANKING_SETTINGS, exclude_defaults=True)
+    ranked_by = ranking_settings(config)
     basis = [len(tree.scored()) + len(controls), config.finalists, *filter(None, [ranked_by])]
     if state.finals.state != basis:
         entrants = controls or finalists(tree.nodes(), config.finalists, context.objective)

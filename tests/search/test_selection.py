@@ -9,6 +9,7 @@ from evo2.core.episode import Task
 from evo2.core.records import SEED, Node
 from evo2.search.objective import Cheapness, Score
 from evo2.search.selection import finalists, leader, rank_finalists
+from evo2.search.winner import ranking_settings
 
 TASKS = [Task(str(number), "", str(number)) for number in range(64)]
 
@@ -61,3 +62,16 @@ def test_the_select_tasks_unseat_a_variant_that_only_fits_the_search_tasks():
 def test_a_clear_winner_needs_few_select_tasks_and_a_close_one_no_more_than_allowed():
     assert race(variants(0.1, 0.8), [0, 1]) == ("1a", {SEED: 4, "1a": 4})
     assert race(variants(0.5, 0.52), [1, 1], raced=11) == ("1a", {SEED: 11, "1a": 11})
+
+
+def test_a_cheaper_variant_that_scores_far_less_loses_on_the_select_tasks():
+    nodes, cost = variants(0.6, 0.59, tokens_per_task=[1000, 200]), Cheapness(SearchConfig(objective="cost"))
+    winners = Counter(race(nodes, [0.7, 0.3], seed, objective=cost)[0] for seed in range(20))
+    assert winners[SEED] >= 18
+
+
+def test_naming_the_former_default_of_first_does_not_reopen_a_stored_search():
+    assert [ranking_settings(SearchConfig(racing={"first": first})) for first in (8, 6)] == [
+        {},
+        {"racing": {"first": 6}},
+    ]

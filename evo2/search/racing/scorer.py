@@ -50,8 +50,7 @@ def first_tasks(config: SearchConfig) -> int:
 
 def is_racing(config: SearchConfig, tasks: int) -> bool:
     """Tell whether variants race, in a search of this many tasks."""
-    racing = config.racing
-    return racing.enabled and tasks > (2 * racing.first if racing.first else FEW_TASKS)
+    return config.racing.enabled and tasks > _few_tasks(config)
 
 
 def follows_leader(config: SearchConfig, tasks: int) -> bool:
@@ -63,8 +62,11 @@ def racing_tasks(config: SearchConfig, tasks: int) -> int:
     """Return the most search tasks that a variant pays for, on average."""
     if not is_racing(config, tasks):
         return tasks
-    first = first_tasks(config)
-    return min(tasks, max(first, config.racing.trials or max(2 * first, FEW_TASKS, tasks // 4)))
+    return min(tasks, max(first_tasks(config), config.racing.trials or max(_few_tasks(config), tasks // 4)))
+
+
+def _few_tasks(config: SearchConfig) -> int:
+    return 2 * config.racing.first if config.racing.first else FEW_TASKS
 
 
 class Scorer:
@@ -168,21 +170,21 @@ class Scorer:
         """Return the next trials, and how many of them count against `racing.trials`."""
         config, race = self._config.racing, self._standings.race(nodes)
         rows = {node.id: row for row, node in enumerate(nodes)}
+        busy = [(rows[node], self._tasks.index(task)) for node, task in self._busy if node in rows]
         if newcomer and is_first:
             cells = race.first_trials(rows[newcomer.id], self._first)
-            return cells + self._new_tasks(race, rows[str(newcomer.parent)]), len(cells)
-        if newcomer and (cells := race.free_trials(rows[newcomer.id])):
+            return cells + self._new_tasks(race, rows[str(newcomer.parent)], busy), len(cells)
+        if newcomer and (cells := [cell for cell in race.free_trials(rows[newcomer.id]) if cell not in busy]):
             # Each round is as large as all before it, in case the edit makes new calls on a few tasks after all.
             return cells[: len(self._tree.outcomes(newcomer))], 0
         left = int((NEWCOMER_SHARE if newcomer else 1) * self._tasks_each * self._raced) - self._spent
         count = min(left, max(config.round, self._context.campaign.sandbox.workers // 2))
-        busy = [(rows[node], self._tasks.index(task)) for node, task in self._busy if node in rows]
         cells = race.next_trials(count, busy, self._bar(race) if newcomer else 0) if race.risk > config.risk else []
         return cells, len(cells)
 
-    def _new_tasks(self, race: Race, parent: int) -> list[Cell]:
+    def _new_tasks(self, race: Race, parent: int, busy: Sequence[Cell]) -> list[Cell]:
         """Return a parent's trials on tasks that no contender has run, if the search is due to take in more."""
-        new = np.flatnonzero(np.isnan(race.scores).all(axis=0))
+        new = np.setdiff1d(np.flatnonzero(np.isnan(race.scores).all(axis=0)), [task for _, task in busy]).astype(int)
         is_due = len(self._tasks) - len(new) + self._first <= 2 * self._first + NEW_TASKS * self._raced
         best_first = new[np.argsort(-race.model.noise[parent, new], kind="stable")]
         return [(parent, task) for task in best_first[: self._first * is_due].tolist()]
