@@ -48,6 +48,8 @@ async function repeat(step) {
 async function start() {
   if (wantedStamp) repeat(readStatus);
   await route();
+  // Let the page be drawn before the trials are read. A hidden tab draws nothing, so it does not wait.
+  if (!document.hidden) await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
   // The grid pushes the sections below it down, so an address that names one is found again.
   const top = scrollY;
   await loadSections().catch(console.warn);
