@@ -188,7 +188,7 @@ def test_nodes_with_no_docker_find_apptainer_and_fetch_ahead(toy, cluster, requi
         return time.sleep(2) or "ok"
 
     toy.server.script = when_both_have_joined
-    sets = ["tasks={suite: jsonl, path: own.json}", "sandbox.backend=auto", "sandbox.workers=1"]
+    sets = ["tasks={suite: jsonl, path: own.json, skip_broken: false}", "sandbox.backend=auto", "sandbox.workers=1"]
     result, _ = finish(toy.start("eval", *cluster.sets, *sets))
     assert [trial["score"] for trial in result["trials"]] == [1] * 5
     with RunStore(toy.out) as run:

@@ -78,7 +78,7 @@ class ApptainerImages(ImageFetcher):
             if name.endswith(".sif"):
                 with open(name, "rb") as file:
                     pinned = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-                settings, blobs = self._sif_settings(name), []
+                settings, blobs = self._sif_settings(name), list[str]()
             else:
                 pinned, settings, blobs = _read_layout(layout)
             kept = [] if is_image_file(name) else blobs

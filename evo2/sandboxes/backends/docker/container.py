@@ -124,7 +124,7 @@ class Container(Guest):
     def _past_actions(self, filters: dict[str, Any]) -> Iterator[str]:
         # Use the engine's own clock, in seconds. It refuses a date, and the SDK then shows no events.
         now: Any = f"{datetime.fromisoformat(self._api.info()['SystemTime']).timestamp():.6f}"
-        return (event.get("Action") for event in self._api.events(since=1, until=now, decode=True, filters=filters))
+        return (each.get("Action", "") for each in self._api.events(since=1, until=now, decode=True, filters=filters))
 
     def _has_restarted(self) -> bool:
         """Whether an engine that has no record of our start has restarted, and not just run out of room for events."""

@@ -64,7 +64,7 @@ class PodmanService:
 class _PodmanContainer(Container):
     def _past_actions(self, filters: dict[str, Any]) -> Iterator[str]:
         # Given a time that has passed, as the SDK would, Podman hangs up before it has read its log.
-        query = {"since": 1, "stream": "false", "filters": json.dumps(filters)}
+        query = {"since": "1", "stream": "false", "filters": json.dumps(filters)}
         reply = self._api.get(f"{self._api.base_url}/events", params=query, timeout=self._api.timeout)
         reply.raise_for_status()
         return (json.loads(line).get("Action") for line in reply.text.splitlines() if line)
