@@ -17,7 +17,7 @@ from evo2.evaluate.setup_check import SetupCheck
 from evo2.report.bundle.read import Bundle, TrialKey
 from evo2.report.bundle.write import ABOUT, ANSWERS, SANDBOX_KEYS, BundleInfo, SavedAnswer
 from evo2.sandboxes.backends import BACKENDS
-from evo2.sandboxes.task_needs import stated_protocol
+from evo2.sandboxes.task_needs import WITH_INTERNET, stated_protocol
 from evo2.store.run import RunStore
 from evo2.suites import SUITES, load_suite
 from evo2.suites.base import Suite, hooks
@@ -66,6 +66,8 @@ def _load_same_suite(about: BundleInfo, campaign: Campaign) -> Suite:
         raise BadInput(
             f"the answers were graded with a network; to give them yours, add --set tasks.options.{NETWORK}=true"
         )
+    if about.protocol.endswith(WITH_INTERNET) and not campaign.sandbox.internet:
+        raise BadInput("the tasks had the internet; to give it to them here, add --set sandbox.internet=true")
     suite = as_made = load_suite(campaign.tasks)
     options = {key: value for key, value in ours.items() if key not in IMAGE_OPTIONS}
     options |= {key: theirs[key] for key in IMAGE_OPTIONS if key in theirs}
