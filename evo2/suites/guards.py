@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from evo2.core.episode import Answer, ExecResult, TaskSandbox
 from evo2.core.files import File
+from evo2.sandboxes.sandbox import MAX_CHANGE
 
 EARLY_EXIT = "early exit"
 HIJACKED = "passes a test that must fail"
@@ -26,6 +27,7 @@ FEEDBACK = {
 }
 
 LOG = "/tmp/.evo2/log"
+TAIL_TIMEOUT_S = 60
 RUNNER_FILES = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "sitecustomize.py", "usercustomize.py"),
     *("*.pth", "jest.config.*", "babel.config.*", ".babelrc", ".mocharc.*", "build.rs"),
@@ -56,7 +58,15 @@ def run_logged(sandbox: TaskSandbox, command: str, timeout_s: float) -> ExecResu
     """Run a command and keep all of its output, not just the head and the tail."""
     sandbox.put({LOG: File(b"")})
     result = sandbox.run(f"exec > {LOG} 2>&1\n{command}", timeout_s=timeout_s)
-    return dataclasses.replace(result, output=(sandbox.read(LOG) or b"").decode(errors="replace"))
+    return dataclasses.replace(result, output=read_log(sandbox))
+
+
+def read_log(sandbox: TaskSandbox) -> str:
+    """Read LOG. If it is more than a sandbox hands out, read its end, which is where the results are."""
+    if len(log := sandbox.read(LOG) or b"") >= MAX_CHANGE:
+        sandbox.run(f"tail -c {MAX_CHANGE} {LOG} > {LOG}.end", timeout_s=TAIL_TIMEOUT_S)
+        log = sandbox.read(f"{LOG}.end") or log
+    return log.decode(errors="replace")
 
 
 def apply_answer(sandbox: TaskSandbox, answer: Answer, timeout_s: float = 900) -> ExecResult:

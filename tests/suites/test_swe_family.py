@@ -115,6 +115,13 @@ def test_a_fix_resolves_a_swe_gym_or_swe_rebench_row_even_where_the_agent_has_li
     attempt(toy, real | shape, image, use, real["patch"] + hungry, "sandbox.memory_mb=128")
 
 
+@pytest.mark.slow
+def test_results_are_found_at_the_end_of_a_log_that_is_too_long_to_read(toy, real):
+    config = REBENCH["install_config"] | {"install": "head -c 60000000 /dev/zero"}
+    image = swebench_images.IMAGE.format(instance_id=INSTANCE)
+    attempt(toy, real | REBENCH | {"install_config": config}, image, "true", real["patch"])
+
+
 def test_a_swe_smith_agent_gets_the_bug_and_neither_its_tests_nor_the_history(toy, real):
     image = fixed_image(toy.folder, real)
     bug = swebench_images.docker("run", "--rm", "--network=none", image, "git", "diff", "HEAD", "HEAD~1", "src").stdout

@@ -55,7 +55,7 @@ class _Verifier(TestRun):
         # We write files as root, and the tests may run as another user.
         _run_as_root(sandbox, f"chmod -R a+rwX {TESTS} {REWARDS} {guards.LOG} {monitor.LOG}")
         result = sandbox.run(f"exec > {guards.LOG} 2>&1\n{self.command}", timeout_s=self.timeout_s, user=self.user)
-        return replace(result, output=(sandbox.read(guards.LOG) or b"").decode(errors="replace"))
+        return replace(result, output=guards.read_log(sandbox))
 
     def passed(self, sandbox: TaskSandbox, result: ExecResult) -> bool:
         return _reward(sandbox, result).score == 1
