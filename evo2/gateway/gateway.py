@@ -17,7 +17,7 @@ from evo2.gateway.request_fields import parse_json, select_fields
 from evo2.gateway.routes import Route
 from evo2.models.embeddings import Embedder, read_texts
 from evo2.models.noise import Origin
-from evo2.models.protocols.base import Unsupported
+from evo2.models.protocols.base import OutsideSandbox, Unsupported
 from evo2.models.providers.openai.truncation import PromptTruncated
 from evo2.models.replay import CachedModel
 from evo2.models.replay_keys import ReplayKeys
@@ -67,8 +67,7 @@ class Gateway:
         """The time that the trial has spent waiting for an overloaded or failing server."""
         self.refusal = ""
         """The server's words, if it refused the latest call. A context that it says is full does not count."""
-        self.unsupported = ""
-        """Why the latest request failed, if it needs a route or a feature that cannot be served."""
+        self._lacked = self._last_unserved = ""
         self.warnings: set[str] = set()
         self._texts: dict[str, str] = {}
         self._context = CallContext(self._warn)
@@ -78,6 +77,11 @@ class Gateway:
         """The finished calls, in the order in which they began."""
         with self._lock:
             return [self._calls[number] for number in sorted(self._calls)]
+
+    @property
+    def unsupported(self) -> str:
+        """A route or feature that Evo2 lacked at any point, or else what no sandbox has, if the trial ended on that."""
+        return self._lacked or self._last_unserved
 
     def handle(self, path: str, body: bytes, send: Callable[[bytes], None]) -> tuple[int, bytes]:
         """Answer a request with a status and a body. The earlier parts of a stream go to `send`."""
@@ -97,8 +101,9 @@ class Gateway:
             raise route.not_found(bool(body), is_first=not self.calls_started)
         except RequestRejected as refusal:
             if isinstance(refusal, Unsupported):
-                self.unsupported = valid_utf8(str(refusal))
-                self._warn(f"a harness's request could not be served: {self.unsupported}")
+                self._last_unserved = why = valid_utf8(str(refusal))
+                self._lacked = self._lacked or ("" if isinstance(refusal, OutsideSandbox) else why)
+                self._warn(f"a harness's request could not be served: {why}")
             return refusal.status, json.dumps(route.protocol.error(refusal)).encode()
 
     def _read(self, protocol: type[AgentCall], body: bytes) -> tuple[AgentCall, str]:
@@ -143,7 +148,7 @@ class Gateway:
             if not (parts := agent.stream_error(refusal)):
                 raise
         else:
-            self.refusal = self.unsupported = ""
+            self.refusal = self._last_unserved = ""
             agent.id = agent.id if agent.has_begun else call.key  # a replayed reply keeps the ids that it first had
             self._record(number, call, began, other)
             if not agent.is_stream:
@@ -186,7 +191,7 @@ class Gateway:
     def _note_refusal(self, refusal: RequestRejected) -> None:
         is_truncated = isinstance(refusal, PromptTruncated)
         is_servers = is_truncated or not isinstance(refusal, ContextOverflow | Unsupported)
-        self.refusal, self.unsupported = valid_utf8(str(refusal)) if is_servers else "", ""
+        self.refusal, self._last_unserved = valid_utf8(str(refusal)) if is_servers else "", ""
         if is_truncated:
             self._warn(f"{refusal}. The harness was told that its context is full")
 

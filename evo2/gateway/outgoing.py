@@ -15,6 +15,8 @@ from evo2.models.providers.local import SamplingSettings
 from evo2.models.replay import CachedModel
 
 MAX_SAMPLES = 16
+SETTING_GROUPS = ("reasoning", "text", "output_config")
+"""Each holds several settings, so `params` may give one and the agent another."""
 
 
 def build_request(
@@ -42,9 +44,13 @@ def build_request(
     with translating():
         server = SERVER_PROTOCOLS[agent.protocol]()
         forced = server.write_settings(route.url_settings | executor.forced | pick(request, "max_tokens"))
-        native = server.write_settings(dict(config.params)) | agent.native | forced
-        request["passthrough"] = agent.fingerprint(native | {"headers": route.headers})
-    return request, NativeRequest(agent.protocol, native, route.headers)
+        defaults = server.write_settings({name: config.params[name] for name in config.params.keys() - agent.chat})
+        groups = {name: defaults[name] | agent.native.get(name, {}) for name in defaults.keys() & SETTING_GROUPS}
+        native, headers = defaults | agent.native | groups | forced, dict(route.headers)
+        if pick(native, "temperature", "top_p", "top_k"):
+            headers.pop("anthropic-version", None)  # the later versions refuse these, and ours takes them
+        request["passthrough"] = agent.fingerprint(native | {"headers": headers})
+    return request, NativeRequest(agent.protocol, native, headers)
 
 
 def check_sendable(request: Json, config: ModelConfig) -> None:

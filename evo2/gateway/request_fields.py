@@ -8,7 +8,7 @@ import re
 
 from evo2.core.errors import RequestRejected
 from evo2.core.text import Json, single_line, valid_utf8
-from evo2.models.protocols.base import Unsupported
+from evo2.models.protocols.base import OutsideSandbox
 
 STANDARD = {
     *("messages", "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format"),
@@ -58,7 +58,7 @@ def check_chat(body: Json) -> None:
         raise RequestRejected("`messages` must be a list of messages")
     check_depth(body)
     if any(_is_link(part) for item in messages if isinstance(item.get("content"), list) for part in item["content"]):
-        raise Unsupported(NO_LINKS)
+        raise OutsideSandbox(NO_LINKS)
     tools = body.get("tools") or []
     if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
         raise RequestRejected("`tools` must be a list of functions")
@@ -73,9 +73,9 @@ def check_depth(body: Json) -> None:
         raise RequestRejected("the request is nested over 64 levels deep")
 
 
-def hosted_tool_error(kind: object) -> Unsupported:
+def hosted_tool_error(kind: object) -> OutsideSandbox:
     """The refusal of a tool that the server would run."""
-    return Unsupported(
+    return OutsideSandbox(
         f"the server may not run a tool, such as `{single_line(str(kind), 60)}`, as that is outside the sandbox; "
         "turn it off in the agent"
     )

@@ -8,11 +8,11 @@ from evo2.core.errors import RequestRejected
 from evo2.core.text import Json, single_line
 from evo2.gateway.protocols.base import AgentCall
 from evo2.gateway.protocols.messages import MessagesCall
-from evo2.models.protocols.base import Unsupported
+from evo2.models.protocols.base import OutsideSandbox, Unsupported
 
 TEMPERATURE_PREFIX = re.compile(r"/temperature/(\d(?:\.\d{1,20})?)(?=/)")
 """A base address that sets the temperature, so that a wrapper can draw samples from an agent that it cannot change."""
-FEATURE_HEADERS = ("anthropic-beta", "x-openai-internal-codex-responses-lite")
+FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "x-openai-internal-codex-responses-lite")
 """These change how a server reads a request, so they pass through with it."""
 TELEMETRY = ("/traces", "/logs", "/metrics")
 SERVED = "/v1/chat/completions, /v1/responses, /v1/messages, their token counts, /v1/embeddings and /v1/models"
@@ -55,8 +55,12 @@ class Route:
     def not_found(self, has_body: bool, is_first: bool) -> RequestRejected:
         """The refusal of an unknown route. Agents also probe their server and post telemetry, and need neither."""
         message = f"the route {single_line(self.path, 100)} is not served; the gateway has {SERVED}"
-        is_needed = has_body and (is_first or self.path.startswith("/v1")) and not self.name.startswith(TELEMETRY)
-        return Unsupported(message, status=404) if is_needed else RequestRejected(message, status=404, code="not_found")
+        is_call = (has_body or self.name.startswith("/responses/")) and not self.name.startswith(TELEMETRY)
+        if is_call and self.path.startswith("/v1"):
+            return Unsupported(message, status=404)
+        if is_call and is_first:  # another API, such as Ollama's, which the agent may only be trying
+            return OutsideSandbox(message, status=404)
+        return RequestRejected(message, status=404, code="not_found")
 
 
 def _model(name: str) -> Json:

@@ -7,6 +7,9 @@ from evo2.core.records import Cost
 from evo2.core.text import Json
 from evo2.models.usage import count_tokens
 
+WRITE_FOR_12_HOURS = 2.5
+"""OpenAI's price for such a cache write, as a multiple of input. genai-prices does not have it."""
+
 
 class Prices:
     """A model's price is the config's. With none, a model in process is free, and genai-prices is asked for others."""
@@ -53,7 +56,10 @@ class Prices:
     def cost(self, request: Json, response: Json) -> Cost:
         """The cost of a call."""
         counts = count_tokens(request, response)
-        usd = self.usd(counts.input, counts.output, counts.cached, counts.written, counts.written_for_an_hour)
+        written = counts.written - counts.written_for_12_hours
+        usd = self.usd(counts.input, counts.output, counts.cached, written, counts.written_for_an_hour)
+        if counts.written_for_12_hours:  # so far they are priced as plain input
+            usd += (WRITE_FOR_12_HOURS - 1) * counts.written_for_12_hours * self.usd(counts.input, 0) / counts.input
         return Cost(input_tokens=counts.input, output_tokens=counts.output, usd=usd)
 
     def _find_provider(self) -> str | None:

@@ -18,6 +18,7 @@ class TokenCounts(NamedTuple):
     cached: int
     written: int
     written_for_an_hour: int
+    written_for_12_hours: int
     reasoning: int
 
 
@@ -38,8 +39,10 @@ def count_tokens(request: Json, response: Json) -> TokenCounts:
     written = token_count(details, "cache_write_tokens") or token_count(usage, "cache_creation_input_tokens")
     written = min(written or 0, input_tokens - cached)
     for_an_hour = token_count(details, "cache_write_1h_tokens") or 0
+    lifetimes = details.get("cache_write_tokens_details") if isinstance(details, dict) else None
+    for_12_hours = min(token_count(lifetimes, "ttl_12h_tokens") or 0, written)
     reasoning = token_count(usage.get("completion_tokens_details"), "reasoning_tokens") or 0
-    return TokenCounts(input_tokens, output_tokens, cached, written, for_an_hour, reasoning)
+    return TokenCounts(input_tokens, output_tokens, cached, written, for_an_hour, for_12_hours, reasoning)
 
 
 def estimate_prompt(request: Json) -> int:

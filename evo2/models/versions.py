@@ -1,9 +1,11 @@
 """Which model is behind a name. Replies say so, and a run must not mix the scores of two."""
 
+import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from evo2.config.models import ModelConfig
 from evo2.core.errors import Outage, one_line
 from evo2.core.text import Json
 from evo2.store.state import RunState
@@ -27,8 +29,8 @@ class PinnedModel:
     Fingerprints are not pinned, as providers change them for one model. evaluate/same_model.py compares those.
     """
 
-    def __init__(self, state: RunState, scope: str, section: str) -> None:
-        self._stored, self._scope, self._section = state.served_models, scope, section
+    def __init__(self, state: RunState, scope: str, section: str, config: ModelConfig) -> None:
+        self._stored, self._scope, self._section, self._config = state.served_models, scope, section, config
         self._names = self._stored[scope]
         self._lock = threading.Lock()
 
@@ -51,7 +53,7 @@ class PinnedModel:
             if version.model in self._names:
                 break
         else:
-            if name in seen:
+            if name in seen and not self._spells_out_echo(name):
                 raise Outage(
                     f"the model behind {self._section}.model has changed: the scores so far are from {self._names[0]}, "
                     f"and the server now answers as {name}. Serve the old one again, or set {self._section}.model to "
@@ -60,6 +62,15 @@ class PinnedModel:
                 )
         with self._lock:
             self._add(name)
+
+    def _spells_out_echo(self, name: str) -> bool:
+        """Whether this is the first full name of a model whose replies so far only repeated the name asked for.
+
+        A server may do that in one protocol and not in another, as Azure does with a deployment's name in Responses.
+        """
+        asked = str(self._config.model)
+        is_dated = self._config.protocols == ("messages",) and re.fullmatch(rf"{re.escape(asked)}-\d{{8}}", name)
+        return self._names == [asked] and bool(self._config.is_azure or is_dated)
 
     def _add(self, name: str) -> None:
         self._stored[self._scope] = self._names = [*self._stored[self._scope], name]

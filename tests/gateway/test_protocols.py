@@ -1,7 +1,9 @@
 """What passes through, what is translated, and what is refused by name."""
 
+import contextlib
 import copy
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,7 +12,9 @@ from openai.types.responses import ResponseOutputItem
 from pydantic import TypeAdapter
 
 import evo2
-from evo2.core.errors import RequestRejected
+from evo2.config.sandbox import SandboxConfig
+from evo2.core.errors import Outage, RequestRejected
+from evo2.gateway.gateway import Gateway
 from evo2.gateway.protocols import CALL_ROUTES
 from evo2.gateway.protocols.base import CallContext
 from evo2.models import streams
@@ -18,7 +22,8 @@ from evo2.models.protocols import SERVER_PROTOCOLS
 from evo2.models.protocols.base import translating
 from support.campaign import AGENT, solution
 from support.fake_openai import Raw, chat_reply, error, tool_reply
-from support.fake_providers import signature
+from support.fake_providers import fake_server, signature
+from support.gateways import open_executor
 
 MARK = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 ASK = [{"role": "user", "content": "Go"}]
@@ -92,6 +97,28 @@ def test_a_request_passes_through_as_it_is_but_for_the_model_and_the_price(conne
     assert len(front.gateway.warnings) == 2
 
 
+@pytest.mark.parametrize(("params", "sent"), [({}, "2026-10-21"), ({"temperature": 0}, "2023-06-01")])
+def test_anthropics_version_passes_through_unless_it_would_refuse_the_temperature(connect, params, sent):
+    front = connect("messages", params=params)
+    post(front, "messages?anthropic-version=2026-10-21", {"messages": ASK, "max_tokens": 9})
+    assert front.server.requests[0].headers["anthropic-version"] == sent
+
+
+@pytest.mark.parametrize(
+    ("protocol", "given", "field", "sent"),
+    [
+        ("responses", {"reasoning": None}, "reasoning", {"effort": "low"}),
+        ("responses", {"reasoning": {"summary": "auto"}}, "reasoning", {"effort": "low", "summary": "auto"}),
+        ("responses", {}, "reasoning", CODEX["reasoning"]),
+        ("messages", {}, "output_config", None),
+    ],
+)
+def test_params_fill_in_just_what_a_request_that_passes_through_leaves_open(connect, protocol, given, field, sent):
+    front = connect(protocol, params={"reasoning_effort": "low"})
+    post(front, protocol, REQUESTS[protocol] | given)
+    assert front.server.requests[0].native.get(field) == sent
+
+
 @pytest.mark.parametrize(
     ("protocol", "old", "new", "replays"),
     [
@@ -151,6 +178,44 @@ def test_a_stream_passes_through_whole_and_replays_the_same_message(connect):
 SCREEN = {"type": "computer_screenshot", "image_url": "data:image/png;base64,AA=="}
 RAN = [{"stdout": "fine", "stderr": "", "outcome": {"type": "exit", "exit_code": 3}}]
 FOUND = [{"type": "function", "name": "found"}]
+
+
+def test_replay_sees_which_stream_a_command_wrote_to(connect):
+    front, call = connect("responses"), {"type": "shell_call", "call_id": "a", "action": {"commands": ["ls"]}}
+    for result in (RAN[0], RAN[0] | {"stdout": "", "stderr": "fine"}):
+        front.new_trial()
+        post(
+            front,
+            "responses",
+            {"input": [*ASK, call, {"type": "shell_call_output", "call_id": "a", "output": [result]}]},
+        )
+    assert len(front.server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("protocol", "path", "name", "is_same"),
+    [
+        ("messages", "", "standin-20260101", True),
+        ("chat", "?api-version=preview", "gpt-2026-01-01", True),
+        ("messages", "", "another", False),
+    ],
+)
+def test_a_reply_that_only_echoed_the_name_does_not_pin_the_model(run, protocol, path, name, is_same):
+    def ask(served):
+        server.answer = lambda request: (
+            answer(replace(request, body=request.body | {"stream": False})) | {"model": served}
+        )
+        gateway = Gateway(executor, SandboxConfig(), served, 0)
+        return gateway.handle("/v1/chat/completions", json.dumps({"messages": ASK}).encode(), None)[0]
+
+    server = fake_server(protocol)
+    answer = server.answer
+    with contextlib.closing(server), open_executor(run, base_url=server.url + path, protocol=protocol) as executor:
+        assert ask("standin") == 200
+        if is_same:
+            assert ask(name) == 200
+        with pytest.raises(Outage, match="has changed"):
+            ask("standin-20270101" if is_same else name)
 
 
 @pytest.mark.parametrize("server", ["chat", "messages"])
@@ -349,11 +414,33 @@ def test_a_seed_harness_that_ends_on_an_unserved_route_fails_doctor_and_gets_no_
     assert {trial.score for trial in evo2.read_run(toy.out).trials} <= {1, None}
 
 
-def test_a_harness_that_carries_on_without_the_route_is_scored_and_warned_of(toy):
+def test_a_seed_harness_that_carries_on_without_the_route_is_scored_only_if_it_lost_nothing(toy):
     toy.harness(OLD_ROUTE + AGENT)
-    toy.server.script = solution
+    toy.server.script = lambda request: solution(request) if "add_1" not in str(request.body) else "No idea"
     assert "/v1/completions is not served" in "".join(evo2.check_campaign(toy.campaign()).warnings)
-    assert toy.eval().score == 1
+    with pytest.raises(evo2.BadInput, match=r"no score on .*/v1/completions is not served"):
+        toy.eval()
+    assert {trial.score for trial in evo2.read_run(toy.out).trials} == {1, None}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "is_kept"),
+    [
+        ("/v1/embeddings", {"input": "x"}, True),
+        ("/v1/responses/compact", CODEX, True),
+        ("/v1/responses/resp_1", None, True),
+        ("/v1/responses", {"input": [{"type": "compaction"}]}, True),
+        ("/v1/messages", CLAUDE | {"tools": [SEARCH]}, False),
+        ("/v1/responses", {"input": [{"role": "user", "content": [FETCH]}]}, False),
+        ("/api/show", {"model": "standin"}, False),
+    ],
+)
+def test_what_evo2_lacks_outlasts_a_later_call_but_the_network_and_a_probe_do_not(connect, path, body, is_kept):
+    front = connect("chat")
+    front.gateway.handle(path, json.dumps(body).encode() if body else b"", None)
+    assert (named := front.gateway.unsupported)
+    assert post(front, "messages", CLAUDE)[0] == 200
+    assert front.gateway.unsupported == (named if is_kept else "")
 
 
 def test_doctor_names_a_feature_that_the_servers_protocol_lacks(toy):

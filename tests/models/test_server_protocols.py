@@ -4,10 +4,12 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from anthropic.types.beta.message_create_params import MessageCreateParamsBase
+from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 import evo2
 from evo2.config.models import ModelConfig
-from evo2.core.errors import BadInput, ContextOverflow, Outage
+from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected
 from evo2.models import open_model, streams
 from evo2.models.base import ModelRequest, read_reply
 from evo2.models.prices import Prices
@@ -131,6 +133,64 @@ def test_a_cache_write_for_an_hour_and_a_compaction_are_billed(connect, price):
     prices = Prices(ModelConfig(model="claude-haiku-4-5", base_url="https://api.anthropic.com", price=price))
     cost = prices.cost({}, model.complete(ModelRequest({"messages": ASK})))
     assert (cost.input_tokens, cost.usd * 1e6) == (3600, pytest.approx(100 + 2000 * 1.25 + 1000 * 2 + 50 + 50))
+
+
+@pytest.mark.parametrize("price", [{"input": 0.2, "output": 1.2, "cache_write": 0.25}, None])
+def test_a_cache_write_for_twelve_hours_is_billed(connect, price):
+    written = {"cache_write_tokens": 3000, "cache_write_tokens_details": {"ttl_12h_tokens": 1000}}
+    usage = {"input_tokens": 3100, "output_tokens": 0, "input_tokens_details": written}
+    reply = {"output": [{"type": "message", "content": [{"text": "Hi"}]}], "usage": usage}
+    model, _ = connect("responses", lambda request: Raw(200, reply))
+    prices = Prices(ModelConfig(model="gpt-5.6-luna", base_url="https://api.openai.com/v1", price=price))
+    cost = prices.cost({}, model.complete(ModelRequest({"messages": ASK})))
+    assert cost.usd == pytest.approx(prices.usd(100 + 2000 * 5 // 4 + 1000 * 5 // 2, 0))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "official"), [("messages", MessageCreateParamsBase), ("responses", ResponseCreateParamsBase)]
+)
+def test_fields_of_chat_become_only_those_that_the_official_client_knows(connect, protocol, official):
+    model, server = connect(protocol)
+    fields = {"max_completion_tokens": 77, "modalities": ["text"], "store": False, "user": "a", "metadata": {"a": "b"}}
+    fields |= {"prompt_cache_key": "a", "prompt_cache_retention": "24h", "safety_identifier": "a", "verbosity": "low"}
+    model.complete(ModelRequest({"messages": ASK, "reasoning": {"effort": "low"}, **fields}))
+    [request] = server.requests
+    assert (request.native.keys() - official.__annotations__.keys(), request.body["max_tokens"]) == (set(), 77)
+    assert ("metadata" in request.native) == (protocol == "responses")
+
+
+@both
+def test_a_conversation_goes_on_after_a_reply_that_was_cut_off_in_its_reasoning(connect, protocol):
+    replies = iter([chat_reply(None, "length", reasoning="Hm"), "Hi"])
+    model, _ = connect(protocol, lambda request: next(replies))
+    message = model.complete(ModelRequest({"messages": ASK, "tools": TOOLS}))["choices"][0]["message"]
+    assert message.keys() & {"thinking_blocks", "reasoning_items"}
+    assert read_reply(model.complete(ModelRequest({"messages": [*ASK, message, *ASK]}))).text == "Hi"
+
+
+@pytest.mark.parametrize("helps", [False, True])
+def test_one_conversations_refusal_does_not_take_the_effort_from_another(connect, helps):
+    def script(request):
+        is_refused = len(request.body["messages"]) > 1 and ("reasoning_effort" in request.body or not helps)
+        return error(400, "messages.1: expected `thinking`") if is_refused else "Hi"
+
+    model, server = connect("chat", script)
+    for messages in ([*ASK, {"role": "assistant", "content": "So"}, *ASK], ASK):
+        with contextlib.suppress(RequestRejected):
+            body = {"messages": messages, "reasoning_effort": "high"}
+            model.complete(ModelRequest(body, optional=["reasoning_effort"]))
+    assert server.requests[-1].body.items() >= {"messages": ASK, "reasoning_effort": "high"}.items()
+
+
+def test_one_refused_effort_does_not_change_how_another_is_asked_for(connect):
+    def script(request):
+        is_refused = request.native.get("output_config") == {"effort": "xhigh"}
+        return error(400, "This model does not support effort level 'xhigh'") if is_refused else "Hi"
+
+    model, server = connect("messages", script)
+    for effort in ("xhigh", "low"):
+        model.complete(ModelRequest({"messages": ASK, "reasoning_effort": effort}))
+    assert [request.native["thinking"]["type"] for request in server.requests] == ["adaptive", "enabled", "adaptive"]
 
 
 def test_reasoning_effort_becomes_the_thinking_that_the_model_takes(connect):

@@ -5,6 +5,7 @@ real servers insist on is checked here, apart from it: the known fields, paired 
 """
 
 import copy
+import itertools
 import json
 import re
 
@@ -80,6 +81,7 @@ class FakeMessages(_Translating):
             blocks = _as_blocks(message["content"])
             require(blocks, "a message must have content")
             require(all(block["text"].strip() for block in blocks if "text" in block), "text must not be empty")
+            require("thinking" not in blocks[-1]["type"], "the final block of a message cannot be `thinking`")
             answered = {block["tool_use_id"] for block in blocks if block["type"] == "tool_result"}
             require(answered == asked, "each tool_use must have a tool_result in the next message")
             asked = {block["id"] for block in blocks if block["type"] == "tool_use"}
@@ -120,6 +122,9 @@ class FakeResponses(_Translating):
             for ends in ("_call", ("_call_output", "tool_search_output"))
         )
         require(sorted(calls) == sorted(outputs), "each call must have one output")
+        for item, following in itertools.pairwise(items):
+            is_orphan = item.get("type") == "reasoning" and following.get("role") == "user"
+            require(not is_orphan, "an item of type 'reasoning' was provided without its required following item")
         for item in (item for item in items if item.get("type") == "reasoning"):
             require(item.get("encrypted_content") == signature(item["summary"]), "the reasoning could not be verified")
 

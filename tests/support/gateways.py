@@ -10,6 +10,7 @@ from evo2.config.budget import BudgetConfig
 from evo2.config.models import ModelConfig
 from evo2.config.sandbox import SandboxConfig
 from evo2.gateway.gateway import Gateway
+from evo2.gateway.routes import FEATURE_HEADERS
 from evo2.models import open_model
 from evo2.models.budget import Budget
 from evo2.models.replay import CachedModel
@@ -37,8 +38,8 @@ class GatewayServer(FakeOpenAI):
 
     def _forward(self, request):
         parts, path = queue.SimpleQueue(), request.path
-        if betas := request.headers.get("anthropic-beta"):
-            path += f"{'&' if '?' in path else '?'}anthropic-beta={betas}"
+        for name in filter(request.headers.get, FEATURE_HEADERS):
+            path += f"{'&' if '?' in path else '?'}{name}={request.headers[name]}"
 
         def handle():
             try:

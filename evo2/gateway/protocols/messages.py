@@ -10,7 +10,15 @@ from evo2.gateway.protocols import built_in_tools, reasoning_state
 from evo2.gateway.protocols.plain_chat import function_tool, text_part
 from evo2.gateway.protocols.translated import PREFILL, LiveKind, TranslatedCall
 from evo2.gateway.request_fields import NO_LINKS
-from evo2.models.protocols.base import Unsupported, as_parts, function_call, parse_arguments, pick, present
+from evo2.models.protocols.base import (
+    OutsideSandbox,
+    Unsupported,
+    as_parts,
+    function_call,
+    parse_arguments,
+    pick,
+    present,
+)
 from evo2.models.protocols.messages import THINKING_BLOCKS, THINKING_BUDGETS
 from evo2.models.usage import count_tokens
 
@@ -112,7 +120,7 @@ class MessagesCall(TranslatedCall):
         if kind == "tool_addition":
             return [self._add_tool(block["tool"])]
         if "file_id" in block or (source and source["type"] not in ("base64", "text", "content")):
-            raise Unsupported(NO_LINKS)
+            raise OutsideSandbox(NO_LINKS)
         if kind not in ("image", "document"):
             return [self._unknown("content", block)]
         source = block["source"]

@@ -9,7 +9,7 @@ from evo2.core.text import Json, single_line
 from evo2.gateway.protocols import reasoning_state
 from evo2.gateway.protocols.plain_chat import text_part
 from evo2.gateway.request_fields import NO_LINKS
-from evo2.models.protocols.base import Unsupported, as_parts, pick
+from evo2.models.protocols.base import OutsideSandbox, as_parts, pick
 from evo2.models.protocols.response_items import read_call, reasoning_text
 
 ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
@@ -105,7 +105,7 @@ def _read_parts(content: Any, unknown: Unknown) -> list[Json]:
 def _read_part(part: Json, unknown: Unknown) -> Json:
     links = [value for name, value in part.items() if value and name.endswith("_url")]
     if part.get("file_id") or not all(link.startswith("data:") for link in links):
-        raise Unsupported(NO_LINKS)
+        raise OutsideSandbox(NO_LINKS)
     if part["type"] in (*TEXT_PARTS, "refusal"):
         return text_part(part["text" if part["type"] in TEXT_PARTS else "refusal"])
     if part["type"] in ("input_image", "computer_screenshot"):

@@ -21,7 +21,7 @@ from evo2.gateway.request_fields import (
 from evo2.models import streams
 from evo2.models.base import content_text
 from evo2.models.completions import token_count
-from evo2.models.protocols.base import NATIVE, Unsupported, function_call, translating
+from evo2.models.protocols.base import NATIVE, OutsideSandbox, Unsupported, function_call, pick, translating
 
 LiveKind = Literal["reasoning", "text"]
 KEEP_ALIVE_S = 1.0
@@ -117,7 +117,7 @@ class TranslatedCall(AgentCall):
     def _blank(self, value: Any, name: str = "") -> Any:
         """Leave out the texts that the chat form holds, so that replay alone decides which changes of text matter."""
         if name in TEXT_FIELDS and isinstance(value, str | dict) and _as_text(value) in self._texts:
-            return ""
+            return bool(value)
         if isinstance(value, dict):
             return {key: self._blank(each, key) for key, each in value.items()}
         return [self._blank(each) for each in value] if isinstance(value, list) else value
@@ -142,8 +142,7 @@ class TranslatedCall(AgentCall):
         for name in reserved:
             self._context.warn(dropped_field_warning(name))
         if self._passes_through:
-            names = self.standard_fields.union(LABELS)
-            self.native = {name: value for name, value in self._body.items() if name in names} | others
+            self.native = pick(self._body, *sorted(self.standard_fields), *LABELS) | others
         else:
             self.chat = others | self.chat
             is_huge = (token_count(self.chat, "max_tokens") or 0) > HUGE_LIMIT
@@ -154,7 +153,7 @@ class TranslatedCall(AgentCall):
         if not self._passes_through:
             raise self._needs_protocol(f"{what} of the type `{single_line(str(item.get('type')), 60)}`")
         if _has_link(item):
-            raise Unsupported(NO_LINKS)
+            raise OutsideSandbox(NO_LINKS)
         return text_part(_as_text(item))
 
     def _needs_protocol(self, what: str) -> Unsupported:

@@ -17,8 +17,9 @@ UNPARSED = "unparsed_arguments"
 IGNORED = {
     *("seed", "frequency_penalty", "presence_penalty", "repetition_penalty", "min_p", "logit_bias", "prediction"),
     *("logprobs", "top_logprobs", "n", "chat_template_kwargs", "continue_final_message", "add_generation_prompt"),
+    *("modalities", "stream_options"),
 }
-"""Sampling hints of chat requests that the other two protocols have no field for."""
+"""Hints of chat requests that the other two protocols have no field for."""
 
 
 class Unsupported(RequestRejected):
@@ -26,6 +27,10 @@ class Unsupported(RequestRejected):
 
     def __init__(self, message: str, *, status: int = 400) -> None:
         super().__init__(message, status=status, code="not_found" if status == 404 else "invalid_request")
+
+
+class OutsideSandbox(Unsupported):
+    """A request reaches for what no sandbox has, such as the web. Doing without it is part of every task."""
 
 
 @contextlib.contextmanager

@@ -31,6 +31,11 @@ FINISH_REASONS = {
     "refusal": "content_filter",
 }
 TRANSLATED = {"messages", "tools", "tool_choice", "parallel_tool_calls", "stop", "reasoning_effort", "response_format"}
+OPENAI_ONLY = {
+    *("max_completion_tokens", "verbosity", "reasoning", "structured_outputs", "store", "user", "metadata"),
+    *("safety_identifier", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+}
+"""Anthropic refuses these, though its endpoint for chat completions takes them."""
 JSON_ONLY = "Reply with one JSON object and nothing else."
 
 
@@ -40,7 +45,8 @@ class MessagesProtocol(TranslatedProtocol):
     route = "messages"
 
     def __init__(self) -> None:
-        self._needs_budget = False
+        self._needs_budget: set[str] = set()
+        """The efforts that the model refused. Each is asked for as a thinking budget."""
 
     def write_request(self, chat: Json) -> Json:
         check_translatable(chat, "Messages")
@@ -59,7 +65,8 @@ class MessagesProtocol(TranslatedProtocol):
         return body | present(system=system or None, messages=messages, tools=tools or None, tool_choice=choice)
 
     def write_settings(self, chat: Json) -> Json:
-        body = {name: value for name, value in chat.items() if name not in {*TRANSLATED, *IGNORED, "verbosity"}}
+        body = {name: value for name, value in chat.items() if name not in {*TRANSLATED, *IGNORED, *OPENAI_ONLY}}
+        body |= present(max_tokens=chat.get("max_tokens") or chat.get("max_completion_tokens"))
         output = dict(body.pop("output_config", None) or {})
         if stop := chat.get("stop"):
             body["stop_sequences"] = [each for each in ([stop] if isinstance(stop, str) else stop) if each.strip()]
@@ -69,7 +76,7 @@ class MessagesProtocol(TranslatedProtocol):
             output["format"] = {"type": "json_schema", "schema": schema}
         if (effort := chat.get("reasoning_effort")) in THINKING_BUDGETS and "thinking" not in chat:
             body.pop("temperature", None)  # thinking allows only the default
-            if self._needs_budget:
+            if effort in self._needs_budget:
                 body["thinking"] = {"type": "enabled", "budget_tokens": THINKING_BUDGETS[effort]}
             else:
                 body["thinking"], output["effort"] = {"type": "adaptive"}, effort
@@ -86,7 +93,8 @@ class MessagesProtocol(TranslatedProtocol):
 
     def adapt(self, sent: Json, refusal: str) -> bool:
         is_refused = sent.get("thinking") == {"type": "adaptive"} and bool(re.search("adaptive|effort", refusal))
-        self._needs_budget |= is_refused
+        if is_refused and isinstance(output := sent.get("output_config"), dict):
+            self._needs_budget.add(str(output.get("effort")))
         return is_refused
 
     def _to_completion(self, reply: Json, chat: Json) -> Json:
@@ -171,7 +179,8 @@ def _write_messages(chat_messages: list[Json]) -> tuple[list[Json], list[Json]]:
             blocks = [result | present(cache_control=markers[-1] if markers else None)]
         elif role == "assistant":
             thinking = [block for block in message.get("thinking_blocks") or [] if block["type"] in THINKING_BLOCKS]
-            blocks = [*thinking, *blocks, *map(_write_call, message.get("tool_calls") or [])]
+            blocks += map(_write_call, message.get("tool_calls") or [])
+            blocks = thinking + blocks if blocks else []  # the server refuses thinking that led to nothing
         if blocks and message.get("cache_control"):
             blocks[-1] = blocks[-1] | pick(message, "cache_control")
         speaker = "assistant" if role == "assistant" else "user"
@@ -222,6 +231,8 @@ def _write_tool(tool: Json) -> Json:
 def _write_tool_choice(chat: Json) -> Json | None:
     given, is_serial = chat.get("tool_choice") or "auto", chat.get("parallel_tool_calls") is False
     choice: Json = {"type": "any" if given == "required" else given}
+    if isinstance(given, dict) and "function" not in given:
+        raise Unsupported(f"the Messages protocol has no `tool_choice` of the type `{given['type']!s:.60}`")
     if isinstance(given, dict):
         choice = {"type": "tool", "name": given["function"]["name"]}
     if is_serial and given != "none":

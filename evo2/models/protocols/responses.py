@@ -160,10 +160,12 @@ def _write_input(messages: list[Json]) -> Iterator[Json]:
     for message in messages:
         content = message.get("content")
         if message["role"] == "assistant":
-            items = message.get("reasoning_items") or []
+            text = content_text(content) or message.get("refusal")
+            # The server refuses reasoning that led to nothing, as in a reply that was cut off.
+            items = (message.get("reasoning_items") or []) if text or message.get("tool_calls") else []
             kept = (item for item in items if item["type"] == "reasoning")
             yield from (pick(item, "type", "id", "summary", "content", "encrypted_content") for item in kept)
-            if text := content_text(content) or message.get("refusal"):
+            if text:
                 yield {"type": "message", "role": "assistant", "content": text}
             for call in message.get("tool_calls") or []:
                 if call.get("type") == "custom":

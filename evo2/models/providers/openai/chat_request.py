@@ -10,7 +10,7 @@ import httpx
 
 from evo2.config.models import ModelConfig
 from evo2.core.errors import ContextOverflow, Outage, RequestRejected, one_line
-from evo2.core.text import Json
+from evo2.core.text import Json, digest
 from evo2.models import streams
 from evo2.models.base import ModelRequest, estimate_tokens
 from evo2.models.completions import has_output, is_completion, never_ran
@@ -39,10 +39,13 @@ class ChatSender:
         self._needs_responses: set[bool] = set()
         """Whether requests with tools, without, or both were sent away from chat completions."""
         self._supports_choices = self._can_stream = True
-        self._refused: set[tuple[str, str]] = set()
+        self._refused: dict[str, set[str]] = {}
+        """For each combination of settings, the optional fields that the server refuses in it."""
 
     def send(self, request: ModelRequest, route: Route, constrain: bool = True) -> Json:
         """Return the completion. Raises RetryableError, or RequestRejected once no other wording is left to try."""
+        if refused := self._refused.get(settings := _settings_digest(request)):
+            return self.send(_without(request, refused), route, constrain)
         protocol = self._choose_protocol(request)
         is_chat = isinstance(protocol, ChatProtocol)
         constrain = bool(constrain and is_chat and request.choices and self._supports_choices)
@@ -55,8 +58,7 @@ class ChatSender:
             # vLLM counts the room that is asked for the reply, and with no limit it gives what is left.
             if "max_tokens" not in request.optional or "max_tokens" not in request.body:
                 raise
-            unlimited = {name: value for name, value in request.body.items() if name != "max_tokens"}
-            return self.send(dataclasses.replace(request, body=unlimited), route, constrain)
+            return self.send(_without(request, {"max_tokens"}), route, constrain)
         except (RequestRejected, RetryableError) as refusal:
             if is_chat and "responses" in self._protocols and USE_RESPONSES.search(str(refusal)):
                 self._needs_responses.add(bool(request.body.get("tools")))
@@ -65,10 +67,13 @@ class ChatSender:
                 raise
             if protocol.adapt(body, str(refusal)) and self._write(protocol, request, constrain) != body:
                 return self.send(request, route, constrain)
-            named = {each for each in _optional(request) if _is_named(each[0], str(refusal))}
-            self._refused |= named
-            if named and self._write(protocol, request, constrain) != body:
-                return self.send(request, route, constrain)
+            named = {name for name in request.body.keys() & request.optional if _is_named(name, str(refusal))}
+            if named and self._write(protocol, _without(request, named), constrain) != body:
+                answer = self.send(_without(request, named), route, constrain)
+                # After a first turn the history may be at fault, and other trials must keep their settings.
+                if not any(message.get("role") == "assistant" for message in request.body["messages"]):
+                    self._refused[settings] = named
+                return answer
             if not constrain:
                 raise
         answer = self.send(request, route, constrain=False)
@@ -82,9 +87,7 @@ class ChatSender:
         return self._protocols["responses" if is_sent_away else self._config.protocols[0]]
 
     def _write(self, protocol: ServerProtocol, request: ModelRequest, constrain: bool) -> Json:
-        refused = {name for name, _ in _optional(request) & self._refused}
-        given = request.native.body if request.native else request.body
-        body = {name: value for name, value in given.items() if name not in refused}
+        body = dict(request.native.body if request.native else request.body)
         if constrain:
             body["structured_outputs"] = {"choice": list(request.choices)}
         stream = bool(request.stream or (request.on_chunk and self._can_stream))
@@ -167,8 +170,18 @@ class ChatSender:
             raise Outage(f"the {self._name}'s server broke off a stream: {one_line(error, 100)}") from None
 
 
-def _optional(request: ModelRequest) -> set[tuple[str, str]]:
-    return {(name, repr(request.body[name])) for name in request.optional if name in request.body}
+def _settings_digest(request: ModelRequest) -> str:
+    """A digest of a request without its texts."""
+    settings = {name: request.body[name] for name in request.body.keys() - {"messages", "tools", "passthrough"}}
+    return digest(settings, "tools" in request.body, bool(request.native), sorted(request.optional))
+
+
+def _without(request: ModelRequest, names: set[str]) -> ModelRequest:
+    def rest(body: Json) -> Json:
+        return {name: value for name, value in body.items() if name not in names}
+
+    native = request.native and dataclasses.replace(request.native, body=rest(request.native.body))
+    return dataclasses.replace(request, body=rest(request.body), native=native)
 
 
 def _is_named(field: str, refusal: str) -> bool:
