@@ -22,7 +22,7 @@ TARGET = 0.95
 def episode(agent: str, protocol: str, sandbox: dict[str, str]) -> tuple[str, bool]:
     with tempfile.TemporaryDirectory() as folder, agent_campaign(Path(folder), agent, protocol, None, **sandbox) as toy:
         first, second = run_on_two_days(toy, agent)
-    is_solved = first.score == second.score == 1
+        is_solved = first.score == second.score == 1 and list(toy.trace(first).changes) == ["app.py"]
     text = f"{'solved' if is_solved else 'failed'}, {second.replayed_calls} of {second.calls} replayed"
     return text, is_solved and second.replayed_calls >= TARGET * second.calls
 

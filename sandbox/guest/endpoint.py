@@ -139,7 +139,7 @@ def _serve_request(reader: BinaryIO, command_number: int) -> bool:
     if not first.strip():
         return False
     _, path, version = first.split()
-    headers = {}
+    headers: dict[str, str] = {}
     while line := reader.readline(8192).decode("latin-1").strip():
         name, _, value = line.lower().partition(":")
         headers[name] = f"{headers[name]},{value.strip()}" if name in headers else value.strip()

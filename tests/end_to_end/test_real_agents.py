@@ -28,7 +28,7 @@ def test_it_solves_a_task_and_an_edited_copy_replays_that_on_another_day(tmp_pat
         assert (second.score, second.replayed_calls, len(toy.server.requests)) == (1, 10, 10)
         traces = toy.trace(first), toy.trace(second, tmp_path / "second")
     assert traces[0].calls[0].request != traces[1].calls[0].request, "the date should differ"
-    assert list(traces[0].answer) == ["app.py"]
+    assert list(traces[0].changes) == ["app.py"]
 
 
 @pytest.mark.parametrize(("agent", "evolver"), [AGENTS, AGENTS[::-1]])
