@@ -25,7 +25,7 @@ class SeedCheck:
     def save(self, trial: Trial, trace: Trace, batch: Sequence[Task], starts_on: Callable[[Task], bool]) -> None:
         """Store a trial, or raise BadInput once enough have failed. `batch` has the tasks that were run with it.
 
-        One trial is enough if it ended on a request that Evo2 cannot serve, since that zero would be our doing.
+        One trial is enough if it made a request that Evo2 cannot serve, since that zero may be our doing.
         """
         if UNSUPPORTED in trial.note and trial.score != 1:
             self._run.save_trial(trial.model_copy(update={"outcome": "unscored", "score": None}), trace)

@@ -61,7 +61,7 @@ class CachedModel:
         self._running: dict[str, tuple[Future[None], Stopwatch]] = {}
         # A command names no model, and a server names an adapter anew each time. Other helpers make no scores.
         self.is_pinned = not config.command and not config.adapter and payer in ("executor", "judge")
-        self._pinned = PinnedModel(self._state, self._scope, payer)
+        self._pinned = PinnedModel(self._state, self._scope, payer, config)
         self.borrowed: set[str] = set()
         """The keys of replies that this start was billed for, though they came from another run."""
         self._tools_accepted = bool(self._state.accepted_features[self._scope])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from socket import socket
     from typing import Any, BinaryIO
 
-FEATURE_HEADERS = {"anthropic-beta", "x-openai-internal-codex-responses-lite"}
+FEATURE_HEADERS = {"anthropic-beta", "anthropic-version", "x-openai-internal-codex-responses-lite"}
 """These change how a model's server reads a request, so the host gets them in the query."""
 MAX_BODY = 16 << 20
 MAX_OPEN_REQUESTS = 32

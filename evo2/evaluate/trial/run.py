@@ -22,7 +22,7 @@ from evo2.store.run import RunStore
 MAX_SAVED_ANSWER = 1 << 20
 MAX_GRADER_OUTPUT = 64_000
 REFUSED = "the server refused its last call"
-UNSUPPORTED = "Evo2 cannot serve its last request"
+UNSUPPORTED = "Evo2 cannot serve one of its requests"
 
 
 @dataclass(frozen=True)
