@@ -28,7 +28,8 @@ def hand_over(folder: Path) -> None:
 
 def remove_tree(folder: Path) -> bool:
     """Remove a tree whatever its modes and depth, and return whether it is gone."""
-    _run("rm", "-rf", folder)
+    if subprocess.run(["rm", "-rf", folder], capture_output=True, env=ENV, start_new_session=True).returncode:
+        _run("rm", "-rf", folder)
     return not folder.exists()
 
 
