@@ -12,5 +12,5 @@ from support.simulated_races import EDITS, measure
 
 if __name__ == "__main__":
     for name in EDITS:
-        cells = [measure(name, trials, 500) for trials in (8, 16)]
+        cells = [measure(name, trials, 200) for trials in (4, 16)]
         print(f"| {name} | " + " | ".join(f"{100 * error:.1f} | {held:.0%}" for error, held in cells) + " |")

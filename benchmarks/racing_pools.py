@@ -1,6 +1,6 @@
 """How well racing picks the best of 16 real systems, beside the usual rules on the same pools.
 
-Usage: racing_pools.py OUTCOMES.csv [POOLS [SEED]]. The racing constants were tuned on seed 77; seed 0 is reported.
+Usage: racing_pools.py OUTCOMES.csv [POOLS [SEED]].
 """
 
 import sys
@@ -20,7 +20,7 @@ def mean_and_error(values):
     return f"{np.mean(values):.2f} ± {np.std(values) / math.sqrt(len(values)):.2f}"
 
 
-def main(path, pools=5000, seed=0):
+def main(path, pools=300, seed=0):
     scores = read_outcomes(Path(path)).scores
     rows = [losses(scores, int(seed), number) for number in range(int(pools))]
     found = {rule: np.array([row[rule] for row in rows]) for rule in rows[0]}

@@ -33,8 +33,6 @@ PROMPTS = {
     "no-example": (SYSTEM, "{statement}"),
     "must-pass": (SYSTEM, "{statement}\nYour code must pass this test:\n{example}"),
     "built-ins": ("You write correct Python, with built-in functions and no imports.", "{task}"),
-    "example-first": (SYSTEM, "{example}\n\n{statement}"),
-    "comments": (SYSTEM, "{task}\nThink step by step, in comments."),
     "typed": (SYSTEM, "{task}\nAdd type hints."),
 }
 """Model-written prompts: the system message and the user's. Each reply is opened with a code fence."""

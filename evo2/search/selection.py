@@ -9,7 +9,6 @@ import numpy as np
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node
 from evo2.search.objective import Objective
-from evo2.search.racing.race import gaps_in_score
 
 FIRST_ROUND = 4
 """The select tasks of a race's first round. Each later round doubles the total."""
@@ -19,6 +18,8 @@ OWN_DOUBT = 0.02**2
 TASK_VARIANCE = 0.1
 """The variance of one outcome among harnesses of the same ability, until the select tasks have shown it."""
 DROP_Z = 1.64
+PROBE = 0.05
+"""The loss of score over which the objective's slope is measured."""
 
 ScoreOnSplit = Callable[[str, Sequence[Node], Sequence[Task]], Sequence[Mapping[str, float]]]
 """Takes the split's name, nodes and tasks. Gives each node's score on each task."""
@@ -52,6 +53,18 @@ def finalists(nodes: Sequence[Node], count: int, objective: Objective) -> list[N
 def leader(nodes: Sequence[Node], objective: Objective) -> Node:
     """Return the variant that looks best on the search tasks, or `nodes[0]` if none has beaten it."""
     return next(iter(finalists(nodes, 1, objective)), nodes[0])
+
+
+def gaps_in_score(
+    objective: Callable[[np.ndarray], np.ndarray], scores: np.ndarray, values: np.ndarray, leader: int
+) -> np.ndarray:
+    """Return about how much score the leader would have to lose, for its value to fall to each of the `values`.
+
+    Under the cost objective that is much less than its lead in value, since a few points cost it the whole saving.
+    """
+    lowered = scores - PROBE * (np.arange(len(scores)) == leader)
+    steepness = round((values[leader] - objective(lowered)[leader]) / PROBE, 6)
+    return np.asarray((values[leader] - values) / max(1, steepness))
 
 
 def rank_finalists(

@@ -8,6 +8,7 @@ import numpy as np
 
 from evo2.search.racing.difficulty import DifficultyPrior
 from evo2.search.racing.rasch import EFFECT_SPREADS, MEAN_EFFECT, RaschModel, fit_rasch, search_scores
+from evo2.search.selection import gaps_in_score
 
 CURIOSITY = 0.5
 """What a task that nobody has run counts as known. Its first trial decides little, but it serves all later ones."""
@@ -18,8 +19,6 @@ REPLAYS = 0.3
 LEAST_PAID = 0.02
 """A trial that is wholly replayed still takes a sandbox, and counts as this share of a paid one."""
 CHALLENGERS = 6
-PROBE = 0.05
-"""The loss of score over which the objective's slope is measured."""
 LEAST_RATE = 0.2
 """A round is not filled up with trials that promise less than this share of its best."""
 
@@ -175,18 +174,6 @@ class Race:
     def _spreads(self) -> np.ndarray:
         covariance, leader = self.model.covariance, self.leader
         return np.asarray(np.sqrt(np.abs(np.diag(covariance) + covariance[leader, leader] - 2 * covariance[leader])))
-
-
-def gaps_in_score(
-    objective: Callable[[np.ndarray], np.ndarray], scores: np.ndarray, values: np.ndarray, leader: int
-) -> np.ndarray:
-    """Return about how much score the leader would have to lose, for its value to fall to each of the `values`.
-
-    Under the cost objective that is much less than its lead in value, since a few points cost it the whole saving.
-    """
-    lowered = scores - PROBE * (np.arange(len(scores)) == leader)
-    steepness = round((values[leader] - objective(lowered)[leader]) / PROBE, 6)
-    return np.asarray((values[leader] - values) / max(1, steepness))
 
 
 def _best_first(information: np.ndarray, costs: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -126,6 +126,13 @@ def search_scores(
         + side * luck
         for side in (-1, 1)
     )
+    # An edit may also fix or break one kind of task and leave the rest, which a single ability cannot express.
+    for row, parent in enumerate(parents):
+        if parent is not None and (ran := seen[row].sum()):
+            changes, rest = (cells[row] - cells[parent])[seen[row]], count - ran
+            total = least[row] * count + cells[parent, ~seen[row]].sum() + rest * changes.mean()
+            margin = INTERVAL_Z * np.sqrt((changes.var() + 1 / (ran + 1)) / ran * rest * count)
+            low[row], high[row] = min(low[row], (total - margin) / count), max(high[row], (total + margin) / count)
     return means, np.clip(low, least, means), np.clip(high, means, least + (~seen).mean(axis=1))
 
 
