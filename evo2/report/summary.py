@@ -11,6 +11,7 @@ from evo2.evaluate.stats import ALPHA
 from evo2.report.comparison import against_lines, gain_text, saving_sentence
 from evo2.report.result import AgentResult, AnyResult, CompareResult, EvalResult, SearchResult, TrainResult
 from evo2.report.training_summary import agent_lines, comparison_lines, evaluation_table, training_lines
+from evo2.search.objective import saving
 from evo2.traces.failures import group_failures
 
 if TYPE_CHECKING:  # `evo2 status` would otherwise import all that runs a trial
@@ -134,11 +135,14 @@ def edit_label(node: Node) -> str:
 def _search_lines(result: SearchResult) -> Iterator[str]:
     ranked = sorted(result.nodes, key=lambda node: (node.id not in (SEED, result.best), -(node.score or 0)))
     shown = {node.id for node in ranked[:MAX_ROWS]}
-    yield "  variant  parent  search  tasks  select  edit"
+    is_for_cost = result.verdict.margin is not None
+    yield f"  variant  parent  search  tasks  select{'    cost' * is_for_cost}  edit"
     for node in result.nodes:
         if node.id in shown:
             select = f"{result.verdict.select[node.id]:.1%}" if node.id in result.verdict.select else "-"
             scores = f"{search_score(node):>7} {node.tasks or '-':>6} {select:>7}"
+            if is_for_cost:
+                scores += f" {'-' if node.score is None else format(1 - saving(result.nodes[0], node), '.0%'):>7}"
             likely = f" (search score{node.interval})" if node.interval and not node.exact else ""
             mark, edit = "*" if node.id == result.best else " ", edit_label(node)[:70]
             yield f"{mark} {node.id:<8} {node.parent or '-':<6} {scores}  {edit}{likely}".rstrip()

@@ -44,13 +44,15 @@ class Score(Objective):
 class Cheapness(Objective):
     """The share of the seed harness's cost that a variant saves. A score above the seed harness's earns nothing.
 
-    A lower score discounts the saving, down to nothing at a loss of `search.margin`. So a variant is ahead of the seed
-    harness exactly when it is cheaper and within the margin, which is what the verdict tests.
+    A lower score discounts the saving, down to nothing at a loss of `allowance`. The whole cost is worth that much
+    score and no more, or a race would take a large saving as decisive before it knew the score.
     """
 
     def __init__(self, config: SearchConfig | None = None, seed: Callable[[], Node] | None = None) -> None:
         super().__init__(config)
         self._seed = seed
+        self.allowance = self.config.margin / 2
+        """The loss that the search accepts. The verdict needs the rest of the margin for its interval."""
 
     def relative_to(self, seed: Callable[[], Node]) -> "Cheapness":
         return Cheapness(self.config, seed)
@@ -60,9 +62,8 @@ class Cheapness(Objective):
             return variant.score or 0
         seed = self._seed()
         baseline, saved = seed.score or 0, saving(seed, variant)
-        room = round(self.config.margin - max(0, baseline - variant.score), 9)
-        worth = max(0, saved) * max(0, room) / self.config.margin + min(0, saved)
-        return baseline + SAVING_WORTH * worth + min(0, room)
+        room = round(self.allowance - max(0, baseline - variant.score), 9)
+        return baseline + max(0, saved) * max(0, room) + min(0, saved) * self.allowance + min(0, room)
 
 
 def saving(seed: Node, variant: Node) -> float:

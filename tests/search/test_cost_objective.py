@@ -38,10 +38,10 @@ def outcomes(scores, tokens):
 
 
 @given(st.integers(0, 100), st.integers(0, 100), st.integers(1, 2000))
-def test_a_variant_is_ahead_exactly_when_it_is_cheaper_and_within_the_margin(before, after, tokens):
+def test_a_variant_is_ahead_exactly_when_it_is_cheaper_and_within_half_the_margin(before, after, tokens):
     seed = node("seed", before / 100, 1000)
     value = beside(seed).value
-    assert (value(node("1a", after / 100, tokens)) > value(seed)) == (tokens < 1000 and before - after < 5)
+    assert (value(node("1a", after / 100, tokens)) > value(seed)) == (tokens < 1000 and before - after < 2.5)
     assert (
         value(node("1a", after / 100, tokens)) <= value(node("1a", 1, tokens)) == value(node("1a", seed.score, tokens))
     )
@@ -113,6 +113,7 @@ def test_a_search_finds_the_saving_and_its_bundle_holds(toy):
     result = toy.search(*sets, "search.objective=cost", "search.margin=0.5", "search.goal=Keep {{ it }} short.")
     assert (result.verdict.shown, result.best, result.saturation, result.warnings) == (True, "1a", "", [])
     assert "cheaper by 67%, and no worse than the margin of 50 points" in summary(result)
+    assert "100.0%     33%  written" in summary(result)
     assert "A task costs $0.0150 against $0.0450" in summary(result)
     (proposal,), (review,) = toy.server.asked("proposer"), toy.server.asked("reflector")
     for request in (proposal, review):
