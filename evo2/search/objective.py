@@ -73,6 +73,7 @@ def saving(seed: Node, variant: Node) -> float:
     return 1 - (variant.tokens_per_task or 0) / seed.tokens_per_task if seed.tokens_per_task else 0
 
 
+SAVING_WORTH = 0.025
 BUILT_IN = {"score": f"{__name__}:Score", "cost": f"{__name__}:Cheapness"}
 OBJECTIVES = Registry[Objective](Objective, "evo2.objectives", BUILT_IN)
 
