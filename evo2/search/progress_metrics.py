@@ -6,7 +6,7 @@ from statistics import fmean
 
 from evo2.config.search import SaturationConfig
 from evo2.core.records import Node
-from evo2.search.objective import SAVING_WORTH, Cheapness, Objective, Score
+from evo2.search.objective import Cheapness, Objective, Score
 
 
 def anytime_score(nodes: Sequence[Node], planned: int | None = None) -> float | None:
@@ -32,7 +32,7 @@ def saturation(nodes: Sequence[Node], config: SaturationConfig, objective: Objec
         and any(node.exact and node.score == 1 for node in scored[1:])
     ):
         return "a variant passes every search task, so no further gain can show on them"
-    least = config.gain * (SAVING_WORTH if is_cost else 1)
+    least = config.gain * (objective.allowance if isinstance(objective, Cheapness) else 1)
     last_gain = next((place for place, best in enumerate(bests) if best > bests[-1] - least), 0)
     if (since := len(scored) - 1 - last_gain) < config.variants:
         return ""
