@@ -7,7 +7,6 @@ from evo2.config.search import SearchConfig
 from evo2.core.records import SEED, Node
 from evo2.core.registry import Registry
 
-SAVING_WORTH = 0.25
 """What it is worth, in units of score, to save the whole cost and lose no score."""
 
 
@@ -73,7 +72,6 @@ def saving(seed: Node, variant: Node) -> float:
     return 1 - (variant.tokens_per_task or 0) / seed.tokens_per_task if seed.tokens_per_task else 0
 
 
-SAVING_WORTH = 0.025
 BUILT_IN = {"score": f"{__name__}:Score", "cost": f"{__name__}:Cheapness"}
 OBJECTIVES = Registry[Objective](Objective, "evo2.objectives", BUILT_IN)
 
