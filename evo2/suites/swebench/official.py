@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from evo2.core.errors import BadInput
@@ -49,6 +51,15 @@ class OfficialReport:
 
 
 UNUSABLE = OfficialReport(False, {}, None, {})
+
+
+def add_older_names() -> None:
+    """Give swebench the names from its release 4 that swesmith imports. None of them is used in grading."""
+    older = {"DOCKER_USER": "root", "DOCKER_WORKDIR": "/testbed", "KEY_INSTANCE_ID": "instance_id"}
+    for name, value in older.items():
+        setattr(constants, name, value)
+    no_builder: Any = SimpleNamespace(get_dockerfile_env=None)
+    sys.modules.setdefault("swebench.harness.dockerfiles", no_builder)
 
 
 def make_spec(row: Json) -> Any:

@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel
@@ -69,15 +68,7 @@ class SmithRules(Rules):
 
     @cached_property
     def _profiles(self) -> Any:
-        # swesmith imports these names from swebench 4. It needs the module only to build images.
-        for name, value in {
-            "DOCKER_USER": "root",
-            "DOCKER_WORKDIR": "/testbed",
-            "KEY_INSTANCE_ID": "instance_id",
-        }.items():
-            vars(official.constants).setdefault(name, value)
-        no_builder: Any = SimpleNamespace(get_dockerfile_env=None)
-        sys.modules.setdefault("swebench.harness.dockerfiles", no_builder)
+        official.add_older_names()
         with official.importing("SWE-smith"):
             from swesmith.profiles import registry
         return registry
