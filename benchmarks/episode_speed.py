@@ -116,7 +116,7 @@ def write_with_litellm(folder: Path) -> None:
     """Write the seed harness with mini-swe-agent's default model class, which imports litellm in each trial."""
     files = dict(load_harness("library:mini-swe-agent").files)
     manifest = files[MANIFEST].data.replace(b"export ", b"export LITELLM_LOCAL_MODEL_COST_MAP=True ", 1)
-    manifest = manifest.replace(b'"$EVO2_MODEL" --model-class gateway_model.GatewayModel', b'"openai/$EVO2_MODEL"')
+    manifest = manifest.replace(b'"$EVO2_MODEL" --model-class evo2_mini.GatewayModel', b'"openai/$EVO2_MODEL"')
     write_files(files | {MANIFEST: File(manifest)}, folder)
 
 

@@ -157,7 +157,7 @@ def test_a_search_edits_the_prompt_of_mini_swe_agent_s_unchanged_source(toy, swe
     manifest = load_harness("library:mini-swe-agent").files["harness.toml"].text
     configs = '--config "$EVO2_HARNESS/minisweagent/config/mini.yaml" --config model.cost_tracking=ignore_errors'
     manifest = manifest.replace('--config mini.yaml --config "$EVO2_HARNESS/config.yaml"', configs)
-    manifest = manifest.replace('"$EVO2_MODEL" --model-class gateway_model.GatewayModel', '"openai/$EVO2_MODEL"')
+    manifest = manifest.replace('"$EVO2_MODEL" --model-class evo2_mini.GatewayModel', '"openai/$EVO2_MODEL"')
     manifest = manifest.replace("export ", "export LITELLM_LOCAL_MODEL_COST_MAP=True ", 1)
     (toy.folder / "agent/harness.toml").write_text(manifest)
 
