@@ -21,7 +21,8 @@ HARNESS = "/evo2/harness"
 DEPENDENCIES = "/evo2/dependencies"
 SCRATCH = "/tmp/.evo2"
 HOSTNAME = "sandbox"
-_START_GUEST = f"import sys; sys.path.append('{RUNTIME}/own'); import guest.main as m; m.main()"
+FIND_GUEST = f"import sys; sys.path.append('{RUNTIME}/own')"
+_START_GUEST = f"{FIND_GUEST}; import guest.main as m; m.main()"
 ENVIRONMENT = {"PYTHONHASHSEED": "0", "TZ": "UTC", "LANG": "C.UTF-8", "EVO2_PYTHON": PYTHON}
 KEPT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 NEEDS_USER_NAMESPACES = "it needs user namespaces, which on Ubuntu 24.04 and later AppArmor must allow"
@@ -92,6 +93,10 @@ class Guest(ABC):
         """Return the limit that the host sees the sandbox has passed: "memory", "disk", or "" for none."""
         return ""
 
+    def host_fault(self) -> str:
+        """Return what the host has done to the sandbox's processes since the last call, or "". It is an outage."""
+        return ""
+
     def connect(self) -> None:
         """Give the running sandbox a network. Without this method, it gets the proxy of `sandbox.internet`."""
         raise NoNetworkToJoin
@@ -135,6 +140,9 @@ class SandboxBackend(ABC):
 
     def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
         """Receive a function that reports slow work, such as a pull, and the event that is set when the run stops."""
+
+    def limit_waiting(self, check_time: Callable[[], None]) -> None:
+        """Receive a function to call during a wait for a registry's pull limit. It raises once the time is up."""
 
     def images(self) -> set[str]:
         """Return the names of the images that are here. A cluster sends a task to a node that has its image."""

@@ -15,7 +15,7 @@ from evo2.sandboxes.backends.apptainer.image_cache import UnpackedImages
 from evo2.sandboxes.backends.docker.backend import CLEANUP_TIMEOUT_S, engine_name, remove_leftovers
 from evo2.sandboxes.backends.docker.container import ENGINE_ERRORS
 from evo2.sandboxes.backends.docker.image_cache import ImageCache
-from evo2.sandboxes.backends.docker.podman import PodmanService
+from evo2.sandboxes.backends.docker.podman import PodmanClient, PodmanService
 from evo2.sandboxes.owners import ResourceOwner, is_any_live
 
 ENGINE_TIMEOUT_S = 6 * CLEANUP_TIMEOUT_S
@@ -49,7 +49,7 @@ def free_machine(unused_since: float, *, dry: bool) -> tuple[list[Freed], list[s
     if any(cache_dir().glob("images/podman-*")):
         try:
             with contextlib.closing(PodmanService()) as service:
-                api = docker.APIClient(service.address, timeout=ENGINE_TIMEOUT_S)
+                api = PodmanClient(service.address, timeout=ENGINE_TIMEOUT_S)
                 freed += _free_engine(api, stale, unused_since, dry)
         except (BadInput, *ENGINE_ERRORS):
             notes.append("Podman does not answer, so its images stay")

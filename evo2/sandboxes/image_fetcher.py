@@ -51,6 +51,7 @@ class ImageFetcher(ABC):
     def __init__(self, config: SandboxConfig) -> None:
         self.log: Callable[[str], None] = lambda message: None
         self.stop = threading.Event()
+        self.check_time: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
         self._fetches: dict[str, Future[None]] = {}
         self._upcoming: dict[str, Image] = {}
@@ -111,6 +112,8 @@ class ImageFetcher(ABC):
     def _await(self, fetch: Future[None]) -> None:
         while not wait([fetch], 0.2).done:
             self.raise_if_stopped()
+            if self._limited:
+                self.check_time()
         fetch.result()
 
     def _start_prefetching(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.sandboxes.base import DEFAULT_PATH, Guest
+from evo2.sandboxes.oom_kills import oom_kills
 
 
 def process_rlimits(limits: SandboxConfig) -> dict[str, int]:
@@ -33,7 +34,7 @@ class ProcessGuest(Guest):
         `launcher` is a command that makes a sandbox and runs its remaining arguments in it. `close` calls `on_close`.
         A `command` takes the place of `COMMAND`.
         """
-        self._on_close = on_close
+        self._on_close, self._oom_kills = on_close, oom_kills()
         command, pipe = [*launcher, *(command or self.COMMAND)], subprocess.PIPE
         env = {**self.ENVIRONMENT, "PATH": DEFAULT_PATH, "HOME": "/tmp"}
         # Its own session keeps Ctrl-C at the terminal from reaching it: that would look like the harness's crash.
@@ -61,6 +62,13 @@ class ProcessGuest(Guest):
         with contextlib.suppress(subprocess.TimeoutExpired):
             if self._process.wait(1) < 0:
                 return "the sandbox was killed from outside"
+        return self.host_fault()
+
+    def host_fault(self) -> str:
+        # Sandboxes share our cgroup, so the kernel's victim need not be the one that took the memory.
+        before, self._oom_kills = self._oom_kills, oom_kills()
+        if self._oom_kills > before:
+            return "this machine or batch job ran out of memory; lower sandbox.workers, or ask for more memory"
         return ""
 
     def stderr_tail(self) -> str:

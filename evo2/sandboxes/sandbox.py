@@ -11,7 +11,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.episode import ExecResult
-from evo2.core.errors import Outage, SandboxLost, Stopped, one_line
+from evo2.core.errors import BadInput, Outage, SandboxLost, Stopped, one_line
 from evo2.core.files import FIXED_TIME, Changes, File, FileKind, Files, batches, is_inside
 from evo2.core.sandbox_needs import ROOT, SandboxNeeds, is_root
 from evo2.core.text import Json, valid_utf8
@@ -115,7 +115,10 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         user = user or self._guest.user
         if is_root(user):
             return None
-        self._backend.check_needs(SandboxNeeds(user))
+        try:
+            self._backend.check_needs(SandboxNeeds(user))
+        except BadInput as error:
+            raise BadInput(f"in the image {self.image.partition('@')[0]}, {error}") from None
         return dataclasses.asdict(find_account(user, *self._read_accounts()))
 
     def stop_processes(self) -> None:
@@ -257,9 +260,13 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
         if watch and isinstance(reply.sightings, str):
             watch(reply.sightings)
         output = body[: MAX_OUTPUT + 100].decode(errors="replace")
+        fault = self._guest.host_fault()
         if requests.error:
             return ExecResult("over_limit", None, output, str(requests.error))
-        return ExecResult("timed_out", None, output, timed_out) if timed_out else self._result(reply, output, over)
+        result = ExecResult("timed_out", None, output, timed_out) if timed_out else self._result(reply, output, over)
+        if result.end != "over_limit" and (fault := fault or (self._proxy.outage() if self._proxy else "")):
+            raise Outage(fault)
+        return result
 
     def _result(self, reply: _GuestReply, output: str, over: str) -> ExecResult:
         """Tell whether a command that ended in time passed a limit. `over` is one that the host saw it pass."""

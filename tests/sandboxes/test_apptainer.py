@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
 
+import psutil
 import pytest
 
 import evo2
@@ -12,11 +14,12 @@ from evo2.core.errors import BadInput
 from evo2.core.files import File
 from evo2.core.harness import Harness
 from evo2.core.images import ImageRecipe
-from evo2.core.paths import cache_dir
+from evo2.core.paths import cache_dir, own_python_env
 from evo2.sandboxes import open_backend
 from evo2.sandboxes.base import DEPENDENCIES
 from support.sandboxes import Sandboxes, output, python
 from support.small_images import small_image
+from support.waiting import until
 
 ODD = 'a $b `c` "d"'
 
@@ -115,3 +118,40 @@ def test_auto_takes_apptainer_where_there_is_no_engine_unless_one_was_named(monk
     backend = open_backend(SandboxConfig(), needs_images=True)
     backend.close()
     assert backend.name == "apptainer"
+
+
+@pytest.mark.parametrize("damaged", ["root/usr/share/doc/note", "image.json"])
+def test_an_image_that_was_damaged_in_the_cache_is_unpacked_again(own_cache, damaged):
+    image = small_image("apptainer")
+    with Sandboxes(image=image) as sandboxes:
+        sandboxes.open()
+    (path,) = own_cache.glob(f"apptainer/*/{damaged}")
+    path.write_text("") if damaged == "image.json" else path.unlink()
+    (half_removed := own_cache / "apptainer/killed.trash").mkdir()
+    with Sandboxes(image=image) as sandboxes:
+        assert output(sandboxes.open(), "cat /usr/share/doc/note") == "of the image\n"
+    assert not half_removed.exists()
+    with Sandboxes(image=image) as sandboxes:
+        assert sandboxes.backend._images.has(image)
+
+
+def test_an_unpacking_ends_with_its_killed_campaign(tmp_path):
+    (program := tmp_path / "apptainer").write_text(f"#!/bin/sh\necho $$ > {tmp_path}/pid\nexec sleep 120\n")
+    program.chmod(0o755)
+    (tmp_path / "image.tar").touch()
+    unpack = (
+        "import pathlib, sys; from evo2.sandboxes.backends.apptainer.images import *; here = pathlib.Path(sys.argv[1]);"
+        "ApptainerImages(f'{here}/apptainer', here, SandboxConfig()).provide(f'{here}/image.tar')"
+    )
+    env = {**own_python_env(), "EVO2_CACHE": str(tmp_path / "cache")}
+    with subprocess.Popen([sys.executable, "-c", unpack, tmp_path], env=env) as campaign:
+        until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        unpacking = psutil.Process(int((tmp_path / "pid").read_text()))
+        campaign.kill()
+    until(lambda: not unpacking.is_running() or unpacking.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_an_image_whose_user_is_needed_is_refused_by_name():
+    image = small_image("apptainer", User="bob")
+    with Sandboxes(image=image) as sandboxes, pytest.raises(BadInput, match=f"in the image {image}, .* user bob"):
+        sandboxes.open(needs=evo2.SandboxNeeds(user=""))

@@ -18,12 +18,12 @@ from evo2.sandboxes.channel import ProtocolError
 from evo2.sandboxes.internet.addresses import is_public
 from evo2.sandboxes.internet.proxy import PIECE, InternetProxy, ProxyRequest, parse_request
 from support import private_internet
-from support.private_internet import HOST, LARGE, PORT, SERVERS
+from support.private_internet import HOST, LARGE, PORT, SERVERS, TLS_PORT
 from support.sandboxes import python
 from support.small_images import small_image
 
 CLIENT = f"""
-import hashlib, http.client, json, os, socket, urllib.request
+import hashlib, http.client, json, os, socket, ssl, urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 def attempt(work, *arguments):
@@ -41,6 +41,11 @@ def tunnel(host, port={PORT}):
     connection.set_tunnel(host, port)
     return [connection.request("GET", "/") or connection.getresponse().read().decode() for _ in range(2)]
 
+def secure():
+    trust = ssl.create_default_context(cadata=CERTIFICATE)
+    reply = urllib.request.urlopen("https://public.test:{TLS_PORT}/large", context=trust)
+    return hashlib.sha256(reply.read()).hexdigest()
+
 seen = {{"direct": attempt(socket.create_connection, ("{SERVERS["public.test"]}", {PORT}))}}
 if "http_proxy" in os.environ:
     closed = ["private.test", "neighbour.test", "host.test", "{HOST}", "10.9.8.7", "[::ffff:10.9.8.7]", "168364039"]
@@ -48,6 +53,7 @@ if "http_proxy" in os.environ:
         "get": get("public.test"),
         "tunnel": tunnel("public.test"),
         "download": get("public.test", "/large"),
+        "secure": secure(),
         "upload": get("public.test", "/", bytes(range(256)) * 40_000),
         "many": sorted(set(ThreadPoolExecutor(80).map(get, ["public.test"] * 200))),
         "closed": [attempt(get, host) for host in closed] + [attempt(get, "public.test", "/redirect")],
@@ -78,7 +84,11 @@ def test_a_task_that_asks_reaches_public_servers_and_no_other(backend, require, 
     settings = {"backend": require(backend), **({} if backend == "bubblewrap" else {"image": small_image(backend)})}
     paths = os.pathsep.join(str(Path(__file__).parents[depth]) for depth in (1, 2))
     env = {**os.environ, "SERVER_LOG": str(tmp_path / "log"), "PYTHONPATH": paths}
-    command = [sys.executable, "-c", HOST_PROGRAM, json.dumps([settings, python(CLIENT)])]
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout - -subj /CN=test -addext subjectAltName=DNS:public.test"
+    pem = subprocess.run(make.split(), capture_output=True, text=True, check=True).stdout
+    Path(env.setdefault("SERVER_CERTIFICATE", str(tmp_path / "server.pem"))).write_text(pem)
+    client = f"CERTIFICATE = {pem[pem.index('-----BEGIN CERTIFICATE') :]!r}{CLIENT}"
+    command = [sys.executable, "-c", HOST_PROGRAM, json.dumps([settings, python(client)])]
     done = subprocess.run(
         [sys.executable, private_internet.__file__, *command], env=env, capture_output=True, text=True
     )
@@ -88,7 +98,7 @@ def test_a_task_that_asks_reaches_public_servers_and_no_other(backend, require, 
     assert not_asked == not_allowed == {"direct": seen["direct"]}
     assert "Network is unreachable" in seen["direct"]
     assert (seen["get"], seen["tunnel"], seen["many"]) == ("hello", ["hello", "hello"], ["hello"])
-    assert seen["download"] == seen["upload"] == hashlib.sha256(LARGE).hexdigest()
+    assert seen["download"] == seen["upload"] == seen["secure"] == hashlib.sha256(LARGE).hexdigest()
     assert seen["closed"] == ["HTTP Error 403: a sandbox reaches only the public internet"] * 8
     assert seen["closed tunnels"] == ["Tunnel connection failed: 403 a sandbox reaches only the public internet"] * 3
     assert all("502" in each for each in seen["down"])

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evo2.config.sandbox import SandboxConfig
-from evo2.core.errors import Outage, Stopped
+from evo2.core.errors import BudgetReached, Outage, Stopped
 from evo2.core.files import File
 from evo2.sandboxes import image_fetcher
 from evo2.sandboxes.image_fetcher import ImageFetcher, PullLimitReached, registry_fault, registry_of
@@ -129,6 +129,24 @@ def test_the_wait_for_a_limit_ends_with_the_run():
     fetcher.log = lambda message: fetcher.stop.set()
     with pytest.raises(Stopped):
         fetcher.provide("image")
+
+
+def test_the_wait_for_a_limit_ends_with_the_time_budget():
+    def check_time():
+        raise BudgetReached("budget.hours")
+
+    with contextlib.closing(ScriptedFetcher()) as fetcher, pytest.raises(BudgetReached):
+        fetcher.check_time = check_time
+        fetcher.provide("image")
+
+
+@pytest.mark.parametrize("backend", ["apptainer", "podman"])
+def test_a_name_with_a_tag_and_a_digest_is_pulled_by_its_digest(backend, require, real_registry, tmp_path):
+    (tmp_path / "config.json").write_text(real_registry.logins())
+    wanted, other = push(real_registry), push(real_registry)
+    with Sandboxes(backend=require(backend)) as sandboxes:
+        pinned = f"{other}@{real_registry.digests[wanted]}"
+        assert wanted.endswith(sandboxes.open(image=pinned).read("/tag").decode())
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """What every sandbox backend must do, and then what only Docker has to."""
 
 import contextlib
+import ctypes
 import json
 import os
 import shlex
 import shutil
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import docker
@@ -76,6 +78,23 @@ def test_nothing_of_the_host_is_seen(settings, server, monkeypatch, tmp_path):
         for path in (tmp_path, __file__, pytest.__file__):
             output(sandbox, f"test ! -e {shlex.quote(str(path))}")
         assert output(sandbox, OTHER_PROCESSES) == ""
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="it names system calls by number")
+def test_the_keyring_of_the_login_is_closed(sandboxes):
+    add_key, keyctl, join, read, session = 248, 250, 1, 11, ctypes.c_long(-3)
+
+    def log_in_and_look():
+        libc = ctypes.CDLL(None)
+        if libc.syscall(keyctl, join, None) < 0:  # a new, empty keyring, for this thread and its children
+            pytest.skip("this machine has no keyrings")
+        key = libc.syscall(add_key, b"user", b"ticket", b"made-up", 7, session)
+        assert libc.syscall(keyctl, read, key, None, 0) == 7
+        look = f"import ctypes; print(ctypes.CDLL(None).syscall({keyctl}, {read}, {key}, None, 0))"
+        return output(sandboxes.open(), python(look))
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(log_in_and_look).result() == "-1\n"
 
 
 def test_the_harness_and_our_python_are_read_only(sandboxes):

@@ -2,10 +2,12 @@
 
 `python -m support.private_internet COMMAND...` runs the command on a host whose only link leads to one server. That
 server answers HTTP at every address in `SERVERS`, and notes each request in the file `$SERVER_LOG`. It needs root.
+It also speaks HTTPS if `$SERVER_CERTIFICATE` names a file with a key and a certificate.
 """
 
 import hashlib
 import os
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ HOST = "44.1.0.2"
 SERVERS = {"public.test": "44.2.0.1", "neighbour.test": "44.1.0.1", "private.test": "10.9.8.7"}
 NAMES = {**SERVERS, "host.test": HOST, "localhost": "127.0.0.1"}
 PORT = 8080
+TLS_PORT = 8443
 LARGE = bytes(range(256)) * 40_000
 
 
@@ -44,8 +47,12 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self):
-        super().__init__(("0.0.0.0", PORT), Handler)
+    def __init__(self, certificate=None):
+        super().__init__(("0.0.0.0", TLS_PORT if certificate else PORT), Handler)
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def server_bind(self):
@@ -61,6 +68,8 @@ def serve_far_side():
     input()
     ip("link set lo up", "link set far up", *(f"address add {each}/24 dev far" for each in SERVERS.values()))
     Server()
+    if certificate := os.environ.get("SERVER_CERTIFICATE"):
+        Server(certificate)
     print(flush=True)
     sys.stdin.read()
 

@@ -25,6 +25,7 @@ class RealRegistry(ThreadingHTTPServer):
         """While `limited` is set, the gate refuses manifests."""
         super().__init__(("127.0.0.1", 0), Gate)
         self.limited, self.host = False, f"127.0.0.1:{self.server_port}"
+        self.digests = {}
         (folder / "htpasswd").write_text(HTPASSWD)
         settings = {
             "version": "0.1",
@@ -67,8 +68,9 @@ class RealRegistry(ThreadingHTTPServer):
                 "config": blob(config, "container.image.v1+json"),
                 "layers": [blob(gzip.compress(each, 0, mtime=0), "image.rootfs.diff.tar.gzip") for each in layers],
             }
-            client.put(f"manifests/{tag}", json=manifest, headers={"Content-Type": MANIFEST}).raise_for_status()
-        return f"{self.host}/tasks:{tag}"
+            reply = client.put(f"manifests/{tag}", json=manifest, headers={"Content-Type": MANIFEST})
+        self.digests[name := f"{self.host}/tasks:{tag}"] = reply.raise_for_status().headers["Docker-Content-Digest"]
+        return name
 
 
 class Gate(BaseHTTPRequestHandler):

@@ -14,6 +14,7 @@ from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.paths import cache_dir, data_dir
 from evo2.sandboxes.base import (
     DEPENDENCIES,
+    FIND_GUEST,
     HARNESS,
     HOSTNAME,
     NEEDS_USER_NAMESPACES,
@@ -34,6 +35,10 @@ NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs")
 NAMESPACES = (
     *("--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0", "--cap-drop", "ALL"),
     *("--as-pid-1", "--die-with-parent", "--new-session", "--hostname", HOSTNAME, "--chdir", "/"),
+)
+COMMAND = (
+    *ProcessGuest.COMMAND[:-1],
+    f"{FIND_GUEST}; from guest import main, seccomp as s; s.refuse_keyrings(); main.main()",
 )
 
 
@@ -88,7 +93,7 @@ class Bubblewrap(SandboxBackend):
                 command += ["--ro-bind" if spec.harness else "--bind", str(store), DEPENDENCIES]
             if spec.network:
                 command += ["--share-net", *(word for name in NETWORK for word in ("--ro-bind-try", name, name))]
-            guest = ProcessGuest([*command, "--remount-ro", "/dev"], release)
+            guest = ProcessGuest([*command, "--remount-ro", "/dev"], release, COMMAND)
         except OSError as error:
             release()
             raise Outage(f"cannot start a sandbox: {error}") from error

@@ -8,12 +8,14 @@ bounds the memory that a connection takes. A frame with no data ends the connect
 """
 
 import contextlib
+import errno
 import queue
 import secrets
 import socket
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 from evo2.core.text import Json
@@ -33,6 +35,8 @@ MAX_HEAD = 64 << 10
 PIECE = 256 << 10
 CONNECT_TIMEOUT_S = 20
 HOP_HEADERS = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
+
+NO_WAY_OUT = (errno.ENETUNREACH, errno.EHOSTUNREACH, socket.EAI_AGAIN)
 
 Send = Callable[[Json, bytes], None]
 
@@ -82,11 +86,15 @@ def connect_public(host: str, port: int) -> socket.socket:
 class InternetProxy:
     """Serves the proxy connections of one sandbox."""
 
+    _last_reached: ClassVar[tuple[str, int] | None] = None
+    """The server that last answered any sandbox of this process."""
+
     def __init__(self, send: Send) -> None:
         self._send = send
         self._open: dict[int, _Connection] = {}
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._is_closed = False
+        self._unreached = ""
 
     def receive(self, header: Json, body: bytes) -> None:
         """Take a `net` frame from the guest, without waiting. Raises ProtocolError if the guest breaks the rules."""
@@ -96,7 +104,7 @@ class InternetProxy:
         if connection := self._open.get(number):
             connection.receive(header, body)
         elif header.get("open") and not self._is_closed and self._slots.acquire(blocking=False):
-            self._open[number] = _Connection(number, self._send)
+            self._open[number] = _Connection(number, self._send, self._connect)
             threading.Thread(target=self._serve, args=(number,), daemon=True).start()
         elif header.get("open"):
             self._send({"op": "net", "id": number}, b"")
@@ -106,6 +114,29 @@ class InternetProxy:
         self._is_closed = True
         for connection in list(self._open.values()):
             connection.end()
+
+    def outage(self) -> str:
+        """Return a message if a server was out of reach since the last call, and the host has no internet, or "".
+
+        One dead server proves nothing, so the host also tries the last one that answered, if any has.
+        """
+        unreached, self._unreached = self._unreached, ""
+        if not unreached:
+            return ""
+        if self._last_reached:
+            with contextlib.suppress(OSError), connect_public(*self._last_reached):
+                return ""
+        return f"this machine cannot reach the internet ({unreached}), which sandbox.internet needs"
+
+    def _connect(self, host: str, port: int) -> socket.socket:
+        try:
+            server = connect_public(host, port)
+        except OSError as error:
+            if isinstance(error, TimeoutError) or error.errno in NO_WAY_OUT:
+                self._unreached = f"{host[:80]!r}: {error.strerror or error}"
+            raise
+        InternetProxy._last_reached = host, port
+        return server
 
     def _serve(self, number: int) -> None:
         try:
@@ -117,8 +148,8 @@ class InternetProxy:
 
 
 class _Connection:
-    def __init__(self, number: int, send: Send) -> None:
-        self._frame, self._send = {"op": "net", "id": number}, send
+    def __init__(self, number: int, send: Send, connect: Callable[[str, int], socket.socket]) -> None:
+        self._frame, self._send, self._connect = {"op": "net", "id": number}, send, connect
         self._incoming: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._acked, self._token = threading.Event(), ""
         self._server: socket.socket | None = None
@@ -153,7 +184,7 @@ class _Connection:
         head, blank_line, rest = data.partition(b"\r\n\r\n")
         try:
             request = parse_request(head if blank_line else b"")
-            self._server = server = connect_public(request.host, request.port)
+            self._server = server = self._connect(request.host, request.port)
         except (ValueError, OSError) as error:
             status = 400 if isinstance(error, ValueError) else 403 if isinstance(error, PermissionError) else 502
             why = error.strerror or str(error) if isinstance(error, OSError) else "this is not a request to a proxy"

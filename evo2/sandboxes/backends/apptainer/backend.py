@@ -25,6 +25,7 @@ from evo2.sandboxes.base import (
     DEFAULT_PATH,
     DEPENDENCIES,
     ENVIRONMENT,
+    FIND_GUEST,
     HARNESS,
     HOSTNAME,
     KEPT_CAPABILITIES,
@@ -93,6 +94,9 @@ class Apptainer(SandboxBackend):
 
     def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
         self._images.log, self._images.stop = log, stop
+
+    def limit_waiting(self, check_time: Callable[[], None]) -> None:
+        self._images.check_time = check_time
 
     def images(self) -> set[str]:
         return {image.name for image in self._images.cache.held().values()}
@@ -198,7 +202,7 @@ class _Container(ProcessGuest):
             "inherit": settings.env is None,
             "workdir": settings.workdir or "/",
         }
-        start = f"import sys; sys.path.append('{RUNTIME}/own'); import guest.apptainer as a; a.main()"
+        start = f"{FIND_GUEST}; import guest.apptainer as a; a.main()"
         super().__init__(launcher, command=[*self.COMMAND[:-1], start, json.dumps(setup)])
 
     def passed_limit(self) -> str:

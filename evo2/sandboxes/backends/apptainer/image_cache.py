@@ -13,7 +13,7 @@ from evo2.core.images import is_image_file
 from evo2.core.locks import lock_file
 from evo2.core.paths import cache_dir
 from evo2.core.text import digest
-from evo2.sandboxes.backends.apptainer.namespace import is_host_root, remove_tree
+from evo2.sandboxes.backends.apptainer.namespace import count_files, is_host_root, remove_tree
 from evo2.sandboxes.host_folders import NOBODY
 
 RECORD = "image.json"
@@ -36,6 +36,7 @@ class UnpackedImage(BaseModel):
     digest: str
     settings: ImageSettings
     size: int
+    files: int
     blobs: list[str]
     """The downloads that it was made from. They are kept, since most layers are shared with the next image."""
 
@@ -45,6 +46,7 @@ class UnpackedImages:
 
     def __init__(self, cap_gb: float) -> None:
         self._cap = cap_gb * 1e9
+        self._counted: set[Path] = set()
         self.root = cache_dir() / "apptainer"
         self.blobs = self.root / "blobs"
         self.root.mkdir(mode=0o700, exist_ok=True)  # images may be private
@@ -61,6 +63,19 @@ class UnpackedImages:
                 version = os.stat(name).st_size, os.stat(name).st_mtime_ns
             name = os.path.abspath(name)
         return self.root / digest(name, version)[:20]
+
+    def is_whole(self, folder: Path) -> bool:
+        """Return whether the image is here with all its files, which are counted once.
+
+        A cluster purges old files from its scratch disks, and a trial in what is left would score 0.
+        """
+        try:
+            record = read_record(folder)
+        except (FileNotFoundError, ValidationError):
+            return False
+        if folder not in self._counted and count_files(folder / TREE) == record.files:
+            self._counted.add(folder)
+        return folder in self._counted
 
     def hold(self, folder: Path) -> IO[bytes]:
         """Keep an image's folder, or `blobs`, from being removed until the result is closed."""
@@ -84,7 +99,7 @@ class UnpackedImages:
                 break
             if self._remove(folder):
                 del held[folder]
-        self._remove_unused_blobs()
+        self._remove_leftovers()
         return self._size(held) + spare <= self._cap
 
     def remove_unused(self, since: float, *, dry: bool) -> list[tuple[str, int]]:
@@ -96,7 +111,7 @@ class UnpackedImages:
                 del held[folder]
                 freed.append((f"the image {image.name}", before - self._size(held)))
         if not dry:
-            self._remove_unused_blobs()
+            self._remove_leftovers()
         return freed
 
     def _size(self, held: dict[Path, UnpackedImage]) -> int:
@@ -109,16 +124,16 @@ class UnpackedImages:
     def _remove(self, folder: Path) -> bool:
         try:
             with lock_file(folder.with_suffix(".use"), wait=False):
-                (folder / RECORD).unlink()
-                folder.rename(self.root / f"{uuid.uuid4().hex}.trash")
+                (trash := self.root / f"{uuid.uuid4().hex}.trash").mkdir()
+                folder.rename(trash / "image")
         except (BlockingIOError, FileNotFoundError):
             return False
-        for trash in self.root.glob("*.trash"):
-            remove_tree(trash)
         return True
 
-    def _remove_unused_blobs(self) -> None:
-        """Remove the downloads that no image is made from. While any pull runs, they wait for a later call."""
+    def _remove_leftovers(self) -> None:
+        """Delete the removed images, and the downloads that none is made from. The latter wait while any pull runs."""
+        for trash in self.root.glob("*.trash"):
+            remove_tree(trash)
         with contextlib.suppress(BlockingIOError), lock_file(self.blobs.with_suffix(".use"), wait=False):
             used = {blob for image in self.held().values() for blob in image.blobs}
             for path in (self.blobs / "sha256").iterdir():

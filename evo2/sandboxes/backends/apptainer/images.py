@@ -16,7 +16,7 @@ from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.images import Image, ImageRecipe, is_image_file
 from evo2.core.locks import lock_file
 from evo2.sandboxes.backends.apptainer.image_cache import RECORD, TREE, ImageSettings, UnpackedImage, UnpackedImages
-from evo2.sandboxes.backends.apptainer.namespace import hand_over, is_host_root, remove_tree, tree_size
+from evo2.sandboxes.backends.apptainer.namespace import count_files, hand_over, is_host_root, remove_tree, tree_size
 from evo2.sandboxes.image_fetcher import LOG_EVERY_S, ImageFetcher, registry_fault, registry_of
 
 LOOPBACK = ("localhost", "127.0.0.1")
@@ -45,7 +45,7 @@ class ApptainerImages(ImageFetcher):
         self._running: set[subprocess.Popen[bytes]] = set()
 
     def has(self, name: str) -> bool:
-        return (self.cache.folder(name) / RECORD).exists()
+        return self.cache.is_whole(self.cache.folder(name))
 
     def make_room(self, needed: Set[str], *, for_one_more: bool = False) -> bool:
         return self.cache.make_room(needed, for_one_more=for_one_more)
@@ -61,7 +61,7 @@ class ApptainerImages(ImageFetcher):
         folder = self.cache.folder(name := check_image(image))
         try:
             with lock_file(folder.with_suffix(".fetch")), self.cache.hold(self.cache.blobs):
-                if not (folder / RECORD).exists():  # another campaign may have fetched it meanwhile
+                if not self.cache.is_whole(folder):  # another campaign may have fetched it meanwhile
                     self._unpack(name, folder)
         except OSError as error:
             raise Outage(f"cannot unpack {name} into {self.cache.root}: {one_line(error)}") from error
@@ -82,7 +82,8 @@ class ApptainerImages(ImageFetcher):
             else:
                 pinned, settings, blobs = _read_layout(layout)
             kept = [] if is_image_file(name) else blobs
-            record = UnpackedImage(name=name, digest=pinned, settings=settings, size=tree_size(unpacked), blobs=kept)
+            size, files = tree_size(unpacked), count_files(unpacked / TREE)
+            record = UnpackedImage(name=name, digest=pinned, settings=settings, size=size, files=files, blobs=kept)
             (unpacked / RECORD).write_text(record.model_dump_json(by_alias=True))
             hand_over(unpacked)
             remove_tree(folder)
@@ -106,6 +107,7 @@ class ApptainerImages(ImageFetcher):
         if name.endswith(".sif") and is_host_root():
             # It unpacks in a container, which for root needs every capability. A namespace gives those to any root.
             command = ["unshare", "--map-root-user", *command]
+        command = ["setpriv", "--pdeathsig", "KILL", *command]  # it must not outlive our locks
         with tempfile.TemporaryFile(dir=work) as log:
             self.raise_if_stopped()
             process = subprocess.Popen(

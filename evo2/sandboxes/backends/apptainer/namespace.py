@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from evo2.core.errors import Outage
 from evo2.sandboxes.base import DEFAULT_PATH
 from evo2.sandboxes.host_folders import AS_NOBODY, NOBODY
 
@@ -37,6 +38,14 @@ def tree_size(folder: Path) -> int:
     """Return the bytes of disk that a tree takes, whatever its modes."""
     size = _run("du", "-sxk", folder).stdout.partition(b"\t")[0]
     return int(size) << 10 if size.isdigit() else 0
+
+
+def count_files(folder: Path) -> int:
+    """Return how many files and folders a tree has, whatever its modes."""
+    count = _run("du", "-sx", "--inodes", folder).stdout.partition(b"\t")[0]
+    if not count.isdigit() and folder.exists():
+        raise Outage(f"du cannot count the files of {folder}")
+    return int(count or 0)
 
 
 def _run(*command: str | Path) -> "subprocess.CompletedProcess[bytes]":

@@ -164,6 +164,9 @@ class Docker(SandboxBackend):
     def attach(self, log: Callable[[str], None], stop: threading.Event) -> None:
         self._images.log, self._images.stop = log, stop
 
+    def limit_waiting(self, check_time: Callable[[], None]) -> None:
+        self._images.check_time = check_time
+
     def images(self) -> set[str]:
         with engine_faults("list its images"):
             listed = self._api.images()

@@ -277,6 +277,9 @@ class _RemoteGuest(Guest):
     def passed_limit(self) -> str:
         return self._ask("passed_limit") or ""
 
+    def host_fault(self) -> str:
+        return self._ask("host_fault") or ""
+
     def outage(self) -> str:
         return self._node.worker.call("guest", self._number, "outage") or ""
 
