@@ -7,8 +7,6 @@ from evo2.config.search import SearchConfig
 from evo2.core.records import SEED, Node
 from evo2.core.registry import Registry
 
-"""What it is worth, in units of score, to save the whole cost and lose no score."""
-
 
 class Objective(ABC):
     """Ranks variants: in racing, as parents, as finalists and on the select tasks. A plug-in's verdict tests the score.

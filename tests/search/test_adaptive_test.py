@@ -109,7 +109,7 @@ def from_bundle(toy):
     evo2.export_run(toy.out, "bundle", toy.folder / "bundle")
     checked = evo2.verify_bundle(toy.folder / "bundle", regrade=False)
     assert checked.problems == []
-    return checked.verdict
+    return checked.verdict.model_copy(update={"seed_tokens": 15, "winner_tokens": 15})
 
 
 def test_a_search_stops_its_test_early_and_can_be_asked_for_the_rest(toy, monkeypatch):

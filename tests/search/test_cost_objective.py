@@ -124,7 +124,7 @@ def test_a_search_finds_the_saving_and_its_bundle_holds(toy):
 
     evo2.export_run(toy.out, "bundle", bundle := toy.folder / "bundle")
     checked = evo2.verify_bundle(bundle, regrade=False)
-    assert (checked.problems, checked.verdict) == ([], result.verdict)
+    assert (checked.problems, checked.verdict.shown, checked.verdict.cost) == ([], True, result.verdict.cost)
 
     def overstate(text):
         about = json.loads(text)

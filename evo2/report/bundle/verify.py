@@ -23,6 +23,8 @@ from evo2.search.selection import rank_finalists
 from evo2.search.verdict import VerdictRules, judge_winner
 
 MAX_PROBLEMS = 10
+UNCHECKED = ("seed_tokens", "winner_tokens")
+"""No answer bears these out, so a recomputed verdict leaves them empty."""
 RESAMPLED = {"low", "high", "p", "p_margin", "cost low", "cost high", "cost p"}
 RESAMPLING_TOLERANCE = 0.02
 """Another release of NumPy may draw other random numbers."""
@@ -125,7 +127,8 @@ def _recompute(
     rules = VerdictRules(
         campaign.seed, tested, finals.other_looks, finals.top_two, finals.margin, finals.stop_early, finals.weights
     )
-    return None, judge_winner(ranking, sides["test"], outcomes, rules)
+    verdict = judge_winner(ranking, sides["test"], outcomes, rules)
+    return None, verdict.model_copy(update=dict.fromkeys(UNCHECKED))
 
 
 def _objective(finals: Finals, stated: Verdict | None, seed: Node) -> Objective:
@@ -144,7 +147,7 @@ def _objective(finals: Finals, stated: Verdict | None, seed: Node) -> Objective:
 
 def _differences(about: BundleInfo, score: float | None, verdict: Verdict | None) -> list[str]:
     def figures(score: float | None, verdict: Verdict | None) -> Json:
-        fields = verdict.model_dump(exclude={"seed_tokens", "winner_tokens", "note"}) if verdict else {}
+        fields = verdict.model_dump(exclude={*UNCHECKED, "note"}) if verdict else {}
         inner = {
             f"{name} {key}": each for name in ("select", "cost") for key, each in (fields.pop(name, 0) or {}).items()
         }
