@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future, wait
 
 from evo2.config.sandbox import SandboxConfig
-from evo2.core.errors import Evo2Error, Outage, Stopped, one_line
+from evo2.core.errors import BudgetReached, Evo2Error, Outage, Stopped, one_line
 from evo2.core.images import Image, ImageRecipe, image_name
 
 MIN_AHEAD = 3
@@ -112,8 +112,11 @@ class ImageFetcher(ABC):
     def _await(self, fetch: Future[None]) -> None:
         while not wait([fetch], 0.2).done:
             self.raise_if_stopped()
-            if self._limited:
-                self.check_time()
+            try:
+                if self._limited:
+                    self.check_time()
+            except BudgetReached as cap:  # a verdict needs images too, so the run pauses
+                raise Outage(f"{cap} was reached in the wait for a pull limit; raise it", lasting=True) from None
         fetch.result()
 
     def _start_prefetching(self) -> None:

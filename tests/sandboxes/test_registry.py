@@ -135,7 +135,7 @@ def test_the_wait_for_a_limit_ends_with_the_time_budget():
     def check_time():
         raise BudgetReached("budget.hours")
 
-    with contextlib.closing(ScriptedFetcher()) as fetcher, pytest.raises(BudgetReached):
+    with contextlib.closing(ScriptedFetcher()) as fetcher, pytest.raises(Outage, match="hours was reached"):
         fetcher.check_time = check_time
         fetcher.provide("image")
 
