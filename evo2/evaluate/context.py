@@ -21,6 +21,7 @@ from evo2.evaluate.claim import claim_run_folder
 from evo2.evaluate.evaluator import Evaluator
 from evo2.evaluate.ignored_files import seed_harness
 from evo2.evaluate.inputs import RunInputs
+from evo2.evaluate.resumed_backend import on_stored_backend
 from evo2.evaluate.seed_check import SeedCheck
 from evo2.evaluate.tracker_processes import TrackerProcesses
 from evo2.evaluate.trial.bpe import workspace_file
@@ -89,6 +90,7 @@ class RunContext:
         self._saved_seconds = self.budget.seconds()
         self.begin_phase("")
         backend.attach(self.log, self.stop)
+        backend.limit_waiting(self.budget.check_time)
 
     @classmethod
     @contextlib.contextmanager
@@ -111,7 +113,7 @@ class RunContext:
                 for name, config in campaign.executors.items()
             ]
             others = [stack.enter_context(RunStore(path)) for path in campaign.replay_from]
-            backend = stack.enter_context(contextlib.closing(inputs.open_backend(out)))
+            backend = stack.enter_context(contextlib.closing(on_stored_backend(inputs, out).open_backend(out)))
             run = stack.enter_context(RunStore(out, writable=True))
             snapshot = StateSnapshot(run)
             claim_run_folder(run, inputs, command, backend)
