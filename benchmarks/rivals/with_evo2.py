@@ -30,7 +30,7 @@ from evo2.store.run import RunStore
 
 FILE = "agent.json"
 ITERATIONS = 60
-"""These make about as many edits as GEPA tries under the largest budget."""
+"""These make about 80 edits, which may leave part of the largest budget unspent."""
 
 
 def harness_of(files):

@@ -12,6 +12,8 @@ from evo2.search.objective import Objective
 
 FIRST_ROUND = 4
 """The select tasks of a race's first round. Each later round doubles the total."""
+FLATTERY = 0.02
+"""So much of a lead on the search tasks is put down to luck, since the best of many is picked there."""
 DOUBT = 0.1
 OWN_DOUBT = 0.02**2
 """The variance of a lead on the search tasks, which the evolver has seen: this much of the lead, and a little more."""
@@ -40,12 +42,21 @@ def standing(node: Node) -> Node:
     return node if node.expected is None else node.model_copy(update={"score": node.expected})
 
 
+def _discounted(node: Node, seed: Node) -> Node:
+    """Return a variant's standing, without the part of its lead over the seed harness that is `FLATTERY`."""
+    if node.expected is None or seed.expected is None or seed.id != SEED:
+        return standing(node)
+    return node.model_copy(update={"score": node.expected - min(FLATTERY, max(0, node.expected - seed.expected))})
+
+
 def finalists(nodes: Sequence[Node], count: int, objective: Objective) -> list[Node]:
     """Return the best variants that have beaten the seed harness, `nodes[0]`. Ties among them go to the cheaper."""
     seed, is_race = nodes[0], nodes[0].expected is not None
     scored = (node for node in nodes[1:] if (node.expected if is_race else node.score) is not None)
     objective = objective.relative_to(lambda: standing(seed)) if seed.id == SEED else objective
-    values = [(round(objective.value(standing(node)) - objective.value(standing(seed)), 9), node) for node in scored]
+    values = [
+        (round(objective.value(_discounted(node, seed)) - objective.value(standing(seed)), 9), node) for node in scored
+    ]
     values.sort(key=lambda each: (-each[0], each[1].tokens_per_task or 0))
     return [node for lead, node in values[:count] if lead > 0]
 
@@ -93,7 +104,7 @@ def rank_finalists(
 
 def _race(nodes: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, objective: Objective) -> Ranking:
     """Start from what the search expects of each, correct that by rounds of tasks, and drop those clearly behind."""
-    before = np.array([standing(node).score or 0 for node in nodes])
+    before = np.array([_discounted(node, nodes[0]).score or 0 for node in nodes])
     leads = np.abs(before - before[0])
     doubt = DOUBT * np.minimum.outer(leads, leads) + OWN_DOUBT * np.eye(len(nodes))
     rounds, alive, done = list[tuple[list[int], np.ndarray]](), list(range(len(nodes))), 0

@@ -23,7 +23,8 @@ def test_a_useless_edit_is_dropped_early_and_the_leader_can_be_exported_before_t
     assert (seed.tasks < 20, useless.tasks, best.parent, last.parent, result.best) == (True, 4, "seed", "2a", "2a")
     assert [bool(iteration.decision) for iteration in result.iterations] == [False, True, False]
     assert "skill 40" in (exported / "agent.py").read_text()
-    assert (result.verdict.select, len(toy.trials(best)) - best.tasks) == ({"seed": 0, "2a": 1}, 4 + 1)
+    select, on_select = result.verdict.select, len(toy.trials(best)) - best.tasks - 1
+    assert (select["seed"], select["2a"], on_select) == (0, 1, 4)
     evo2.export_run(toy.out, "bundle", toy.folder / "bundle")
     assert evo2.verify_bundle(toy.folder / "bundle", regrade=False).ok
 
@@ -32,15 +33,18 @@ def test_a_useless_edit_is_dropped_early_and_the_leader_can_be_exported_before_t
 def test_an_edit_that_helped_on_another_branch_is_crossed_with_the_leader(toy):
     split = skill_levels.set_up(toy, 0, search=range(18))
     toy.harness(AGENT)
-    words = ["even", "odd"]
+    words = ["low", "high"]
 
     def propose(request):
-        word = words.pop() if words else "even odd"
+        word = words.pop() if words else "low high"
         return block('task["instruction"]', f'task["instruction"] + " {word}"')
 
-    toy.server.script = by_role(
-        lambda r: solution(r, ["even", "odd"][task_number(r) % 2] in r.prompt.split()), propose, KEEP
-    )
+    def execute(request):
+        """Each word solves two tasks in three."""
+        enough = [{"low"}, {"high"}, {"low", "high"}][task_number(request) % 3]
+        return solution(request, bool(enough.intersection(request.prompt.split())))
+
+    toy.server.script = by_role(execute, propose, KEEP)
     sets = [split, "search.racing.first=6", "search.concurrency=2"]
     before = toy.search(*sets, "search.iterations=2")
     crossed = toy.search(*sets, "search.iterations=3")

@@ -107,6 +107,12 @@ def test_half_of_an_opening_is_the_failures_that_the_edit_aims_at():
     assert [task in aims for task in tasks] == [True, True, False, False]
 
 
+def test_an_edit_with_many_aims_is_also_tried_on_a_task_that_no_variant_has_passed():
+    rows = [[0] * 12, [1] * 8 + [0] * 4, [GAP] * 12]
+    tasks = [task for _, task in race(rows, [None, 0, 0], last={"aims": range(12)}).first_trials(2, 4)]
+    assert [task >= 8 for task in tasks].count(True) >= 1
+
+
 def test_a_large_gain_is_estimated_near_its_size_and_its_interval_holds_it():
     error, held = simulated_races.measure("takes 41% to 78%", 16, 40)
     assert (error < 0.1, held > 0.8) == (True, True)

@@ -41,6 +41,10 @@ def test_a_variant_that_only_ties_the_seed_harness_is_no_finalist():
     assert leader(nodes[:2], Score()).id == SEED
 
 
+def test_a_slight_lead_in_a_race_does_not_unseat_the_seed_harness():
+    assert [leader(variants(0.5, expected), Score()).id for expected in (0.515, 0.53)] == [SEED, "1a"]
+
+
 def test_the_leader_goes_by_the_expected_score_among_those_still_in_the_race():
     assert leader(variants(0.4, None, 0.45, 0.5, score=[0.4, 0.9, 0.7, 0.5]), Score()).id == "3a"
 
@@ -61,7 +65,7 @@ def test_the_select_tasks_unseat_a_variant_that_only_fits_the_search_tasks():
 
 def test_a_clear_winner_needs_few_select_tasks_and_a_close_one_no_more_than_allowed():
     assert race(variants(0.1, 0.8), [0, 1]) == ("1a", {SEED: 4, "1a": 4})
-    assert race(variants(0.5, 0.52), [1, 1], raced=11) == ("1a", {SEED: 11, "1a": 11})
+    assert race(variants(0.5, 0.54), [1, 1], raced=11) == ("1a", {SEED: 11, "1a": 11})
 
 
 def test_a_cheaper_variant_that_scores_far_less_loses_on_the_select_tasks():

@@ -78,7 +78,12 @@ class Race:
         entrant, is_open = self.entrants[variant], np.isnan(self.scores[variant])
         order = np.lexsort((-self._information(variant) / self.costs, np.isnan(self.scores[entrant.parent or 0])))
         order = order[is_open[order]].tolist()
-        aimed = [task for task in order if task in entrant.aims][: int(np.ceil(AIMED * count))]
+        aimed = [task for task in order if task in entrant.aims]
+        if len(aimed) > count:
+            # The tasks that tell most are those that earlier edits fixed, and this one may fix others.
+            is_unsolved = np.nansum(self.scores, axis=0) == 0
+            aimed = list(dict.fromkeys([*[task for task in aimed if is_unsolved[task]][: -(-count // 4)], *aimed]))
+        aimed = aimed[: int(np.ceil(AIMED * count))]
         return [(variant, task) for task in list(dict.fromkeys(aimed + order))[:count]]
 
     def free_trials(self, variant: int) -> list[Cell]:

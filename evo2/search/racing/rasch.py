@@ -140,4 +140,5 @@ def _precision(effects: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """How firmly each ability is held to its parent's, given the effect that the variant's own trials would show."""
     variances = EFFECT_SPREADS**2 + variance[:, None]
     kinds = softmax(np.log(EFFECT_SHARES) - 0.5 * (np.log(variances) + effects[:, None] ** 2 / variances))
-    return np.asarray(kinds @ EFFECT_SPREADS**-2)
+    trust = (kinds * EFFECT_SPREADS**2 / variances).sum(axis=1)
+    return np.asarray((1 - trust) / (trust * variance))
