@@ -18,7 +18,7 @@ from evo2.config.yaml_reader import parse_rows
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.paths import cache_dir
-from evo2.core.text import decode, digest, read_bytes, suggest
+from evo2.core.text import decode, digest, read_bytes, read_text, suggest
 
 MAX_MB = 200
 MAX_SHARD_MB = 2000
@@ -56,6 +56,20 @@ def unique_tasks(placed: Iterable[tuple[str, Task]]) -> list[Task]:
             raise BadInput(f"{place}: the id {task.id} is used twice; give each task its own")
         tasks[task.id] = task
     return list(tasks.values())
+
+
+def read_ids(ids: list[str] | Path) -> list[str]:
+    """Return `tasks.ids`. A file holds a JSON list, several lists joined with `cat`, or one id on each line."""
+    if not isinstance(ids, Path):
+        return ids
+    text = read_text(ids, "list of task ids", 10)
+    listed = (
+        parse_json(re.sub(r'"(\s*)\](\s*)\[', r'"\1,\2', text), ids)
+        if text.lstrip().startswith("[")
+        else text.split("\n")
+    )
+    assert isinstance(listed, list)
+    return [name for each in listed if (name := str(each).strip())]
 
 
 def download(url: str, remedy: str = "give a copy as tasks.path") -> Path:
@@ -99,13 +113,8 @@ def read_values(path: Path, max_mb: int = MAX_MB) -> Iterator[tuple[str, object]
 
 
 def read_large(path: Path) -> Iterator[tuple[str, object]]:
-    """Like `read_values`, but it also reads JSON Lines of any size, larger parquet files, and a folder of either."""
-    if path.is_dir():
-        if not (parts := sorted(path.glob("*.parquet")) or sorted(path.glob("*.jsonl"))):
-            raise BadInput(f"the folder {path} holds no .parquet or .jsonl file; check the path")
-        for part in parts:
-            yield from read_large(part)
-    elif path.suffix == ".parquet":
+    """Like `read_values`, but it also reads JSON Lines of any size, and larger parquet files."""
+    if path.suffix == ".parquet":
         yield from _parquet(path, MAX_SHARD_MB)
     elif is_large_jsonl(path):
         yield from ((place, value) for place, value, _ in read_lines(path))

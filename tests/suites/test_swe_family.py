@@ -1,7 +1,9 @@
 """The data sets modelled on SWE-bench. Their rows here are model-written, or one Verified row recast in each shape."""
 
+import csv
 import json
 import tarfile
+from unittest.mock import Mock
 
 import pytest
 
@@ -35,6 +37,10 @@ SOURCE = {
     "PASS_TO_PASS": '["t.py::old"]',
 }
 REBENCH = {"install_config": {"test_cmd": "pytest -rA", "log_parser": "parse_log_pytest"}, "docker_image": "a/b"}
+SPACED = REBENCH | {
+    "install_config": {"test_cmd": "pytest -rA", "log_parser": "parse_log_pytest_v2"},
+    "FAIL_TO_PASS": ["t.py::new[a"],
+}
 SMITH = {
     "instance_id": "getmoto__moto.694ce1f4.pr_7",
     "repo": "swesmith/getmoto__moto.694ce1f4",
@@ -149,6 +155,8 @@ def test_pro_takes_its_tests_from_a_history_that_neither_the_agent_nor_its_code_
         (SOURCE | {"repo": "pydantic/pydantic"}, "Applied patch\nt.py::new \x1b[32mPASSED\nt.py::old XFAIL", True),
         (SOURCE | REBENCH, f"{START}\nPASSED t.py::new\nPASSED t.py::old\n{END}\n>>>>> Test Exit Code: 1", True),
         (SOURCE | REBENCH, f"PASSED t.py::new\n{START}\nPASSED t.py::old\n{END}", False),
+        (SOURCE | SPACED, f"{START}\n\x1b[32mPASSED\x1b[0m t.py::new[a b]\nt.py::old PASSED\n{END}", True),
+        (SOURCE | SPACED, f"{START}\nFAILED t.py::new[a b] - wrong\nt.py::old PASSED\n{END}", False),
         (SMITH, f"{START}\nt.py::new PASSED [ 50%]\nt.py::old XFAIL\n{END}", True),
         (SMITH, f"{START}\nt.py::new FAILED [ 50%]\nt.py::old PASSED\n{END}", False),
         (PRO, [("t.py::new", "PASSED"), ("t.py::new", "FAILED"), ("t.py::old", "PASSED")], True),
@@ -182,6 +190,63 @@ def test_a_folder_of_shards_loads_without_the_rows_that_cannot_be_run(tmp_path):
     assert suite.protocol.startswith("swe-smith:") and "1 rows with no issue or no image left out" in suite.protocol
 
 
+@pytest.mark.parametrize("repo", ["python__mypy.e93f06ce", "jquery__jquery.c28c26ae", "a__new.01234567"])
+def test_a_repository_that_swesmith_cannot_grade_is_named_and_does_not_stop_the_others(tmp_path, repo):
+    row = SMITH | {"instance_id": f"{repo}.pr_1", "repo": f"swesmith/{repo}"}
+    suite = load(tmp_path, SMITH, row)
+    assert [task.id for task in suite.tasks] == [SMITH["instance_id"]]
+    assert suite.protocol.endswith(f"{repo}) left out")
+    with pytest.raises(evo2.BadInput, match=r"pr_1 cannot be run, as it is a row with .*swesmith"):
+        load(tmp_path, SMITH, row, ids=[row["instance_id"]])
+
+
+def test_a_swe_smith_agent_keeps_a_module_whose_doctest_fails(tmp_path):
+    suite = load(tmp_path, SMITH | {"FAIL_TO_PASS": ["moto/core.py::moto.core.f", "tests/b.py::new"]})
+    sandbox = Mock(**{"run.return_value.exit_code": 0, "read.return_value": b""})
+    suite.rules.prepare(sandbox, suite.tasks[0], for_agent=True)
+    assert "git ls-files -z -- tests/b.py >" in sandbox.run.call_args_list[0].args[0]
+
+
+def test_swe_rebench_does_not_run_a_test_file_that_the_fix_deletes(tmp_path):
+    deletion = "diff --git a/u.py b/u.py\ndeleted file mode 100644\n--- a/u.py\n+++ /dev/null\n@@ -1 +0,0 @@\n-old\n"
+    (task,) = load(tmp_path, SOURCE | REBENCH | {"test_patch": deletion + SOURCE["test_patch"]}).tasks
+    assert "\npytest -rA t.py\n" in task.hidden["eval_script"]
+
+
+def test_pros_gold_patch_loses_its_binary_parts_as_a_prediction_does(tmp_path):
+    binary = "diff --git a/a.png b/a.png\nindex 1234567..89abcde 100644\nBinary files a/a.png and b/a.png differ\n"
+    (task,) = load(tmp_path, PRO | {"patch": binary + PATCH}, scripts=write_scripts(tmp_path)).tasks
+    assert [file.text for file in task.solution.files.values()] == [PATCH]
+
+
+def test_a_folder_from_the_hub_gives_one_split(tmp_path):
+    (tmp_path / "data").mkdir()
+    for split in ("dev", "test"):
+        table = pyarrow.Table.from_pylist([SOURCE | {"instance_id": split}])
+        pyarrow.parquet.write_table(table, tmp_path / f"data/{split}-00000-of-00001.parquet")
+
+    def ids(suite, path, **options):
+        return [task.id for task in load_suite(TasksConfig(suite=suite, path=path, options=options)).tasks]
+
+    assert ids("swebench-lite", tmp_path / "data") == ids("swebench-lite", tmp_path) == ["test"]
+    assert ids("swebench-lite", tmp_path, dataset_split="dev") == ["dev"]
+    with pytest.raises(evo2.BadInput, match=r"no split 'train'; set tasks\.options\.dataset_split to one of dev, test"):
+        ids("swe-gym", tmp_path)
+
+
+@pytest.mark.parametrize("row", [PRO, SOURCE | {"version": "5.10", "FAIL_TO_PASS": '["t.py::new"]'}])
+def test_a_csv_export_gives_the_same_task(tmp_path, row):
+    row, path, scripts = row | {"patch": PATCH + '+"é",\r\n' * 200_000}, tmp_path / "rows.csv", write_scripts(tmp_path)
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows([row, row.values()])
+    config = TasksConfig(suite="swebench-pro", path=path, scripts=scripts)
+    assert load_suite(config).tasks[0].fingerprint == load(tmp_path, row, scripts=scripts).tasks[0].fingerprint
+    for cut in (path.read_bytes()[:200], b""):
+        path.write_bytes(cut)
+        with pytest.raises(evo2.BadInput, match="not a whole CSV file"):
+            load_suite(config)
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
@@ -189,8 +254,8 @@ def test_a_folder_of_shards_loads_without_the_rows_that_cannot_be_run(tmp_path):
         ([SOURCE | {"repo": "a/b"}], "publishes a test command for a/b"),
         ([SOURCE, SMITH], "line 2 is a swe-smith row among swe-gym rows"),
         ([{"install_config": {}, "language": "c"}], "SWE-rebench V2"),
-        ([SOURCE | REBENCH | {"docker_image": None}], "only rows with no problem_statement or no image"),
-        ([SMITH | {"repo": "swesmith/new"}], "no profile of swesmith/new"),
+        ([SOURCE | REBENCH | {"docker_image": None}], "only rows with no issue or no image"),
+        ([SMITH | {"repo": "swesmith/new"}], r"no swesmith profile \(swesmith/new"),
         ([PRO | {"fail_to_pass": "[__import__('os')]"}], "line 1: fail_to_pass"),
     ],
 )

@@ -1,6 +1,7 @@
 """Loading the SWE data sets. A row's columns say whose it is, and so which rules grade it."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from evo2.core.files import File
 from evo2.core.sandbox_needs import SandboxNeeds
 from evo2.core.text import Json, valid_utf8
 from evo2.suites.cheats import EXPECT_FAILURES, REWRITE_OUTCOMES
-from evo2.suites.rows import read_large, unique_tasks
+from evo2.suites.rows import read_ids, unique_tasks
 from evo2.suites.swebench import gym
 from evo2.suites.swebench.checks import patched_paths
 from evo2.suites.swebench.pro import ProRules
 from evo2.suites.swebench.rebench import RebenchRules
+from evo2.suites.swebench.row_files import read_copy
 from evo2.suites.swebench.rules import Instance, Rules
 from evo2.suites.swebench.smith import SmithRules
 from evo2.suites.swebench.suite import SweBenchSuite
@@ -57,11 +59,11 @@ class SweBenchOptions(Section):
 
 
 def load(config: TasksConfig) -> SweBenchSuite:
-    """Load one data set. Rows with no issue or no image cannot be run, so they are left out and counted."""
+    """Load one data set. Rows that cannot be run are left out and counted, or refused if `tasks.ids` names them."""
     options = read_options(config, SweBenchOptions)
     dataset, split = options.dataset or DATASETS[config.suite][0], options.dataset_split or DATASETS[config.suite][1]
-    values = read_large(config.path) if config.path else _download_rows(dataset, split)
-    rules, placed, unusable = None, [], 0
+    values = read_copy(config.path, split) if config.path else _download_rows(dataset, split)
+    rules, placed, unusable = None, [], dict[str, str]()
     for place, value in values:
         kind = _rules_of(place, value)
         rules = rules or (ProRules(config.scripts) if kind is ProRules else kind())
@@ -70,14 +72,19 @@ def load(config: TasksConfig) -> SweBenchSuite:
         assert isinstance(value, dict)
         instance = rules.read(place, value)
         has_image = instance.row["image"] or "{image}" not in options.image
-        if has_image and (instance.issue.strip() or kind is Rules):
-            placed.append((place, _task(instance, rules, options)))
+        is_whole = has_image and (instance.issue.strip() or kind is Rules)
+        if obstacle := instance.obstacle if is_whole else "no issue or no image":
+            unusable[instance.row["instance_id"]] = obstacle
         else:
-            unusable += 1
+            placed.append((place, _task(instance, rules, options)))
+    for name in read_ids(config.ids or []):
+        if name in unusable:
+            raise BadInput(f"tasks.ids: {name} cannot be run, as it is a row with {unusable[name]}; remove it")
+    obstacles = Counter(unusable.values())
     if not rules or not placed:
-        cause = "only rows with no problem_statement or no image" if unusable else "no tasks"
+        cause = f"only rows with {one_line(', or '.join(obstacles), 500)}" if unusable else "no tasks"
         raise BadInput(f"{config.path or dataset} holds {cause}; check tasks.path")
-    left_out = f", {unusable} rows with no issue or no image left out" * bool(unusable)
+    left_out = "".join(f", {count} rows with {obstacle} left out" for obstacle, count in obstacles.items())
     source_paths = [] if config.path else _cache_folders(dataset)
     source_paths += [rules.source] if isinstance(rules, ProRules) else []
     tasks = unique_tasks(placed)

@@ -7,6 +7,7 @@ from evo2.suites.rows import check_row
 from evo2.suites.swebench import official
 from evo2.suites.swebench.eval_scripts import PIP, Commands, SourceRow, eval_script
 from evo2.suites.swebench.official import OfficialReport
+from evo2.suites.swebench.older_logs import verbose_statuses, without_colours
 from evo2.suites.swebench.rules import OLDER_ACCEPTED, Instance, Rules, first_that_applies
 
 REPOSITORIES = {
@@ -22,7 +23,6 @@ REPOSITORIES = {
     "pydantic/pydantic",
     "python/mypy",
 }
-STATUSES = ("FAILED", "PASSED", "SKIPPED", "ERROR", "XFAIL")
 ONE_PROCESS = "pytest -n0 -rA"
 
 
@@ -52,22 +52,11 @@ class GymRules(Rules):
         if "applied patch" not in log.lower():
             return official.UNUSABLE
         log = official.short_lines(log, row)
-        is_verbose = row["repo"] == "pydantic/pydantic"
-        statuses = _verbose_statuses(log) if is_verbose else official.PARSERS["parse_log_pytest"](log, None)
+        if row["repo"] == "pydantic/pydantic":
+            statuses = verbose_statuses(re.sub(r"FAILED[^\S\n]*\[.*?\]", "FAILED", without_colours(log)))
+        else:
+            statuses = official.PARSERS["parse_log_pytest"](log, None)
         return official.report_of_statuses(row, statuses, OLDER_ACCEPTED)
-
-
-def _verbose_statuses(log: str) -> dict[str, str]:
-    """Parse the coloured output of pydantic's tests, where a status comes before the test's name or after it."""
-    statuses = {}
-    for raw in log.split("\n"):
-        line = re.sub(r"FAILED\s*\[.*?\]", "FAILED", re.sub(r"\[\d+m|[\x01-\x1f]", "", raw))
-        words = (line.replace(" - ", " ") if line.startswith("FAILED") else line).split()
-        if len(words) > 1 and line.startswith(STATUSES):
-            statuses[words[1]] = words[0]
-        elif len(words) > 1 and line.endswith(STATUSES):
-            statuses[words[0]] = words[1]
-    return statuses
 
 
 def _commands(row: SourceRow) -> Commands:

@@ -1,5 +1,6 @@
 """SWE-rebench (Badertdinov et al. 2025). Its grader is a fork of swebench 4, and each row has its own commands."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from evo2.suites.rows import MAYBE_JSON, check_row
 from evo2.suites.swebench import official
 from evo2.suites.swebench.eval_scripts import Commands, SourceRow, eval_script
 from evo2.suites.swebench.official import OfficialReport
+from evo2.suites.swebench.older_logs import verbose_statuses, without_colours
 from evo2.suites.swebench.rules import (
     CONDA,
     GIT_TIMEOUT_S,
@@ -35,6 +37,12 @@ class RebenchRow(SourceRow):
     docker_image: str | None = None
     image_name: str | None = None
     interface: str | None = None
+
+    @property
+    def written_tests(self) -> list[str]:
+        """Unlike SWE-bench, the fork leaves out deleted files. Given one, pytest would run nothing."""
+        deleted = re.findall(r"^diff --git a/.* b/(.*)\ndeleted file mode ", self.test_patch, re.MULTILINE)
+        return [path for path in super().written_tests if path not in deleted]
 
 
 class RebenchRules(Rules):
@@ -70,8 +78,12 @@ class RebenchRules(Rules):
         return str(row["eval_script"])
 
     def report(self, row: Json, log: str) -> OfficialReport:
+        output = official.test_output(log, row)
         try:
-            statuses = official.PARSERS[row["log_parser"]](official.test_output(log, row), None)
+            if row["log_parser"] == "parse_log_pytest_v2":
+                statuses = verbose_statuses(without_colours(output))
+            else:
+                statuses = official.PARSERS[row["log_parser"]](output, None)
         except (LookupError, ValueError):
             return official.UNUSABLE
         return official.report_of_statuses(row, statuses, OLDER_ACCEPTED)

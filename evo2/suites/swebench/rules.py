@@ -38,6 +38,8 @@ class Instance:
     issue: str
     row: Json
     """What the grader needs. It has `instance_id`, `repo`, `image`, `patch`, `test_patch` and both lists of tests."""
+    obstacle: str = ""
+    """Why no answer to it could be graded, in words that follow "rows with"."""
 
 
 class SweBenchRow(BaseModel):
@@ -87,8 +89,8 @@ class Rules:
 
     def gold(self, row: Json) -> tuple[Answer, str]:
         """Return the true fix, and the lines that it adds."""
-        answer = Answer({PATCH_FILE: File(valid_utf8(row["patch"]).encode())}, f"git apply {PATCH_FILE}")
-        return answer, marked_lines(row["patch"], "+")
+        patch = File(valid_utf8(self.usable_part(row["patch"])).encode())
+        return Answer({PATCH_FILE: patch}, f"git apply {PATCH_FILE}"), marked_lines(row["patch"], "+")
 
     def prepare(self, sandbox: TaskSandbox, task: Task, *, for_agent: bool) -> Collection[str]:
         """Make a new sandbox show the repository before the fix. Return the paths that were hidden from the agent."""

@@ -75,23 +75,17 @@ class SmithRules(Rules):
 
     def read(self, place: str, value: Json) -> Instance:
         row = check_row(place, value, SmithRow)
+        kept = {key: getattr(row, key) for key in ("instance_id", "repo", "patch", "FAIL_TO_PASS", "PASS_TO_PASS")}
+        kept |= {"image": row.image_name, "test_patch": ""}
+        issue = row.problem_statement or ""
         if row.repo not in self._profiles.data:
-            raise BadInput(f"{place}: the swesmith package has no profile of {one_line(row.repo, 100)}")
+            return Instance(issue, kept, f"no swesmith profile ({one_line(row.repo, 100)})")
         profile = self._profiles.get(row.repo)
         if row.instance_id.rpartition(".")[0] != profile.repo_name:
             raise BadInput(f"{place}: its instance_id does not begin with {profile.repo_name}; fix the row")
-        try:
-            profile.log_parser("")
-        except NameError as error:
-            raise BadInput(
-                f"{place}: swesmith's log parser for {row.repo} is broken ({error}); drop its rows"
-            ) from None
-        # Early rows name an image without its account.
-        image = (
-            row.image_name if "/" in row.image_name else f"{profile.org_dh}/{row.image_name.replace('__', '_1776_')}"
-        )
-        kept = {key: getattr(row, key) for key in ("instance_id", "repo", "patch", "FAIL_TO_PASS", "PASS_TO_PASS")}
-        return Instance(row.problem_statement or "", kept | {"image": image, "test_patch": ""})
+        if "/" not in row.image_name:  # early rows name an image without its account
+            kept["image"] = f"{profile.org_dh}/{row.image_name.replace('__', '_1776_')}"
+        return Instance(issue, kept, f"a broken swesmith grader ({profile.repo_name})" * _is_broken(profile))
 
     def group(self, row: Json) -> str:
         """Bugs in one file are related: each one's workspace shows the fix of the others, and some combine others."""
@@ -102,7 +96,9 @@ class SmithRules(Rules):
         return answer, marked_lines(row["patch"], "-")
 
     def prepare(self, sandbox: TaskSandbox, task: Task, *, for_agent: bool) -> Collection[str]:
-        row, listed = task.hidden, self._listed_files(task.hidden)[0]
+        row = task.hidden
+        # A failing doctest may be in a module that the rest of the source imports.
+        listed = [path for path in self._listed_files(row)[0] if "test" in path.lower() or not path.endswith(".py")]
         if not for_agent:
             list_hidden = "true"
         elif self._is_go(row):
@@ -160,3 +156,12 @@ class SmithRules(Rules):
         # A doctest is in a source file, which may be the one to fix.
         with_bug = patched_paths(row["patch"])
         return [path for path in failing if path not in with_bug], [path for path in passing if path not in with_bug]
+
+
+def _is_broken(profile: Any) -> bool:
+    """Whether a profile fails every answer. mypy's gives `-k` no value, and jQuery's calls a parser that it lacks."""
+    try:
+        profile.log_parser("")
+    except NameError:
+        return True
+    return bool(profile.test_cmd.endswith(" -k"))
