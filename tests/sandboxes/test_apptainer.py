@@ -155,3 +155,13 @@ def test_an_image_whose_user_is_needed_is_refused_by_name():
     image = small_image("apptainer", User="bob")
     with Sandboxes(image=image) as sandboxes, pytest.raises(BadInput, match=f"in the image {image}, .* user bob"):
         sandboxes.open(needs=evo2.SandboxNeeds(user=""))
+
+
+def test_auto_keeps_a_run_on_the_engine_that_began_it(toy, docker_image, monkeypatch, tmp_path):
+    toy.tasks(1)
+    sets = "sandbox.backend=auto", f"sandbox.image={docker_image}"
+    toy.eval(*sets)
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setattr("docker.from_env", lambda **options: open(tmp_path / "none"))  # noqa: SIM115
+    with pytest.raises(evo2.Outage, match="no Docker engine answers"):
+        toy.eval(*sets)

@@ -93,3 +93,13 @@ def test_a_missing_or_refused_image_leaves_its_trial_unscored(
     assert evo2.check_tasks(toy.campaign(*sets), repeats=1, cheats=False).unscored == [far]
     docker.from_env().api.tag(docker_image, far)
     assert toy.eval(*sets).score == 1
+
+
+def test_the_time_budget_ends_the_wait_for_a_pull_limit(toy, registry, docker_image):
+    registry.refusing, far = True, f"127.0.0.1:{registry.server_port}/images:{uuid.uuid4().hex}"
+    (toy.folder / "own.json").write_text(
+        json.dumps([{"id": "a", "instruction": "Go.", "command": "true", "image": far}])
+    )
+    toy.harness(command="true")
+    result = toy.eval("tasks={suite: jsonl, path: own.json}", "sandbox.backend=docker", "budget.hours=0.001")
+    assert (result.stopped, result.trials) == ("budget", [])
