@@ -16,7 +16,7 @@ from evo2.core.errors import BadInput, one_line
 from evo2.core.text import csv_cell, from_csv_cell, read_text
 
 MAX_MB = 50
-GAPS = ("", "na", "n/a", "nan", "null", "none", "-")
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 WORDS = {"true": 1.0, "false": 0.0}
 SHAPE = "it needs a row for each system, with its name first, and a column for each task"
 

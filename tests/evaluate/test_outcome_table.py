@@ -13,6 +13,7 @@ SAVED = {
     "remarks last": 'system,a,b,notes\nx,1,0.5,"slow, but good"\ny,,0\n',
     "remarks first": "system,model,a,b\nx,large,1,0.5\ny,7,,0\n",
     "names last, under a row of units": "a,b,system\n-,-,\n1,0.5,x\n,0,y\n",
+    "a failed look-up": "system,a,b\nx,1,0.5\ny,#N/A,0\n",
     "remarks with no heading": "system,a,b\nx,1,0.5,rerun\ny,,0\n",
     "a margin, a spacer and a note": ",system,a,,b\n,x,100%,,50%\n,y,,,0%\n\nFrom our runs\n",
 }

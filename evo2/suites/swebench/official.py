@@ -54,7 +54,7 @@ UNUSABLE = OfficialReport(False, {}, None, {})
 
 
 def add_older_names() -> None:
-    """Give swebench the names from its release 4 that swesmith imports. None of them is used in grading."""
+    """Give swebench the names from its release 4 that swesmith imports. swebench 5 itself uses none of them."""
     older = {"DOCKER_USER": "root", "DOCKER_WORKDIR": "/testbed", "KEY_INSTANCE_ID": "instance_id"}
     for name, value in older.items():
         setattr(constants, name, value)
