@@ -9,7 +9,7 @@ from evo2.core.errors import BadInput
 from evo2.sandboxes.base import SandboxBackend
 
 HOST_PROXIES = ("https_proxy", "HTTPS_PROXY")
-WITH_INTERNET = "the public internet, through a proxy, for tasks that ask for it"
+WITH_INTERNET = "except that tasks which ask for a network get the public internet, through a proxy"
 
 
 def check_internet(tasks: Sequence[Task], config: SandboxConfig) -> None:
