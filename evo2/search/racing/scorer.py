@@ -83,7 +83,6 @@ class Scorer:
         self._standings = Standings(self._run, tree, self._tasks, known, objective)
         self._first, self._tasks_each = first_tasks(self._config), racing_tasks(self._config, count)
         self._is_racing = is_racing(self._config, count)
-        self.follows_leader = follows_leader(self._config, count)
         races = self._run.records(RaceState, "race")
         self._raced = len(races)
         """How many variants have entered the race. Each one adds `_tasks_each` to the trials that may be spent."""
@@ -109,7 +108,7 @@ class Scorer:
     def score_seed(self, *, whole: bool) -> None:
         """Run the seed harness on every task, or unless the search needs it `whole`, until it has a few failures."""
         seed = self._tree[SEED]
-        if whole or not self.follows_leader:
+        if whole or not follows_leader(self._config, len(self._tasks)):
             if seed.score is None or not seed.exact:
                 self.run((SEED, task) for task in self._evidence.tasks)
         elif seed.score is None:
