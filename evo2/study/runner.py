@@ -8,6 +8,7 @@ from statistics import fmean
 
 from evo2.config.budget import BudgetConfig
 from evo2.config.campaign import Campaign
+from evo2.config.search import SearchConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.harness import Harness
@@ -172,12 +173,22 @@ def _leaks(source: SearchInputs, tests: Sequence[Task]) -> list[str]:
     return [task.id for task in tests if task.group in groups or task.id in shaping]
 
 
+def _without_former_defaults(stored: SearchConfig, now: SearchConfig) -> SearchConfig:
+    """Unset what a stored run holds only because it was the default then, where the campaign leaves it unset."""
+    for section, key, former in (("racing", "first", 8), ("pool", "rule", "paper")):
+        was = getattr(stored, section)
+        if getattr(was, key) == former and getattr(getattr(now, section), key) is None:
+            stored = stored.model_copy(update={section: was.model_copy(update={key: None})})
+    return stored
+
+
 def _check_row_unchanged(campaign: Campaign, folder: Path) -> None:
     """Refuse changed settings. A search could resume under them, but its row's name would then be misleading."""
     if not (folder / DATABASE).exists():
         return
     with RunStore(folder) as run:
         before = run.state.config if run.has_paid() else campaign
+    before = before.model_copy(update={"search": _without_former_defaults(before.search, campaign.search)})
     for name, section in (("search", "search"), ("evolver", "evolver_model")):
         old, new = getattr(before, section), getattr(campaign, section)
         was = {f"{name}.{key}": value for key, value in old if key in old.model_fields_set - MAY_CHANGE[name]}
