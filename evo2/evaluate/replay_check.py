@@ -49,7 +49,10 @@ def check_replay(context: RunContext, task: Task) -> ReplayCheck:
             f"two runs of the seed harness differ in model call {number}, so every variant pays again from there: "
             f"`{old}` became `{new}`. Make that text the same in each run",
         )
-    return ReplayCheck(min(len(first), len(second)))
+    if len(first) != len(second):
+        warning = f"one run of the seed harness ended after {min(len(first), len(second))} model calls, and one went on"
+        return ReplayCheck(min(len(first), len(second)) + 1, f"{warning}; make it behave the same in each run")
+    return ReplayCheck(len(first))
 
 
 class _CannedModel(CachedModel):

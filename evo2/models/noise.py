@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from evo2.core.episode import Task
 from evo2.core.harness import Harness
 from evo2.core.text import digest
-from evo2.models.volatile_text import Value, seconds_of
+from evo2.models.volatile_text import Value, seconds_of, year_of
 
 DAY_S = 86_400
 SLACK_S = 2.0
@@ -55,7 +55,10 @@ class NoiseFilter:
         self._origin, self._writers = origin, dict[str, str]()
 
     def is_given(self, value: Value) -> bool:
-        """Whether the value is spelt out in the harness or the task, and so is the same in every run."""
+        """Whether a value is data, and so the same in every run: a far date, or text of the harness or the task."""
+        this_year = datetime.fromtimestamp(self._origin.began, UTC).year
+        if value.kind == "date" and abs(int(year_of(value.text) or this_year) - this_year) > 1:
+            return True
         text = _label(value) + value.text if value.kind == "duration" else value.text
         return len(text) > 4 and (text in _source(self._origin.harness).text or text in self._task_text)
 
@@ -112,7 +115,7 @@ def is_jitter(one: float, other: float) -> bool:
     """Whether two measured durations may differ by chance. A changed time-out, or far more work, is an edit's doing."""
     short, long = sorted([one, other])
     are_limits = all(each > 4 and abs(each - 5 * round(each / 5)) < 0.1 for each in (short, long))
-    return long - short < 0.5 or not (are_limits or long > 3 * short + 5)
+    return long - short < 0.5 or not (are_limits or long > 3 * short + 2)
 
 
 def _plain(date: str) -> list[str]:
@@ -137,8 +140,9 @@ class _Source:
         That code is those lines, the assignments that they depend on, and the harness's numbers, since a setting can
         reach them by many ways. It is matched as text, so it works for any language.
         """
-        pattern = re.escape(label.strip()) + r"""[ \t]*["'`]?[ \t]*(?:[{%$+]|(?<=["'`]),)"""
-        pending = [self._line_at(found.start()) for found in re.finditer(pattern, self.text)] if label else []
+        # After a tab the words must be followed by one: `user` in the output of `time` is not a message's role.
+        pattern = re.escape(label.strip()) + (r"(?:\t|\\t)" if label.endswith("\t") else " *") + r"""["'`{%$]"""
+        pending = [self._lines_at(*found.span()) for found in re.finditer(pattern, self.text)] if label else []
         lines, names = set[str](), set[str]()
         while pending:
             lines.add(line := pending.pop())
@@ -147,9 +151,10 @@ class _Source:
             pending += [assignment for name in new for assignment in self._assignments.get(name, ())]
         return digest(sorted(lines), self._numbers) if lines else ""
 
-    def _line_at(self, position: int) -> str:
-        start = max(position - 500, self.text.rfind("\n", 0, position) + 1)
-        return self.text[start : position + 500].partition("\n")[0].strip()
+    def _lines_at(self, start: int, end: int) -> str:
+        """Return a label's line, and the next two if its string ends there, as the value is then added later."""
+        lines = self.text[max(start - 500, self.text.rfind("\n", 0, start) + 1) : end + 500].split("\n")
+        return "\n".join(lines[: 1 if self.text[end - 1] in "{%$" else 3]).strip()
 
     @functools.cached_property
     def _assignments(self) -> dict[str, list[str]]:
@@ -160,7 +165,7 @@ class _Source:
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
-        return Counter(re.findall(r"\d[\d.]*\d", self.text))
+        return Counter(re.findall(r"\d+(?:\.\d+)?", self.text))
 
 
 _source = functools.lru_cache(maxsize=4)(_Source)

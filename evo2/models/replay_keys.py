@@ -23,7 +23,8 @@ KeyMaker = Callable[[str, str, int, int], str]
 
 MAX_VALUES = 5000
 """A request with more has only its exact key."""
-MIN_RENAMED_CHARS = 5
+MIN_KNOWN_CHARS = 5
+MIN_RENAMED_CHARS = 8
 SEALED = re.compile(r'"(signature|encrypted_content|thought_signature|token_ids)": ["\[][^"\]]|"logprobs": \{')
 """A reply with one of these is signed, or has its tokens, so its text cannot be changed."""
 
@@ -53,20 +54,22 @@ class MaskedKey:
         changed = {old: self.values[at] for at, old in link.quoted.items() if old != self.values[at].text}
         if not changed:
             return response
-        stored = json.dumps(response)
-        if SEALED.search(stored) or any(
-            new.kind != "id" or len(old) < MIN_RENAMED_CHARS for old, new in changed.items()
-        ):
+        patterns = [_renamable(old) for old in sorted(changed, key=len, reverse=True) if changed[old].kind == "id"]
+        if len(patterns) < len(changed) or not all(patterns) or SEALED.search(json.dumps(response)):
             return None
-        names = "|".join(map(re.escape, sorted(changed, key=len, reverse=True)))
-        pattern = re.compile(rf"(?<![\d.])(?:{names})(?![A-Za-z0-9])")
-        renamed = _map_strings(response, lambda text: pattern.sub(lambda old: changed[old[0]].text, text))
+        pattern = re.compile(rf"(?:{'|'.join(patterns)})(?![A-Za-z0-9])")
+
+        def rename(found: re.Match[str]) -> str:
+            old = found[found.lastindex or 0]
+            return found[0].removesuffix(old) + changed[old].text
+
+        renamed = _map_strings(response, functools.partial(pattern.sub, rename))
         assert isinstance(renamed, dict)
         left = Quotes(_text_of(renamed))
         return None if any(left.has("id", old) for old in changed) else renamed
 
     def _seconds(self) -> list[float]:
-        return [seconds_of(each.text)[0] for each in self.values if self.is_shared and each.kind == "duration"]
+        return [seconds_of(each.text)[0] for each in self.values if each.kind == "duration"]
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ class Masker:
         if text not in self._known:
             found = find_values(text, self._ids)[: MAX_VALUES + 1]
             values = [each for each in found if not self._filter.is_given(each)]
-            ids = (each.text for each in values if each.kind == "id" and len(each.text) >= MIN_RENAMED_CHARS)
+            ids = (each.text for each in values if each.kind == "id" and len(each.text) >= MIN_KNOWN_CHARS)
             self._ids |= set(itertools.islice(ids, max(0, MAX_VALUES - len(self._ids))))
             noise = self._filter.noise(values)
             self._known[text] = _replace(text, noise), _replace(text, [(each, each.kind) for each in values])
@@ -155,6 +158,13 @@ class ReplayKeys:
     def _count(self, name: str) -> int:
         self._sent[name] += 1
         return self._sent[name] - 1
+
+
+def _renamable(old: str) -> str:
+    """Return a pattern for the places where text can only mean this id, or "" if it is too short to tell."""
+    if old.isdigit():
+        return rf"(?i:\b(?:session_id|pid|kill(?: -\w+)?)\W{{1,6}})({old})"
+    return rf"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))({re.escape(old)})" if len(old) >= MIN_RENAMED_CHARS else ""
 
 
 def _replace(text: str, placeholders: Sequence[tuple[Value, str]]) -> MaskedText:

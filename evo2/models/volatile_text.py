@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 Kind = Literal["date", "time", "epoch", "duration", "id", "hash"]
-"""An `id` is known to be random, by its form or its label. A `hash` is other hex, which may depend on content."""
+"""An `id` is known to be random, by its form or its label. A `hash` only looks random, and may depend on content."""
 
 MAX_CHARS = 1 << 20
 """A longer string is an image or the like, and is not searched."""
@@ -19,8 +19,8 @@ _DATE = (
     r"\d{4}[-/]\d\d[-/]\d\d|\d\d?/\d\d?/\d{4}|(?<=UTC )\d{4}"
     rf"|{_WEEKDAY}(?:{_MONTH} (?:\d{{4}}| ?\d\d?(?:,? \d{{4}})?)|\d\d?[ /]{_MONTH}[ /]\d{{4}})"
 )
-_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_ID_LABEL = r"(?i:(?:chunk|session|request|trace|span|agent|shell|job|run|with)[ _-]?id|session)"
+_RANDOM_UUID = r"(?i:[0-9a-f]{8}-[0-9a-f]{4}-[147][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12})"
+_ID_LABEL = r"(?i:(?:chunk|session|request|trace|span|agent|shell|job|run|with)[ _-]?id)"
 _NEW_COMMIT = (
     r"(?:(?<=\[)(?:detached HEAD|[\w./-]{1,80})(?: \(root-commit\))? (?=\w+\] )|stash@\{\d\} \(|with git hash )"
 )
@@ -29,7 +29,7 @@ _SEPARATOR = r"""["']?[:= ] ?["']?"""
 _VALUE = re.compile(
     r"(?:(?<![A-Za-z0-9])|(?<=\dT))(?:"
     r"(?P<path>/(?:var/)?tmp/[\w./-]{1,300})"
-    rf"|(?P<id>{_UUID}|0x[57][0-9a-f]{{11}}\b)"
+    rf"|(?P<id>{_RANDOM_UUID}|0x[57][0-9a-f]{{11}}\b)"
     rf"|(?P<date>{_DATE})(?!\d)"
     r"|(?P<time>\d\d:\d\d:\d\d(?:[.,]\d{1,9})?|(?<=\d[ T])\d\d:\d\d)(?!\d)"
     r"|(?P<epoch>[12]\d{9}(?:\d{3}|\.\d{1,9})?)\b"
@@ -38,13 +38,20 @@ _VALUE = re.compile(
     rf"|{_NEW_COMMIT}(?P<id_commit>[0-9a-f]{{7,64}})\b"
     r"|(?i:random(?:ly)?[ -]seed|pythonhashseed)[:=] {0,12}(?P<id_seed>\d{5,20})\b"
     r"|(?:ses|msg|req|resp|run|job)_(?P<id_prefixed>[A-Za-z0-9]{16,64})\b"
-    rf"|(?i:pid|session id|process id){_SEPARATOR}(?P<id_number>\d{{1,9}})\b(?!-)"
-    rf"|{_ID_LABEL}{_SEPARATOR}(?P<id_labelled>{_UUID}|[0-9a-f]{{6,64}}\b|(?=[A-Za-z_-]{{0,63}}\d)[\w-]{{6,64}})"
-    r"|(?P<hash>[0-9a-f]{7,64})\b"
+    rf"|(?i:pid|session id|process id){_SEPARATOR}(?![01]\b)(?P<id_number>\d{{1,9}})\b(?!-)"
+    rf"|{_ID_LABEL}{_SEPARATOR}(?P<id_labelled>[0-9a-f]{{6,64}}\b(?!-)|(?=[A-Za-z_-]{{0,63}}\d)[\w-]{{8,64}})"
+    r"|(?P<hash>(?=\d{0,63}[a-f])[0-9a-f]{7,64})\b"
     r")"
 )
-_RANDOM_NAME = re.compile(
-    rf"{_UUID}|(?<=/)tmp\.?\w{{6,}}|(?<=pytest-)\d+|(?<![^\W_])(?=\w*\d)(?=\w*[A-Za-z])\w{{6,}}|\w{{8,}}(?=\.output)"
+_TEMPORARY_NAME = re.compile(
+    rf"(?P<id>{_RANDOM_UUID}|(?<=/)(?:tmp[a-z0-9_]{{8}}|tmp\.[A-Za-z0-9]{{10}}|tool_[A-Za-z0-9]{{20,}})\b"
+    r"|(?<=pytest-)\d+|(?<=/tool-results/)\w{8,}|(?<=/tasks/)\w{8,}(?=\.output))"
+    r"|(?P<hash>(?<![^\W_])(?=\w*\d)(?=\w*[A-Za-z])\w{6,})"
+)
+"""The names that Python, mktemp, pytest, OpenCode and Claude Code make up, and others that only may be random."""
+_DAY_OR_MONTH = re.compile(
+    r"\b(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|January|February|March|April|June|July|August|September"
+    r"|October|November|December)\b"
 )
 _WORD = re.compile(r"\w{5,}")
 _MAY_HOLD_A_VALUE = re.compile(r"\d|[a-f]{6}|/tmp/")
@@ -83,11 +90,9 @@ def _spans(text: str) -> Iterator[tuple[Kind, int, int]]:
     while hint := _MAY_HOLD_A_VALUE.search(text, position):  # most lines have none, and this search is far quicker
         line_start = max(position, text.rfind("\n", position, hint.start()) + 1)
         position = text.find("\n", hint.start()) + 1 or len(text)
-        for match in _VALUE.finditer(text, line_start, position):
-            group = str(match.lastgroup)
-            if group == "path":
-                yield from (("id", *name.span()) for name in _RANDOM_NAME.finditer(text, *match.span()))
-            else:
+        for found in _VALUE.finditer(text, line_start, position):
+            for match in _TEMPORARY_NAME.finditer(text, *found.span()) if found.lastgroup == "path" else [found]:
+                group = str(match.lastgroup)
                 yield cast("Kind", group.partition("_")[0]), *match.span(group)
 
 
@@ -107,17 +112,20 @@ class Quotes:
     def __init__(self, reply: str) -> None:
         self._reply, found = reply, find_values(reply)
         self._durations = [seconds_of(each.text) for each in found if each.kind == "duration"]
-        self._years = {_year(each.text) for each in found if each.kind == "date"}
+        self._years = {year_of(each.text) for each in found if each.kind == "date"}
+        # A number of one significant digit, such as 0.1, is in much code by chance.
+        numbers = re.findall(r"(?<![\d.])\d{1,9}\.\d{1,9}(?![.\d])", reply)
+        self._durations += [seconds_of(f"{each}s") for each in numbers if len(each.replace(".", "").strip("0")) > 1]
 
     def has(self, kind: Kind, text: str) -> bool:
         if kind == "duration":
             seconds, number = seconds_of(text)[0], text.rstrip(" µabcdefghijklmnopqrstuvwxyz")
-            # A short number with no unit, such as 0.1, is in much code by chance.
             is_bare = len(number.replace(".", "").lstrip("0")) > 2 and self._has_number(number)
             return is_bare or any(abs(said - seconds) < step and (said or step < 1) for said, step in self._durations)
         if kind == "date":
-            # A date of the same year may have been worked out from this one.
-            return bool(self._years & {_year(text), ""} if _year(text) else self._years)
+            # Any of these may have been worked out from the date.
+            year, has_name = year_of(text), bool(_DAY_OR_MONTH.search(self._reply))
+            return has_name or (year in self._reply or "" in self._years if year else bool(self._years))
         if kind == "time":
             return text[:5] in self._reply
         return self._has_number(text) if len(text) < 6 else text[: 7 + 3 * text.startswith("tmp")] in self._reply
@@ -126,5 +134,6 @@ class Quotes:
         return bool(re.search(rf"(?<![\d.]){re.escape(number)}(?!\d)", self._reply))
 
 
-def _year(date: str) -> str:
+def year_of(date: str) -> str:
+    """Return a date's four-digit year, or "" if it has none."""
     return "".join(re.findall(r"\d{4}", date))

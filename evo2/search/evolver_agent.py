@@ -1,15 +1,21 @@
 """The harness that takes the evolver's seat (`evolver.harness`), installed and tied to the evolver's model."""
 
+import contextlib
 from dataclasses import dataclass
 
 from evo2.config.campaign import Campaign
+from evo2.config.sandbox import SandboxConfig
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.harness import Harness, load_harness
 from evo2.evaluate.context import RunContext
+from evo2.evaluate.trial.environment import harness_environment, task_files
+from evo2.gateway.gateway import CacheMiss, Gateway
 from evo2.models.base import ModelProvider
 from evo2.models.replay import CachedModel
+from evo2.sandboxes.base import SandboxSpec
 from evo2.sandboxes.dependencies import install
+from evo2.sandboxes.sandbox import Sandbox
 
 ROLES = ("proposer", "reflector")
 
@@ -51,12 +57,24 @@ def load_evolver_harness(campaign: Campaign) -> Harness | None:
         raise BadInput(f"evolver.harness: {error}") from None
 
 
+def agent_limits(config: SandboxConfig) -> SandboxConfig:
+    """Return the agent's limits. Those that were lowered to suit the evolving harness need not suit this one."""
+    usual, names = SandboxConfig(), ("disk_mb", "memory_mb", "processes", "timeout_s")
+    return config.model_copy(update={name: max(getattr(config, name), getattr(usual, name)) for name in names})
+
+
 def try_evolver_harness(context: RunContext, task: Task) -> str:
-    """For `doctor`: install `evolver.harness` and run it on a task up to its first model call. Raises BadInput."""
-    harness = load_evolver_harness(context.campaign)
-    assert harness
-    context.dependencies = install(harness, context.backend, context.campaign.sandbox, None, context.stop, context.log)
-    (start,) = context.evaluator.dry_runs(harness, [task])
-    if not start.started and start.trial:
-        raise BadInput(f"it does not start ({start.trial.note}): {one_line(start.output[-300:])}")
-    return f"{len(harness.files)} files; it starts"
+    """For `doctor`: install `evolver.harness`, and give it a task's text up to its first call. Raises BadInput."""
+    agent = EvolverAgent.open(context, context.models[0])  # a dry run never reaches the provider
+    assert agent
+    task, limits = Task(task.id, task.instruction, task.group), agent_limits(context.campaign.sandbox)
+    gateway = Gateway(model := agent.models["proposer"], limits, task.id, 0, dry=True)
+    environment = harness_environment(task, model.config, has_dependencies=bool(agent.dependencies), coverage=False)
+    spec = SandboxSpec(harness=agent.harness, dependencies=agent.dependencies)
+    with contextlib.suppress(CacheMiss), Sandbox(context.backend, spec, limits, context.stop) as box:
+        box.put(task_files(task, task.instruction, context.bpe))
+        ran = box.run(agent.harness.command, timeout_s=limits.timeout_s, env=environment, handler=gateway.handle)
+        if ran.exit_code != 0:
+            cause = gateway.unsupported or ran.note or f"exit status {ran.exit_code}"
+            raise BadInput(f"it does not start ({cause}): {one_line(ran.output[-300:])}")
+    return f"{len(agent.harness.files)} files; it starts"

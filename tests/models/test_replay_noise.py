@@ -28,7 +28,7 @@ from evo2.models.volatile_text import Quotes, find_values
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
 from support.campaign import AGENT, solution, tool_call_reply
-from support.fake_openai import chat_reply
+from support.fake_openai import chat_reply, tool_reply
 
 MONDAY = datetime(2026, 3, 2, 10, 20, 30, tzinfo=UTC).timestamp()
 TUESDAY = datetime(2026, 3, 3, 17, 45, 10, tzinfo=UTC).timestamp()
@@ -76,7 +76,7 @@ NOISE = [
     ("-rw-r--r-- 1 root root 12 Mar  2 10:19 a.py", "-rw-r--r-- 1 root root 12 Mar  3 17:45 a.py"),
     ("at 2026-03-02T10:20:29.123456+00:00", "at 2026-03-03T17:45:09.000001+00:00"),
     (f"stamp {MONDAY:.0f}", f"stamp {TUESDAY * 1000:.0f}"),
-    (f"session {uuid.UUID(int=1 << 120)}", f"session {uuid.UUID(int=(1 << 128) - 1)}"),
+    (f"session {uuid.UUID(int=1 << 120, version=4)}", f"session {uuid.UUID(int=(1 << 128) - 1, version=4)}"),
     ("<Item object at 0x7f3a5c0012d0>", "<Item object at 0x7e11aa0012d0>"),
     ("wrote /tmp/tmpab_cdefg/out.txt", "wrote /tmp/tmp9x8y7z6w/out.txt"),
     ("/tmp/pytest-of-root/pytest-0/a", "/tmp/pytest-of-root/pytest-12/a"),
@@ -116,6 +116,15 @@ EDITS = [
     ("Today is 2026-03-02", "Today is March 2, 2026", "", "#"),
     ("Stop by 10:25:30", "Stop by 10:30:30", "", "#"),
     ("Write /tmp/notes01.txt", "Write /tmp/notes02.txt", "'notes01'", "'notes02'"),
+    ("FAILED /tmp/work/sha256_test.py", "FAILED /tmp/work/base64_test.py", "", "#"),
+    ("Finish in 2.5s", "Finish in 3.5s", 'add("Finish in ")\nadd(f"{LOW}s")', 'add("Finish in ")\nadd(f"{HIGH}s")'),
+    ("Finish in 2.0s", "Finish in 3.0s", 'f"Finish in {x:.1f}s"\ngo(2)', 'f"Finish in {x:.1f}s"\ngo(3)'),
+    ("Benchmark took 0.002s", "Benchmark took 4.900s", "", "#"),
+    (f"got {uuid.UUID(int=0)}", f"got {uuid.uuid3(uuid.NAMESPACE_DNS, 'a')}", "", "#"),
+    ("session python3 started, pid=0", "session python2 started, pid=0", "", "#"),
+    ("count 1234567", "count 7654321", "", ""),
+    ("1 != 2020-01-01", "1 != 1999-07-01", "", ""),
+    ("took 0.1s", "took 600.0s", "", ""),
     ("Base commit 1a2b3c4d", "Base commit 4d3c2b1a", "", "#"),
     ("/tmp/tmpaaaaaaaa /tmp/tmpaaaaaaaa", "/tmp/tmpaaaaaaaa /tmp/tmpbbbbbbbb", "", "#"),
     ("Ran 138 tests in 0.267s", "Ran 139 tests in 0.267s", "", ""),
@@ -133,12 +142,12 @@ def test_a_duration_that_the_harness_writes_is_noise_while_that_code_stays(trial
 
 
 def test_the_same_harness_replays_through_values_that_could_be_an_edit_s(trial):
-    assert trial("at 1a2b3c4: built in 2s on 2031-01-01") == trial("at 9f8e7d6: built in 3s on 2031-01-02")
+    assert trial("at 1a2b3c4: built in 2s on 2026-07-01") == trial("at 9f8e7d6: built in 3s on 2026-07-02")
 
 
 def test_values_that_tell_two_requests_or_two_tasks_apart_are_not_ignored(trial):
-    trial("What happened on 2023-05-08?", "What happened on 2023-05-09?")
-    assert trial("What happened on 2023-05-10?", "What happened on 2023-05-08?") == ["reply c", "reply a"]
+    trial("What happened on 2025-05-08?", "What happened on 2025-05-09?")
+    assert trial("What happened on 2025-05-10?", "What happened on 2025-05-08?") == ["reply c", "reply a"]
     assert trial("Wait 5s", instruction="a") + trial("Wait 6s", instruction="b") == ["reply d", "reply e"]
 
 
@@ -158,8 +167,13 @@ def test_requests_of_one_trial_that_differ_only_in_noise_are_separate_samples(tr
         ("Today is 2026-03-02", "Today is 2026-03-03", "Tomorrow is 2026-03-03."),
         ("It is 10:20:29", "It is 17:45:09", "Done at 10:20."),
         ("commit 1a2b3c4d5e6f", "commit 6f5e4d3c2b1a", "git show 1a2b3c4"),
-        (f"job {uuid.UUID(int=171 << 120)}", f"job {uuid.UUID(int=1)}", "Job ab000000 is done."),
-        ("pid 41", "pid 42", "kill 41"),
+        (f"job {uuid.UUID(int=171 << 120, version=4)}", f"job {uuid.UUID(int=1, version=4)}", "Job ab000000 is done."),
+        ("pid 12345", "pid 23456", "PORT=12345; kill 12345"),
+        ("saved /tmp/base64.txt", "saved /tmp/sha256.txt", "import base64"),
+        ("Today is 2026-03-02", "Today is 2026-03-03", "touch migrations/20260302_add.py"),
+        ("Today is 2026-03-02", "Today is 2026-03-03", "It is Monday."),
+        ("took 1.5s", "took 2.1s", '{"seconds": 1.5}'),
+        ("took 12.40s", "took 13.10s", "They take 12.4 now."),
     ],
 )
 def test_a_reply_that_quotes_a_changed_value_is_paid_for_again(trial, server, first, second, reply):
@@ -179,11 +193,17 @@ def test_a_quoted_id_is_renamed_and_the_episode_goes_on(trial, server):
         seen = f"made /tmp/{folder}, with ID: {job}"
         return trial(seen, f"{seen}\nkill {job}\nkilled")
 
-    server.script = lambda request: tool_call_reply("bash", command="cd /tmp/tmpab12cd34\nkill b7x9k2m")
-    episode("tmpab12cd34", "b7x9k2m")
-    assert episode("tmpzz99yy88", "q1w2e3r")[0] == json.dumps({"command": "cd /tmp/tmpzz99yy88\nkill q1w2e3r"})
-    assert "tmpab12cd34" in episode("tmpab12cd34", "b7x9k2m")[0]
+    server.script = lambda request: tool_call_reply("bash", command="cd /tmp/tmpab12cd34\nkill b7x9k2mqa")
+    episode("tmpab12cd34", "b7x9k2mqa")
+    assert episode("tmpzz99yy88", "q1w2e3rzz")[0] == json.dumps({"command": "cd /tmp/tmpzz99yy88\nkill q1w2e3rzz"})
+    assert "tmpab12cd34" in episode("tmpab12cd34", "b7x9k2mqa")[0]
     assert len(server.requests) == 2
+
+
+def test_a_process_s_number_is_renamed_only_where_it_names_the_process(trial, server):
+    server.script = lambda request: tool_reply("write_stdin", {"session_id": 80912, "chars": "x809120"})
+    trial("running with session ID 80912")
+    assert json.loads(trial("running with session ID 1733")[0]) == {"session_id": 1733, "chars": "x809120"}
 
 
 def test_a_signed_reply_is_never_rewritten(trial, server):

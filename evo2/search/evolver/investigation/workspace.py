@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Mapping, Sequence
 
-from evo2.config.sandbox import SandboxConfig
 from evo2.core.episode import ExecResult
 from evo2.core.files import File, Files, LazyFiles, batches, changes_between
 from evo2.core.harness import Harness, is_left_out
@@ -13,7 +12,7 @@ from evo2.sandboxes.requests import Handler
 from evo2.sandboxes.sandbox import Sandbox
 from evo2.search.context import SearchContext
 from evo2.search.edits.actions import EditError
-from evo2.search.evolver_agent import EvolverAgent
+from evo2.search.evolver_agent import EvolverAgent, agent_limits
 from evo2.search.prompting.evidence_files import CompressedText
 from evo2.suites.repository.prepared import prepare
 
@@ -66,7 +65,7 @@ class EvolverSandbox:
         assert self.agent
         box = self._updated(harness, tries)
         box.put({**files, "try": TRY_SCRIPT})
-        timeout_s = max(SandboxConfig().timeout_s, self._context.campaign.sandbox.timeout_s)
+        timeout_s = agent_limits(self._context.campaign.sandbox).timeout_s
         return box.run(self.agent.harness.command, timeout_s=timeout_s, env=environment, handler=handler)
 
     def read(self, path: str) -> bytes:
@@ -106,10 +105,8 @@ class EvolverSandbox:
         # The evidence takes nothing from the room that commands have. Some backends keep files in memory.
         size_mb = sum(text.chars for text in evidence.values()) >> 19
         spec = SandboxSpec(ROOT, harness=parent, dependencies=context.dependencies)
-        if self.agent:  # limits that were lowered to suit the evolving harness need not suit this one
-            spec, usual = SandboxSpec(ROOT, None, self.agent.harness, self.agent.dependencies), SandboxConfig()
-            names = ("disk_mb", "memory_mb", "processes")
-            config = config.model_copy(update={key: max(getattr(config, key), getattr(usual, key)) for key in names})
+        if self.agent:
+            spec, config = SandboxSpec(ROOT, None, self.agent.harness, self.agent.dependencies), agent_limits(config)
         limits = {"disk_mb": config.disk_mb + size_mb, "memory_mb": config.memory_mb + size_mb}
         self._box = box = Sandbox(context.backend, spec, config.model_copy(update=limits), context.stop)
         # An installed copy of a task's library holds the fix.
