@@ -38,7 +38,7 @@ def verdict_tokens(world, pick, *, replay):
 
 
 def random_gain(world, edits, kept):
-    """The mean gain from keeping as many edits as Evo2 did, drawn at random from as many as it tried."""
+    """The mean gain from keeping as many edits as Evo2 did, drawn at random from the first `edits`."""
     rng, gains = random.Random(world.seed), []
     for _ in range(RANDOM_DRAWS):
         harness = world.start
@@ -80,9 +80,7 @@ def report(budgets, found):
         for key, name in (("tokens", "tokens spent"), ("edits", "edits tried"), ("verdict", "the verdict's tokens")):
             row(f"{system}: {name}", [f"{value:,.0f}" for value in column(system, key).mean(axis=0)])
     for system in ours:
-        print(
-            f"\nWhere {system}'s tokens go, over all budgets, and how many times fewer than in full evaluation:"
-        )
+        print(f"\nWhere {system}'s tokens go, over all budgets, and how many times fewer than in full evaluation:")
         profiles = [result["profile"] for results in found[system] for result in results]
         totals = {kind: sum((Counter(each[kind]) for each in profiles), Counter()) for kind in profiles[0]}
         for kind, total in totals.items():

@@ -53,7 +53,7 @@ class Scripted(evo2.Evolver):
             before, after = (harness_of(self.files(self.variant(name))) for name in (self.variant(donor).parent, donor))
             child, aims = self.world.cross(start, before, after), []
         else:
-            child = next((each for _ in range(30) if (each := self.edit(start, aims)) not in known), start)
+            child = self.edit(start, aims, known)
         text, draft = json.dumps(child), Draft.on(context, context.tree.harness(parent))
         draft.harness = Harness.from_files({**draft.before.files, FILE: File(text.encode())})
         draft.aims, draft.written, step = aims, True, edit_step(number, parent)

@@ -9,7 +9,11 @@ SETTINGS = {
     "gepa, with merging": {"use_merge": True},
     "gepa, greedy": {"candidate_selection_strategy": "current_best"},
     "gepa, greedy, minibatch 8": {"candidate_selection_strategy": "current_best", "reflection_minibatch_size": 8},
-    "gepa, with Evo2's replay": {"replay": True},
+    "gepa, 10 select tasks": {"select": 10},
+    "gepa, 25 select tasks": {"select": 25},
+    "gepa, greedy, 10 select tasks": {"candidate_selection_strategy": "current_best", "select": 10},
+    "gepa, greedy, 25 select tasks": {"candidate_selection_strategy": "current_best", "select": 25},
+    "gepa, greedy, with Evo2's replay": {"candidate_selection_strategy": "current_best", "replay": True},
 }
 MAX_ITERATIONS = 600
 
@@ -19,7 +23,7 @@ class Adapter:
 
     def __init__(self, world, replay):
         self.meter, self.edit = Meter(world, replay=replay), world.edits()
-        self.edits, self.history = 0, []
+        self.edits, self.history, self.known = 0, [], [world.start]
 
     def evaluate(self, batch, candidate, capture_traces=False):
         scores = [self.meter.score(candidate, task) for task in batch]
@@ -34,7 +38,8 @@ class Adapter:
 
     def propose_new_texts(self, candidate, dataset, components):
         self.edits += 1
-        return self.edit(candidate, [each["task"] for each in dataset["failures"]])
+        self.known.append(self.edit(candidate, [each["task"] for each in dataset["failures"]], self.known))
+        return self.known[-1]
 
     def should_stop(self, state):
         scores = state.program_full_scores_val_set
@@ -45,13 +50,13 @@ class Adapter:
         """GEPA's progress is not shown."""
 
 
-def run_gepa(world, replay=False, **settings):
+def run_gepa(world, replay=False, select=None, **settings):
     """Return for each budget GEPA's pick when it had spent no more than that, its tokens, and the edits tried."""
     adapter = Adapter(world, replay)
     gepa.optimize(
         world.start,
         world.search,
-        world.select,
+        world.select[:select],
         adapter,
         stop_callbacks=adapter.should_stop,
         logger=adapter,

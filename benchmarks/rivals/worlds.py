@@ -42,12 +42,18 @@ class World:
         return 100 * (self.truth(harness) - self.truth(self.start))
 
     def edits(self):
-        """Return a function that applies the next edit to a parent, given the failed tasks that it is written from."""
+        """Return a function that applies the next edit to a parent, given the failed tasks that it is written from.
+
+        It skips edits that change nothing, and up to 30 that give one of the `known` harnesses.
+        """
         numbers = iter(range(10**9))
 
-        def edit(parent, failures):
-            while (child := self.apply(next(numbers), parent, failures[:SHOWN])) == parent:
-                pass
+        def edit(parent, failures, known):
+            for _ in range(30):
+                while (child := self.apply(next(numbers), parent, failures[:SHOWN])) == parent:
+                    pass
+                if child not in known:
+                    break
             return child
 
         return edit

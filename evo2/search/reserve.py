@@ -7,7 +7,7 @@ from statistics import fmean
 from evo2.core.records import SEED, Cost, Node, Usage
 from evo2.search.context import SearchContext
 from evo2.search.objective import BUILT_IN
-from evo2.search.selection import FIRST_ROUND, finalists
+from evo2.search.selection import FIRST_ROUND, finalists, standing
 
 MARGIN = 1.2
 SELECT_SHARE = 0.1
@@ -31,6 +31,15 @@ class BudgetReserve:
         context = self._context
         entrants = finalists(context.tree.nodes(), context.config.finalists, context.objective)
         context.budget.held_back = self.for_finals(entrants)
+
+    def hold_for_closing(self) -> None:
+        """Hold back the same, or if the seed harness leads, enough for one that the closing race may promote."""
+        context = self._context
+        self.hold()
+        if context.budget.held_back == Usage() and self.races_finalists:
+            challengers = [node for node in context.tree.scored() if node.parent and node.expected is not None]
+            best_first = sorted(challengers, key=lambda node: -context.objective.value(standing(node)))
+            context.budget.held_back = self.for_finals(best_first[:1], least=True)
 
     def for_finals(self, entrants: Sequence[Node], *, least: bool = False) -> Usage:
         """Estimate the select and test trials. The `least` that a race of finalists needs is its first round."""

@@ -88,7 +88,7 @@ def _iterate(context: SearchContext, iterate: Iterate, reserve: BudgetReserve) -
         done = sum(iteration.done for iteration in context.run.iterations())
         stopped, because = "budget", f"{cap} ended the search after {done} of {wanted} iterations"
     with contextlib.suppress(BudgetReached):
-        reserve.hold()
+        reserve.hold_for_closing()
         score_added(context)
         context.scorer.close_race()
     return stopped, because
