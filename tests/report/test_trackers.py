@@ -2,12 +2,19 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from evo2.core.errors import BadInput
 from evo2.evaluate import tracker_processes
+from evo2.report.trackers.clients import TRACKERS
+from evo2.report.trackers.run_log import RunLog
+from evo2.store.run import RunStore
 from support.campaign import EXTRACT, append, by_role
 
 SPLIT = "tasks.split={search: 2, select: 1, test: 1}"
@@ -103,3 +110,16 @@ def test_a_tracker_that_crashes_or_hangs_leaves_the_result_whole(toy, tmp_path, 
     result = toy.eval("train.report_to=[wandb]")
     assert (result.stopped, result.score) == ("done", 0)
     assert "logging to wandb failed (it did not finish in time)" in result.warnings[-1]
+
+
+def test_no_diff_is_sent_from_a_harness_that_holds_a_secret(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parents[1] / "compatibility/stored/format-1.tar.xz", tmp_path)
+    monkeypatch.setitem(TRACKERS, "mlflow", client := Mock())
+    client.return_value.run_id = "id"
+    (tmp_path / "run/logs").mkdir(exist_ok=True)
+    with RunStore(tmp_path / "run") as run:
+        source = run.harnesses.load(run.nodes()[0].commit).files["agent.py"].data.decode()
+        monkeypatch.setenv("MY_API_KEY", source[:40])
+        with pytest.raises(BadInput, match="not sent to a tracker"):
+            RunLog(run, "mlflow").finish()
+    assert (client.return_value.save_text.called, client.return_value.close.called) == (False, True)

@@ -36,7 +36,7 @@ def test_a_live_search_shows_its_progress_and_keeps_the_reader_s_place(toy, page
                 for fact in (
                     "Phasesearch",
                     "Iterations0 of 1",
-                    "so far2 of 2",
+                    "2 done, 0 queued",
                     "Tokens paid45 of 100,000",
                     "Time left",
                 ):

@@ -187,8 +187,9 @@ def test_a_fixed_link_opens_the_repeat_that_changed(search):
     assert f'href="#{trial_address("1a", task, 1)}"' in RunPage(search).part("variant-1a")
 
 
-def test_a_command_that_only_the_child_ran_is_not_folded_away(search):
-    task, command = search.state.split.search[0], TraceAction(kind="command", input="pytest -x", status=1, after=1)
+@pytest.mark.parametrize("kind", ["command", "process"])
+def test_a_command_that_only_the_child_ran_is_not_folded_away(search, kind):
+    task, command = search.state.split.search[0], TraceAction(kind=kind, input="pytest -x", status=1, after=1)
     replace_trial(search, "seed", task, trace_of(SHORT))
     replace_trial(search, "1a", task, trace_of(SHORT, actions=[command]))
     html = RunPage(search).part(trial_address("1a", task, 0))

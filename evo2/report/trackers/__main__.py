@@ -2,6 +2,7 @@
 
 import select
 import sys
+import traceback
 from importlib.util import find_spec
 
 from evo2.report.trackers.run_log import RunLog
@@ -15,5 +16,8 @@ if not find_spec(name):
 with RunStore(folder) as run:
     log = RunLog(run, name)
     while not select.select([sys.stdin], [], [], POLL_S)[0]:
-        log.update()
+        try:
+            log.update()
+        except Exception:  # noqa: BLE001 - whatever the client raised, the next poll tries again
+            traceback.print_exc()
     log.finish()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from evo2.core.formatting import model_name
 from evo2.core.paths import write_atomically
 from evo2.core.records import SEED, Node, Record
+from evo2.core.registry import plugin_label
 from evo2.core.secrets import check_no_secret
 from evo2.core.text import Json, single_line
 from evo2.report.result import AnyResult, EvalResult, SearchResult, read_result
@@ -36,7 +37,7 @@ class RunLog:
         """Log what has changed: each newly scored variant by its count, and the rest by the count of trials."""
         if (stamp := self._run.stamp()) == self._stamp:
             return
-        self._stamp, result = stamp, read_result(self._run)
+        result = read_result(self._run)
         known = set(self._variants)
         for node in result.nodes if isinstance(result, SearchResult) else []:
             if node.score is not None and node.id not in known:
@@ -44,6 +45,7 @@ class RunLog:
                 self._tracker.log(_numbers("variant", metrics), "variants", len(self._variants))
                 self._variants.append(node.id)
         self._tracker.log(_metrics(result), "trials", self._run.trial_count())
+        self._stamp = stamp
         self._save()
 
     def finish(self) -> None:
@@ -57,7 +59,7 @@ class RunLog:
                 if (winner := result.verdict.winner) and winner != SEED:
                     self._tracker.save_text("winner.diff", _diff(run, nodes[SEED], nodes[winner]))
         finally:
-            self._tracker.close(failed=result.stopped in (None, "error", "killed", "outage"))
+            self._tracker.close(failed=result.stopped in (None, "error", "interrupted", "killed", "outage"))
 
     def _save(self) -> None:
         write_atomically(
@@ -72,7 +74,7 @@ def _settings(run: RunStore) -> Json:
         "command": run.state.identity["command"],
         "harness": config.harness.rpartition("/")[2],
         "executor": model_name(config.executor.model or "command"),
-        "suite": config.tasks.suite,
+        "suite": plugin_label(config.tasks.suite),
         "repeats": config.tasks.repeats,
         "seed": config.seed,
     }

@@ -44,7 +44,7 @@ class RunsFolder:
         found = {}
         for parent, folders, files in os.walk(self._path):
             name = Path(parent).relative_to(self._path)
-            if DATABASE in files:
+            if DATABASE in files and not Path(parent, DATABASE).is_symlink():
                 found[name.as_posix()] = Path(parent)
             is_end = DATABASE in files or len(name.parts) == MAX_DEPTH
             folders[:] = [] if is_end else [each for each in folders if not each.endswith(".git")]

@@ -18,7 +18,7 @@ from evo2.report.viewer.variants import read_variant
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
 
-CHANGES_FIRST = 20
+CHANGES_FIRST = 60
 """How many of a pair's fixed and broken tasks on a split are embedded before the trials that did not change."""
 
 

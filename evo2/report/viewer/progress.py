@@ -6,12 +6,13 @@ from evo2.store.snapshot import UNFINISHED
 
 
 def run_state(run: RunStore) -> str:
-    """Return `live`, `finished`, `stopped` if it can be resumed after a fault or Ctrl-C, or `died`."""
+    """Return `live`, `finished`, `stopped` by a fault, Ctrl-C or its budget before it had a result, or `died`."""
     # The lock is read first: a run that ends between the two reads must not seem to have died.
     is_live, stopped = run.is_live(), run.state.stopped
     if not stopped:
         return "live" if is_live else "died"
-    return "stopped" if stopped in UNFINISHED else "finished"
+    is_cut_short = stopped == "budget" and not run.state.verdict
+    return "stopped" if is_cut_short or stopped in UNFINISHED else "finished"
 
 
 def progress_card(run: RunStore) -> str:
@@ -19,4 +20,4 @@ def progress_card(run: RunStore) -> str:
     if (state := run_state(run)) == "finished" or not run.state.kind:
         return ""
     values = {"progress": run.state.progress, "usage": run.usage(), "budget": run.state.config.budget}
-    return render("_progress.j2", {"state": state, **values})
+    return render("_progress.j2", {"state": state, "is_spent": run.state.stopped == "budget", **values})

@@ -33,15 +33,13 @@ class TurnView:
     problem: str = ""
     """In a few words, such as `exit status 1`."""
     caption: str = field(default="", compare=False)
-    chance_blocks: list[Block] = field(default_factory=list, compare=False)
-    """Processes that the sandbox happened to see, and may miss another time."""
 
 
 def episode_turns(timeline: Timeline) -> list[TurnView | None]:
     """Return what the harness did before its first model call, or None if nothing, and then a turn for each call."""
-    blocks, seen = _action_blocks(timeline.opening, timeline.opening_asides)
-    line = one_line("; ".join(block.text for block in [*blocks, *seen]), LINE_CHARS)
-    opening = TurnView(line, blocks, chance_blocks=seen) if blocks or seen else None
+    blocks = _action_blocks(timeline.opening, timeline.opening_asides)
+    line = one_line("; ".join(block.text for block in blocks), LINE_CHARS)
+    opening = TurnView(line, blocks) if blocks else None
     return [opening, *map(_turn, timeline.turns, [None, *timeline.turns])]
 
 
@@ -57,13 +55,13 @@ def _turn(turn: Turn, before: Turn | None) -> TurnView:
     blocks += [Block("reasoning", reply.reasoning)] * bool(reply.reasoning)
     if turn.error or reply.text or not turn.uses:
         blocks.append(Block(reply_label(turn, before), turn.error or reply.text, is_reply=True))
-    actions, seen = _action_blocks(turn.uses, turn.asides)
+    actions = _action_blocks(turn.uses, turn.asides)
     # An agent that has no tools ends its reply with its command.
     said = [f"{use.name}: {arguments_text(use.arguments)}" for use in turn.uses] or FENCED.findall(reply.text)[-1:]
     problems = ["refused"] * bool(turn.error) + ["cut off"] * reply.truncated + list(map(_problem, turn.uses))
     facts = [f"{call.cost.tokens:,} tokens" * bool(call.cost.tokens), "replayed" * call.replayed, call.model]
     line = one_line("; ".join(said) or turn.error or reply.text, LINE_CHARS)
-    return TurnView(line, blocks + actions, next(filter(None, problems), ""), ", ".join(filter(None, facts)), seen)
+    return TurnView(line, blocks + actions, next(filter(None, problems), ""), ", ".join(filter(None, facts)))
 
 
 def _heard_blocks(turn: Turn, before: Turn | None) -> Iterator[Block]:
@@ -75,17 +73,17 @@ def _heard_blocks(turn: Turn, before: Turn | None) -> Iterator[Block]:
             yield Block(message.role, without_repeats(message.text, rewritten, "as in the call before"))
 
 
-def _action_blocks(uses: Sequence[ToolUse], asides: Sequence[TraceAction]) -> tuple[list[Block], list[Block]]:
-    """Return the blocks of what was run, and those of the processes that were only seen by chance."""
-    blocks, seen = list[Block](), list[Block]()
+def _action_blocks(uses: Sequence[ToolUse], asides: Sequence[TraceAction]) -> list[Block]:
+    blocks = list[Block]()
     for use in uses:
         title = ", ".join(filter(None, [f"tool {use.name[:100]}", _problem(use)]))
         blocks.append(Block(title, arguments_text(use.arguments), is_reply=True))
         blocks += [Block("result", use.result)] * bool(use.result)
     for action in asides:
         status = f", exit status {action.status}" if action.status else ""
-        (seen if action.kind == "process" else blocks).append(Block(action.kind + status, action.input))
-    return blocks, seen
+        kind = "a process that was seen (short ones can be missed)" if action.kind == "process" else action.kind
+        blocks.append(Block(kind + status, action.input))
+    return blocks
 
 
 def _problem(use: ToolUse) -> str:

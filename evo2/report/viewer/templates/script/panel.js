@@ -14,9 +14,10 @@ async function fetchPart(address) {
   if (!byId("parts")) return download(`part/${address}`);
   embeddedParts ??= new Map(Object.entries(JSON.parse(byId("parts").textContent)));
   // A trial that is not here beside the variant that was asked for may still be here beside its parent.
-  const part = embeddedParts.get(address) ?? embeddedParts.get(address.replace(/\?with=.*/, ""));
+  if (embeddedParts.has(address)) return embeddedParts.get(address);
+  const part = embeddedParts.get(address.replace(/\?with=.*/, ""));
   if (!part) throw Error("This file does not hold that. To see all of a run: evo2 view RUN");
-  return part;
+  return `<p class="notice">This file holds this trial only beside its parent's. For the pair that you asked for: evo2 view RUN</p>${part}`;
 }
 
 async function route() {
