@@ -128,7 +128,7 @@ class RunContext:
                 context = cls(inputs, replies, backend, models, resources, on_progress, other_spending)
                 stack.enter_context(context._running())
                 context._prepare(command, warnings)
-                trackers.start(command, campaign.train.report_to, context.warn)
+                trackers.start(command, campaign.train.report_to, context.warn, context.log)
                 yield context
             except BaseException as error:
                 logger.debug("%s stops", command, exc_info=True)
