@@ -2,6 +2,8 @@
 
 from statistics import fmean
 
+from evo2.core.files import File
+from evo2.core.harness import Harness
 from evo2.core.records import SEED, Trial
 from evo2.evaluate.setup_check import check_setup
 from evo2.search.context import SearchContext
@@ -21,7 +23,9 @@ def score_seed(context: SearchContext, *, whole: bool = True) -> None:
         context.scorer.run([])  # a raised limit has changed their trials, and parents are chosen by score
     if state.self_divergence is None:
         tasks = [task for task in split.search if task.id in context.tree.outcomes(seed)][:DIVERGENCE_TASKS]
-        again = context.evaluator.dry_runs(context.tree.harness(seed), tasks)
+        # A harness replays itself across more volatile text than its variants may, so run a variant that acts alike.
+        alike = Harness.from_files({**context.tree.harness(seed).files, ".evo2-unused": File(b"")})
+        again = context.evaluator.dry_runs(alike, tasks)
         refused = {trial.task for trial in context.tree.trials(seed) if _was_refused(context, trial)}
         state.self_divergence = fmean(
             each.missed is not None and task.id not in refused for task, each in zip(tasks, again, strict=True)
