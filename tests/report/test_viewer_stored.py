@@ -250,3 +250,12 @@ def test_the_turns_of_a_harness_in_the_evolver_s_seat_are_shown(search):
         ("bash: cat evidence/index.md", "Two tasks fail."),
         ("git diff", "No change yet."),
     ]
+
+
+def test_an_agent_s_test_evaluations_link_to_their_trials(tmp_path, page):
+    with evo2.view_run(unpack("agent-train", tmp_path)) as address:
+        page.goto(address)
+        page.get_by_role("link", name="After SFT").click()
+        expect(page.locator("#list td.split")).to_have_text(["test: After SFT"] * 2)
+        page.locator("#list td.task a").first.click()
+        expect(page.locator("#part-trial .links")).to_contain_text("▸ test: After SFT")

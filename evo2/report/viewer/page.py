@@ -15,7 +15,7 @@ from evo2.report.training_summary import agent_curves, agent_lines, evaluation_t
 from evo2.report.viewer.html import render
 from evo2.report.viewer.progress import progress_card
 from evo2.report.viewer.tree_figure import tree_figure
-from evo2.report.viewer.trial_index import trial_index
+from evo2.report.viewer.trial_index import evaluation_splits, trial_index
 from evo2.store.run import RunStore
 from evo2.traces.failures import group_failures
 
@@ -45,6 +45,7 @@ class RunPage:
             "best": search.best if search and has_best else None,
             "best_title": "winner" if search and search.verdict.winner else "leader",
             "has_variants": run.state.kind not in ("eval", "agent"),
+            "evaluations": evaluation_splits(run),
             "is_running": result and not result.stopped,
         }
 

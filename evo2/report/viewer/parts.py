@@ -113,8 +113,9 @@ class RunParts:
         if not node or key not in self._tasks or repeat is None or (beside and beside not in tree):
             return None
         others: Sequence[Node] = [tree[beside]] if beside else tree.ancestry(node_id)[-2::-1] if node.parent else []
+        is_test = self._tasks[key] in self._run.state.split.test
         pair = read_pair(self._run, node, others, self._tasks[key], repeat)
-        return self._render("_trial.j2", pair=pair, beside=beside) if pair else None
+        return self._render("_trial.j2", pair=pair, beside=beside, is_test=is_test) if pair else None
 
     def _render(self, template: str, **values: object) -> str:
         return render(template, {**self._shared, "draft_name": draft_name, **values})

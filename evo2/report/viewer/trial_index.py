@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from evo2.core.records import Node, TaskCard, Trial
 from evo2.core.text import clip
+from evo2.report.training_summary import STAGES
 from evo2.report.viewer.addresses import task_key
 from evo2.report.viewer.html import visible
 from evo2.store.run import RunStore
@@ -26,6 +27,16 @@ def draft_name(harness: str) -> str:
     return f"draft-{harness[:8]}"
 
 
+def evaluation_splits(run: RunStore) -> dict[int, str]:
+    """For an agent's run, name each test evaluation, such as `test: After SFT`, by the repeat numbers that it used."""
+    if not (slots := run.state.exam_slots):
+        return {}
+    from evo2.train.agent.rollouts import REPEATS_PER_SLOT  # it imports all that runs a trial
+
+    repeats = range(run.state.config.tasks.repeats)
+    return {slot * REPEATS_PER_SLOT + n: f"test: {STAGES[stage]}" for stage, slot in slots.items() for n in repeats}
+
+
 def trial_index(run: RunStore, nodes: Sequence[Node]) -> str:
     """Return the index. A row holds a trial's numbers, and the places of its variant, its task and its ending."""
     state, rows = run.state, run.trial_rows(NUMBERS, ENDING)
@@ -39,6 +50,7 @@ def trial_index(run: RunStore, nodes: Sequence[Node]) -> str:
     tables = {
         # An agent's training uses a repeat of its own for each batch and each evaluation.
         "repeats": None if state.kind in ("agent", "eval") else state.config.tasks.repeats,
+        "evaluations": evaluation_splits(run),
         "variants": [_variant(holders.get(harness), harness) for harness in harnesses],
         "tasks": [
             {

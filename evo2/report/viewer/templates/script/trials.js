@@ -19,7 +19,7 @@ async function loadTrials() {
   drawTrials();
 }
 
-function readIndex({ repeats, variants, tasks, endings, rows }) {
+function readIndex({ repeats, evaluations, variants, tasks, endings, rows }) {
   for (const variant of variants) variant.cells = new Map();
   for (const each of tasks) each.lower = each.id.toLowerCase();
   for (const each of endings) Object.assign(each, { lower: each.text.toLowerCase(), tags: {} });
@@ -28,7 +28,7 @@ function readIndex({ repeats, variants, tasks, endings, rows }) {
     const mark = score === null ? "unscored" : score === 1 ? "passed" : ending.outcome !== "finished" ? ending.outcome : score ? "partly" : "wrong";
     const hasFailed = score !== null && score < 1;
     const tags = (ending.tags[mark] ??= [...new Set([mark, ending.outcome, hasFailed && "failed", ending.isFlagged && "flagged"])].filter(Boolean));
-    const split = repeats && repeat >= repeats ? "training" : task.split;
+    const split = repeats && repeat >= repeats ? "training" : (task.split === "test" && evaluations[repeat]) || task.split;
     const trial = { row, variant, task, repeat, ending, score, calls, tokens, seconds, mark, tags, split, cause: hasFailed ? ending.cause : "" };
     if (split !== "training") variant.cells.get(task)?.push(trial) ?? variant.cells.set(task, [trial]);
     return trial;
@@ -119,7 +119,7 @@ const COLUMNS = {
   variant: { sortBy: FACETS.variant, cell: ({ variant }) => (variant.isDraft ? variant.id : make("a", { href: `#variant-${variant.id}` }, variant.id)) },
   task: {
     sortBy: FACETS.task,
-    cell: (trial) => make("a", { href: trialAddress(trial, filters.get("against")) }, trial.task.id, index.hasRepeats ? ` #${trial.repeat + 1}` : ""),
+    cell: (trial) => make("a", { href: trialAddress(trial, filters.get("against")) }, trial.task.id, index.hasRepeats && !trial.split.startsWith("test:") ? ` #${trial.repeat + 1}` : ""),
   },
   split: { sortBy: FACETS.split, cell: FACETS.split },
   outcome: { sortBy: (trial) => OUTCOMES[trial.mark], cell: ({ mark }) => make("span", {}, make("i", { class: `mark ${mark}` }), ` ${OUTCOMES[mark]}`) },
