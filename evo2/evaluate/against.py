@@ -48,6 +48,12 @@ class BaseRun:
             shared = {task.id for task in tasks if task.id in listed and cards[task.id].fingerprint == task.fingerprint}
             if not shared:
                 raise BadInput(f"{folder} ran none of these tasks, or they have changed; run the base harness on them")
+            left = len({task.group for task in tasks if task.id in shared})
+            if left < FEWEST_GROUPS <= len({task.group for task in tasks}):
+                raise BadInput(
+                    f"{folder} ran only {len(shared)} of these tasks as they are now, which is too few to show a fall; "
+                    "run the base harness on them"
+                )
             trials = [t for t in run.trials(run.nodes()[0].harness) if t.task in shared and t.score is not None]
             if missing := len(shared) * repeats - len(trials):
                 raise BadInput(f"{folder} has {missing} trials left to score; run its command again first")

@@ -40,8 +40,8 @@ def paired_gain(
     largest = max(map(abs, differences.values())) or 1.0
     if not weights:
         return _paired_ratio(sums, sizes, largest, seed, alpha)
-    # Changes on the tasks that are seldom drawn can all be missed. By the rule of three, they may add up to this much.
-    unseen = -math.log(alpha) * largest * _heaviest(weights, before) / len(before)
+    # Changes in the groups that are seldom drawn can all be missed. By the rule of three, they may come to this much.
+    unseen = -math.log(alpha) * largest * _heaviest(weights, before) / len(sums)
     found = _paired_ratio(sums, sizes, 0, seed, alpha)
     low, high = min(found.low, found.gain - unseen), max(found.high, found.gain + unseen)
     return replace(found, low=max(-1.0, low), high=min(1.0, high))

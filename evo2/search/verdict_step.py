@@ -17,6 +17,8 @@ from evo2.search.verdict import VerdictRules, judge_winner, variants_to_test
 from evo2.search.weighted_sample import KEY, WeightedSample, sample_by_dispute, stored_weights
 from evo2.store.state import SplitIds
 
+USER_NOTE = "it holds your own variant, so this is valid only if you wrote that without using the test tasks"
+
 
 def run_test(context: SearchContext, ranking: Ranking) -> None:
     """Compare the winner with the seed harness, and store the verdict. The look is recorded before it is taken."""
@@ -36,17 +38,24 @@ def run_test(context: SearchContext, ranking: Ranking) -> None:
 
     # A comparison that another run has made too, as when a campaign is replayed, is one look and not two.
     others = len(other_looks(run, tasks) - {look_key(run, node) for node in state.tested})
+    others += _changed_claims(context, tested)
+    # Tasks that have all been paid for all count, as when a finished run is reopened.
+    ran = {trial.task for node in tested for trial in run.trials(node.harness) if trial.score is not None}
+    stop_early = config.adaptive_test and not ran >= {task.id for task in tasks}
     rules = VerdictRules(
-        context.campaign.seed,
-        state.tested,
-        others,
-        top_two,
-        config.cost_margin,
-        config.adaptive_test,
-        stored_weights(run),
+        context.campaign.seed, state.tested, others, top_two, config.cost_margin, stop_early, stored_weights(run)
     )
     verdict = judge_winner(ranking, tasks, outcomes, rules)
+    if verdict.tasks and any(node.origin == "user" for node in context.tree.ancestry(str(verdict.winner))):
+        verdict = verdict.model_copy(update={"note": "; ".join(filter(None, [verdict.note, USER_NOTE]))})
     state.other_looks, state.verdict = others, verdict
+
+
+def _changed_claims(context: SearchContext, tested: Sequence[Node]) -> int:
+    """Count the times that a winner was judged again under another objective or margin. Each is one more look."""
+    claims = {(each.winner, each.margin) for each in context.run.state.earlier_verdicts if each.tasks}
+    claims |= {(node.id, context.config.cost_margin) for node in tested}
+    return len(claims) - len({winner for winner, _ in claims})
 
 
 def has_tasks_left(context: SearchContext) -> bool:

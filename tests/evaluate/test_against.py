@@ -72,6 +72,9 @@ def test_a_base_that_cannot_be_compared_is_refused_before_anything_is_made(toy, 
         evo2.run_eval(toy.campaign(), base, against=base)
     with pytest.raises(evo2.BadInput, match="not a run folder"):
         evo2.run_eval(toy.campaign(), toy.out, against=toy.folder / "typo")
+    toy.tasks(8)
+    with pytest.raises(evo2.BadInput, match="ran only 4 of these tasks"):
+        evo2.run_eval(toy.campaign(), toy.out, against=base)
     (toy.folder / "tasks.jsonl").write_text(json.dumps(toy_task(9)))
     with pytest.raises(evo2.BadInput, match="ran none of these tasks"):
         evo2.run_eval(toy.campaign(), toy.out, against=base)

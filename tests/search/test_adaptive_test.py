@@ -121,6 +121,7 @@ def test_a_search_stops_its_test_early_and_can_be_asked_for_the_rest(toy, monkey
     assert from_bundle(toy) == verdict
     whole = toy.search(split, "search.adaptive_test=false").verdict
     assert (whole.shown, whole.stopped_early, whole.tasks, whole.looks) == (True, False, 12, 1)
+    assert toy.search(split, "budget.tokens=9999").verdict == whole
 
 
 def test_a_search_draws_its_test_tasks_by_the_table_and_keeps_them(toy):

@@ -40,6 +40,7 @@ def test_a_variant_added_to_an_ended_search_can_win_and_that_is_a_second_look(to
     node = result.nodes[-1]
     assert (node.id, node.origin, node.parent, node.reason, node.score) == ("u1", "user", "1a", "Never skip.", 1)
     assert (result.best, result.verdict.looks, len(toy.server.asked("proposer"))) == ("u1", 2, 1)
+    assert "your own variant" in result.verdict.note
     assert "u2 was refused: agent.py holds a task's id" in result.warnings[-1]
     assert "Never skip." in (toy.out / "report.html").read_text()
     evo2.export_run(toy.out, "bundle", toy.folder / "bundle")

@@ -135,7 +135,7 @@ def test_a_search_finds_the_saving_and_its_bundle_holds(toy):
     assert "its cost saving is 0.9" in evo2.verify_bundle(bundle, regrade=False).problems[0]
 
     narrower = toy.search(*sets, "search.objective=cost")
-    assert (narrower.verdict.shown, narrower.verdict.margin) == (False, 0.05)
+    assert (narrower.verdict.shown, narrower.verdict.margin, narrower.verdict.looks) == (False, 0.05, 2)
     assert "raise tasks.split.test to 72" in narrower.warnings[0]
 
 
