@@ -21,6 +21,7 @@ from evo2.search.methods import load_method
 from evo2.search.reserve import BudgetReserve
 from evo2.search.seed import check_budget_is_enough, score_seed
 from evo2.search.verdict_step import has_tasks_left, run_test
+from evo2.search.weighted_sample import stored_weights
 from evo2.search.winner import ranking_settings, select_winner
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import Ending
@@ -98,7 +99,8 @@ def _settings_that_reopen(context: SearchContext, also: object) -> list[object]:
     """A finished search goes on if any of these changes. The list is stored, so its layout must stay."""
     config, skipped = context.config, context.run.state.skipped_test
     tuning = ranking_settings(config, "variants", "saturation")
-    looks = sorted(other_looks(context.run, context.inputs.split.test))
+    split = context.split if stored_weights(context.run) else context.inputs.split
+    looks = sorted(other_looks(context.run, split.test))
     optional = [also, tuning, (skipped or looks) and {"skipped_test": skipped, "other_looks": looks}]
     budget = context.campaign.budget.model_dump()
     return [config.iterations, config.finalists, config.report, budget, *filter(None, optional)]
