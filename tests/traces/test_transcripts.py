@@ -1,6 +1,5 @@
 """Traces as text for the evolver, and the causes of their failures. Nothing runs in a sandbox here."""
 
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
