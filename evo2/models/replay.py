@@ -31,6 +31,8 @@ def model_identity(config: ModelConfig) -> Json:
         "adapter": config.adapter and read_adapter(config.adapter).id,
         "command": config.command and digest(config.command),
         "provider": config.provider and plugin_label(config.provider),
+        # Anthropic obeys `reasoning_effort` in its own protocol, and ignores it in chat completions.
+        "protocol": config.protocols == ("messages",) and "reasoning_effort" in config.params and "messages",
     }
     return config.model_dump(include={"model", "max_tokens", "params"}) | {key: more[key] for key in more if more[key]}
 

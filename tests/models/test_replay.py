@@ -18,7 +18,7 @@ from evo2.core.errors import BadInput, Outage
 from evo2.gateway.gateway import CacheMiss, Gateway
 from evo2.models import open_model
 from evo2.models.budget import Budget
-from evo2.models.replay import CachedModel
+from evo2.models.replay import CachedModel, model_identity
 from evo2.store.replies import StoredReplies
 from evo2.store.run import RunStore
 from support.campaign import AGENT, by_role, solution, toy_task
@@ -149,3 +149,13 @@ def test_the_key_is_in_no_file_of_the_run(toy, on_backend, monkeypatch):
     assert b"OPENAI_API_KEY" in stored
     assert b"No use: Bearer [key]" in stored
     assert KEY.encode() not in stored
+
+
+def test_replies_made_with_and_without_thinking_are_kept_apart():
+    def identity(protocol, **params):
+        return model_identity(
+            ModelConfig(model="m", base_url="http://server.invalid", protocol=protocol, params=params)
+        )
+
+    assert identity("messages") == identity("chat")
+    assert identity("messages", reasoning_effort="high") != identity("chat", reasoning_effort="high")
