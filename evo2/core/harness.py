@@ -68,6 +68,7 @@ class Harness:
         return hash(self.digest)
 
     def is_frozen(self, path: str) -> bool:
+        """Tell whether no edit may change this file: it is listed in `frozen`, or it declares dependencies."""
         return (self.dependencies is not None and path in self.dependencies.files) or covers(self.frozen, path)
 
 

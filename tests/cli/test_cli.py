@@ -44,6 +44,7 @@ def test_from_init_to_export(toy):
         "sandbox",
         "tasks",
         "harness",
+        "replay",
         "executor",
         "cost",
     ]
@@ -90,7 +91,7 @@ BAD = {
     "search.iterations=yes": "must be a number",
     "budget.usd=.nan": "budget.usd",
     "budget=5": "must be a section",
-    "sandbox.backend=podman": "there is no 'podman'; choose from bubblewrap, docker",
+    "sandbox.backend=lxc": "there is no 'lxc'; choose from apptainer, bubblewrap, docker, podman",
     "executor.base_url=localhost:8000": "must be an address",
     "executor.api_key_env=EVO2_NO_SUCH_VARIABLE": "export the key",
     "executor=null": "'executor' is missing",

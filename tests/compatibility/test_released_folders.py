@@ -99,7 +99,8 @@ def test_a_run_is_read_as_the_release_read_it(stored, name, shown):
     assert old.changes(json.loads(command("status", old.run, "--json"))) == []
     assert old.released["protocol"] in command("status", old.run)
     with evo2.view_run(old.run) as address:
-        assert shown in httpx.get(address, trust_env=False, timeout=60).text
+        page, trials = (httpx.get(address + part, trust_env=False, timeout=60).text for part in ("", "part/index"))
+    assert shown in page + trials
     assert old.server.requests == []
 
 

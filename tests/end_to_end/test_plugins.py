@@ -140,6 +140,7 @@ def test_public_signatures_use_only_public_types_and_have_docstrings():
         functions += [
             f for name, f in members if f.__module__.startswith("evo2.") and name[0] != "_" and name != "bind"
         ]
+    named = [each for each in functions if each.__name__ != "<lambda>"]  # a field's default needs no docstring
     used = {kind for each in functions for hint in typing.get_type_hints(each).values() for kind in own_classes(hint)}
     assert sorted(kind.__name__ for kind in used - set(public)) == []
-    assert sorted({each.__qualname__ for each in public + functions if not inspect.getdoc(each)}) == []
+    assert sorted({each.__qualname__ for each in public + named if not inspect.getdoc(each)}) == []

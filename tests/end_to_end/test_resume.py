@@ -55,7 +55,7 @@ def test_an_outage_during_a_childs_trials_gives_it_no_rank_until_they_are_redone
 
 def test_a_full_disk_pauses_and_records_no_zero(toy, monkeypatch):
     toy.server.script, writes = solution, itertools.count()
-    real = evo2.store.run.write_whole
+    real = evo2.store.run.write_atomically
 
     def filling(path, data):
         if next(writes) >= 2:
@@ -63,7 +63,7 @@ def test_a_full_disk_pauses_and_records_no_zero(toy, monkeypatch):
         real(path, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(evo2.store.run, "write_whole", filling)
+        patch.setattr(evo2.store.run, "write_atomically", filling)
         with pytest.raises(evo2.Outage, match="No space left"):
             toy.eval()
     assert [trial.score for trial in evo2.read_run(toy.out).trials] == [1, 1]

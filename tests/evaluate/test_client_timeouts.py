@@ -31,7 +31,7 @@ ON_TIME_OUT = {
     "asks again": "ask('a')\nwhile True:\n    with contextlib.suppress(OSError): answer(ask('b')); break",
     "is killed by its own alarm": "import signal; ask('a', 60); signal.alarm(1); answer(ask('b', 60))",
 }
-NONCE = "answer(ask(os.urandom(8).hex()))"
+NONCE = "import random; answer(ask(' '.join(random.choices('ghijklmnop', k=16))))"  # replay sees through a hex id
 
 
 @pytest.fixture

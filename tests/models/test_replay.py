@@ -131,7 +131,7 @@ def test_a_task_that_keeps_its_name_but_changes_is_asked_and_graded_afresh(toy):
     toy.server.script = lambda request: solution(request, right="take away" not in request.prompt)
     assert toy.eval().score == 1
     (toy.folder / "tasks.jsonl").write_text(json.dumps({**toy_task(0), "does": "does take away nothing"}))
-    with pytest.raises(BadInput, match="another tasks"):
+    with pytest.raises(BadInput, match="other tasks"):
         toy.eval()
     changed = toy.eval("replay_from=[run]", out=toy.folder / "second")
     assert (changed.score, changed.usage.replayed_calls) == (0, 0)

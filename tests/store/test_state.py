@@ -48,5 +48,5 @@ def test_a_changed_setting_is_named_with_its_old_value_unless_that_is_a_hash(tmp
     check_unchanged(tmp_path, {"seed": 1}, {"seed": 1, "added later": 2})
     with pytest.raises(BadInput, match=r"another seed \(it was 1\); change that back"):
         check_unchanged(tmp_path, {"seed": 1}, {"seed": 2})
-    with pytest.raises(BadInput, match="another tasks; change that back"):
+    with pytest.raises(BadInput, match="other tasks; change that back"):
         check_unchanged(tmp_path, {"tasks": "a" * 20}, {})

@@ -220,7 +220,7 @@ def test_a_suite_comes_from_another_package(toy, monkeypatch):
     toy.harness(command="printf hi > answer.txt")
     result = toy.eval("tasks={suite: greeting, options: {word: hi}}")
     assert (result.score, result.protocol) == (1, "greeting: one word")
-    with pytest.raises(evo2.BadInput, match="greeting:Greeting fails to load: KeyError"):
+    with pytest.raises(evo2.BadInput, match="greeting fails to load: KeyError"):
         toy.eval("tasks={suite: greeting}")
     with pytest.raises(evo2.BadInput, match="did you mean 'greeting'"):
         toy.eval("tasks={suite: greting}")

@@ -70,7 +70,7 @@ def test_shown_tests_can_be_run_and_changing_them_gains_nothing(toy):
 def test_scores_under_two_protocols_cannot_share_a_run(toy):
     toy.server.script = lambda request: "pass"
     toy.eval(POLYGLOT, "tasks.options.tries=1")
-    with pytest.raises(evo2.BadInput, match="would not be comparable"):
+    with pytest.raises(evo2.BadInput, match="was made with other tasks"):
         toy.eval(POLYGLOT, "tasks.options.tests=shown")
 
 

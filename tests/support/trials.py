@@ -28,7 +28,9 @@ def trial(toy):
             if play:
                 context.suite = SimpleNamespace(play=play)
             if wrap:
-                context.backend = SimpleNamespace(start=lambda *arguments: wrap(backend, *arguments))
+                context.backend = SimpleNamespace(
+                    start=lambda *arguments: wrap(backend, *arguments), check_needs=backend.check_needs
+                )
             return run_trial(context, inputs.harness, task or (OWN_TASK if play else inputs.suite.tasks[0]))
 
     return run
