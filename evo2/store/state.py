@@ -188,6 +188,5 @@ def check_unchanged(folder: Path, before: Json, now: Json, fix: str = "choose a 
     for key, was in before.items():
         if was != now.get(key):
             value = "" if re.fullmatch(r"[0-9a-f]{12,}", str(was)) else f" (it was {one_line(was, 200)})"
-            raise BadInput(
-                f"{folder} was made with {'other' if key == 'tasks' else 'another'} {key}{value}; change that back, or {fix}"
-            )
+            what = "other tasks" if key == "tasks" else f"another {key}"
+            raise BadInput(f"{folder} was made with {what}{value}; change that back, or {fix}")

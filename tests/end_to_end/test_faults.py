@@ -16,6 +16,7 @@ from support.fault_storm import HOST_FAULTS, SERVER_FAULTS, Storm
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for a disk or an engine of its own")
 
 
+@pytest.mark.slow
 @as_root
 def test_kills_and_a_restart_of_docker(toy, docker_image, monkeypatch):
     if not shutil.which("dockerd"):

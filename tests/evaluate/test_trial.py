@@ -71,7 +71,7 @@ def frame(header):
 class FakeGuest:
     """Says "done" to every operation but one."""
 
-    own_disks, rlimits, image = (), (), ""
+    own_disks, rlimits, affinity, image = (), (), (), ""
 
     def __init__(self, op, answer):
         self.op, self.answer, self.frames = op, answer, queue.SimpleQueue()

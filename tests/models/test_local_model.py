@@ -235,7 +235,8 @@ def test_a_model_that_cannot_be_loaded_is_bad_input(tmp_path, damage):
 def test_an_eval_on_a_real_model_and_its_replay(toy, monkeypatch):
     hub = pytest.importorskip("huggingface_hub")
     try:
-        hub.snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+            hub.hf_hub_download(SMALL_MODEL, name)
     except hub.errors.LocalEntryNotFoundError:
         pytest.skip(f"{SMALL_MODEL} is not cached, and the hub cannot be reached")
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from evo2.core.files import text_files
 from evo2.core.harness import Harness
-from evo2.core.records import ModelCall, Trace, TraceAction, Trial
+from evo2.core.records import Cost, ModelCall, Trace, TraceAction, Trial
 from evo2.search.draft import split_aims
 from evo2.search.prompting.evidence import Evaluation
 from evo2.search.prompting.source_files import file_list, rank_files, select_files
@@ -138,7 +138,7 @@ def test_source_that_starts_the_agent_or_ran_comes_first_and_every_file_is_named
     texts |= {"unused.yaml": SYSTEM[:600] + "#" * 2000}
     harness = Harness.from_files(text_files(texts))
     ran = {"agent/loop.py": 200, "agent/huge.py": 500, "lib/util7.py": 1}
-    evaluation = Evaluation(0, 1, 0, 0, 0, None, [], 0, [], [], ran, SYSTEM)
+    evaluation = Evaluation(0, 1, 0, 0, Cost(), 0, None, [], 0, [], [], ran, SYSTEM)
     source = select_files(harness, rank_files(harness, "", evaluation), 4000)
     shown = [file.path for file in source if file.text]
     assert [path for path in shown if path != "unused.yaml"] == [

@@ -206,8 +206,8 @@ def test_a_resumed_warm_start_does_not_count_its_saved_steps_as_speed(tiny, tmp_
                 shown.append((updates[-1].done, updates[-1].seconds_left is not None))
             super().train(batch, check)
 
-    updates, shown, contexts, begin = [], [], [], RunContext.begin
-    monkeypatch.setattr(RunContext, "begin", lambda self, *words: (contexts.append(self), begin(self, *words)))
+    updates, shown, contexts, begin = [], [], [], RunContext.begin_phase
+    monkeypatch.setattr(RunContext, "begin_phase", lambda self, *words: (contexts.append(self), begin(self, *words)))
     campaign = tiny.campaign(*served(tiny)[1], "train.grpo.rounds=0", "train.runs=[teachers/*]")
     monkeypatch.setattr(checkpoints, "TrainerProcess", Stopped)
     with pytest.raises(evo2.Outage, match="killed"):
