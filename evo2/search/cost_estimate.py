@@ -33,7 +33,8 @@ HOW_TO_MEASURE = "To measure a trial's cost, run `evo2 eval --split search` and 
 class CostEstimate:
     """The likely cost of a search whose edits change the prompt, so that none of their calls is replayed.
 
-    The low and high figures allow for the number of edits, and for the length of a trial if that was not measured.
+    The low figure is for a search that finds nothing, and the high one for the most edits and a whole verdict. They
+    also allow for the length of a trial, if that was not measured.
     Dollars are None if a model has no known price.
     """
 
@@ -55,12 +56,26 @@ class _Bill:
     usd: float | None
 
 
+@dataclass(frozen=True)
+class _Course:
+    """How a search may go."""
+
+    revisions: float
+    """The share of iterations that make a second edit."""
+    racing: float
+    """The share of its allowance of trials that a raced variant uses."""
+    finals: float
+    """The share of the select and test trials that run. None do if no variant beats the seed harness."""
+
+
+NO_GAIN, LIKELY, WITH_VERDICT, LONGEST = _Course(0, 0.5, 0), _Course(0.25, 1, 0.5), _Course(0.5, 1, 1), _Course(1, 1, 1)
+
+
 def estimate_cost(campaign: Campaign, split: Split, trial: TrialCost, iterations: int) -> CostEstimate:
-    """In Evo2's method an iteration makes one edit, or two if the Reflector asks for another."""
-    may_revise = campaign.search.method == "evo2" and campaign.search.reflector
+    """Estimate a search of so many iterations, from what one trial costs."""
     low, likely, high = (
-        _search_bill(campaign, split, price, trial.stored_trials, iterations, 1 + revisions * may_revise)
-        for price, revisions in ((trial.low, 0), (trial.likely, 0.5), (trial.high, 1))
+        _search_bill(campaign, split, price, trial.stored_trials, iterations, course)
+        for price, course in ((trial.low, NO_GAIN), (trial.likely, LIKELY), (trial.high, LONGEST))
     )
     return CostEstimate(
         likely.trials, likely.tokens, likely.usd, low.tokens, high.tokens, low.usd, high.usd, trial.basis
@@ -68,20 +83,22 @@ def estimate_cost(campaign: Campaign, split: Split, trial: TrialCost, iterations
 
 
 def _search_bill(
-    campaign: Campaign, split: Split, trial: TrialPrice, stored: int, iterations: int, edits_each: float
+    campaign: Campaign, split: Split, trial: TrialPrice, stored: int, iterations: int, course: _Course
 ) -> _Bill:
-    config, edits = campaign.search, round(edits_each * iterations)
+    config = campaign.search
     if config.method in SCALING:
         return _add_up(campaign, _control_tasks(split), stored, trial, 0, (0, 0))
+    edits = round(iterations * (1 + course.revisions * (config.method == "evo2" and config.reflector)))
+    each = _tasks_per_variant(campaign, split)
+    each_run = each * course.racing if each < len(split.search) else each
     finals = (min(config.finalists, edits) + 1) * len(split.select) + 2 * len(split.test)
-    tasks = len(split.search) + edits * _tasks_per_variant(campaign, split) + finals
-    calls = edits + iterations
+    tasks, calls = len(split.search) + edits * each_run + course.finals * finals, edits + iterations
     if _investigates(campaign):
         # Tries of the final draft replay when it is scored, so only those of discarded drafts cost more.
-        tasks += round(edits * (edits_each - 1) * min(campaign.evolver_model.tries, len(split.search)) / 2)
+        tasks += edits * course.revisions * min(campaign.evolver_model.tries, len(split.search)) / 2
         calls *= min(GUESSED_TURNS, 1 + (campaign.evolver_model.turns or GUESSED_TURNS))
     prompt = max(GUESSED_PROMPT, round(PROMPT_PER_TRIAL_TOKEN * trial.tokens))
-    return _add_up(campaign, tasks, stored, trial, calls, (prompt, GUESSED_EDIT))
+    return _add_up(campaign, round(tasks), stored, trial, calls, (prompt, GUESSED_EDIT))
 
 
 def _investigates(campaign: Campaign) -> bool:
@@ -108,7 +125,7 @@ def check_budget(campaign: Campaign, harness: Harness, split: Split, trial: Tria
     tasks, what = (_control_tasks(split), "two tries a task") if is_control else (tasks, f"{few} proposals")
     short_call = min(GUESSED_PROMPT, SHORT_PROMPT + source), SHORT_EDIT
     least = _add_up(campaign, tasks, trial.stored_trials, trial.low, few, short_call)
-    ample = estimate_cost(campaign, split, trial, few)
+    ample = _search_bill(campaign, split, trial.likely, trial.stored_trials, few, WITH_VERDICT)
     basis = f"This rests on {trial.basis}" + f". {HOW_TO_MEASURE}" * (trial.low != trial.high)
     warnings = []
     for cap, show in (("tokens", "{:,}".format), ("usd", _dollars_up)):

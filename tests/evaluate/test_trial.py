@@ -77,7 +77,7 @@ class FakeGuest:
         self.op, self.answer, self.frames = op, answer, queue.SimpleQueue()
         self.frames.put(frame({"op": "done"}))
         self.read = self.frames.get
-        self.passed_limit = self.outage = self.stderr_tail = str
+        self.passed_limit = self.outage = self.host_fault = self.stderr_tail = str
 
     def write(self, data):
         order = json.loads(data[LENGTHS.size :][: LENGTHS.unpack_from(data)[0]])
