@@ -188,7 +188,7 @@ def test_only_a_sandbox_that_was_killed_from_outside_is_an_outage(sandboxes):
     else:
         os.killpg(killed._guest._process.pid, signal.SIGKILL)
     with pytest.raises(Outage, match="from outside"):
-        killed.read("file")
+        killed.run("sleep 20", timeout_s=30)  # the guest may outlive its launcher for long enough to answer a read
 
 
 HOLD = "import time; held = b'x' * ({} << 20); time.sleep(30)"
