@@ -24,7 +24,7 @@ def evaluate_harness(
         campaign = campaign.model_copy(update={"replay_from": [against.absolute(), *campaign.replay_from]})
     inputs = RunInputs.load(campaign)
     tasks = chosen_tasks(campaign, inputs.suite, side)
-    base = BaseRun.load(against, out, tasks, inputs.suite.protocol) if against else None
+    base = BaseRun.load(against, out, tasks, inputs.protocol) if against else None
     clauses = inputs.seen_in_training([task.id for task in tasks])
     warnings = [f"the score flatters the agent, as its tasks are not new to it: {clause}" for clause in clauses]
     score_tasks(inputs, tasks, out, "eval", on_progress, warnings + (base.warnings if base else []), base)

@@ -99,3 +99,12 @@ def test_a_task_id_stays_text_in_the_markdown(task):
     inline = [child for token in parsed for child in token.children or []]
     assert [child.content for child in inline if child.type == "code_inline"] == [" ".join(task.split())] * 2
     assert {child.type for child in inline} <= {"text", "softbreak", "code_inline", "strong_open", "strong_close"}
+
+
+def test_a_base_run_whose_tasks_had_the_internet_can_be_compared(toy, monkeypatch):
+    monkeypatch.setattr("evo2.sandboxes.task_needs._is_online", lambda tasks, config: True)
+    monkeypatch.setattr("evo2.sandboxes.task_needs.HOST_PROXIES", ())
+    toy.tasks(1)
+    toy.server.script = lambda request: "pass"
+    assert "public internet" in toy.eval(out=toy.folder / "base").protocol
+    assert evo2.run_eval(toy.campaign(), toy.out, against=toy.folder / "base").against.result == "unclear"
