@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evo2.config.search import CONTROLS
 from evo2.core.errors import BadInput
-from evo2.core.files import FileKind
+from evo2.core.files import FileKind, to_saved
 from evo2.core.harness import LIBRARY, Harness, load_harness
 from evo2.core.locks import lock_file
 from evo2.core.paths import write_atomically
@@ -69,7 +69,7 @@ def add_variant(folder: Path, source: str, parent: str | None, reason: str) -> A
         base = reader.variant(parent or SEED).id
         if twin := next((node for node in run.nodes() if node.harness == harness.digest), None):
             raise BadInput(f"{folder} has this harness already, as {twin.id}")
-        files = {path: (each.kind, each.data.decode(errors="surrogateescape")) for path, each in harness.files.items()}
+        files = {path: saved for path, saved in to_saved(harness.files).items() if saved}
         reason = clip(valid_utf8(reason).strip(), 4000) or DEFAULT_REASON
         added = AddedVariant(parent=base, reason=reason, source=source, digest=harness.digest, files=files)
         (folder / FOLDER).mkdir(exist_ok=True)

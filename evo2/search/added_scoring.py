@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from evo2.core.errors import BadInput, BudgetReached, one_line
-from evo2.core.files import File
+from evo2.core.files import from_saved
 from evo2.core.harness import Harness
 from evo2.core.locks import lock_file
 from evo2.core.records import Node
@@ -35,11 +35,8 @@ def score_added(context: SearchContext) -> None:
 def _admit(context: SearchContext, name: str) -> Node:
     added, tree, private = read_added(context.run, name), context.tree, private_paths(context.campaign)
     # Only the search knows where its campaign file is, which may be beside the harness's own files.
-    files = {
-        path: File(text.encode(errors="surrogateescape"), kind)
-        for path, (kind, text) in added.files.items()
-        if Path(added.source, path) not in private
-    }
+    stored = from_saved(added.files)
+    files = {path: file for path, file in stored.items() if file and Path(added.source, path) not in private}
     harness, parent = Harness.from_files(files), RunReader(context.run).variant(added.parent)
     check_no_secret(files, context.campaign.not_secret, "sent to the evolver")
     if leak := context.guard.find(tree.harness(parent).files, files):
