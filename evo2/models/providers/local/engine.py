@@ -26,8 +26,9 @@ from evo2.models.providers.local.decoding import (
 from evo2.models.providers.local.lora import LoraHooks
 
 MAX_SAMPLES = 48
-KEPT_PROMPT_TOKENS = 8192
-SHORT_PROMPT = 512
+KEPT_PROMPT_BYTES = 640 << 20
+KEPT_TOKENS = 32768
+SHORT_PROMPT = 1024
 
 
 def _fingerprint(config: Any) -> str:
@@ -115,7 +116,8 @@ class InferenceEngine:
         layers: list[Any] = cache.layers
         past = [(layer.keys, layer.values) for layer in layers]
         self._prompts.append((sample, past))
-        while sum(len(kept.prompt) for kept, _ in self._prompts) > KEPT_PROMPT_TOKENS:
+        token_bytes = sum(keys.nbytes + values.nbytes for keys, values in past) / len(sample.prompt)
+        while sum(len(kept.prompt) for kept, _ in self._prompts) > min(KEPT_PROMPT_BYTES / token_bytes, KEPT_TOKENS):
             self._prompts.popleft()
         if not sample.done.is_set():
             # Every row of a batch attends over the longest one, so prompts of very different length stay apart.

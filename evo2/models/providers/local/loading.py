@@ -18,8 +18,10 @@ def load(model: str, name: str) -> tuple[Any, Any]:
     library: Any = transformers
     tokenizer = load_tokenizer(model, f"{name}.model")
     with loading(model, f"{name}.model"):
-        # Few processors compute in 16 bits as fast as in 32.
-        dtype = "float32" if device == "cpu" else "auto"
+        stored = library.AutoConfig.from_pretrained(model, trust_remote_code=False).dtype
+        # Without AMX, a processor computes faster in 32 bits than in 16.
+        suits_cpu = stored == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16")
+        dtype = "auto" if device != "cpu" or suits_cpu else "float32"
         network = library.AutoModelForCausalLM.from_pretrained(model, dtype=dtype, trust_remote_code=False)
     if device == "cpu" and platform.machine() in ("x86_64", "AMD64"):
         # An optimisation only: a torch without these kernels runs the layers as they are.
@@ -29,14 +31,20 @@ def load(model: str, name: str) -> tuple[Any, Any]:
 
 
 class PackedLinear(torch.nn.Module):
-    """Weights held in 16 bits and multiplied in 32. Decoding on a CPU mostly waits for weights to come from memory."""
+    """Weights held in 16 bits, as the kernel reads them. Decoding on a CPU mostly waits for weights from memory."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach(), linear.bias)
+        weight, self.bias = linear.weight.detach(), linear.bias
+        if weight.dtype == torch.bfloat16:
+            self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+        else:
+            self.packed = torch.ops.quantized.linear_prepack_fp16(weight, self.bias)
 
     def forward(self, inputs: torch.Tensor) -> Any:
+        if inputs.dtype == torch.bfloat16:
+            return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
         return torch.ops.quantized.linear_dynamic_fp16(inputs, self.packed)
 
 
