@@ -167,7 +167,7 @@ def episodes_job(model, folder, straight, **config):
 def multi_turn(model, straight, tmp_path_factory):
     folder, reported = tmp_path_factory.mktemp("multi_turn"), []
     grpo(episodes_job(model, folder, straight), batch(folder / "3", EPISODES), progress=reported.append)
-    assert reported == list(range(1, sum(len(row.segments) for row in EPISODES)))
+    assert reported == [2]  # of five segments, after the first of two passes
     return folder / "3"
 
 

@@ -5,7 +5,7 @@ rollout's advantage within its group, and its loss is then taken segment by segm
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import datasets
@@ -13,12 +13,14 @@ import peft
 import torch
 import trl
 from safetensors.torch import load_file
-from trl.trainer.utils import use_adapter
+from trl.trainer.utils import pad, use_adapter
 
 from evo2.core.adapters import WEIGHTS
 from evo2.core.text import Json
 from evo2.train.jobs import Segment, TrainBatch, TrainJob
+from evo2.train.worker.cpu_forward import can_share_prompts, use_cpu_forward
 from evo2.train.worker.lora_model import LoraModel
+from evo2.train.worker.microbatches import Sample, merge_equal, microbatches
 
 REFERENCE = "ref"
 """TRL's name for its frozen copy of the adapter."""
@@ -53,6 +55,10 @@ class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
             rollout_func=self._next_rollouts,
             **self._lora.trainer_arguments(lambda: self._lora.save(self._batch.to, self._batch.card, resumable=True)),
         )
+        base = self._lora.model.get_base_model()
+        self._shares_prompts = self.args.use_cpu and can_share_prompts(base)
+        if self.args.use_cpu:
+            use_cpu_forward(base, config.temperature)
         if job.kl:
             # TRL has copied the adapter as it is now, and after a resume that is no longer where GRPO began.
             now = peft.get_peft_model_state_dict(self._lora.model, save_embedding_layers=False)
@@ -66,28 +72,28 @@ class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         return rewards
 
     def compute_loss(self, model: Any, *_: Any, **__: Any) -> Any:
-        """Return the batch's loss. All segments but the last are backpropagated here, so only one is in memory.
+        """Return the batch's loss. All passes but the last are backpropagated here, so only one is in memory.
 
-        Each process takes the same number of segments, since TRL's loss is a collective operation. Rollouts always
+        Each process takes the same number of passes, since TRL's loss is a collective operation. Rollouts always
         come from the current adapter, so no importance ratio or clipping comes into play.
         """
         rows, processes = self._batch.rows, self.accelerator.num_processes
         segments = [(each, value) for row, value in zip(rows, self._advantages, strict=True) for each in row.segments]
         sampled = sum(sum(segment.loss_mask) for segment, _ in segments)
         tokens = sampled if self._is_agent else len(rows) * self.max_completion_length
-        work = [(segment, advantage) for segment, advantage in segments if advantage or self.beta]
-        work.sort(key=lambda each: len(each[0].prompt_ids))
-        work += [(PADDING, 0.0)] * (math.ceil(max(1, len(work)) / processes) * processes - len(work))
+        samples = [each for each in merge_equal(segments) if each.advantage or self.beta]
+        work = microbatches(samples, share_prompts=self._shares_prompts)
+        work += [[Sample(PADDING, 0.0)]] * (math.ceil(max(1, len(work)) / processes) * processes - len(work))
         *earlier, last = work[self.accelerator.process_index :: processes]
         total = 0.0
-        for done, (segment, advantage) in enumerate(earlier, 1):
+        for done, together in enumerate(earlier, 1):
             with self.accelerator.no_sync(model):
-                loss = super().compute_loss(model, self._loss_inputs(segment, advantage, tokens))
+                loss = super().compute_loss(model, self._loss_inputs(together, tokens))
                 self.accelerator.backward(loss)
             total += loss.item()
             if self.accelerator.is_main_process:
                 self._progress(len(segments) * done // (len(earlier) + 1))
-        return super().compute_loss(model, self._loss_inputs(*last, tokens)) + total
+        return super().compute_loss(model, self._loss_inputs(last, tokens)) + total
 
     def _next_rollouts(self, prompts: list[str], trainer: Any) -> Json:
         """Return this process's share of the next batch. Padding stands in for an episode's many segments."""
@@ -107,22 +113,26 @@ class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         self._advantages = self.accelerator.gather(scored["advantages"]).tolist()
         return scored
 
-    def _loss_inputs(self, segment: Segment, advantage: float, tokens: int) -> Json:
-        device = self.accelerator.device
-        prompt = torch.tensor([segment.prompt_ids], device=device)
-        completion = torch.tensor([segment.completion_ids], device=device)
+    def _loss_inputs(self, samples: list[Sample], tokens: int) -> Json:
+        def padded(rows: Iterable[list[int]]) -> Any:
+            return pad([torch.tensor(row, device=self.accelerator.device) for row in rows])
+
+        prompt = padded(each.segment.prompt_ids for each in samples)
+        completion = padded(each.segment.completion_ids for each in samples)
         inputs = {
             "prompt_ids": prompt,
             "prompt_mask": torch.ones_like(prompt),
             "completion_ids": completion,
-            "completion_mask": torch.ones_like(completion),
-            "tool_mask": torch.tensor([segment.loss_mask], device=device),
-            "advantages": torch.tensor([advantage], device=device),
-            "num_items_in_batch": torch.tensor(tokens, device=device),
+            "completion_mask": padded([1] * len(each.segment.completion_ids) for each in samples),
+            # TRL multiplies each token's loss by this mask, so it can carry the count too.
+            "tool_mask": padded([each.count * own for own in each.segment.loss_mask] for each in samples),
+            "advantages": torch.tensor([each.advantage for each in samples], device=prompt.device),
+            "num_items_in_batch": torch.tensor(tokens, device=prompt.device),
         }
         if self.beta:
             ids, model = torch.cat([prompt, completion], dim=1), self.accelerator.unwrap_model(self.model)
+            mask = torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1)
             with torch.no_grad(), use_adapter(model, adapter_name=REFERENCE):
-                found = self._get_per_token_logps_and_entropies(model, ids, torch.ones_like(ids), completion.shape[1])
+                found = self._get_per_token_logps_and_entropies(model, ids, mask, completion.shape[1])
             inputs["ref_per_token_logps"] = found[0]
         return inputs

@@ -36,8 +36,12 @@ class LoraModel:
         suits_cpu = self._config.dtype == torch.bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
         self._bf16 = self._on_gpu or suits_cpu
         self.model = self._with_adapter(self._load_base())
+        for layer in self.model.modules():
+            if isinstance(layer, peft.tuners.lora.LoraLayer):
+                # PEFT would copy each input to float32, only for autocast to copy it back.
+                layer.cast_input_dtype_enabled = False
         self._weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
-        self.optimiser = torch.optim.AdamW(self._weights.values(), lr=learning_rate, weight_decay=0)
+        self.optimiser = torch.optim.AdamW(self._weights.values(), lr=learning_rate, weight_decay=0, fused=True)
         self.losses: list[float] = []
         if job.start and job.resumes:
             self._resume(job.start)
@@ -52,7 +56,9 @@ class LoraModel:
             "max_steps": steps,
             "use_cpu": not self._on_gpu,
             "bf16": self._bf16,
-            "gradient_checkpointing": self._on_gpu,
+            "activation_checkpointing": self._on_gpu,
+            # No router is trained, and this loss would be added once for each pass, however many a batch takes.
+            "router_aux_loss_coef": 0.0,
             "ddp_find_unused_parameters": False,
             "dataloader_pin_memory": False,
             "shuffle_dataset": False,

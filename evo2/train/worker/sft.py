@@ -8,12 +8,12 @@ from collections.abc import Callable
 import datasets
 import trl
 
-from evo2.train.jobs import TrainBatch, TrainJob
+from evo2.train.jobs import Segment, TrainBatch, TrainJob
+from evo2.train.worker.cpu_forward import IGNORED, use_cpu_forward
 from evo2.train.worker.lora_model import LoraModel
 
 SAVE_EVERY_S = 120
 WARM_UP = 0.05
-IGNORED = -100
 
 
 def train_sft(job: TrainJob, batch: TrainBatch, progress: Callable[[int], None]) -> None:
@@ -38,8 +38,7 @@ def train_sft(job: TrainJob, batch: TrainBatch, progress: Callable[[int], None])
         return min((done + 1) / (1 + WARM_UP * steps), 1 - done / steps)
 
     inputs = [each.prompt_ids + each.completion_ids for each in left]
-    labels = [[IGNORED] * len(each.prompt_ids) + each.completion_ids for each in left]
-    dataset = datasets.Dataset.from_dict({"input_ids": inputs, "labels": labels})
+    dataset = datasets.Dataset.from_dict({"input_ids": inputs, "labels": list(map(_labels, left))})
     arguments = trl.SFTConfig(
         **lora.config_arguments(steps),
         per_device_train_batch_size=1,
@@ -47,4 +46,12 @@ def train_sft(job: TrainJob, batch: TrainBatch, progress: Callable[[int], None])
         max_length=None,  # TRL's own limit would silently cut the completions off the longer prompts
         train_sampling_strategy="sequential",
     )
-    trl.SFTTrainer(args=arguments, train_dataset=dataset, **lora.trainer_arguments(on_update, rate)).train()
+    trainer = trl.SFTTrainer(args=arguments, train_dataset=dataset, **lora.trainer_arguments(on_update, rate))
+    if arguments.use_cpu:
+        use_cpu_forward(lora.model.get_base_model())
+    trainer.train()
+
+
+def _labels(segment: Segment) -> list[int]:
+    own = zip(segment.completion_ids, segment.loss_mask, strict=True)
+    return [IGNORED] * len(segment.prompt_ids) + [token if has_loss else IGNORED for token, has_loss in own]
