@@ -3,16 +3,17 @@
 TextWorld is not safe in threads, takes seconds to import, and leaks a copy of its planner with every game.
 """
 
-import functools
 import gc
 import json
 import os
 import signal
 import socket
 import sys
+from pathlib import Path
 from typing import Any
 
 from evo2.core.errors import one_line
+from evo2.suites.alfworld.speedups import speed_up_start, speed_up_text
 
 STEP_TIMEOUT_S = 600
 
@@ -22,7 +23,7 @@ def main(control: socket.socket) -> None:
     from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
     from textworld.envs import PddlEnv
 
-    cache_parsers()
+    speed_up_text()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
@@ -37,17 +38,6 @@ def main(control: socket.socket) -> None:
             os._exit(0)
 
 
-def cache_parsers() -> None:
-    """Cache TextWorld's parsers. It compiles a game twice to start it, and parses the same templates at each step."""
-    import fast_downward
-    from textworld.envs.pddl import textgen
-    from textworld.logic import Rule
-
-    fast_downward.pddl2sas = functools.cache(fast_downward.pddl2sas)
-    textgen._parse_and_convert = functools.cache(textgen._parse_and_convert)
-    Rule.parse_conjunctive_query = functools.cache(Rule.parse_conjunctive_query)
-
-
 def _serve(game: Any, infos: Any, connection: socket.socket) -> None:
     with connection.makefile("rw", encoding="utf-8") as stream:
         for order in map(json.loads, stream):
@@ -55,6 +45,7 @@ def _serve(game: Any, infos: Any, connection: socket.socket) -> None:
             try:
                 if "game" in order:
                     infos.policy_commands = order["plan"]
+                    speed_up_start(Path(order["cache"]), will_plan=order["plan"])
                     game.load(order["game"])
                     state = game.reset()
                 else:

@@ -10,7 +10,7 @@ import threading
 from dataclasses import dataclass
 
 from evo2.core.errors import BadInput, Outage, one_line
-from evo2.core.paths import own_python_env
+from evo2.core.paths import cache_dir, own_python_env
 from evo2.core.text import Json
 from evo2.suites.alfworld.games import Game
 
@@ -67,7 +67,7 @@ class RunningGame:
         self._game = game
         with ENGINE.connect() as connection:
             self._stream = connection.makefile("rw", encoding="utf-8")
-        self._request({"game": game.data, "plan": plan})
+        self._request({"game": game.data, "plan": plan, "cache": str(cache_dir() / "alfworld")})
 
     def step(self, command: str) -> None:
         self._request({"command": command})

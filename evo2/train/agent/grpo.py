@@ -14,6 +14,7 @@ from evo2.train.agent.rollouts import RolloutRunner
 from evo2.train.checkpoints import CheckpointManager
 from evo2.train.grpo import PLAIN_SAMPLING, GrpoLoop
 from evo2.train.jobs import Segment, TrainRow
+from evo2.train.segments import join_turns
 
 
 def diversity_weight(weights: AgentRewardConfig, updates: int) -> float:
@@ -36,20 +37,16 @@ def reward(weights: AgentRewardConfig, score: float, moves: Sequence[AgentStep],
 
 def segments_of(calls: Sequence[ModelCall], model: str, context_tokens: int) -> list[Segment]:
     """Return an episode's tokens as sampled. A turn whose prompt begins with the whole segment before extends it."""
-    segments: list[Segment] = []
+    turns = []
     for call in calls:
         if "choices" not in call.response or call.model not in ("", model):
             continue
         prompt, completion = call.response.get("prompt_token_ids"), call.response["choices"][0].get("token_ids")
         if not prompt or completion is None:
             raise BadInput("the executor's server gave no token ids, which GRPO needs; use vLLM, and do not stream")
-        if not completion or len(prompt) + len(completion) > context_tokens:
-            continue
-        if not segments or prompt[: len(past := segments[-1].prompt_ids + segments[-1].completion_ids)] != past:
-            segments.append(Segment(prompt_ids=(past := prompt), completion_ids=[], loss_mask=[]))
-        segments[-1].completion_ids.extend(prompt[len(past) :] + completion)
-        segments[-1].loss_mask.extend([0] * (len(prompt) - len(past)) + [1] * len(completion))
-    return segments
+        if completion and len(prompt) + len(completion) <= context_tokens:
+            turns.append((prompt, completion))
+    return join_turns(turns)
 
 
 class AgentTrainer(GrpoLoop):

@@ -1,5 +1,6 @@
 """SFT data from the turns of a teacher's successful episodes, or from a consolidator's replies that applied."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,9 @@ from evo2.models.base import read_reply
 from evo2.train.agent.episodes import PlayedEpisode
 from evo2.train.agent.records import Consolidation
 from evo2.train.common import SftDataset, describe_left_out
+from evo2.train.jobs import Segment
 from evo2.train.records import WarmStart
+from evo2.train.segments import join_turns
 from evo2.train.student import Student, Tokens, single_prompt
 
 
@@ -23,11 +26,13 @@ class SftTurn:
     reasoning: str
     teacher: str
     tool_calls: object = None
+    episode: int | None = None
+    """Turns of the same episode share a row where they continue one conversation."""
 
 
 def from_episodes(episodes: Iterable[PlayedEpisode], teacher: str) -> Iterator[SftTurn | str]:
     """Yield each turn, or the reason why it is left out."""
-    for episode in episodes:
+    for number, episode in enumerate(episodes):
         calls, moves = episode.trace.calls, episode.moves
         # A call that was refused and made again in a shorter form took no step.
         stepped = [at for at, call in enumerate(calls) if len(moves) == len(calls) or "choices" in call.response]
@@ -40,7 +45,7 @@ def from_episodes(episodes: Iterable[PlayedEpisode], teacher: str) -> Iterator[S
             elif (reply := read_reply(call.response)).truncated:
                 yield "it was cut off"
             elif (tool_calls := call.response["choices"][0]["message"].get("tool_calls")) or reply.text:
-                yield SftTurn(call.request, reply.text, reply.reasoning, teacher, tool_calls)
+                yield SftTurn(call.request, reply.text, reply.reasoning, teacher, tool_calls, number)
             else:
                 yield "it was empty"
 
@@ -52,23 +57,29 @@ def from_consolidations(records: Iterable[Consolidation]) -> Iterator[SftTurn | 
 
 
 def agent_sft_dataset(student: Student, campaign: Campaign, turns: Iterable[SftTurn | str], kind: str) -> SftDataset:
-    config, kept, left_out, teachers = campaign.train.sft, list[Tokens](), Counter[str](), set[str]()
+    """Tokenize the turns, join those of one conversation, and shuffle the rows for each epoch."""
+    config, left_out, teachers = campaign.train.sft, Counter[str](), set[str]()
+    kept = list[tuple[int | None, Tokens]]()
     for turn in turns:
         if isinstance(turn, str):
             left_out[turn] += 1
         elif isinstance(tokens := _tokenize(student, turn), str):
             left_out[tokens] += 1
         else:
-            kept.append(tokens)
+            kept.append((turn.episode, tokens))
             teachers.add(turn.teacher)
     if len(kept) < config.min_examples:
         raise BadInput(
             f"there are {len(kept)} {kind}s to learn from ({describe_left_out(left_out)}), and "
             f"train.sft.min_examples is {config.min_examples}; give the teacher more tasks, or fix what leaves them out"
         )
+    joined = list[Tokens | Segment]()
+    for _, episode in itertools.groupby(kept, key=lambda each: each[0]):
+        for row in join_turns(tokens for _, tokens in episode):
+            joined.append((row.prompt_ids, row.completion_ids) if all(row.loss_mask) else row)
     rng = seeded_rng(campaign, "sft")
-    rows = [row for _ in range(math.ceil(config.epochs)) for row in rng.sample(kept, len(kept))]
-    rows = rows[: math.ceil(config.epochs * len(kept))]
+    rows = [row for _ in range(math.ceil(config.epochs)) for row in rng.sample(joined, len(joined))]
+    rows = rows[: math.ceil(config.epochs * len(joined))]
     summary = WarmStart(examples={kind: len(kept)}, left_out=left_out, teachers=sorted(teachers), rows=len(rows))
     return SftDataset(rows, summary)
 
