@@ -1,9 +1,9 @@
 """The sections that set up training: `train`, `compare`, `bpe` and `agent`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evo2.config.base import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, Section
 from evo2.config.models import ModelConfig
@@ -53,10 +53,19 @@ class TrainConfig(Section):
     rank: Annotated[PositiveInt, Field(le=512)] = 16
     modules: list[str] = []
     processes: Annotated[PositiveInt, Field(le=64)] = 1
+    shard: bool | None = None
+    quantize: bool | None = None
+    offload: bool | None = None
     report_to: list[Literal["mlflow", "tensorboard", "wandb"]] = []
     sft: SftConfig = SftConfig()
     grpo: GrpoConfig = GrpoConfig()
     reward: RewardConfig = RewardConfig()
+
+    @model_validator(mode="after")
+    def _can_shard(self) -> Self:
+        if self.shard and (self.quantize or self.processes == 1):
+            raise ValueError("`shard` needs two `processes` or more, and does not go with `quantize`")
+        return self
 
 
 class CompareConfig(Section):
