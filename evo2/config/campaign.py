@@ -56,8 +56,10 @@ class Campaign(Section):
     @field_validator("embedder")
     @classmethod
     def _check_embedder(cls, embedder: ModelConfig | None) -> ModelConfig | None:
-        if embedder and (embedder.command or embedder.adapter or embedder.provider):
-            raise ValueError("takes no `command`, `adapter` or `provider`; give `model`, and `base_url` for a server")
+        if embedder and (embedder.command or embedder.adapter or embedder.provider or embedder.engine):
+            raise ValueError(
+                "takes no `command`, `adapter`, `provider` or `engine`; give `model`, and `base_url` for a server"
+            )
         return embedder
 
     @model_validator(mode="after")

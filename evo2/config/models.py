@@ -1,6 +1,7 @@
 """The settings of a model, in any role."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -10,8 +11,10 @@ from pydantic import AfterValidator, Field, JsonValue, field_validator, model_va
 from evo2.config.base import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, Section
 from evo2.core.registry import PluginName
 
-BUILT_IN_PROVIDERS = ("openai", "command", "local")
-"""These are chosen by `base_url`, by `command` or by neither, and never by `provider`."""
+BUILT_IN_PROVIDERS = ("openai", "command", "vllm", "local")
+"""These are chosen by `base_url`, by `command`, by `engine` or by none, and never by `provider`."""
+OWN_ENGINE_FLAGS = ("--host", "--port", "--uds", "--api-key", "--model", "--served-model-name")
+"""How Evo2 reaches a server that it starts depends on these."""
 AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 
 
@@ -48,6 +51,11 @@ class ModelConfig(Section):
     replicas: Annotated[list[ServerUrl], Field(max_length=1024)] = []
     """More addresses at which the same model is served."""
     api_key_env: str | None = None
+    engine: Literal["vllm"] | None = None
+    """The server that Evo2 starts for the model, unless `base_url` names one."""
+    gpus: Annotated[PositiveInt, Field(le=64)] = 1
+    engine_args: str | None = None
+    """More flags for the engine, as on a command line."""
     command: str | None = None
     allow_paths: list[Path] = []
     """Paths that the command may use although they would be hidden from it. `/` hides nothing."""
@@ -66,12 +74,26 @@ class ModelConfig(Section):
             raise ValueError("must be the name of an environment variable, not the key itself")
         return name
 
+    @field_validator("engine_args")
+    @classmethod
+    def _engine_flags(cls, text: str | None) -> str | None:
+        words = shlex.split(text or "")
+        if words and not words[0].startswith("-"):
+            raise ValueError("must be flags of `vllm serve`, such as --max-num-seqs 64")
+        for flag in {word.partition("=")[0].replace("_", "-") for word in words}.intersection(OWN_ENGINE_FLAGS):
+            raise ValueError(f"Evo2 sets {flag} itself; leave it out, or start the server yourself and give base_url")
+        return text
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if not self.names_a_model:
             return self
         if self.command and self.base_url:
             raise ValueError("give `command` or `base_url`, not both")
+        if self.provider == "vllm" or (self.engine and (self.command or self.provider)):
+            raise ValueError("for a vLLM server that Evo2 starts, give `engine: vllm`, and no `command` or `provider`")
+        if not self.engine and (self.gpus > 1 or self.engine_args):
+            raise ValueError("`gpus` and `engine_args` are for a server that Evo2 starts; give `engine: vllm` too")
         if self.provider in BUILT_IN_PROVIDERS or (self.provider and self.command):
             raise ValueError("`provider` names a plug-in; for a server, a command or a local model, leave it out")
         if self.replicas and not self.base_url:
@@ -92,7 +114,12 @@ class ModelConfig(Section):
 
     @property
     def provider_name(self) -> str:
-        return self.provider or ("command" if self.command else "openai" if self.base_url else "local")
+        return self.provider or ("command" if self.command else "openai" if self.base_url else self.engine or "local")
+
+    @property
+    def is_server(self) -> bool:
+        """Whether a server answers: the user's own, or one that Evo2 starts."""
+        return bool(self.base_url or self.engine)
 
     @property
     def is_local(self) -> bool:

@@ -20,6 +20,7 @@ PROVIDERS = Registry[ModelProvider](
     {
         "openai": "evo2.models.providers.openai.model:OpenAIModel",
         "command": "evo2.models.providers.command:CommandModel",
+        "vllm": "evo2.models.providers.vllm.model:VllmModel",
         "local": "evo2.models.providers.local:LocalModel",
     },
 )

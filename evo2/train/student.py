@@ -10,6 +10,8 @@ from evo2.core.adapters import PROBE, AdapterCard, read_adapter
 from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
 from evo2.models import open_model
+from evo2.models.chat_templates import PROMPT_SETTINGS
+from evo2.models.providers.vllm.pool import SERVERS
 
 PROBE_REPLY = (
     "The prose around the code is saved too.\n\nagent.py\n<<<<<<< SEARCH\ncode = reply\n=======\n"
@@ -33,6 +35,7 @@ class Student:
         from evo2.models.providers.local.chat import load_tokenizer, loading
 
         self._config, self.section = config, section
+        self._teacher_params = campaign.agent.teacher.params if campaign.agent.teacher else {}
         self.model = campaign.train.model or str(config.model)
         self._tokenizer = load_tokenizer(self.model, "train.model")
         with loading(self.model, "train.model"):
@@ -56,10 +59,12 @@ class Student:
         from evo2.models.providers.local import SamplingSettings
         from evo2.models.providers.local.chat import prompt_ids, render
 
-        tokenizer, template_kwargs = self._tokenizer, self._config.params.get("chat_template_kwargs", {})
-        settings = SamplingSettings.read(
-            {"messages": request["messages"], "tools": request.get("tools"), "chat_template_kwargs": template_kwargs}
-        )
+        tokenizer, settings = self._tokenizer, SamplingSettings.read(self._as_served(request))
+        if settings.continue_final_message:
+            if tool_calls:
+                raise RequestRejected("its tool calls continue a turn that the harness began")
+            _, whole_turn = self.tokens({"messages": settings.messages[:-1]}, reply)
+            return prompt_ids(tokenizer, settings), [*tokenizer.encode(reply, add_special_tokens=False), whole_turn[-1]]
         served_prompt = render(tokenizer, settings)
         message: Json = {"role": "assistant", "content": reply, "reasoning_content": reasoning}
         special = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
@@ -87,9 +92,18 @@ class Student:
         tokens = self.tokens(request, reply, reasoning, **options)
         return self.tokens(request, reply, **options) if reasoning and len(tokens[1]) > self.max_tokens else tokens
 
+    def _as_served(self, request: Json) -> Json:
+        """Return what shapes the prompt when the student gets a teacher's request: our `params`, or the harness's."""
+        from_harness = {key: value for key, value in request.items() if value != self._teacher_params.get(key)}
+        body = {**self._config.params, **from_harness}
+        return {
+            key: body[key] for key in ("messages", "tools", "continue_final_message", *PROMPT_SETTINGS) if key in body
+        }
+
     def _check_serving(self, campaign: Campaign, trained_context: int | None) -> None:
         config, section = self._config, self.section
         with contextlib.closing(open_model(config, section, campaign.folder)) as model:
+            SERVERS.expect_training(config, section, campaign.train.rank, campaign.train.processes or 1)
             served_context = model.context_tokens() if config.base_url else None
             for limit in filter(None, (trained_context, served_context)):
                 if self.context_tokens > limit:
@@ -114,7 +128,7 @@ def _check_settings(campaign: Campaign, config: ModelConfig, section: str) -> No
             f"training needs {section}.context_tokens and {section}.max_tokens, which set its memory and the scale of "
             "its loss; give both, such as 16384 and 2048"
         )
-    if train.model and not config.base_url and train.model != config.model:
+    if train.model and not config.is_server and train.model != config.model:
         raise BadInput(f"in process, the {section}'s own weights are trained; remove train.model")
     if section == "evolver" and campaign.search.edits == "adopt":
         raise BadInput("search.edits is adopt, and a constrained choice cannot be trained on; set it to write or any")

@@ -35,6 +35,7 @@ class SamplingSettings(BaseModel):
     stop: list[str] | str = []
     continue_final_message: bool = False
     chat_template_kwargs: dict[str, bool | int | str] = {}
+    reasoning_effort: str | None = None
     return_token_ids: bool = False
 
     @classmethod

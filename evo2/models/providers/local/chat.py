@@ -1,7 +1,6 @@
 """From a chat request to tokens. Serving and training both come here, so their prompts are the same."""
 
 import contextlib
-import json
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +11,7 @@ import transformers
 
 from evo2.core.errors import BadInput, RequestRejected, one_line
 from evo2.core.text import Json, valid_utf8
-from evo2.models.base import content_text
+from evo2.models.chat_templates import template_message, template_tool, template_variables
 from evo2.models.providers.local import SamplingSettings
 
 
@@ -44,11 +43,16 @@ def load_tokenizer(model: str, key: str) -> Any:
 
 def render(tokenizer: Any, settings: SamplingSettings, reply: Json | None = None) -> str:
     """Apply the chat template. The result is the prompt or, with a `reply`, the finished conversation."""
-    flags = {key: value for key, value in settings.chat_template_kwargs.items() if "think" in key or "reason" in key}
+    # Any other name could be one of the library's own arguments.
+    flags = {
+        key: value for key, value in template_variables(vars(settings)).items() if "think" in key or "reason" in key
+    }
+    messages = [*settings.messages, *filter(None, [reply])]
+    takes_parts = any(isinstance(message.get("content"), list) for message in messages) and _takes_parts(tokenizer)
     try:
         text = tokenizer.apply_chat_template(
-            [_for_template(message) for message in (*settings.messages, *filter(None, [reply]))],
-            tools=settings.tools,
+            [template_message(message, takes_parts=takes_parts) for message in messages],
+            tools=settings.tools and list(map(template_tool, settings.tools)),
             tokenize=False,
             add_generation_prompt=not (settings.continue_final_message or reply),
             continue_final_message=settings.continue_final_message,
@@ -65,10 +69,9 @@ def prompt_ids(tokenizer: Any, settings: SamplingSettings) -> list[int]:
     return list(tokenizer.encode(render(tokenizer, settings), add_special_tokens=False))
 
 
-def _for_template(message: Json) -> Json:
-    """Convert a message for a template, which wants plain text, and a tool call's arguments as an object."""
-    calls = [
-        {**call, "function": {**call["function"], "arguments": json.loads(call["function"]["arguments"] or "{}")}}
-        for call in message.get("tool_calls") or []
-    ]
-    return {**message, "content": content_text(message.get("content")), **({"tool_calls": calls} if calls else {})}
+def _takes_parts(tokenizer: Any) -> bool:
+    """Whether the template reads a list of texts itself."""
+    chats = ([{"role": "user", "content": content}] for content in ("Hello.", [{"type": "text", "text": "Hello."}]))
+    with contextlib.suppress(jinja2.TemplateError, TypeError):
+        return len({tokenizer.apply_chat_template(chat, tokenize=False) for chat in chats}) == 1
+    return False

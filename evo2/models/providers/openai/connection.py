@@ -8,6 +8,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -32,7 +33,7 @@ def api_root(config: ModelConfig, url: str) -> str:
     return endpoint(url, "v1") if is_bare else url
 
 
-def open_client(config: ModelConfig, name: str, key: str) -> httpx.Client:
+def open_client(config: ModelConfig, name: str, key: str, socket: Path | None = None) -> httpx.Client:
     """Make the client for a model's servers. It sends the key in each header that such a server may want it in."""
     is_anthropic = urlsplit(str(config.base_url)).hostname == "api.anthropic.com"
     headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -44,7 +45,7 @@ def open_client(config: ModelConfig, name: str, key: str) -> httpx.Client:
     return httpx.Client(
         headers=headers,
         timeout=httpx.Timeout(config.timeout_s, connect=CONNECT_S),
-        transport=_DeadlineTransport({httpx.URL(url).netloc: _transport(url, name) for url in config.urls}),
+        transport=_DeadlineTransport({httpx.URL(url).netloc: _transport(url, name, socket) for url in config.urls}),
     )
 
 
@@ -64,10 +65,11 @@ def _is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified  # vLLM prints 0.0.0.0 as its address
 
 
-def _transport(url: str, name: str) -> httpx.HTTPTransport:
-    variable, proxy = proxy_for(url) or ("", "")
+def _transport(url: str, name: str, socket: Path | None) -> httpx.HTTPTransport:
+    variable, proxy = (None if socket else proxy_for(url)) or ("", "")
     try:
         return httpx.HTTPTransport(
+            uds=str(socket) if socket else None,
             proxy=(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=256),
             # Loading the certificate store takes longer than a whole trial.

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import random
 import time
+from pathlib import Path
 
 import httpx
 
@@ -61,11 +62,12 @@ def back_off(failure: RetryableError, retries: int, route: Route) -> None:
 
 
 class OpenAIModel(ModelProvider):
-    def __init__(self, setup: ProviderSetup) -> None:
+    def __init__(self, setup: ProviderSetup, socket: Path | None = None) -> None:
+        """With a Unix `socket`, requests go there, whatever the address."""
         self._config, self._name = config, name = setup.config, setup.section
         self._key = read_key(config, name)
         self._replicas = LoadBalancer(config.urls, config.timeout_s)
-        self._client = open_client(config, name, self._key)
+        self._client = open_client(config, name, self._key, socket)
         self._chat = ChatSender(config, name, self._key, self._client, self._replicas)
         self._truncation = TruncationCheck()
 

@@ -11,12 +11,13 @@ from evo2.config.models import ModelConfig
 from evo2.core.adapters import PROBE, Adapter
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.text import Json
+from evo2.models.chat_templates import template_variables
 from evo2.models.providers.openai.connection import endpoint
 
 CLEAR_SHIFT = 0.2
 """A root-mean-square change of log-probability that rounding in 16 bits does not explain."""
 VLLM_HINT = (
-    "start vLLM with --enable-lora, a large enough --max-lora-rank and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, "
+    "vLLM must run with --enable-lora, a large enough --max-lora-rank and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, "
     "where it sees the adapter's folder at the same path"
 )
 
@@ -26,9 +27,10 @@ class VllmAdapters:
         self._client, self._model, self._name, self._key = client, str(config.model), name, key
         self._urls = config.urls
 
-    def load(self, adapter: Adapter) -> str:
+    def load(self, adapter: Adapter, name: str = "") -> str:
+        """Load an adapter under a new name, or under the `name` that it had before the server was started again."""
         # The server's prefix cache has been known to outlive an adapter whose name was used again.
-        name, path = f"evo2-{adapter.id}-{secrets.token_hex(4)}", str(adapter.folder.resolve())
+        name, path = name or f"evo2-{adapter.id}-{secrets.token_hex(4)}", str(adapter.folder.resolve())
         down = []
         try:
             for url in self._urls:
@@ -51,8 +53,9 @@ class VllmAdapters:
                 self._client.post(endpoint(url, "unload_lora_adapter"), json={"lora_name": name}, timeout=20)
 
     def prompt_ids(self, body: Json) -> list[int]:
-        request = {"model": self._model, "add_generation_prompt": True}
-        request |= {key: body[key] for key in ("messages", "chat_template_kwargs") if key in body}
+        request = {"model": self._model, "add_generation_prompt": True, "messages": body["messages"]}
+        if variables := template_variables(body):  # this route does not read `reasoning_effort`, as the chat route does
+            request["chat_template_kwargs"] = variables
         for url in self._urls:
             with contextlib.nullcontext() if url is self._urls[-1] else contextlib.suppress(Outage):
                 response = self._post(f"{url.removesuffix('/v1')}/tokenize", request)
