@@ -104,7 +104,7 @@ def main():
     parser.add_argument("--systems", nargs="+", default=["evo2", *SETTINGS], help="any name but GEPA's runs Evo2")
     parser.add_argument("--set", action="append", default=[], help="a setting of Evo2's, as key.path=value")
     args = parser.parse_args()
-    if args.world != "recorded" and not args.data:
+    if not args.world.startswith("recorded") and not args.data:
         parser.error(f"the world '{args.world}' needs --data")
     (folder := args.out / args.world).mkdir(parents=True, exist_ok=True)
     found = {system: [] for system in args.systems}

@@ -79,7 +79,8 @@ class Recorded(World):
     def apply(self, number, parent, failures):
         """`code` is the clean-up steps as bits, and then up to two prompts to try while the example fails."""
         rng = random.Random(f"{self.seed} {number}")
-        kind, prompt, (steps, *retries) = rng.random(), rng.choice(self.prompts[1:]), parent["code"].split()
+        others = [prompt for prompt in self.prompts if prompt != self.start["prompt"]]
+        kind, prompt, (steps, *retries) = rng.random(), rng.choice(others), parent["code"].split()
         if kind < 0.6:
             return {**parent, "prompt": prompt}
         if kind < 0.7:
@@ -103,6 +104,12 @@ class Recorded(World):
 
     def truth(self, harness):
         return np.mean([self.play(harness, task)[0] for task in self.held_out])
+
+
+class RecordedWeak(Recorded):
+    """The same replies, from the weakest prompt that passes a quarter of the tasks, so there is a gain to find."""
+
+    start = {"prompt": "edge-cases", "code": "0"}
 
 
 @dataclass(frozen=True)
@@ -203,7 +210,7 @@ class Unaimed(Simulated):
     AIM = 0
 
 
-WORLDS = {"recorded": Recorded, "simulated": Simulated, "unaimed": Unaimed}
+WORLDS = {"recorded": Recorded, "recorded-weak": RecordedWeak, "simulated": Simulated, "unaimed": Unaimed}
 
 
 class Meter:

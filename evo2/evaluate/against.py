@@ -9,7 +9,7 @@ from evo2.core.episode import Task
 from evo2.core.errors import BadInput, one_line
 from evo2.core.records import Trial
 from evo2.core.text import Json
-from evo2.evaluate.comparison import Outcomes, cost_saving
+from evo2.evaluate.comparison import Outcomes, cost_saving, fixed_and_broken
 from evo2.evaluate.context import RunContext
 from evo2.evaluate.provenance import read_cards
 from evo2.evaluate.stats import ALPHA, FEWEST_GROUPS, paired_gain
@@ -74,6 +74,7 @@ def compare_with(base: BaseRun, context: RunContext, tasks: Sequence[Task], tria
         )
     gain = paired_gain(before.scores, after.scores, groups, seed)
     is_clear = gain.p < ALPHA
+    fixed, broken = fixed_and_broken(before.scores, after.scores)
     return Comparison(
         run=str(base.folder),
         result="better" if is_clear and gain.low > 0 else "worse" if is_clear and gain.high < 0 else "unclear",
@@ -81,8 +82,8 @@ def compare_with(base: BaseRun, context: RunContext, tasks: Sequence[Task], tria
         tasks=len(before.scores),
         base_score=fmean(before.scores.values()),
         score=fmean(after.scores.values()),
-        fixed=[task for task, score in after.scores.items() if score > before.scores[task] + 1e-9],
-        broken=[task for task, score in after.scores.items() if score < before.scores[task] - 1e-9],
+        fixed=fixed,
+        broken=broken,
         cost=cost_saving(before, after, groups, seed),
         changed=[key for key in changed if key not in NOT_COMPARED],
     )

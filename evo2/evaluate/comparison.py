@@ -40,6 +40,12 @@ def weighted_mean(values: ByTask, weights: ByTask | None) -> float:
     return fmean(values.values(), [weights[task] for task in values] if weights else None)
 
 
+def fixed_and_broken(before: ByTask, after: ByTask) -> tuple[list[str], list[str]]:
+    """Return the shared tasks whose score rose, and those whose score fell, by more than a rounding error."""
+    changes = {task: round(score - before[task], 9) for task, score in after.items() if task in before}
+    return [task for task in changes if changes[task] > 0], [task for task in changes if changes[task] < 0]
+
+
 def cost_saving(
     before: Outcomes, after: Outcomes, groups: Mapping[str, str], seed: int, weights: ByTask | None = None
 ) -> Saving | None:

@@ -6,12 +6,12 @@ from statistics import fmean
 
 from evo2.core.harness import Harness
 from evo2.core.records import Node, Trial
+from evo2.evaluate.comparison import fixed_and_broken
 from evo2.evaluate.evaluator import task_scores
 from evo2.service.commit_message import TASK_SETS
 from evo2.service.records import GateAttempt, PairedResult
 from evo2.service.regression_run import RegressionRun
 from evo2.service.sequential_test import Losses, is_real_fall
-from evo2.traces.failures import fixed_and_broken
 
 SUITE_SETS = ("search", "select")
 FIRST_FRESH_REPEAT = 1000

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import groupby
 
 from evo2.core.records import Trace, Trial
@@ -30,12 +30,6 @@ def group_failures(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
         if trial.score is not None and trial.score < 1:
             groups[failure_kind(trial)].append(trial)
     return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))
-
-
-def fixed_and_broken(before: Mapping[str, float], after: Mapping[str, float]) -> tuple[list[str], list[str]]:
-    """Return the tasks on which the score rose, and those on which it fell, among those that both have."""
-    changes = {task: score - before[task] for task, score in after.items() if task in before}
-    return [task for task in changes if changes[task] > 0], [task for task in changes if changes[task] < 0]
 
 
 def failure_cause(trial: Trial, trace: Trace, timeline: Timeline) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from evo2.core.records import Node, Trial
+from evo2.evaluate.comparison import fixed_and_broken
 from evo2.store.run import RunStore
 
 ByTask = Mapping[str, Mapping[int, Trial]]
@@ -49,7 +50,8 @@ def compare_variants(run: RunStore, before: Node, after: Node) -> list[SplitComp
         old, new = (_by_task(each, set(tasks)) for each in trials)
         if old or new:
             shared = sorted(old.keys() & new.keys())
-            changes = [_changes(old, new, shared, sign) for sign in (1, -1)]
+            fixed, broken = fixed_and_broken(*({task: _score(side[task]) for task in shared} for side in (old, new)))
+            changes = _changes(old, new, fixed, 1), _changes(old, new, broken, -1)
             found.append(SplitComparison(split, len(shared), _side(old, shared), _side(new, shared), *changes))
     return found
 
@@ -74,11 +76,10 @@ def _side(trials: ByTask, shared: list[str]) -> Side:
 
 
 def _changes(old: ByTask, new: ByTask, tasks: list[str], sign: int) -> list[TaskChange]:
-    """Return the tasks whose score moved in the direction of `sign`, each with the repeat that moved furthest."""
+    """Pair each task with the repeat that moved furthest in the direction of `sign`."""
     found = []
     for task in tasks:
         before, after = old[task], new[task]
-        if sign * round(_score(after) - _score(before), 9) > 0:
-            moves = {n: sign * ((after[n].score or 0) - (before[n].score or 0)) for n in after if n in before}
-            found.append(TaskChange(task, max(moves, key=moves.__getitem__, default=min(after))))
+        moves = {n: sign * ((after[n].score or 0) - (before[n].score or 0)) for n in after if n in before}
+        found.append(TaskChange(task, max(moves, key=moves.__getitem__, default=min(after))))
     return found

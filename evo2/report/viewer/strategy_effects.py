@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from evo2.evaluate.comparison import fixed_and_broken
 from evo2.search.strategies.library import StrategyLibrary, sole_strategy
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
-from evo2.traces.failures import fixed_and_broken
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from statistics import fmean
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.records import Cost, Node, Trace, Trial
+from evo2.evaluate.comparison import fixed_and_broken
 from evo2.evaluate.evaluator import task_scores
 from evo2.search.edits.coverage import EditCoverage, edit_coverage, first_difference
 from evo2.search.objective import saving
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
-from evo2.traces.failures import failure_cause, fixed_and_broken
+from evo2.traces.failures import failure_cause
 from evo2.traces.metrics import ToolCallStats, tool_call_stats
 from evo2.traces.timeline import timeline
 from evo2.traces.transcript import TranscriptEntry, shorten, transcript_entries, without_shared_opening
