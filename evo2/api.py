@@ -18,6 +18,7 @@ from evo2.evaluate.against import MARKDOWN
 from evo2.evaluate.check import CheckResult
 from evo2.evaluate.predictions import grade_predictions
 from evo2.evaluate.run import evaluate_harness
+from evo2.models.providers.vllm.pool import SERVERS, keep_servers
 from evo2.report import export
 from evo2.report.bundle.verify import VerifyResult, verify
 from evo2.report.comparison import against_markdown
@@ -88,7 +89,8 @@ def run_train(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallb
 
     The result's `stopped` is `flat` if the rewards gave no signal. It uses `out` and raises as `run_search` does.
     """
-    return _run(TrainResult, out, lambda: train(campaign, Path(out), on_progress))
+    with keep_servers(campaign, on_progress):
+        return _run(TrainResult, out, lambda: train(campaign, Path(out), on_progress))
 
 
 def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> SearchResult:
@@ -96,7 +98,8 @@ def run_coevolve(campaign: Campaign, out: str | Path, *, on_progress: ProgressCa
 
     Its `training` field has the training. It uses `out` and raises as `run_search` does.
     """
-    return _run(SearchResult, out, lambda: coevolve(campaign, Path(out), on_progress))
+    with keep_servers(campaign, on_progress):
+        return _run(SearchResult, out, lambda: coevolve(campaign, Path(out), on_progress))
 
 
 def run_compare(campaign: Campaign, out: str | Path, *, on_progress: ProgressCallback | None = None) -> CompareResult:
@@ -122,7 +125,8 @@ def train_agent(campaign: Campaign, out: str | Path, *, on_progress: ProgressCal
 
     The result's `stopped` is `flat` if the rewards gave no signal. It uses `out` and raises as `run_search` does.
     """
-    return _run(AgentResult, out, lambda: agent.train_agent(campaign, Path(out), on_progress))
+    with keep_servers(campaign, on_progress):
+        return _run(AgentResult, out, lambda: agent.train_agent(campaign, Path(out), on_progress))
 
 
 def train_consolidator(
@@ -132,7 +136,8 @@ def train_consolidator(
 
     It uses `out` and raises as `run_search` does.
     """
-    return _run(AgentResult, out, lambda: agent.train_consolidator(campaign, Path(out), on_progress))
+    with keep_servers(campaign, on_progress):
+        return _run(AgentResult, out, lambda: agent.train_consolidator(campaign, Path(out), on_progress))
 
 
 def run_study(study: Study, out: str | Path, *, on_progress: ProgressCallback | None = None) -> StudyResult:
@@ -140,7 +145,8 @@ def run_study(study: Study, out: str | Path, *, on_progress: ProgressCallback | 
 
     The runs, tables and plots are written in the folder `out`. It resumes and raises as `run_search` does.
     """
-    return run_all_searches(study, Path(out), on_progress)
+    with SERVERS.hold():
+        return run_all_searches(study, Path(out), on_progress)
 
 
 def split_tasks(

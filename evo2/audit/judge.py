@@ -66,7 +66,8 @@ class JudgeReply(Record):
 def load_judge(path: Path) -> JudgeConfig:
     config = validate(JudgeConfig, read_settings(path, (), "judge"), path)
     check_priced(config.budget, config.judge, "judge")
-    if config.judge.model and config.judge.is_local and (folder := path.parent / config.judge.model).is_dir():
+    loads_weights = config.judge.provider_name in ("local", "vllm")
+    if config.judge.model and loads_weights and (folder := path.parent / config.judge.model).is_dir():
         return config.model_copy(update={"judge": config.judge.model_copy(update={"model": str(folder)})})
     return config
 

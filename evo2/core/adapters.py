@@ -44,6 +44,11 @@ class Adapter:
     """None if something else trained it."""
 
     @property
+    def rank(self) -> int:
+        """The highest rank of its layers. PEFT's default is 8."""
+        return int(max([self.settings.get("r", 8), *(self.settings.get("rank_pattern") or {}).values()]))
+
+    @property
     def tasks(self) -> list[str]:
         """The tasks that it is known to have been trained on."""
         return self.card.tasks if self.card else []

@@ -31,6 +31,7 @@ from evo2.models.base import ModelProvider
 from evo2.models.budget import Budget
 from evo2.models.embeddings import Embedder
 from evo2.models.metered import Payer
+from evo2.models.providers.vllm.pool import SERVERS, keep_servers
 from evo2.models.replay import CachedModel
 from evo2.sandboxes.base import SandboxBackend
 from evo2.sandboxes.dependencies import install
@@ -67,6 +68,8 @@ class RunContext:
         self.suite, self.stop = inputs.suite, threading.Event()
         spent = (lambda: run.usage() + other_spending()) if other_spending else run.usage
         self.budget = Budget(campaign.budget, spent, self.stop)
+        stack.enter_context(keep_servers(campaign))
+        stack.enter_context(SERVERS.hold(self.log))
         executors = list(map(self.cached_model, campaign.executors.values(), models))
         self.executor = executors[0]
         self.more_executors: Sequence[CachedModel] = executors[1:]

@@ -12,11 +12,11 @@ WRITE_FOR_12_HOURS = 2.5
 
 
 class Prices:
-    """A model's price is the config's. With none, a model in process is free, and genai-prices is asked for others."""
+    """A model's price is the config's. With none, a model that Evo2 runs is free, and genai-prices has the others."""
 
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self._is_free = config.is_local and not config.price
+        self._is_free = config.provider_name in ("local", "vllm") and not config.price
         self._provider = None if config.price or not config.base_url else self._find_provider()
         self.known = bool(config.price or self._is_free or self._provider)
 

@@ -120,7 +120,7 @@ def _review(
 def _structured_if_possible(
     ask: Callable[[Json], tuple[Reply, Review]], config: ModelConfig, items: Sequence[str]
 ) -> tuple[Reply, Review]:
-    if config.base_url:
+    if config.is_server:
         with contextlib.suppress(RequestRejected):
             return ask({"response_format": review_format(items)})
     return ask({})

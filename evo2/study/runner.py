@@ -32,7 +32,17 @@ from evo2.suites.split import split_tasks
 MARKER = ".study"
 MAY_CHANGE = {
     "search": {"iterations", "variants", "saturation", "concurrency", "adaptive_test"},
-    "evolver": {"base_url", "replicas", "api_key_env", "price", "timeout_s", "retries"},
+    "evolver": {
+        "base_url",
+        "engine",
+        "gpus",
+        "engine_args",
+        "replicas",
+        "api_key_env",
+        "price",
+        "timeout_s",
+        "retries",
+    },
 }
 
 

@@ -51,7 +51,7 @@ def ask_judge(
         elif reply.truncated or reply.text.strip() or empty + 1 == EMPTY_REPLIES:
             warn("some of the judge's replies hold no verdict; check that it follows its prompt")
             return reply.text
-        elif judge.config.base_url or call.replayed:  # a server's empty reply comes only if it answers other requests
+        elif judge.config.is_server or call.replayed:  # a server's empty reply comes only if it answers other requests
             empty += 1
         else:
             raise Outage("the judge's reply was empty; check its model or command")

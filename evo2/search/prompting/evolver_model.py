@@ -69,7 +69,7 @@ class EvolverModel:
         self.policy = Policy()
         self._loaded: list[Policy] = []
         self._meter = Meter(config, "evolver", context.run, context.budget)
-        self._takes_tools = bool(config.base_url or config.provider)
+        self._takes_tools = bool(config.is_server or config.provider)
         self._settings: Json = {
             **({"temperature": LOCAL_TEMPERATURE} if config.is_local else {}),
             **config.params,
@@ -169,7 +169,7 @@ class EvolverModel:
                     tools, was_refused_tools = (), True
                     continue
                 message = f"the evolver refused a prompt: {one_line(refusal, 200)}"
-                if not (self._config.base_url or self._config.provider):
+                if not (self._config.is_server or self._config.provider):
                     raise BadInput(f"{message}; check evolver.params") from None
                 # The server answers other requests, so this prompt would stop every resume. It counts as no reply.
                 self._context.warn(message)
