@@ -1,8 +1,8 @@
-# `evo2 agent train` at the scale of the EvoHarness-RL paper. docs/agent-training.md has the servers and what differs.
+# `evo2 agent train` at the scale of the EvoHarness-RL paper. docs/agent-training.md says what differs.
 harness: library:alfworld-bpe
 executor:
   model: Qwen/Qwen3-8B
-  base_url: http://localhost:8000/v1
+  engine: vllm
   context_tokens: 12800
   max_tokens: 512
   params: {temperature: 0}

@@ -1,16 +1,19 @@
-# `evo2 coevolve` at the paper's scale, on Polyglot. docs/training.md has the servers and the memory.
+# `evo2 coevolve` at the paper's scale, on Polyglot. docs/training.md has the GPUs and the memory.
 harness: library:tools
 executor:
   model: Qwen/Qwen3.8-27B-FP8
-  base_url: http://localhost:8000/v1
+  engine: vllm
+  engine_args: --language-model-only --max-num-seqs 64
   max_tokens: 8192
   params: {temperature: 0}
 evolver:
   turns: 0
   model: Qwen/Qwen3.8-27B
-  base_url: http://localhost:8001/v1
+  engine: vllm
+  engine_args: --language-model-only --max-num-seqs 64
   context_tokens: 16384
   max_tokens: 4096
+  params: {reasoning_effort: low}  # the model's default, xhigh, would spend max_tokens on reasoning
 tasks:
   suite: polyglot
   options: {tests: hidden, tries: 1}

@@ -2,10 +2,11 @@
 harness: library:retrieval
 executor:
   model: Qwen/Qwen3.8-27B-FP8
-  base_url: http://localhost:8000/v1
+  engine: vllm
+  engine_args: --language-model-only --max-num-seqs 64
   max_tokens: 1024
   params: {temperature: 0, chat_template_kwargs: {enable_thinking: false}}
-embedder: {model: Qwen/Qwen3-Embedding-0.6B, base_url: "http://localhost:8002/v1"}
+embedder: {model: Qwen/Qwen3-Embedding-0.6B}  # in process; needs the extra `local`
 tasks:
   suite: locomo
   split: {search: 7, test: 3}

@@ -2,10 +2,11 @@
 harness: library:retrieval
 executor:
   model: Qwen/Qwen3.8-27B-FP8
-  base_url: http://localhost:8000/v1
+  engine: vllm
+  engine_args: --language-model-only --max-num-seqs 64
   max_tokens: 1024
   params: {temperature: 0, chat_template_kwargs: {enable_thinking: false}}
-embedder: {model: Qwen/Qwen3-Embedding-0.6B, base_url: "http://localhost:8002/v1"}
+embedder: {model: Qwen/Qwen3-Embedding-0.6B}  # in process; needs the extra `local`
 # The official judge is gpt-4o-2024-08-06, which OpenAI serves only until 2027-01-14. Another may grade differently.
 judge: {model: gpt-5.4, base_url: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY}
 tasks:

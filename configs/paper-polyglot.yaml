@@ -2,7 +2,8 @@
 harness: library:tools
 executor:
   model: Qwen/Qwen3.8-27B-FP8
-  base_url: http://localhost:8000/v1
+  engine: vllm
+  engine_args: --language-model-only --max-num-seqs 64
   max_tokens: 8192
   params: {temperature: 0}
 tasks:

@@ -3,6 +3,7 @@ harness: library:extract
 executor:
   model: MODEL_NAME
   base_url: http://localhost:8000/v1
+  # engine: vllm                       # in place of base_url: Evo2 starts the server
   # api_key_env: OPENAI_API_KEY        # the variable that holds the key
   # price: {input: 0.2, output: 0.6}   # dollars per million tokens
 # evolver: {model: A_STRONGER_MODEL, base_url: URL}   # default: the executor
