@@ -52,7 +52,7 @@ class TrainConfig(Section):
     model: str | None = None
     rank: Annotated[PositiveInt, Field(le=512)] = 16
     modules: list[str] = []
-    processes: Annotated[PositiveInt, Field(le=64)] = 1
+    processes: Annotated[PositiveInt, Field(le=64)] | None = None
     shard: bool | None = None
     quantize: bool | None = None
     offload: bool | None = None

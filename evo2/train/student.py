@@ -11,7 +11,10 @@ from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
 from evo2.models import open_model
 from evo2.models.chat_templates import PROMPT_SETTINGS
+from evo2.models.gpus import trainer_gpus
 from evo2.models.providers.vllm.pool import SERVERS
+from evo2.train.jobs import Strategy
+from evo2.train.memory import plan_training
 
 PROBE_REPLY = (
     "The prose around the code is saved too.\n\nagent.py\n<<<<<<< SEARCH\ncode = reply\n=======\n"
@@ -47,6 +50,8 @@ class Student:
             raise BadInput(f"{refusal}; check {section}.params") from None
         self.card = AdapterCard(model=self.model, probe_prompt=prompt, probe_reply=reply)
         self._check_serving(campaign, getattr(text_config, "max_position_embeddings", None))
+        gpus = trainer_gpus(Strategy.as_configured(campaign.train).processes)
+        self.plan = plan_training(self.model, campaign.train, self.context_tokens, gpus)
         self.adapter = read_adapter(config.adapter) if config.adapter else None
 
     def tokens(
@@ -132,13 +137,6 @@ def _check_settings(campaign: Campaign, config: ModelConfig, section: str) -> No
         raise BadInput(f"in process, the {section}'s own weights are trained; remove train.model")
     if section == "evolver" and campaign.search.edits == "adopt":
         raise BadInput("search.edits is adopt, and a constrained choice cannot be trained on; set it to write or any")
-    updates = {
-        "evolver": {"twice train.grpo.group": 2 * train.grpo.group},
-        "executor": {"agent.batch times train.grpo.group": campaign.agent.batch * train.grpo.group},
-    }
-    for key, rows in {"train.sft.batch": train.sft.batch, **updates.get(section, {})}.items():
-        if rows % train.processes:
-            raise BadInput(f"{key} is {rows}, which {train.processes} processes cannot share evenly; change one")
     if not all(map(find_spec, ("torch", "trl", "peft"))):
         raise BadInput("training needs TRL and PEFT; run: pip install 'evo2-harness[train]'")
     for tracker in train.report_to:
