@@ -157,6 +157,7 @@ def _resolve_paths(campaign: Campaign, file: Path) -> Campaign:
         if model.get("adapter"):
             model["adapter"] = at(model["adapter"])
     train["runs"] = [path for each in train["runs"] for path in matches(each, "train.runs")]
+    train["parents"] = [path for each in train["parents"] for path in matches(each, "train.parents")]
     compare["parents"] = [path for each in compare["parents"] for path in matches(each, "compare.parents")]
     tasks, search = settings["tasks"], settings["search"]
     suites = list(filter(None, [tasks, tasks["test_on"]]))

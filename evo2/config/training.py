@@ -29,6 +29,10 @@ class GrpoConfig(Section):
     rounds: Annotated[NonNegativeInt, Field(le=1000)] = 2
     steps: Annotated[PositiveInt, Field(le=1000)] = 10
     group: Annotated[NonNegativeInt, Field(ge=2, le=256)] = 8
+    batch: Annotated[PositiveInt, Field(le=256)] = 1
+    """How many parents the evolver edits in one step, with a group for each."""
+    resample: Annotated[NonNegativeInt, Field(le=16)] = 1
+    """How many times a flat group of edits is replaced by one on another parent."""
     learning_rate: PositiveFloat = 1e-5
     temperature: Annotated[NonNegativeFloat, Field(ge=0.1, le=2)] = 1.0
     flat_steps: PositiveInt = 5
@@ -49,6 +53,8 @@ class RewardConfig(Section):
 
 class TrainConfig(Section):
     runs: list[Path] = []
+    parents: list[str] = []
+    """More harnesses for GRPO to edit."""
     model: str | None = None
     rank: Annotated[PositiveInt, Field(le=512)] = 16
     modules: list[str] = []

@@ -53,7 +53,7 @@ class InferenceEngine:
         self._eos = [end for end in eos if end is not None]
         self._waiting: queue.SimpleQueue[Generation | None] = queue.SimpleQueue()
         self._running: dict[object, DecodeBatch | UnbatchedDecoder] = {}
-        self._prompts: deque[tuple[Generation, KeyValues]] = deque()
+        self._prompts: deque[tuple[Generation, KeyValues, torch.Tensor]] = deque()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -105,20 +105,28 @@ class InferenceEngine:
                         failed.done.set()
 
     def _admit(self, sample: Generation) -> None:
+        for other, past, logits in self._prompts:
+            if (other.prompt, other.adapter) == (sample.prompt, sample.adapter):  # as in a GRPO group
+                sample.advance(logits)
+                self._join(sample, past)
+                return
         cache = DynamicCache(config=self._network.config)
         known = self._reuse(sample, cache)
         self.loras.use(sample.adapter)
-        sample.advance(next_logits(self._network, [sample.prompt[known:]], cache)[0])
+        sample.advance(logits := next_logits(self._network, [sample.prompt[known:]], cache)[0])
         if not self.batches:
             if not sample.done.is_set():
                 self._running[sample] = UnbatchedDecoder(self._network, sample, cache)
             return
         layers: list[Any] = cache.layers
         past = [(layer.keys, layer.values) for layer in layers]
-        self._prompts.append((sample, past))
+        self._prompts.append((sample, past, logits))
         token_bytes = sum(keys.nbytes + values.nbytes for keys, values in past) / len(sample.prompt)
-        while sum(len(kept.prompt) for kept, _ in self._prompts) > min(KEPT_PROMPT_BYTES / token_bytes, KEPT_TOKENS):
+        while sum(len(kept.prompt) for kept, *_ in self._prompts) > min(KEPT_PROMPT_BYTES / token_bytes, KEPT_TOKENS):
             self._prompts.popleft()
+        self._join(sample, past)
+
+    def _join(self, sample: Generation, past: KeyValues) -> None:
         if not sample.done.is_set():
             # Every row of a batch attends over the longest one, so prompts of very different length stay apart.
             kind = sample.adapter, (len(sample.prompt) // SHORT_PROMPT).bit_length()
@@ -130,7 +138,7 @@ class InferenceEngine:
         """Fill the cache from the recent prompt that begins most like this one, and say how many tokens that saves."""
         shared = [
             len(os.path.commonprefix([sample.prompt[:-1], other.prompt])) if other.adapter == sample.adapter else 0
-            for other, _ in self._prompts
+            for other, *_ in self._prompts
         ]
         if known := max(shared, default=0):
             for layer, (keys, values) in enumerate(self._prompts[shared.index(known)][1]):
