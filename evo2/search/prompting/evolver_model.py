@@ -52,6 +52,11 @@ def prompt_room(config: ModelConfig, context: int | None = None, *, choosing: bo
     return context - (config.max_tokens or (64 if choosing else min(8192, context // 4)))
 
 
+def takes_tools(config: ModelConfig) -> bool:
+    """Say whether this evolver is offered native tools. Any other writes its calls as tags."""
+    return bool(config.is_server or config.provider)
+
+
 def default_turns(room: int, *, has_adapter: bool) -> int:
     """Return the turns of investigation: none for a small context, or an adapter, which learnt single prompts."""
     return DEFAULT_TURNS if room >= MIN_ROOM_TO_INVESTIGATE and not has_adapter else 0
@@ -65,11 +70,11 @@ def follow_up_messages(so_far: str, follow_up: str, room: int) -> list[Json]:
 
 class EvolverModel:
     def __init__(self, context: RunContext, config: ModelConfig, model: ModelProvider) -> None:
-        self._context, self._config, self._model = context, config, model
+        self._context, self.config, self._model = context, config, model
         self.policy = Policy()
         self._loaded: list[Policy] = []
         self._meter = Meter(config, "evolver", context.run, context.budget)
-        self._takes_tools = bool(config.is_server or config.provider)
+        self._takes_tools = takes_tools(config)
         self._settings: Json = {
             **({"temperature": LOCAL_TEMPERATURE} if config.is_local else {}),
             **config.params,
@@ -81,16 +86,16 @@ class EvolverModel:
         try:
             self._model.check()
         except BadInput:
-            if not self._config.base_url:  # some servers answer for models that they do not list
+            if not self.config.base_url:  # some servers answer for models that they do not list
                 raise
         except Outage as outage:
-            if not self._config.replicas:
+            if not self.config.replicas:
                 raise
             self._context.warn(f"{outage}. Its other replicas will be tried")
         self.policy = self.load(adapter)
-        probe = {**self._config.params, "messages": PROBE}
-        if adapter and adapter.card and not self._config.base_url and adapter.card.model != self._config.model:
-            self._context.warn(f"the adapter was trained on {adapter.card.model}, and runs on {self._config.model}")
+        probe = {**self.config.params, "messages": PROBE}
+        if adapter and adapter.card and not self.config.base_url and adapter.card.model != self.config.model:
+            self._context.warn(f"the adapter was trained on {adapter.card.model}, and runs on {self.config.model}")
         if adapter and adapter.card and self._model.adapters().prompt_ids(probe) != adapter.card.probe_prompt:
             self._context.warn(
                 f"the adapter {adapter.folder.name} was trained under another chat template than it is served with; "
@@ -111,6 +116,11 @@ class EvolverModel:
             self._model.adapters().unload(policy.name)
             self._loaded.remove(policy)
 
+    def stored(self, prompt: EvolverPrompt, attempt: int) -> EvolverCall | None:
+        """Return the answer to this prompt, if it has been paid for."""
+        run, place = self._context.run, (prompt.iteration, prompt.step, attempt)
+        return run.record(EvolverCall, prompt.key) if prompt.key else run.exchange(*place)
+
     def ask(
         self,
         prompt: EvolverPrompt,
@@ -120,8 +130,7 @@ class EvolverModel:
         policy: Policy | None = None,
     ) -> EvolverCall:
         """Return the stored reply to this prompt, or pay for one. `follow_up` answers the evolver's reply `so_far`."""
-        run, place = self._context.run, (prompt.iteration, prompt.step, attempt)
-        if stored := run.record(EvolverCall, prompt.key) if prompt.key else run.exchange(*place):
+        if stored := self.stored(prompt, attempt):
             return stored
 
         def conversation(room: int) -> list[Json]:
@@ -129,7 +138,7 @@ class EvolverModel:
             text = prompt.render(room - sum(estimate_tokens(message["content"]) for message in later))
             return [{"role": "user", "content": text}, *later]
 
-        save = functools.partial(run.save_exchange, key=prompt.key)
+        save = functools.partial(self._context.run.save_exchange, key=prompt.key)
         return self.complete(prompt, attempt, conversation, save, policy=policy)
 
     def complete(
@@ -169,7 +178,7 @@ class EvolverModel:
                     tools, was_refused_tools = (), True
                     continue
                 message = f"the evolver refused a prompt: {one_line(refusal, 200)}"
-                if not (self._config.is_server or self._config.provider):
+                if not (self.config.is_server or self.config.provider):
                     raise BadInput(f"{message}; check evolver.params") from None
                 # The server answers other requests, so this prompt would stop every resume. It counts as no reply.
                 self._context.warn(message)
@@ -180,16 +189,16 @@ class EvolverModel:
                 return record(*paid)
 
     def room(self, *, choosing: bool = False) -> int:
-        return prompt_room(self._config, self._context_tokens, choosing=choosing)
+        return prompt_room(self.config, self._context_tokens, choosing=choosing)
 
     @property
     def max_turns(self) -> int:
-        turns = self._context.campaign.evolver_model.turns
+        turns = self.config.turns
         return default_turns(self.room(), has_adapter=bool(self.policy.adapter)) if turns is None else turns
 
     @functools.cached_property
     def _context_tokens(self) -> int | None:
-        return self._config.context_tokens or self._model.context_tokens()
+        return self.config.context_tokens or self._model.context_tokens()
 
     def _random_seed(self, prompt: EvolverPrompt, attempt: int) -> int:
         place = prompt.key or prompt.iteration, prompt.step, attempt
@@ -205,7 +214,7 @@ class EvolverModel:
             step=prompt.step,
             attempt=attempt,
             base=prompt.base,
-            model=self._config.model or "command",
+            model=self.config.model or "command",
             adapter=policy.adapter.id if policy.adapter else "",
             seed=self._random_seed(prompt, attempt),
             messages=messages,
