@@ -12,7 +12,7 @@ from evo2.evaluate.context import RunContext
 from evo2.search.inputs import note_seen
 from evo2.store.state import check_unchanged
 from evo2.train.common import SftDataset
-from evo2.train.jobs import OPTIMISER, Stage, TrainBatch, TrainJob, TrainRow
+from evo2.train.jobs import OPTIMISER, Segment, Stage, TrainBatch, TrainJob, TrainRow
 from evo2.train.student import Student
 from evo2.train.trainer_process import TrainerProcess
 
@@ -63,10 +63,14 @@ class CheckpointManager:
         if not to.exists():
             context.log(f"Warm start on {sum(dataset.summary.examples.values())} examples, {len(dataset.rows)} rows")
             self._run.save_record("warm start", dataset.summary)
-            partial = self.folder / f".sft-{digest(dataset.rows, config.model_dump())[:8]}-"
+            tokens = [each.model_dump() if isinstance(each, Segment) else each for each in dataset.rows]
+            partial = self.folder / f".sft-{digest(tokens, config.model_dump())[:8]}-"
             resume = max(self.folder.glob(f"{partial.name}*"), default=None)
             saved = int(resume.name.removeprefix(partial.name)) if resume else 0
-            rows = [TrainRow.single_turn(*tokens) for tokens in dataset.rows]
+            rows = [
+                TrainRow(segments=[each]) if isinstance(each, Segment) else TrainRow.single_turn(*each)
+                for each in dataset.rows
+            ]
             batch = TrainBatch(rows=rows, card=self._card(dataset.harnesses), to=to)
             with TrainerProcess(self._job("sft", resume, partial=partial)) as trainer:
                 context.begin_phase(

@@ -1,12 +1,13 @@
 """What training the evolver and training the agent share, besides checkpoints and the GRPO loop."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from evo2.config.training import TrainConfig
 from evo2.core.errors import BadInput, BudgetReached, Evo2Error
 from evo2.evaluate.context import RunContext
+from evo2.train.jobs import Segment
 from evo2.train.records import WarmStart
 from evo2.train.student import Tokens
 
@@ -19,7 +20,7 @@ class ZeroAdvantageError(Evo2Error):
 class SftDataset:
     """A warm start's rows, in training order over all epochs, with the tasks and harnesses that they came from."""
 
-    rows: list[Tokens]
+    rows: Sequence[Tokens | Segment]
     summary: WarmStart
     tasks: Collection[str] = ()
     harnesses: Collection[str] = ()
