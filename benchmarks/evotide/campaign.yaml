@@ -1,28 +1,24 @@
-# The measured training run. run.py makes the harnesses and the teacher's runs, and sets the paths.
+# The measured training run. run.py makes the harnesses, the split and the teacher's runs, and sets the paths.
 harness: library:extract
-executor: {model: HuggingFaceTB/SmolLM2-360M-Instruct, max_tokens: 96}
+executor: {model: HuggingFaceTB/SmolLM2-135M-Instruct, max_tokens: 64}
 evolver:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   context_tokens: 1024
-  max_tokens: 160
+  max_tokens: 64
   params: {temperature: 0.5}
-tasks:
-  suite: starter
-  split: {search: 16, select: 16, test: 32}
-  test_timeout_s: 3
+tasks: {suite: starter, test_timeout_s: 3}
 search:
   adaptive_test: false
-  iterations: 2
   edits: write
-  offered: 2
-  recoveries: 1
-  finalists: 2
+  reflector: false
+  builtin_strategies: false
+  recoveries: 0
+  finalists: 1
   prompts: prompts
 train:
-  rank: 16
-  sft: {epochs: 2, batch: 4, learning_rate: 0.001, mix: {a: 2, b: 1, reflect: 1}}
-  # After the warm start, replies at temperature 1 are mostly the same, which leaves the groups flat.
-  grpo: {rounds: 2, steps: 5, group: 4, learning_rate: 0.00005, temperature: 1.3, flat_steps: 10}
-  reward: {tasks: 16, pool: 24}
-sandbox: {backend: bubblewrap, workers: 16, timeout_s: 30, max_calls: 4}
+  rank: 8
+  sft: {epochs: 1, batch: 4, learning_rate: 0.001}
+  grpo: {rounds: 2, steps: 4, batch: 5, group: 6, resample: 0, learning_rate: 0.0003, temperature: 1}
+  reward: {tasks: 1, pool: 2}
+sandbox: {backend: bubblewrap, workers: 4, timeout_s: 30, max_calls: 1}
 seed: 0

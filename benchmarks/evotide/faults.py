@@ -1,113 +1,107 @@
-"""Small harnesses with planted faults, and the mend for each. All the wording here is model-written."""
+"""Small harnesses, each drawn from many forms and names, with one planted fault. All of this is model-written.
 
-import json
+A kind of fault is a change that can hit several lines. Its fix has to be worked out from the harness at hand.
+"""
+
 import random
-from dataclasses import dataclass
+import re
 
-SOUND = {
-    "prompt": '{prompt} = {task}["instruction"]',
-    "ask": "{reply} = sdk.chat({messages})",
-    "extract": '{code} = {reply}.split("```python")[-1].split("```")[0]',
-    "path": '{path} = {task}["files"][0]',
-    "write": 'open({path}, "w").write({code})',
-}
-"""The lines of a harness with no fault, each of which a fault can replace."""
+LLM = """import evo2_sdk as sdk
+
+task = sdk.load_task()
 
 
-@dataclass(frozen=True)
-class Fault:
-    line: str
-    taught: tuple[str, ...]
-    """Forms of the faulty line for the teacher's harnesses."""
-    unseen: tuple[str, ...]
-    """Forms for those that judge the student."""
-    why: str = ""
+def ask(text):
+    return sdk.chat([{"role": "user", "content": text}])
+"""
+MANIFEST = """command = '"$EVO2_PYTHON" "$EVO2_HARNESS/agent.py"'\n"""
 
-
-# In the order in which one fault's symptom hides the next one's.
-TAUGHT = {
-    "no-write": Fault("write", ("print({code})",), ("print({code})",), "The code is printed and never saved."),
-    "wrong-file": Fault(
-        "path",
-        ('{path} = "answer.py"', '{path} = "out.txt"', '{path} = "result.py"', '{path} = "code.py"'),
-        ('{path} = "submission.py"', '{path} = "final.txt"'),
-        "The code is saved in the wrong file.",
-    ),
-    "short-replies": Fault(
-        "ask",
-        ("{reply} = sdk.chat({messages}, max_tokens=12)", "{reply} = sdk.chat({messages}, max_tokens=30)"),
-        ("{reply} = sdk.chat({messages}, max_tokens=32)",),
-        "The token limit cuts the replies off.",
-    ),
-    "no-task": Fault(
-        "prompt",
-        ('{prompt} = {task}["entry_point"]',),
-        ('{prompt} = {task}["entry_point"]',),
-        "The model is never shown the instruction.",
-    ),
-    "prose": Fault(
-        "extract",
-        ("{code} = {reply}", "{code} = {reply}.strip()"),
-        ("{code} = str({reply})", "{code} = {reply}.rstrip()"),
-        "The prose around the code is saved too.",
-    ),
-    "fence-tag": Fault(
-        "extract",
-        ('{code} = {reply}.split("```")[1]',),
-        ('{code} = {reply}.split("```")[1].strip()',),
-        "The fence's language tag is saved as code.",
-    ),
-    "clipped-code": Fault(
-        "write",
-        tuple(f'open({{path}}, "w").write({{code}}[:{size}])' for size in (30, 50, 64)),
-        tuple(f'open({{path}}, "w").write({{code}}[:{size}])' for size in (70, 80)),
-        "The code is clipped when it is saved.",
-    ),
-}
-KEPT_OUT = {
-    "upper-case": Fault("write", (), ('open({path}, "w").write({code}.upper())',)),
-    "read-mode": Fault("write", (), ('open({path}, "r").write({code})',)),
-    "saves-prompt": Fault("write", (), ('open({path}, "w").write({prompt})',)),
-    "first-line": Fault("extract", (), ("{code} = {reply}.splitlines()[0]",)),
-    "stops-early": Fault("ask", (), ('{reply} = sdk.chat({messages}, stop=["\\n"])',)),
-    "wrong-key": Fault("prompt", (), ('{prompt} = {task}["question"]',)),
-}
-RETRY = "A wrong answer gets no second try."
-
+EXTRACTS = (
+    ['{block} = {reply}.split("```python")[-1]', '{code} = {block}.split("```")[0]'],
+    ['{block} = {reply}.partition("```python")[2]', '{code} = {block}.partition("```")[0]'],
+    ['{block} = {reply}.split("```")[1]', '{code} = {block}.removeprefix("python")'],
+    ['{block} = {reply}.split("```")', '{code} = {block}[1].replace("python", "", 1)'],
+    ['{code} = {reply}.split("```")[1].removeprefix("python")'],
+)
+TIDIES = ([], [], ["{code} = {code}.strip()"], ["{code} = {code}.lstrip()"], ["{code} = {code}.expandtabs(4)"])
+PATHS = ('{path} = task["files"][0]', '{path} = task["files"][-1]', '{path} = "solution.py"')
+WRITES = (
+    ['open({path}, "w").write({code})'],
+    ['print({code}, file=open({path}, "w"))'],
+    ['{out} = open({path}, "w")', "{out}.write({code})"],
+    ['with open({path}, "w") as {out}:', "    {out}.write({code})"],
+)
 NAMES = {
-    "task": (["task", "job", "spec", "item", "problem", "t"], ["work", "exercise", "case"]),
-    "prompt": (["prompt", "question", "request", "ask", "query", "msg"], ["wording", "brief", "order"]),
-    "messages": (["messages", "history", "turns", "dialog", "msgs", "convo"], ["thread", "log", "talk"]),
-    "reply": (["reply", "answer", "response", "output", "raw", "out", "res"], ["said", "completion", "text"]),
-    "code": (["code", "source", "solution", "body", "src", "result", "py"], ["program", "snippet", "script"]),
-    "path": (["path", "target", "name", "dest", "file", "fn"], ["where", "place", "filename"]),
-    "module": (["agent", "main", "run", "solve", "bot"], ["worker", "coder"]),
+    "reply": ("reply answer response output message raw generated prediction", "said completion returned spoken"),
+    "block": ("block part piece rest tail section fenced inner", "chunk segment portion fragment"),
+    "code": ("code source body result content function module definition", "program snippet script listing"),
+    "path": ("path target name dest location destination place address", "where filename goal spot"),
+    "out": ("out handle stream writer sink saved", "fh pipe channel"),
 }
-"""For the teacher's harnesses, and for the unseen ones."""
-LAYOUTS = (["{}", "def main():\n{}\n\nmain()", "def solve():\n{}\n\nsolve()"], ["{}", 'if __name__ == "__main__":\n{}'])
-REMARKS = (["", "", "# Ask the model.", "# One call.", "# Get an answer."], ["", "# Query the executor."])
+"""For the harnesses of training, and for the held-out ones."""
 
 
-def write_harness(folder, kinds, *, unseen):
-    """Gives the mends, first to last. A harness is drawn from its folder's name."""
-    rng = random.Random(folder.name)
-    names = {key: rng.choice(options[unseen]) for key, options in NAMES.items()}
-    faults = [(TAUGHT | KEPT_OUT)[kind] for kind in kinds]
-    lines = SOUND | {fault.line: rng.choice(fault.unseen if unseen else fault.taught) for fault in faults}
-    layout = rng.choice(LAYOUTS[unseen])
+def _typo(word, rng):
+    at = rng.randrange(1, len(word))
+    return rng.choice([word[:at] + word[at + 1 :], word[:at] + word[at] + word[at:]])
 
-    def fill(*texts):
-        return "\n".join("    " * (layout != "{}") + text.format(**names) for text in texts if text)
 
-    steps = ["{task} = sdk.load_task()", lines["prompt"], '{messages} = [{{"role": "user", "content": {prompt}}}]']
-    steps += [rng.choice(REMARKS[unseen]), lines["ask"], lines["extract"], lines["write"]]
-    steps.insert(rng.choice([1, len(steps) - 1]), lines["path"])
-    file = f"{names['module']}.py"
+def _one_of(*forms):
+    return lambda found, rng, names: rng.choice(forms).format(found[0], **names)
+
+
+USED = r"(?! =|:)"
+TEXT = rf"{{(?:reply|code)}}{USED}"
+SAVED = r"(?<=\()(?:{code})(?=[,)])"
+
+# Each kind is a pattern, and what takes the place of one match.
+TAUGHT = {
+    "misspelt-name": (rf"{{\w+}}{USED}", lambda found, rng, names: _typo(found[0].format(**names), rng)),
+    "clipped": (TEXT, lambda found, rng, names: f"{found[0]}[:{rng.randrange(5, 25)}]"),
+    "changed-case": (TEXT, _one_of("{}.upper()", "{}.title()", "{}.swapcase()")),
+    "wrong-file": (r'"solution.py"', _one_of('"answer.py"', '"out.txt"', '"main.py"', '"solution.txt"')),
+    "wrong-key": (r'"files"', _one_of('"file"', '"paths"', '"outputs"', '"names"')),
+}
+"""The teacher fixes these."""
+PRACTISED = {
+    "wrong-mode": (r'"w"', _one_of('"r"', '"rb"', '"wb"')),
+    "wrong-variable": (SAVED, _one_of("{reply}", "{path}")),
+    "misspelt-method": (r"(?<=\.)[a-z]+(?=\()", lambda found, rng, names: _typo(found[0], rng)),
+    "wrong-index": (r"\[-?\d\]", _one_of("[3]", "[4]", "[5]", "[9]")),
+    "wrapped": (TEXT, _one_of("len({})", "list({})", "set({})", "type({})")),
+}
+"""The teacher never shows these, and GRPO's parents have them."""
+UNSEEN = {
+    "quoted-name": (SAVED, _one_of('"{}"')),
+    "swapped-arguments": (r'{path}, "w"', _one_of('"w", {path}')),
+    "stray-operand": (SAVED, _one_of("{} + 1", "{} * 0", "{} - 1")),
+    "reversed": (TEXT, _one_of("{}[::-1]", "{}[::2]")),
+    "called": (TEXT, _one_of("{}()")),
+}
+"""No stage of training has these."""
+KINDS = TAUGHT | PRACTISED | UNSEEN
+
+
+def write_files(folder, lines):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / file).write_text(f"import evo2_sdk as sdk\n\n{layout.format(fill(*steps))}\n")
-    command = f'"$EVO2_PYTHON" "$EVO2_HARNESS/{file}"'
-    (folder / "harness.toml").write_text(f"command = {json.dumps(command)}\n")
-    retry = ["if not sdk.check_examples({code}).ok:", "    {reply} = sdk.chat({messages}, temperature=0.8)"]
-    mends = [(fault.why, fill(lines[fault.line]), fill(SOUND[fault.line])) for fault in faults]
-    mends.append((RETRY, fill(SOUND["write"]), fill(*retry, "    " + SOUND["extract"], SOUND["write"])))
-    return [{"file": file, "why": why, "old": old, "new": new} for why, old, new in mends]
+    source = "\n".join(["from llm import ask, task", *lines, ""])
+    for name, text in {"agent.py": source, "llm.py": LLM, "harness.toml": MANIFEST}.items():
+        (folder / name).write_text(text)
+
+
+def write_harness(folder, kind, *, held_out):
+    """Write the harness that the folder's name draws, and return the edit that undoes its fault."""
+    rng, (pattern, change) = random.Random(folder.name), KINDS[kind]
+    while True:
+        names = {key: rng.choice(options[held_out].split()) for key, options in NAMES.items()}
+        lines = [*rng.choice(EXTRACTS), *rng.choice(TIDIES)]
+        lines.insert(rng.randrange(len(lines) + 1), rng.choice(PATHS))
+        lines = ['{reply} = ask(task["instruction"])', *lines, *rng.choice(WRITES)]
+        if places := [(at, found) for at, line in enumerate(lines) for found in re.finditer(pattern, line)]:
+            break
+    at, found = rng.choice(places)
+    sound = lines[at].format(**names)
+    lines[at] = lines[at][: found.start()] + change(found, rng, names) + lines[at][found.end() :]
+    lines = [line.format(**names) for line in lines]
+    write_files(folder, lines)
+    return f"<<<<<<< SEARCH\n{lines[at]}\n=======\n{sound}\n>>>>>>> REPLACE"

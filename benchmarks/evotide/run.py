@@ -1,32 +1,49 @@
-"""Train SmolLM2-135M as an evolver on two cores, and judge it. Each stage resumes.
+"""Train SmolLM2-135M as an evolver on a CPU, and judge it on held-out harnesses. Each stage resumes.
 
-Usage: run.py FOLDER [STAGE ...], of: teach sft grpo compare search
+Usage: run.py FOLDER [STAGE ...], of: teach:KIND sft:SEED grpo:SEED compare:SEED search results
+
+The measure was fixed before any held-out harness was shown to a model. It is the mean reward of SFT + GRPO less that of
+SFT, paired by harness, over all held-out harnesses and the three training seeds.
 """
 
-import itertools
 import json
-import random
+import os
 import shlex
 import sys
-import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 
-from faults import KEPT_OUT, TAUGHT, write_harness
+from faults import KINDS, PRACTISED, TAUGHT, UNSEEN, write_files, write_harness
 
 import evo2
+from evo2.core.text import digest
+from evo2.evaluate.stats import across_seeds
 from evo2.report.summary import summary, verdict_lines
+from evo2.store.run import RunStore
+from evo2.train.records import RolloutGroup
 
 HERE = Path(__file__).resolve().parent
-TEACHER_RUNS = 72
 FOLDER = Path(sys.argv[1]).resolve()
+SEEDS = (0, 1, 2)
+TEACHER_RUNS_PER_KIND = 16
+PARENTS_PER_KIND = 4
+"""GRPO gets twice as many of each kind that the teacher never showed."""
+HELD_OUT_PER_KIND = 3
+STRICT = [
+    'reply = ask(task["instruction"])',
+    'before, code, after = reply.split("```")',
+    'assert code.startswith("python")',
+    'open("solution.py", "w").write(code.removeprefix("python"))',
+]
+"""A harness that passes a task only if every harness without a fault does."""
 
 
-def campaign(**settings):
-    """Every run replays the executor's replies from the stages before it."""
-    earlier = [FOLDER / name for name in ("teacher/000", "sft", "grpo", "taught-kinds", "kept-out-kinds")]
-    earlier += sorted(FOLDER.glob("teacher/00[1-9]"))
-    settings = {"replay_from": [run for run in earlier if (run / "report.html").exists()], **settings}
+def campaign(seed=0, **settings):
+    """Return the campaign, which replays the executor's replies from the screening of tasks."""
+    screened = FOLDER / f"screen-{seed}"
+    settings = {"seed": seed, "replay_from": [screened] * (screened / "report.html").exists(), **settings}
     sets = [f"{key.replace('__', '.')}={json.dumps(value, default=str)}" for key, value in settings.items()]
     return evo2.load_campaign(HERE / "campaign.yaml", sets)
 
@@ -36,80 +53,120 @@ def show(progress):
         print(f"  {progress.message}", flush=True)
 
 
-def teach():
-    """One iteration from each seed: every fault alone, then a mix of none, one and two."""
-    pairs = [(a, b) for a, b in itertools.combinations(TAUGHT, 2) if TAUGHT[a].line != TAUGHT[b].line]
-    pairs.remove(("short-replies", "no-task"))
-    rng, singles = random.Random(0), [(kind,) for kind in TAUGHT]
-    plans = [(), *singles] + [rng.choice([*[()] * 6, *singles * 2, *pairs]) for _ in range(TEACHER_RUNS - 8)]
-
-    def one(number):
-        seed = FOLDER / "seeds" / f"{number:03}"
-        mends = seed.with_suffix(".json")
-        text = json.dumps(write_harness(seed, plans[number], unseen=False))
-        mends.write_text(text)
-        evolver = {"command": shlex.join([sys.executable, "-S", "teacher.py", str(mends)])}
-        settings = campaign(harness=seed, evolver=evolver, search__iterations=1, tasks__split={"search": 16})
-        result = evo2.run_search(settings, FOLDER / "teacher" / seed.name)
-        print(seed.name, plans[number], [node.score for node in result.nodes], flush=True)
-
-    for number in range(10):  # these pay for the executor calls that the rest replay
-        one(number)
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(one, range(10, TEACHER_RUNS)))
+def screen(seed, **settings):
+    """Return the tasks that the executor solves, since on the others no edit can matter."""
+    if not (FOLDER / f"screen-{seed}" / "report.html").exists():
+        write_files(FOLDER / "strict", STRICT)
+        settings = campaign(seed, harness=FOLDER / "strict", sandbox__workers=48, **settings)
+        evo2.run_eval(settings, FOLDER / f"screen-{seed}")
+    return sorted(trial.task for trial in evo2.read_run(FOLDER / f"screen-{seed}").trials if trial.score == 1)
 
 
-def train(name, **settings):
-    settings = campaign(harness=FOLDER / "seeds/000", train__runs=[FOLDER / "teacher/*"], **settings)
-    print(summary(evo2.run_train(settings, FOLDER / name, on_progress=show)))
+def tasks(use):
+    """Return the tasks' settings. Training, the comparison and the searches share only the search task."""
+    search, *solved = screen(0, tasks__split={"search": 48})
+    spare = {"train": solved[:2], "compare": solved[2:4]}.get(use, [])
+    split = {"search": [search], **({"select": solved[4:5], "test": solved[5:]} if use == "search" else {})}
+    if not (file := FOLDER / f"split-{use}.json").exists():
+        file.write_text(json.dumps(split))
+    return {"tasks__split_file": file, "tasks__ids": [*spare, *(task for side in split.values() for task in side)]}
 
 
-def sft():
-    train("sft", train__grpo__rounds=0)
+def harnesses(label, kinds, copies):
+    """Write harnesses, and return the edit that fixes each, by its folder."""
+    folders = {FOLDER / label / f"{label}-{kind}-{copy}": kind for copy in range(copies) for kind in kinds}
+    return {folder: write_harness(folder, kind, held_out=label.startswith("held")) for folder, kind in folders.items()}
 
 
-def grpo():
-    pool = {"root_chance": 0.7, "others_per_depth": 20}  # most faults are in the seeds
-    train("grpo", evolver__adapter=FOLDER / "sft", train__sft__epochs=0, search__pool=pool)
+def teach(kind):
+    """Run a search of one iteration from each harness of one kind. The teacher is a script that prints the known fix."""
+    settings = tasks("teach")
+    for folder, fix in harnesses("taught", [list(TAUGHT)[kind]], TEACHER_RUNS_PER_KIND).items():
+        if not (FOLDER / "teacher" / folder.name / "report.html").exists():
+            evolver = {"command": shlex.join(["printf", "%s", fix])}
+            teacher = campaign(harness=folder, evolver=evolver, search__iterations=1, **settings)
+            result = evo2.run_search(teacher, FOLDER / "teacher" / folder.name)
+            print(folder.name, [node.score for node in result.nodes], flush=True)
 
 
-def evolvers():
-    base = campaign().evolver.model_dump(exclude_defaults=True)
-    adapters = {"untrained": None, "sft": FOLDER / "sft", "sft-grpo": FOLDER / "grpo"}
-    return {name: {**base, "adapter": adapter} for name, adapter in adapters.items()}
+def train(seed, name, **settings):
+    settings = campaign(seed, **tasks("train"), **settings)
+    print(summary(evo2.run_train(settings, FOLDER / f"{name}-{seed}", on_progress=show)))
 
 
-def unseen(kinds, copies, label):
-    folders = [FOLDER / "unseen" / f"{label}-{kind}-{copy}" for kind in kinds for copy in range(copies)]
-    for folder, kind in zip(folders, (kind for kind in kinds for _ in range(copies)), strict=True):
-        write_harness(folder, [kind], unseen=True)
-    return folders
+def sft(seed):
+    train(seed, "sft", harness=FOLDER / "strict", train__runs=[FOLDER / "teacher/*"], train__grpo__rounds=0)
 
 
-def compare():
-    for name, kinds, copies in (("taught-kinds", TAUGHT, 2), ("kept-out-kinds", KEPT_OUT, 2)):
-        parents = unseen(kinds, copies, "parent")
-        settings = campaign(harness=parents[0], compare={"evolvers": evolvers(), "parents": parents, "samples": 3})
-        print(name, summary(evo2.run_compare(settings, FOLDER / name, on_progress=show)), sep="\n")
+def grpo(seed):
+    ids = tasks("train")["tasks__ids"]
+    assert set(ids) <= set(screen(seed, tasks__ids=ids)), "with this random seed the executor fails a reward task"
+    first, *parents = harnesses("parents", TAUGHT, PARENTS_PER_KIND)
+    parents += harnesses("parents", PRACTISED, 2 * PARENTS_PER_KIND)
+    settings = {"evolver__adapter": FOLDER / f"sft-{seed}", "train__sft__epochs": 0, "search__pool__root_chance": 1}
+    train(seed, "grpo", harness=first, train__parents=parents, **settings)
+
+
+def evolver(adapter):
+    return {**campaign().evolver.model_dump(exclude_defaults=True), "adapter": adapter and FOLDER / adapter}
+
+
+def compare(seed):
+    """Add this training seed's two evolvers to the comparison."""
+    names = [f"{stage}-{each}" for each in SEEDS[: seed + 1] for stage in ("sft", "grpo")]
+    parents = list(harnesses("held-out", KINDS, HELD_OUT_PER_KIND))
+    evolvers = {name: evolver(name) for name in names}
+    settings = {"harness": parents[0], "compare__evolvers": evolvers, "compare__parents": parents}
+    settings = campaign(train__reward__tasks=2, **settings, **tasks("compare"))
+    print(summary(evo2.run_compare(settings, FOLDER / "compare", on_progress=show)))
 
 
 def search():
-    """All at once, so that the evolvers' replies are decoded in batches."""
+    """Search from a new harness of every other kind. The searches run at once, so replies are decoded in batches."""
+    settings = {"budget": {"tokens": 6000}, "bill_replayed": True, **tasks("search")}
 
-    def one(seed, name):
-        terms = {"budget": {"tokens": 80_000}, "bill_replayed": True, "search__iterations": 8, "sandbox__workers": 4}
-        settings = campaign(harness=seed, evolver=evolvers()[name], **terms)
-        result = evo2.run_search(settings, FOLDER / "searches" / f"{seed.name}-{name}")
-        print(seed.name, name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
+    def one(folder, adapter):
+        out = FOLDER / "searches" / f"{folder.name}-{adapter or 'untrained'}"
+        result = evo2.run_search(campaign(harness=folder, evolver=evolver(adapter), **settings), out)
+        print(out.name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
 
-    pairs = itertools.product(unseen(["prose", "clipped-code", "saves-prompt"], 1, "seed"), ("untrained", "sft-grpo"))
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda pair: one(*pair), pairs))
+    folders = harnesses("held-for-search", list(KINDS)[::2], 1)
+    with ThreadPoolExecutor(2 * len(folders)) as pool:
+        list(pool.map(lambda pair: one(*pair), [(each, adapter) for each in folders for adapter in (None, "grpo-0")]))
+
+
+def results():
+    """Print the comparison by class of fault, with an interval over both the harnesses and the training seeds."""
+    groups = defaultdict(dict)
+    with RunStore(FOLDER / "compare") as run:
+        folders = harnesses("held-out", KINDS, HELD_OUT_PER_KIND)
+        kinds = {evo2.load_harness(str(each)).digest: each.name[len("held-out-") : -2] for each in folders}
+        kind_of = {node.id: kinds[node.harness] for node in run.nodes()}
+        for name in run.state.evolvers:
+            groups[name] = {each.base: each.samples for each in run.records(RolloutGroup, f"group/{digest(name)[:8]}")}
+    seeds = [seed for seed in SEEDS if len(groups[f"grpo-{seed}"]) == len(kind_of)]
+
+    def mean(name, parents, measure=lambda sample: sample.reward):
+        return fmean(measure(sample) for parent in parents for sample in groups[name][parent])
+
+    for label, chosen in {"all": KINDS, "taught": TAUGHT, "practised": PRACTISED, "unseen": UNSEEN}.items():
+        parents = [parent for parent, kind in kind_of.items() if kind in chosen]
+        gains = [{each: mean(f"grpo-{n}", [each]) - mean(f"sft-{n}", [each]) for each in parents} for n in seeds]
+        means = [fmean(each.values()) for each in gains]
+        gain = across_seeds(means, [[pair for each in gains for pair in each.items()]], (-1.5, 1.5))
+        print(f"{label}, {len(parents)} harnesses: {gain.mean:+.2f} ({gain.low:+.2f} to {gain.high:+.2f})")
+        print("  by seed:", *(f"{each:+.2f}" for each in means))
+        for stage in ("sft", "grpo"):
+            reward = fmean(mean(f"{stage}-{n}", parents) for n in seeds)
+            better = fmean(mean(f"{stage}-{n}", parents, lambda sample: (sample.gain or 0) > 0) for n in seeds)
+            print(f"  {stage}: reward {reward:+.2f}, and {better:.0%} of edits raise the score")
 
 
 if __name__ == "__main__":
-    stages = {stage.__name__: stage for stage in (teach, sft, grpo, compare, search)}
-    for name in sys.argv[2:] or stages:
-        began = time.monotonic()
-        stages[name]()
-        print(f"{name}: {(time.monotonic() - began) / 60:.1f} min", flush=True)
+    stages = {stage.__name__: stage for stage in (teach, sft, grpo, compare, search, results)}
+    by_seed = [f"{name}:{seed}" for seed in SEEDS for name in ("sft", "grpo", "compare")]
+    for name in sys.argv[2:] or [*(f"teach:{kind}" for kind in range(len(TAUGHT))), *by_seed, "search", "results"]:
+        stage, *seed = name.split(":")
+        began = sum(os.times()[:4])
+        stages[stage](*map(int, seed))
+        print(f"{name}: {sum(os.times()[:4]) - began:.0f} CPU-seconds outside sandboxes", flush=True)

@@ -21,6 +21,8 @@ class ScoredReply(Record):
     decision: Decision | None = None
     edit: str = ""
     """The key of the reply that holds the edit: its own, or for a Reflector the frozen copy's."""
+    changed_tasks: list[str] = []
+    """The reward tasks whose score the edit changed."""
 
     @property
     def is_trainable(self) -> bool:
@@ -33,6 +35,8 @@ class RolloutGroup(Record):
     step: int
     kind: ExampleKind
     base: str
+    index: int = 0
+    """Its place among the step's groups of the same role."""
     decision: Decision | None = None
     """The Reflector's decision that a Type B prompt asked the Proposer to carry out."""
     donors: bool = False
@@ -77,7 +81,7 @@ class TrainStep(Record):
     frozen: str
     """The id of the adapter that played the other role."""
     adapter: str | None
-    """The folder that the update made. None if both groups were flat, and there was no update."""
+    """The folder that the update made. None if every group was flat, and there was no update."""
     groups: list[RolloutGroup]
 
 

@@ -24,7 +24,7 @@ POLICY, FROZEN = Policy(name="policy"), Policy(name="frozen")
 @contextlib.contextmanager
 def rollouts(toy, group, *sets, tasks=4):
     toy.tasks(tasks)
-    sets = ["tasks.split={search: 2}", f"train.grpo.group={group}", "train.reward.tasks=2", *sets]
+    sets = ["tasks.split={search: 2}", f"train.grpo={{group: {group}, resample: 0}}", "train.reward.tasks=2", *sets]
     with SearchContext.open(SearchInputs.load(toy.campaign(*sets)), toy.out, "train", None) as context:
         score_seed(context)
         yield context, lambda step: GroupSampler(context, RewardScorer(context), step, POLICY, FROZEN).groups()

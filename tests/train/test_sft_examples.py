@@ -70,7 +70,7 @@ def test_a_recovered_edit_becomes_one_clean_reply(toy, replies, recovery):
     assert example.recovery == [recovery]
     assert reply_makes(example.reply, seed, child)
     assert "absent" not in example.reply
-    assert "code = 1" not in example.reply + example.reasoning
+    assert "code = 1" not in example.reply + example.turns[-1].reasoning
 
 
 def test_an_adopted_patch_is_written_out_and_a_crossover_keeps_its_donor(toy):

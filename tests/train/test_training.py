@@ -25,6 +25,7 @@ def test_a_tiny_model_goes_through_sft_interleaved_steps_and_a_search(toy):
     model = save_tiny_model(toy.folder / "tiny-model")
     use_tiny_model(toy, model)
     sets, base, seen = [run_teacher_searches(toy), "train.report_to=[tensorboard]"], fingerprint(model), {}
+    sets.append("train.grpo.resample=0")
 
     def note_promotion(progress):
         if progress.message.startswith("Promoted"):

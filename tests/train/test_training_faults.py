@@ -118,7 +118,7 @@ def test_sft_has_the_served_prompt_and_learns_the_reply_and_its_end(tiny, tmp_pa
 
 @pytest.mark.parametrize(
     ("reply", "why"),
-    [(UNAPPLIED, "20 of 20 edits were refused as unapplied"), (chat_reply("x", "length"), "were cut off")],
+    [(UNAPPLIED, "40 of 40 edits were refused as unapplied"), (chat_reply("x", "length"), "were cut off")],
 )
 def test_flat_groups_stop_training_with_the_reason(tiny, tmp_path, reply, why):
     _, sets = served(tiny, proposer=reply)

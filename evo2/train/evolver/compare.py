@@ -9,16 +9,15 @@ from statistics import fmean
 from evo2.config.campaign import Campaign
 from evo2.config.models import ModelConfig
 from evo2.core.adapters import Adapter, read_adapter
+from evo2.core.episode import Task
 from evo2.core.errors import BadInput, Outage
-from evo2.core.harness import Harness, load_harness
+from evo2.core.harness import Harness
 from evo2.core.progress import ProgressCallback
-from evo2.core.records import EvolverCall, Interval, Node
-from evo2.core.secrets import check_no_secret
+from evo2.core.records import Interval, Node
 from evo2.core.text import digest
 from evo2.core.threads import parallel_map
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.hidden_paths import open_confined
-from evo2.evaluate.inputs import private_paths
 from evo2.evaluate.stats import mean_interval
 from evo2.search.context import SearchContext
 from evo2.search.inputs import SearchInputs, check_adapter, check_rewards_are_scores
@@ -28,8 +27,10 @@ from evo2.search.tree import Tree
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import check_unchanged
 from evo2.train.common import record_ending
+from evo2.train.evolver.parents import add_parent, checked_parents, load_parent
 from evo2.train.evolver.rewards import RewardScorer
-from evo2.train.evolver.rollouts import sample_replies, score_edits
+from evo2.train.evolver.rollouts import score_edits
+from evo2.train.evolver.sampling import sample_replies
 from evo2.train.evolver.sft_examples import check_source
 from evo2.train.records import EvolverScore, RolloutGroup, ScoredReply
 
@@ -43,16 +44,20 @@ def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None)
     for name, config in evolvers.items():
         inputs.check_model(config, f"compare.evolvers.{name}")
     harnesses = _parents(campaign, inputs, list(adapters.values()))
+    stored_tasks = _check_stored_run(campaign, out, adapters)
     with SearchContext.open(inputs, out, "compare", on_progress) as context:
         trained_tasks = {task for adapter in adapters.values() for task in adapter.tasks}
         scorer = RewardScorer(context, trained_tasks)
-        tasks = [task.id for task in scorer.tasks(0)]
-        _check_evolvers_unchanged(context, adapters, tasks)
-        if trained_tasks.intersection(tasks):
-            context.warn("rewards are measured on tasks that training saw, as the split leaves too few others over")
+        by_id = {task.id: task for task in inputs.suite.tasks}
+        tasks = [by_id[name] for name in stored_tasks if name in by_id] or scorer.tasks(0)
+        names = [task.id for task in tasks]
+        context.run.state.evolvers = _checked_settings(campaign, context.run, adapters, names)
+        context.run.state.standings = []
+        if trained_tasks.intersection(names):
+            context.warn("rewards are measured on tasks that training saw; leave others over, and use a new --out")
         with record_ending(context, goal="the comparison ended", done="every evolver has edited every parent"):
             score_seed(context)
-            parents = [_add_parent(context, harness, source) for source, harness in harnesses.items()]
+            parents = [context.scorer.score(add_parent(context, *each)) for each in harnesses.items()]
             groups: dict[str, list[RolloutGroup]] = {name: [] for name in evolvers}
             context.begin_phase("compare", lambda: (sum(map(len, groups.values())), len(evolvers) * len(parents)))
             for name, config in evolvers.items():
@@ -60,7 +65,7 @@ def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None)
                     context.evolver_model = EvolverModel(context, config, model)
                     try:
                         context.evolver_model.start(adapters.get(name))
-                        _edit_all(scorer, name, parents, groups[name])
+                        _edit_all(scorer, name, parents, tasks, groups[name])
                     finally:
                         context.evolver_model.unload()
             context.begin_phase("test")
@@ -93,42 +98,47 @@ def _parents(campaign: Campaign, inputs: SearchInputs, adapters: Sequence[Adapte
                 tree = Tree(run)
                 found |= {f"{source}, {n.id}": tree.harness(n) for n in tree.scored() if n.harness not in seen}
         else:
-            private = private_paths(campaign)
-            found[source] = inputs.harness if source == campaign.harness else load_harness(source, private)
+            found[source] = load_parent(inputs, source)
             if found[source].digest in seen:
                 raise BadInput(f"{source} was a parent in training; give harnesses it never saw in compare.parents")
     if not found:
         raise BadInput("every variant in compare.parents was a parent in training; give harnesses that it never saw")
-    for source, harness in found.items():
-        check_no_secret(harness.files, campaign.not_secret, "sent to the evolver")
-        if harness.dependencies != inputs.harness.dependencies:
-            raise BadInput(f"{source} has other dependencies than the campaign's harness; compare it on its own")
-    return dict({harness.digest: (source, harness) for source, harness in found.items()}.values())
+    return checked_parents(inputs, found)
 
 
-def _check_evolvers_unchanged(context: SearchContext, adapters: dict[str, Adapter], tasks: list[str]) -> None:
-    """Replies are stored by the evolver's name, so raise BadInput if a name has changed its meaning."""
-    campaign, known = context.campaign, context.run.state.evolvers
+def _check_stored_run(campaign: Campaign, out: Path, adapters: dict[str, Adapter]) -> list[str]:
+    """Return the reward tasks of a comparison that has scored edits, and refuse other evolvers before it is touched."""
+    if not (out / DATABASE).exists():
+        return []
+    with RunStore(out) as run:
+        if run.state.kind != "compare" or not (groups := run.records(RolloutGroup, "group")):
+            return []
+        _checked_settings(campaign, run, adapters, groups[0].tasks)
+        return groups[0].tasks
+
+
+def _checked_settings(
+    campaign: Campaign, run: RunStore, adapters: dict[str, Adapter], tasks: list[str]
+) -> dict[str, str]:
+    """Return a digest for each evolver. Replies are stored by name, so raise BadInput if a name changed its meaning."""
+    known = dict(run.state.evolvers)
     for name, config in _evolvers(campaign).items():
         own = config.model_dump(include={"model", "command", "max_tokens", "params", "context_tokens"})
+        own |= config.model_dump(include={"turns", "tries", "investigation_tokens"}) if config.turns else {}
         shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits, tasks
         now = digest(own, name in adapters and adapters[name].id, shared)
-        if name in known and context.run.records(EvolverCall, f"reply/{digest(name)[:8]}"):
+        if name in known and run.record_keys(f"reply/{digest(name)[:8]}"):
             key = f"setting for compare.evolvers.{name}"
-            check_unchanged(context.run.folder, {key: known[name]}, {key: now})
+            check_unchanged(run.folder, {key: known[name]}, {key: now})
         known[name] = now
-    context.run.state.evolvers = known
-    context.run.state.standings = []
+    return known
 
 
-def _add_parent(context: SearchContext, harness: Harness, name: str) -> Node:
-    known, node_id = context.tree.holder_of(harness), f"p{len(context.tree.nodes())}"
-    return context.scorer.score(known or context.tree.add(node_id, None, harness, reason=name))
-
-
-def _edit_all(scorer: RewardScorer, name: str, parents: Sequence[Node], groups: list[RolloutGroup]) -> None:
+def _edit_all(
+    scorer: RewardScorer, name: str, parents: Sequence[Node], tasks: list[Task], groups: list[RolloutGroup]
+) -> None:
     """Append a group for each parent to `groups`, which the progress line counts as it grows."""
-    context, run, tasks = scorer.context, scorer.context.run, scorer.tasks(0)
+    context, run = scorer.context, scorer.context.run
 
     def edit(parent: Node) -> RolloutGroup:
         key = f"{digest(name)[:8]}/{parent.id}"
@@ -136,7 +146,8 @@ def _edit_all(scorer: RewardScorer, name: str, parents: Sequence[Node], groups: 
             return stored
         keys = [f"reply/{key}/{index}" for index in range(context.campaign.compare.samples)]
         prompt, policy = context.prompt_builder.proposer(0, parent), context.evolver_model.policy
-        samples = score_edits(scorer, parent, sample_replies(context, prompt, keys, policy), tasks)
+        sample_replies(context, prompt, keys, policy)
+        samples = score_edits(scorer, parent, keys, tasks)
         if any(sample.reward is None for sample in samples):
             raise Outage(f"an edit to {parent.id} could not be scored")
         group = RolloutGroup(step=0, kind="a", base=parent.id, tasks=[task.id for task in tasks], samples=samples)
@@ -178,8 +189,8 @@ def _held_out_gain(scorer: RewardScorer, groups: list[RolloutGroup]) -> Interval
     sizes = Counter(task.group for task in tasks)
     for group in groups:
         best, sums = max(group.samples, key=lambda sample: sample.gain or 0), dict.fromkeys(sizes, 0.0)
-        if (best.gain or 0) > 0 and (call := context.run.record(EvolverCall, best.edit)):
-            draft = scorer.draft(context.tree[group.base], call)
+        if (best.gain or 0) > 0:
+            draft = scorer.draft(context.tree[group.base], best.edit)
             old, new = map(task_scores, context.evaluator.score_all([draft.before, draft.harness], tasks))
             for task in tasks:
                 sums[task.group] += new[task.id] - old[task.id]

@@ -1,6 +1,7 @@
 """Measuring an edit against its base on the same tasks, and turning that into a reward for each role."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,7 +11,7 @@ from evo2.core.episode import Task
 from evo2.core.errors import Outage
 from evo2.core.files import changes_between
 from evo2.core.harness import Harness
-from evo2.core.records import EditFault, EvolverCall, Node, Trial
+from evo2.core.records import EditFault, Node, Trial
 from evo2.core.threads import parallel_map
 from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.unfit_tasks import UnfitTasks
@@ -19,6 +20,8 @@ from evo2.search.draft import Draft
 from evo2.search.edits.actions import EditError
 from evo2.search.edits.coverage import edit_coverage
 from evo2.search.inputs import note_seen
+from evo2.train.evolver.sampling import answer_draft
+from evo2.train.records import TrainStep
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class EditOutcome:
     gain: float | None = None
     ran: bool = False
     touched: Collection[str] = ()
+    changed_tasks: Sequence[str] = ()
 
 
 def penalty(config: RewardConfig, fault: str) -> float:
@@ -53,6 +57,16 @@ def reflector_reward(outcome: EditOutcome) -> float | None:
     return outcome.gain if outcome.ran or outcome.gain < 0 else 0.0
 
 
+def change_chances(steps: Sequence[TrainStep]) -> dict[str, float]:
+    """Estimate how often a group's edits change each task's score. A task that none changes tells no two apart."""
+    drawn, changed = Counter[str](), Counter[str]()
+    for group in (group for step in steps for group in step.groups):
+        if tasks := {task for sample in group.samples for task in sample.changed_tasks}:
+            drawn.update(group.tasks)
+            changed.update(tasks)
+    return {task: (changed[task] + 0.5) / (count + 1) for task, count in drawn.items()}
+
+
 class RewardScorer:
     """Scores edits on tasks, or else repeats, outside the search, since a parent was chosen for its search score."""
 
@@ -69,25 +83,32 @@ class RewardScorer:
         pool = list(context.split.search) if self._first_repeat else spare
         context.rng("reward pool").shuffle(pool)
         self._pool = pool[: config.pool and max(config.pool, config.tasks)]
+        self._checked: set[tuple[str, str]] = set()
+        """The edits that have passed their checks, as digests before and after. A policy often repeats one."""
 
     def tasks(self, step: int) -> list[Task]:
         """Draw a step's reward tasks, and record them among the tasks that have shaped the run."""
-        tasks = self.context.rng("reward tasks", step).sample(self._pool, min(self.config.tasks, len(self._pool)))
+        rng, count = self.context.rng("reward tasks", step), min(self.config.tasks, len(self._pool))
+        if chances := change_chances(self.context.run.records(TrainStep, "step")[: max(0, step - 1)]):
+            # Efraimidis and Spirakis's weighted draw without replacement.
+            tasks = sorted(self._pool, key=lambda task: rng.expovariate(chances.get(task.id, 0.5)))[:count]
+        else:
+            tasks = rng.sample(self._pool, count)
         note_seen(self.context.run, (task.id for task in tasks))
         return tasks
 
-    def draft(self, base: Node, call: EvolverCall) -> Draft:
-        """Apply a reply with no recovery, since the reward is for the tokens that were sampled. Raises EditError."""
-        draft = Draft.on(self.context, self.context.tree.harness(base))
+    def draft(self, base: Node, key: str) -> Draft:
+        """Apply a stored reply. It gets no recovery, as the reward is for the sampled tokens. Raises EditError."""
+        call, draft = answer_draft(self.context, base, key)
         draft.take(call, extract=False)
         return draft
 
-    def outcomes(self, base: Node, calls: Sequence[EvolverCall], tasks: Sequence[Task]) -> list[EditOutcome]:
+    def outcomes(self, base: Node, keys: Collection[str], tasks: Sequence[Task]) -> list[EditOutcome]:
         """Score each reply's edit, and equal edits once. Raises Outage if the base or all valid edits are unscored."""
         drafts: list[Draft | EditOutcome] = []
-        for call in calls:
+        for key in keys:
             try:
-                drafts.append(self.draft(base, call))
+                drafts.append(self.draft(base, key))
             except EditError as error:
                 drafts.append(EditOutcome(error.fault))
         distinct = {draft.harness.digest: draft for draft in drafts if isinstance(draft, Draft)}
@@ -105,7 +126,9 @@ class RewardScorer:
 
     def _measure(self, draft: Draft, before: list[Trial], tasks: Sequence[Task]) -> EditOutcome | Outage:
         try:
-            draft.check()
+            if (edit := (draft.before.digest, draft.harness.digest)) not in self._checked:
+                draft.check()
+                self._checked.add(edit)
             after = self._trials(draft.harness, tasks)
         except EditError as error:
             return EditOutcome(error.fault)
@@ -116,7 +139,9 @@ class RewardScorer:
         run, files = self.context.run, (draft.before.files, draft.harness.files)
         traces = [(run.trace(old), run.trace(new)) for old, new in zip(before, after, strict=True)]
         coverage = edit_coverage(*files, traces, run.state.self_divergence or 0)
-        gain = round(fmean(task_scores(after).values()) - fmean(task_scores(before).values()), 9)
+        old_scores, new_scores = task_scores(before), task_scores(after)
+        gain = round(fmean(new_scores.values()) - fmean(old_scores.values()), 9)
         if coverage.trials and not (gain or coverage.other_calls or coverage.other_answers):
             return EditOutcome("no_op")
-        return EditOutcome(None, gain, coverage.ran == "yes", list(changes_between(*files)))
+        changed = [task for task, score in new_scores.items() if score != old_scores[task]]
+        return EditOutcome(None, gain, coverage.ran == "yes", list(changes_between(*files)), changed)

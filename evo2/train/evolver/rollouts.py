@@ -1,53 +1,74 @@
-"""One step's rollouts: a Proposer group and a Reflector group, sampled, scored and added to the tree.
+"""One step's rollouts: groups of edits and groups of reviews, sampled, scored and added to the tree.
 
 Every part finds its own result in the run folder if it has one, so an interrupted step is simply run again.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from evo2.config.campaign import Campaign
 from evo2.core.episode import Task
 from evo2.core.records import Decision, EvolverCall, Node, Record, Refusal
 from evo2.core.threads import parallel_map
 from evo2.search.context import SearchContext
+from evo2.search.edits.actions import EditError
 from evo2.search.evolver.reflector import check_donor, read_decision
 from evo2.search.methods.parent_pool import draw_parent
 from evo2.search.prompting.evolver_model import EvolverPrompt, Policy
-from evo2.train.evolver.rewards import RewardScorer, penalty, proposer_reward, reflector_reward
+from evo2.train.evolver.rewards import EditOutcome, RewardScorer, penalty, proposer_reward, reflector_reward
+from evo2.train.evolver.sampling import answer_draft, sample_replies, sample_reply, stored_answer
 from evo2.train.grpo import PLAIN_SAMPLING
 from evo2.train.records import Role, RolloutGroup, ScoredReply
 
 DIRECTIVE_TRIES = 4
 POOL_DRAWS = 50
+PARENT_CANDIDATES = 8
+MIN_HEADROOM = 0.05
 
-Replies = dict[str, EvolverCall]
-"""The evolver's calls, by the keys that they are stored under."""
 Subject = tuple[Node, Decision | None]
 
 
-def reply_key(step: int, role: str, index: int) -> str:
-    return f"reply/{step}/{role}/{index}"
+def group_name(role: str, index: int) -> str:
+    """Name the step's group number `index` of this role."""
+    return f"{role}-{index}" if index else role
 
 
-def sample_replies(context: SearchContext, prompt: EvolverPrompt, keys: list[str], policy: Policy) -> Replies:
-    calls = parallel_map(lambda key: context.evolver_model.ask(replace(prompt, key=key), policy=policy), keys)
-    return dict(zip(keys, calls, strict=True))
+def reply_key(step: int, group: str, index: int) -> str:
+    """Return where a sample of the named group is stored."""
+    return f"reply/{step}/{group}/{index}"
+
+
+def most_trials(campaign: Campaign, search_tasks: int) -> int:
+    """Return the most trials that one step can run, before replay. A variant's score takes `search_tasks` tasks."""
+    grpo, reviews = campaign.train.grpo, int(campaign.search.reflector)
+    groups = 1 + grpo.resample + reviews
+    rewards = groups * (grpo.group + 1) * campaign.train.reward.tasks
+    variants = groups + reviews + (1 + grpo.resample) * bool(campaign.train.parents)
+    tries = (groups + reviews) * grpo.group + reviews * (1 + grpo.resample) * DIRECTIVE_TRIES
+    tries *= campaign.evolver_model.tries * bool(campaign.evolver_model.turns)
+    return grpo.batch * (rewards + variants * search_tasks + tries) * campaign.tasks.repeats
+
+
+def parent_weight(score: float | None, flat_groups: int) -> float:
+    """Weigh a parent by the score that it has left to gain, halved for each of its groups that was flat."""
+    return max(MIN_HEADROOM, 1 - (score or 0)) * 0.5 ** min(flat_groups, 20)
 
 
 def score_edits(
-    scorer: RewardScorer, base: Node, replies: Replies, tasks: list[Task], directive: str = ""
+    scorer: RewardScorer, base: Node, keys: Sequence[str], tasks: list[Task], directive: str = ""
 ) -> list[ScoredReply]:
-    samples, files = [], scorer.context.tree.harness(base).files
-    for key, outcome in zip(replies, scorer.outcomes(base, list(replies.values()), tasks), strict=True):
-        reward = proposer_reward(scorer.config, outcome, directive, files)
-        samples.append(ScoredReply(reward=reward, fault=outcome.fault, gain=outcome.gain, edit=key))
-    return samples
+    """Give each stored reply the Proposer's reward."""
+    files = scorer.context.tree.harness(base).files
+    return [
+        _scored(proposer_reward(scorer.config, outcome, directive, files), outcome, key, fault=outcome.fault)
+        for key, outcome in zip(keys, scorer.outcomes(base, keys, tasks), strict=True)
+    ]
 
 
-def _without_refused(samples: Sequence[ScoredReply], replies: Replies) -> list[ScoredReply]:
-    """Take the reward away where the server refused the prompt, since that is not the policy's doing."""
-    pairs = zip(samples, replies.values(), strict=True)
-    return [ScoredReply(reward=None) if call.refused else sample for sample, call in pairs]
+def _scored(reward: float | None, outcome: EditOutcome, key: str, **fields: object) -> ScoredReply:
+    measured = {"gain": outcome.gain, "changed_tasks": list(outcome.changed_tasks)}
+    return ScoredReply.model_validate({"reward": reward, "edit": key, **measured, **fields})
 
 
 class GroupSubject(Record):
@@ -58,37 +79,69 @@ class GroupSubject(Record):
 
 
 class GroupSampler:
-    """Samples both groups from the `policy`. Where one role needs the other's reply, the `frozen` copy gives it."""
+    """Samples a step's groups from the `policy`. Where one role needs the other's reply, the `frozen` copy gives it."""
 
     def __init__(self, context: SearchContext, scorer: RewardScorer, step: int, policy: Policy, frozen: Policy) -> None:
-        config = context.campaign.train.grpo
-        self._context, self._scorer, self._step, self._frozen, self._size = context, scorer, step, frozen, config.group
+        self._config = config = context.campaign.train.grpo
+        self._context, self._scorer, self._step, self._frozen = context, scorer, step, frozen
         self._policy = replace(policy, settings={**PLAIN_SAMPLING, "temperature": config.temperature})
         self._tasks = scorer.tasks(step)
 
     def groups(self) -> list[RolloutGroup]:
-        proposer = self._stored_group("proposer", self._proposer_group)
-        # The first valid edit is a fair draw, so flat and regressing edits reach the Reflector too.
-        valid = [index for index, sample in enumerate(proposer.samples) if sample.gain is not None]
-        subject = self._add_variant(proposer, valid[0]) if valid else None
-        self._add_best_variant(proposer)
-        edited = subject if subject and subject.parent else self._edited_parent("subject")
-        if not edited:
-            return [proposer]
-        subject, _ = self._stored_subject("reflector", lambda: (edited, None))
-        reflector = self._stored_group("reflector", lambda: self._reflector_group(subject))
-        self._add_best_variant(reflector)
-        return [proposer, reflector]
+        """Return all that were sampled. Of each role, at most `batch` are not flat."""
+        proposers: list[RolloutGroup] = []
+        for _ in range(1 + self._config.resample):
+            lacking = self._config.batch - sum(not group.flat for group in proposers)
+            proposers += self._proposer_groups(range(len(proposers), len(proposers) + lacking))
+        reviewed = sorted(proposers, key=lambda group: group.flat)[: self._config.batch]
+        found = [self._edit_to_review(*each) for each in enumerate(reviewed)] if self._context.config.reflector else []
+        for group in proposers:
+            self._add_best_variant(group)
+        subjects = [(index, node) for index, node in enumerate(found) if node]
+        reflectors = parallel_map(lambda each: self._stored_group("reflector", each[0], each[1], None), subjects)
+        for group in reflectors:
+            self._add_best_variant(group)
+        return proposers + reflectors
 
-    def _stored_group(self, role: Role, sample: Callable[[], RolloutGroup]) -> RolloutGroup:
-        run, key = self._context.run, f"group/{self._step}/{role}"
-        if not (group := run.record(RolloutGroup, key)):
-            run.save_record(key, group := sample().model_copy(update={"tasks": [task.id for task in self._tasks]}))
+    def _proposer_groups(self, indexes: range) -> list[RolloutGroup]:
+        """Sample these groups all at once, on different parents where the pool has enough."""
+        subjects: list[Subject] = []
+
+        def choose() -> Subject:
+            index, is_type_b = indexes[len(subjects)], self._step % 2 == 0 and self._context.config.reflector
+            return (is_type_b and self._frozen_directive(index)) or (self._promising_parent(index, subjects), None)
+
+        for index in indexes:
+            subjects.append(self._stored_subject(group_name("proposer", index), choose))
+        # Those of `train.parents` are scored only once they are drawn.
+        parallel_map(self._context.scorer.score, {node.id: node for node, _ in subjects}.values())
+        return parallel_map(lambda at: self._stored_group("proposer", indexes[at], *subjects[at]), range(len(indexes)))
+
+    def _edit_to_review(self, index: int, group: RolloutGroup) -> Node | None:
+        # The first valid edit is a fair draw, so flat and regressing edits reach the Reflector too.
+        valid = [at for at, sample in enumerate(group.samples) if sample.gain is not None]
+        first = self._add_variant(group, valid[0]) if valid else None
+        if not (edited := first if first and first.parent else self._edited_parent(group_name("subject", index))):
+            return None
+        return self._stored_subject(group_name("reflector", index), lambda: (edited, None))[0]
+
+    def _stored_group(self, role: Role, index: int, node: Node, decision: Decision | None) -> RolloutGroup:
+        run, name, node = self._context.run, group_name(role, index), self._context.tree[node.id]
+        if stored := run.record(RolloutGroup, key := f"group/{self._step}/{name}"):
+            return stored
+        keys = [reply_key(self._step, name, at) for at in range(self._config.group)]
+        group = self._edits(keys, node, decision) if role == "proposer" else self._reviews(keys, node, index)
+        # A prompt that the server refused is not the policy's doing.
+        pairs = zip(group.samples, keys, strict=True)
+        samples = [ScoredReply(reward=None) if stored_answer(run, each).refused else sample for sample, each in pairs]
+        tasks = [task.id for task in self._tasks]
+        group = group.model_copy(update={"index": index, "tasks": tasks, "samples": samples})
+        run.save_record(key, group)
         return group
 
-    def _stored_subject(self, role: Role, choose: Callable[[], Subject]) -> Subject:
+    def _stored_subject(self, name: str, choose: Callable[[], Subject]) -> Subject:
         """Choose and store a group's subject. The pool may change before a resume, but replies must keep their base."""
-        run, key = self._context.run, f"subject/{self._step}/{role}"
+        run, key = self._context.run, f"subject/{self._step}/{name}"
         if not (subject := run.record(GroupSubject, key)):
             node, decision = choose()
             run.save_record(key, subject := GroupSubject(node=node.id, decision=decision))
@@ -98,36 +151,43 @@ class GroupSampler:
         context, rng = self._context, self._context.rng("train", self._step, *purpose)
         return draw_parent(context.tree.levels(), context.config.pool, context.objective.value, rng)
 
+    def _promising_parent(self, index: int, taken: Sequence[Subject]) -> Node:
+        """Of several draws from the pool, favour those on which edits are likely to earn different rewards."""
+        groups = self._context.run.records(RolloutGroup, "group")
+        flat = Counter(group.base for group in groups if group.kind == "a" and group.flat)
+        drawn = [self._parent("parent", index, n) for n in range(PARENT_CANDIDATES)]
+        drawn = [node for node in drawn if all(node.id != other.id for other, _ in taken)] or drawn
+        weights = [parent_weight(node.score, flat[node.id]) for node in drawn]
+        return self._context.rng("train", self._step, "parent", index).choices(drawn, weights)[0]
+
     def _edited_parent(self, *purpose: object) -> Node | None:
         return next((node for n in range(POOL_DRAWS) if (node := self._parent(*purpose, n)).parent), None)
 
-    def _sample(self, prompt: EvolverPrompt, role: Role) -> Replies:
-        keys = [reply_key(self._step, role, index) for index in range(self._size)]
-        return sample_replies(self._context, prompt, keys, self._policy)
-
-    def _proposer_group(self) -> RolloutGroup:
+    def _edits(self, keys: list[str], base: Node, decision: Decision | None) -> RolloutGroup:
         context, step = self._context, self._step
-        base, decision = self._stored_subject(
-            "proposer", lambda: (step % 2 == 0 and self._frozen_directive()) or (self._parent("parent"), None)
-        )
-        replies = self._sample(context.prompt_builder.proposer(step, base, decision), "proposer")
-        directive = decision.directive if decision else ""
-        samples = _without_refused(score_edits(self._scorer, base, replies, self._tasks, directive), replies)
+        sample_replies(context, context.prompt_builder.proposer(step, base, decision), keys, self._policy)
+        samples = score_edits(self._scorer, base, keys, self._tasks, decision.directive if decision else "")
         return RolloutGroup(step=step, kind="b" if decision else "a", base=base.id, decision=decision, samples=samples)
 
-    def _frozen_directive(self) -> tuple[Node, Decision] | None:
-        """Return a variant and the frozen copy's directive for it. With none, the step falls back to Type A."""
+    def _frozen_directive(self, index: int) -> tuple[Node, Decision] | None:
+        """Return a variant and the frozen copy's directive for it. With none, the group falls back to Type A."""
+        context, name = self._context, group_name("frozen-reflector", index)
         for attempt in range(DIRECTIVE_TRIES):
-            stored = self._context.run.record(EvolverCall, key := reply_key(self._step, "frozen-reflector", attempt))
-            if node := self._context.tree[stored.base] if stored else self._edited_parent("directed", attempt):
-                prompt = self._context.prompt_builder.reflector(self._step, node)
-                replies = sample_replies(self._context, prompt, [key], self._frozen)
-                decision = self._read_decision(node, prompt, replies[key])
+            key = reply_key(self._step, name, attempt)
+            begun = context.run.records(EvolverCall, f"investigation/{key}") or [context.run.record(EvolverCall, key)]
+            purpose = group_name("directed", index), attempt
+            if node := context.tree[begun[0].base] if begun[0] else self._edited_parent(*purpose):
+                sample_reply(context, prompt := context.prompt_builder.reflector(self._step, node), key, self._frozen)
+                decision = self._read_decision(node, prompt, key)
                 if isinstance(decision, Decision) and decision.action != "keep":
                     return node, decision
         return None
 
-    def _read_decision(self, node: Node, prompt: EvolverPrompt, call: EvolverCall) -> Decision | Refusal:
+    def _read_decision(self, node: Node, prompt: EvolverPrompt, key: str) -> Decision | Refusal:
+        try:
+            call, _ = answer_draft(self._context, node, key)
+        except EditError as error:
+            return Refusal(step="reflect", fault=error.fault, detail=str(error))
         if call.truncated:
             return Refusal(step="reflect", fault="truncated", detail="the reply was cut off")
         decision = read_decision(call.model_copy(update={"reasoning": ""}))
@@ -137,43 +197,41 @@ class GroupSampler:
             return Refusal(step="reflect", fault="invalid_crossover", detail="the donor was not on offer")
         return check_donor(self._context, node, decision)
 
-    def _reflector_group(self, node: Node) -> RolloutGroup:
+    def _reviews(self, keys: list[str], node: Node, index: int) -> RolloutGroup:
         context, step = self._context, self._step
         # Donors are offered for two steps at a time, so that they meet both Type A and Type B.
         prompt = context.prompt_builder.reflector(step, node, donors=step % 4 in (0, 1))
-        replies = self._sample(prompt, "reflector")
-        results = [self._read_decision(node, prompt, each) for each in replies.values()]
+        sample_replies(context, prompt, keys, self._policy)
+        results = [self._read_decision(node, prompt, key) for key in keys]
         # Equal directives are carried out once, or the frozen copy's luck would pass for a difference between them.
-        keys = [reply_key(step, "frozen-proposer", results.index(result)) for result in results]
-        edit_prompts = {
-            key: replace(context.prompt_builder.proposer(step, node, result), key=key)
-            for key, result in dict(zip(keys, results, strict=True)).items()
+        edits = [reply_key(step, group_name("frozen-proposer", index), results.index(result)) for result in results]
+        prompts = {
+            key: context.prompt_builder.proposer(step, node, result)
+            for key, result in dict(zip(edits, results, strict=True)).items()
             if isinstance(result, Decision) and result.action != "keep"
         }
-        edits = parallel_map(lambda each: context.evolver_model.ask(each, policy=self._frozen), edit_prompts.values())
-        outcomes = dict(zip(edit_prompts, self._scorer.outcomes(node, edits, self._tasks), strict=True))
+        parallel_map(lambda key: sample_reply(context, prompts[key], key, self._frozen), prompts)
+        outcomes = dict(zip(prompts, self._scorer.outcomes(node, prompts, self._tasks), strict=True))
         samples = []
-        for key, result in zip(keys, results, strict=True):
+        for key, result in zip(edits, results, strict=True):
             if isinstance(result, Refusal):
                 samples.append(ScoredReply(reward=penalty(self._scorer.config, result.fault), fault=result.fault))
             elif outcome := outcomes.get(key):
-                reward = reflector_reward(outcome)
-                samples.append(ScoredReply(reward=reward, gain=outcome.gain, decision=result, edit=key))
+                samples.append(_scored(reflector_reward(outcome), outcome, key, decision=result))
             else:
                 samples.append(ScoredReply(reward=0.0, decision=result))
-        samples = _without_refused(samples, replies)
         return RolloutGroup(step=step, kind="reflect", base=node.id, donors=bool(prompt.donors), samples=samples)
 
     def _add_best_variant(self, group: RolloutGroup) -> None:
         gains = [sample.gain or 0 for sample in group.samples]
-        if max(gains) > 0:
+        if max(gains) > 0 and self._context.config.pool.root_chance < 1:
             self._add_variant(group, gains.index(max(gains)))
 
     def _add_variant(self, group: RolloutGroup, index: int) -> Node:
         """Add a sample's edit to the tree and give it a search score, which lets it become a parent."""
         context, sample = self._context, group.samples[index]
-        base, call = context.tree[group.base], context.run.record(EvolverCall, sample.edit)
-        assert call
-        draft, node_id = self._scorer.draft(base, call), f"t{group.step}{group.role[0]}{index}{call.step}"
+        base, step = context.tree[group.base], stored_answer(context.run, sample.edit).step
+        draft = self._scorer.draft(base, sample.edit)
+        node_id = f"t{group.step}{group.role[0]}{group.index * self._config.group + index}{step}"
         known = context.tree.holder_of(draft.harness)
         return context.scorer.score(known or draft.add_to_tree(node_id, base, sample.decision or group.decision))

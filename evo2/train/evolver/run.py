@@ -16,6 +16,7 @@ from evo2.search.seed import score_seed
 from evo2.store.run import RunStore
 from evo2.train.common import SftDataset, ZeroAdvantageError, check_has_stage, record_ending
 from evo2.train.evolver.import_variants import import_runs
+from evo2.train.evolver.parents import add_parent, checked_parents, load_parent
 from evo2.train.evolver.sft_examples import SftExamples
 from evo2.train.evolver.sft_mix import NoSftData, evolver_sft_dataset
 from evo2.train.evolver.trainer import EvolverTrainer
@@ -28,6 +29,7 @@ def train(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -
         raise BadInput("there is no run to learn from; name some, or set train.sft.epochs=0 to skip the warm start")
     check_has_stage(config)
     inputs, student, dataset = _load_inputs(campaign, out)
+    parents = checked_parents(inputs, {source: load_parent(inputs, source) for source in config.parents})
     with SearchContext.open(inputs, out, "train", on_progress) as context:
         trainer = EvolverTrainer(context, student)
         with record_ending(context, goal="training ended", done="training is done"):
@@ -35,6 +37,8 @@ def train(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -
             if config.grpo.rounds:
                 import_runs(context, _sources(campaign, out))
                 score_seed(context)
+                for source, harness in parents.items():
+                    add_parent(context, source, harness)
                 trainer.check_prompt()
             for number in range(1, config.grpo.rounds + 1):
                 trainer.run_round(number)
@@ -45,6 +49,8 @@ def coevolve(campaign: Campaign, out: Path, on_progress: ProgressCallback | None
     config, iterations = campaign.train, campaign.search.iterations
     if (campaign.search.method, campaign.search.evolver) != ("evo2", "model"):
         raise BadInput("coevolve trains the model evolver of search.method evo2; use `evo2 search` for any other")
+    if config.parents:
+        raise BadInput("coevolve trains on its own search's variants; remove train.parents, or use `evo2 train`")
     method = load_method(campaign.search)
     inputs, student, dataset = _load_inputs(campaign, out)
     with SearchContext.open(inputs, out, "coevolve", on_progress) as context:

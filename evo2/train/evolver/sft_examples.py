@@ -1,20 +1,21 @@
 """Examples for the warm start: the replies that helped in a search, with prompts rebuilt for the student."""
 
-import contextlib
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from evo2.config.campaign import Campaign
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput
 from evo2.core.files import File, changes_between
-from evo2.core.records import Decision, Iteration, Node
+from evo2.core.records import Decision, EvolverCall, Iteration, Node
 from evo2.search.edits.apply import plain_text
+from evo2.search.evolver.investigation.conversation import stored_turns
+from evo2.search.evolver.investigation.transcript import TurnResult
 from evo2.search.prompting.evidence import Evidence
-from evo2.search.prompting.evolver_model import EvolverPrompt, prompt_room
+from evo2.search.prompting.evolver_model import EvolverPrompt
 from evo2.search.prompting.prompt_builder import PromptBuilder
 from evo2.search.prompting.templates import PromptTemplates, PromptTooLong
 from evo2.search.strategies.library import StrategyLibrary, load_strategies
@@ -22,22 +23,34 @@ from evo2.search.strategies.strategy import Strategy
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
 from evo2.train.evolver.edit_text import reply_makes, write_reply
+from evo2.train.evolver.sft_turns import SftTurn, TooManyTurns, rebuild_turns
 from evo2.train.records import ExampleKind
 
 DID_NOT_HELP = "later evaluation did not bear it out"
 TOO_LONG = "its prompt does not fit"
+TOO_MANY_TURNS = "it investigated more than the student may"
 
 
 @dataclass(frozen=True)
 class SftExample:
+    """One answer to learn, after any turns of investigation that led to it."""
+
     kind: ExampleKind
-    prompt: str
-    reply: str
-    reasoning: str
+    turns: list[SftTurn]
     node: str
     teacher: str
     """The model that wrote it, or `library` for an adopted patch."""
     recovery: list[str] = field(default_factory=list)
+
+    @property
+    def prompt(self) -> str:
+        """The first message of the request that is answered."""
+        return str(self.turns[-1].request["messages"][0]["content"])
+
+    @property
+    def reply(self) -> str:
+        """The answer."""
+        return self.turns[-1].reply
 
 
 @dataclass
@@ -79,7 +92,7 @@ class _ExampleReader:
             student = source.model_copy(update={"search": search, "evolver": None})
         student = student or source
         self._campaign = source.model_copy(update={"search": student.search})
-        self._templates, self._room = PromptTemplates(student.search.prompts), prompt_room(student.evolver_model)
+        self._templates, self._student = PromptTemplates(student.search.prompts), student.evolver_model
         self._tasks = [
             Task(**{**shown, "workspace": dict.fromkeys(shown["workspace"], File(b""))}, group="")
             for shown in run.state.shown_tasks
@@ -133,28 +146,43 @@ class _ExampleReader:
         library = StrategyLibrary(self._strategies, tree, self._run, grows=self._campaign.search.shares_edits)
         return PromptBuilder(self._campaign, self._templates, tree, evidence, library, self._run.state.protocol)
 
-    def _render(self, prompt: EvolverPrompt) -> str:
-        with contextlib.suppress(PromptTooLong):
-            return prompt.render(self._room)
-        return ""
+    def _investigated(self, step: str) -> list[tuple[EvolverCall, TurnResult]]:
+        """Return the teacher's turns in a step such as `3a`, if the student is to take turns too."""
+        return stored_turns(self._run, step) if self._student.turns else []
+
+    def _turns(
+        self, prompt: EvolverPrompt, investigated: Sequence[tuple[EvolverCall, TurnResult]], reply: str, reasoning: str
+    ) -> list[SftTurn]:
+        """Return the turns to learn, or else none, and count why."""
+        base = self._tree.harness(self._tree[prompt.base])
+        try:
+            return rebuild_turns(self._student, self._templates, prompt, base, investigated, (reply, reasoning))
+        except (PromptTooLong, TooManyTurns) as error:
+            self._left_out[TOO_LONG if isinstance(error, PromptTooLong) else TOO_MANY_TURNS] += 1
+            return []
 
     def _edit(self, number: int, node: Node, decision: Decision | None) -> Iterator[SftExample]:
         parent, call = self._tree[str(node.parent)], self._last_calls.get(node.id)
-        before, after = self._tree.harness(parent), self._tree.harness(node)
+        before, after, investigated = self._tree.harness(parent), self._tree.harness(node), self._investigated(node.id)
+        # The answer makes only what the turns have not made already.
+        before = investigated[-1][1].harness(before) if investigated else before
         is_clean = call is not None and not node.recovery and reply_makes(call.text, before, after)
         reply = call.text.strip() if call and is_clean else write_reply(node.reason, before, after)
-        cause = "" if decision else self._run.iteration(number).cause
-        builder = self._prompt_builder(number, node, including=False)
-        prompt = self._render(builder.proposer(number, parent, decision, cause))
-        edited = [before.files[path] for path in changes_between(before.files, after.files) if path in before.files]
         if not reply:
             self._left_out["its change cannot be written as actions"] += 1
-        elif not prompt or not all(plain_text(file).strip() in prompt for file in edited):
-            self._left_out[TOO_LONG] += 1
+            return
+        cause = "" if decision else self._run.iteration(number).cause
+        prompt = self._prompt_builder(number, node, including=False).proposer(number, parent, decision, cause)
+        if not (turns := self._turns(prompt, investigated, reply, call.reasoning if call and is_clean else "")):
+            return
+        teacher = call.model if call and node.origin == "written" else "library"
+        example = SftExample("b" if decision else "a", turns, node.id, teacher, node.recovery)
+        edited = [before.files[path] for path in changes_between(before.files, after.files) if path in before.files]
+        # An evolver that investigates reads for itself what its briefing leaves out.
+        if investigated or all(plain_text(file).strip() in example.prompt for file in edited):
+            yield example
         else:
-            reasoning = call.reasoning if call and is_clean else ""
-            teacher = call.model if call and node.origin == "written" else "library"
-            yield SftExample("b" if decision else "a", prompt, reply, reasoning, node.id, teacher, node.recovery)
+            self._left_out[TOO_LONG] += 1
 
     def _reflections(self, number: int, node: Node, decision: Decision) -> Iterator[SftExample]:
         call = self._last_calls[f"{number}reflect"]
@@ -167,11 +195,10 @@ class _ExampleReader:
             self._left_out["its donor is no longer in the library"] += 1
             return
         reply = json.dumps(decision.model_dump(), ensure_ascii=False)
-        for prompt in dict.fromkeys(map(self._render, prompts)):
-            if prompt:
-                yield SftExample("reflect", prompt, reply, call.reasoning, node.id, call.model)
-            else:
-                self._left_out[TOO_LONG] += 1
+        investigated = self._investigated(f"{number}reflect")
+        found = filter(None, (self._turns(prompt, investigated, reply, call.reasoning) for prompt in prompts))
+        examples = (SftExample("reflect", turns, node.id, call.model) for turns in found)
+        yield from {example.prompt: example for example in examples}.values()
 
 
 def _strategies(source: Campaign, seen: set[str]) -> list[Strategy]:

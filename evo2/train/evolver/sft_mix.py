@@ -10,13 +10,15 @@ from statistics import median
 
 from evo2.config.campaign import Campaign, seeded_rng
 from evo2.config.training import SftMix
-from evo2.core.errors import BadInput
+from evo2.core.errors import BadInput, RequestRejected
 from evo2.search.inputs import SearchInputs
 from evo2.store.run import RunStore
 from evo2.train.common import SftDataset, describe_left_out
-from evo2.train.evolver.sft_examples import TOO_LONG, SftExamples
+from evo2.train.evolver.sft_examples import TOO_LONG, SftExample, SftExamples
+from evo2.train.jobs import Segment
 from evo2.train.records import WarmStart
-from evo2.train.student import Student, single_prompt
+from evo2.train.segments import join_turns
+from evo2.train.student import Student, Tokens
 
 MAX_REPEATS = 3
 """How often one epoch may repeat an example. A rare kind stays under its share, or its examples would be memorised."""
@@ -40,17 +42,24 @@ def balance(kinds: Sequence[str], mix: SftMix, epochs: float, rng: random.Random
 
 def evolver_sft_dataset(student: Student, campaign: Campaign, source: SftExamples) -> SftDataset:
     config, left_out = campaign.train.sft, Counter(source.left_out)
-    kept, lengths = [], []
+    kept, edits = list[tuple[SftExample, Sequence[Tokens | Segment]]](), list[int]()
     for example in source.examples:
-        prompt, reply = student.tokens_to_fit(single_prompt(example.prompt), example.reply, example.reasoning)
-        lengths.append(len(reply))
-        if len(reply) > student.max_tokens:
+        try:
+            turns = [
+                student.tokens_to_fit(turn.request, turn.reply, turn.reasoning, tool_calls=turn.tool_calls)
+                for turn in example.turns
+            ]
+        except RequestRejected as refusal:
+            left_out[str(refusal)] += 1
+            continue
+        longest = max(len(reply) for _, reply in turns)
+        edits += [longest] * (example.kind != "reflect")
+        if longest > student.max_tokens:
             left_out["its reply is over evolver.max_tokens"] += 1
-        elif len(prompt) + len(reply) > student.context_tokens:
+        elif any(len(prompt) + len(reply) > student.context_tokens for prompt, reply in turns):
             left_out[TOO_LONG] += 1
         else:
-            kept.append((example, (prompt, reply)))
-    edits = [length for length, each in zip(lengths, source.examples, strict=True) if each.kind != "reflect"]
+            kept.append((example, join_turns(turns) if len(turns) > 1 else turns))
     if edits and median(edits) > student.max_tokens:
         raise NoSftData(
             f"evolver.max_tokens is {student.max_tokens}, which would cut most replies: the median edit in the "
@@ -69,17 +78,18 @@ def evolver_sft_dataset(student: Student, campaign: Campaign, source: SftExample
         )
     examples = [example for example, _ in kept]
     order = balance([each.kind for each in examples], config.mix, config.epochs, seeded_rng(campaign, "sft"))
+    rows = [row for index in order for row in kept[index][1]]
     summary = WarmStart(
         examples=Counter(example.kind for example in examples),
         left_out=+left_out,
         teachers=sorted({example.teacher for example in examples}),
-        rows=len(order),
+        rows=len(rows),
     )
-    return SftDataset([kept[index][1] for index in order], summary, source.tasks, source.harnesses)
+    return SftDataset(rows, summary, source.tasks, source.harnesses)
 
 
 def export_sft(run: RunStore, folder: Path, student: Campaign | None) -> None:
-    """Write one balanced epoch, as conversational prompts and completions."""
+    """Write one balanced epoch, as conversational prompts and completions, with a row for each turn."""
     source = SftExamples()
     source.read(run, student, SearchInputs.load(student).barred if student else ())
     mix = student.train.sft.mix if student else SftMix()
@@ -87,10 +97,11 @@ def export_sft(run: RunStore, folder: Path, student: Campaign | None) -> None:
     if not order:
         raise BadInput(f"{run.folder} gives no example ({describe_left_out(source.left_out)}); no edit helped")
     with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
-        for example in (source.examples[index] for index in order):
+        for example, turn in ((source.examples[at], turn) for at in order for turn in source.examples[at].turns):
             row = {
-                "prompt": [{"role": "user", "content": example.prompt}],
-                "completion": [{"role": "assistant", "content": example.reply, "reasoning_content": example.reasoning}],
+                "prompt": turn.request["messages"],
+                "completion": [turn.message],
+                **({"tools": turn.request["tools"]} if "tools" in turn.request else {}),
                 "kind": example.kind,
                 "node": example.node,
                 "written_by": f"model: {example.teacher}",

@@ -1,4 +1,4 @@
-"""EvoTIDE's GRPO step: one update of the evolver from a Proposer group and a Reflector group."""
+"""EvoTIDE's GRPO step: one update of the evolver from groups of edits and groups of reviews."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,13 +6,14 @@ from collections.abc import Callable
 from evo2.core.adapters import promoted
 from evo2.core.errors import BadInput
 from evo2.core.harness import MANIFEST
-from evo2.core.records import SEED, EvolverCall
+from evo2.core.records import SEED
 from evo2.search.context import SearchContext
 from evo2.search.edits.apply import plain_text
 from evo2.search.prompting.evolver_model import prompt_room
 from evo2.train.checkpoints import CheckpointManager
 from evo2.train.evolver.rewards import RewardScorer
-from evo2.train.evolver.rollouts import GroupSampler, reply_key
+from evo2.train.evolver.rollouts import GroupSampler, group_name, reply_key
+from evo2.train.evolver.sampling import sampled_segments
 from evo2.train.grpo import GrpoLoop
 from evo2.train.jobs import TrainRow
 from evo2.train.records import RolloutGroup, TrainStep, role_metrics
@@ -23,7 +24,7 @@ class EvolverTrainer(GrpoLoop):
     def __init__(self, context: SearchContext, student: Student) -> None:
         self._context, self._run = context, context.run
         checkpoints = CheckpointManager(context, student, context.evolver_model.load)
-        checkpoints.prepare(has_sampled=bool(self._run.records(EvolverCall, "reply/1")))
+        checkpoints.prepare(has_sampled=bool(self._run.record_keys("reply/1")))
         adapters = [step.adapter for step in self._run.records(TrainStep, "step")]
         super().__init__(context.campaign.train.grpo, checkpoints, adapters)
         self.check_prompt()
@@ -43,11 +44,10 @@ class EvolverTrainer(GrpoLoop):
         policy = model.load(self.checkpoints.adapter(self.latest)) if self.latest else frozen
         model.unload(keep=[frozen, policy])
         groups, adapter = GroupSampler(self._context, self._scorer, number, policy, frozen).groups(), None
-        if not all(group.flat for group in groups):
-            rows = [self._row(group, index) for group in groups for index in range(len(group.samples))]
-            rows += [TrainRow()] * (2 * self.config.group - len(rows))
-            by_role = {group.role: role_metrics([group]).model_dump(exclude_none=True) for group in groups}
-            metrics = {f"{role}/{name}": value for role in by_role for name, value in by_role[role].items()}
+        if rows := [self._row(group, at) for group in groups if not group.flat for at in range(self.config.group)]:
+            rows += [TrainRow()] * (2 * self.config.batch * self.config.group - len(rows))
+            by_role = {each.role: role_metrics([g for g in groups if g.role == each.role]) for each in groups}
+            metrics = {f"{role}/{key}": value for role in by_role for key, value in by_role[role] if value is not None}
             adapter = self.checkpoints.update("grpo", number, self.latest, rows, metrics)
         ids = {name: each.adapter.id if each.adapter else "" for name, each in (("policy", policy), ("frozen", frozen))}
         round_ = (number - 1) // self.config.steps + 1
@@ -58,7 +58,8 @@ class EvolverTrainer(GrpoLoop):
 
     def explain_flat_steps(self) -> str:
         steps = self._run.records(TrainStep, "step")[-self.config.flat_steps :]
-        samples = [sample for step in steps for sample in step.groups[0].samples]
+        groups = [group for step in steps for group in step.groups if group.role == "proposer"]
+        samples = [sample for group in groups for sample in group.samples]
         fault, count = Counter("unscored" if each.reward is None else each.fault for each in samples).most_common(1)[0]
         share = f"{count} of {len(samples)} edits"
         why = {
@@ -79,10 +80,9 @@ class EvolverTrainer(GrpoLoop):
             raise BadInput("no file of the harness fits in a prompt beside the rest; raise evolver.context_tokens")
 
     def _row(self, group: RolloutGroup, index: int) -> TrainRow:
-        call, sample = self._run.record(EvolverCall, reply_key(group.step, group.role, index)), group.samples[index]
-        if call and call.reply_ids and sample.is_trainable:
-            return TrainRow.single_turn(call.prompt_ids, call.reply_ids, sample.reward)
-        return TrainRow()
+        key, sample = reply_key(group.step, group_name(group.role, group.index), index), group.samples[index]
+        segments = sampled_segments(self._run, key) if sample.is_trainable else []
+        return TrainRow(segments=segments, reward=sample.reward) if segments else TrainRow()
 
 
 def _describe(group: RolloutGroup) -> str:
