@@ -126,6 +126,7 @@ class CheckpointManager:
             model=self._student.model,
             config=self._context.campaign.train,
             max_tokens=self._student.max_tokens,
+            row_tokens=self._student.context_tokens,
             seed=self._context.campaign.seed,
             start=resume or (in_use.folder.absolute() if in_use else None),
             resumes=resume is not None,

@@ -70,7 +70,7 @@ def served(toy, **roles):
         (["train.runs=[agent]"], "is not a run folder"),
         (["evolver.params={chat_template_kwargs: [1]}"], "chat_template_kwargs.*check evolver.params"),
         (["train.model=other"], "remove train.model"),
-        (["train.processes=3"], "cannot share evenly"),
+        (["train.shard=true", "train.quantize=true"], "does not go with `quantize`"),
         (["train.grpo.group=1"], "greater than or equal to 2"),
         (["compare.evolvers={one: {modle: x}}"], "did you mean 'model'"),
     ],
