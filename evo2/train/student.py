@@ -11,10 +11,7 @@ from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
 from evo2.models import open_model
 from evo2.models.chat_templates import PROMPT_SETTINGS
-from evo2.models.gpus import trainer_gpus
 from evo2.models.providers.vllm.pool import SERVERS
-from evo2.train.jobs import Strategy
-from evo2.train.memory import plan_training
 
 PROBE_REPLY = (
     "The prose around the code is saved too.\n\nagent.py\n<<<<<<< SEARCH\ncode = reply\n=======\n"
@@ -50,8 +47,6 @@ class Student:
             raise BadInput(f"{refusal}; check {section}.params") from None
         self.card = AdapterCard(model=self.model, probe_prompt=prompt, probe_reply=reply)
         self._check_serving(campaign, getattr(text_config, "max_position_embeddings", None))
-        gpus = trainer_gpus(Strategy.as_configured(campaign.train).processes)
-        self.plan = plan_training(self.model, campaign.train, self.context_tokens, gpus)
         self.adapter = read_adapter(config.adapter) if config.adapter else None
 
     def tokens(
