@@ -1,5 +1,6 @@
 """The files through which the campaign sends work to its trainer processes."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
@@ -48,11 +49,32 @@ class TrainBatch(Record):
     metrics: dict[str, float] = {}
 
 
+@dataclass(frozen=True)
+class Strategy:
+    """How the trainer holds the model. The fields are keys of `train`."""
+
+    processes: int = 1
+    shard: bool = False
+    quantize: bool = False
+    offload: bool = False
+
+    @classmethod
+    def as_configured(cls, config: TrainConfig) -> Self:
+        """Return the strategy that has only what the settings ask for."""
+        processes = config.processes or (2 if config.shard else 1)
+        return cls(processes, bool(config.shard), bool(config.quantize), bool(config.offload))
+
+
 class TrainJob(Record):
+    """What a trainer process is started with."""
+
     stage: Stage
     model: str
     config: TrainConfig
     max_tokens: int
+    row_tokens: int = 0
+    """The longest row that may come, with its prompt. `TrainerProcess` chooses the `strategy` by it."""
+    strategy: Strategy = Strategy()
     seed: int
     start: Path | None
     resumes: bool
@@ -64,6 +86,10 @@ class TrainJob(Record):
     kl: float = 0
     reference: Path | None = None
     """A GRPO batch has so many `groups`. The `kl` penalty pulls toward the `reference`, or else the base model."""
+
+
+PADDING = Segment(prompt_ids=[0], completion_ids=[0], loss_mask=[0])
+"""A segment with no loss, for a process that has nothing to do in a step that all must take."""
 
 
 def batch_path(folder: Path, number: int) -> Path:

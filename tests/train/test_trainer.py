@@ -4,87 +4,35 @@ import statistics
 
 import pytest
 
-from evo2.config.training import TrainConfig
-from evo2.core.adapters import WEIGHTS, AdapterCard, read_adapter
+from evo2.core.adapters import WEIGHTS, read_adapter
 from evo2.core.errors import BadInput
-from evo2.train.jobs import OPTIMISER, Segment, TrainBatch, TrainJob, TrainRow
+from evo2.train.jobs import OPTIMISER
 from evo2.train.trainer_process import TrainerProcess
 from support.tiny_model import NEEDS, save_tiny_model
+from support.trainer_jobs import (
+    EDIT,
+    EPISODES,
+    MAX_TOKENS,
+    ON_GPU,
+    ROWS,
+    WORKED,
+    assert_same,
+    batch,
+    grpo,
+    job,
+    load,
+    log_probability,
+    save_hybrid_model,
+)
 
 peft = pytest.importorskip("peft", reason=NEEDS)
 torch = pytest.importorskip("torch")
 load_file = pytest.importorskip("safetensors.torch").load_file
 
-MAX_TOKENS = 40
-EDIT, REVIEW = [1, 1, 2], [1, 1, 1, 1, 1, 1, 4]
-WORKED = [
-    # prompt, reply, reward, and the advantage: the reward less the mean of the group's scored rewards
-    (EDIT, [5, 0], 0.5, 0.4),
-    (EDIT, [6, 6, 0], 0.2, 0.1),
-    (EDIT, [7, 7, 7, 0], -0.4, -0.5),
-    (EDIT, [5, 5, 5, 5, 5], None, 0),
-    (REVIEW, [8, 0], 0.0, -0.025),
-    (REVIEW, [9, 1, 1, 0], 0.1, 0.075),
-    (REVIEW, [8, 0], 0.0, -0.025),
-    (REVIEW, [8, 0], 0.0, -0.025),
-]
-ROWS = [TrainRow.single_turn(prompt, reply, reward) for prompt, reply, reward, _ in WORKED]
-TURNS = [
-    # An episode's reward and segments. The model wrote 12 of these tokens; the 3s and 4s are what it was told.
-    (10.9, [(EDIT, [5, 0, 3, 4, 3, 6, 0], [1, 1, 0, 0, 0, 1, 1]), (REVIEW, [7], [1])]),
-    (-0.3, [(EDIT, [8, 0, 4, 4, 9], [1, 1, 0, 0, 1])]),
-    (0.2, [(REVIEW, [6, 0], [1, 1])]),
-    (0.2, [(REVIEW, [7, 0], [1, 1])]),
-]
-EPISODES = [
-    TrainRow(segments=[Segment(prompt_ids=p, completion_ids=c, loss_mask=m) for p, c, m in turns], reward=reward)
-    for reward, turns in TURNS
-]
-ON_GPU = torch.cuda.is_available()
-
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny-model"))
-
-
-def job(model, folder, stage="grpo", start=None, **config):
-    config = {"rank": 4, "grpo": {"group": 4, "learning_rate": 0.002, "temperature": 0.7}, **config}
-    place = {"start": start, "resumes": start is not None, "logs": folder / "logs", "partial": folder / "saved-"}
-    place["groups"] = 2
-    return TrainJob(stage=stage, model=str(model), config=TrainConfig(**config), max_tokens=MAX_TOKENS, seed=0, **place)
-
-
-def batch(to, rows=ROWS):
-    return TrainBatch(
-        rows=rows, card=AdapterCard(model="tiny-model", probe_prompt=EDIT, probe_reply=[5, 0]), to=to, metrics={}
-    )
-
-
-def grpo(job, *batches, progress=lambda done: None):
-    from evo2.train.worker.grpo import GrpoTrainer
-
-    with pytest.raises(StopIteration):
-        GrpoTrainer(job, iter(batches), progress).train()
-    return batches[-1].to
-
-
-def load(model, adapter=None):
-    import transformers
-
-    base = transformers.AutoModelForCausalLM.from_pretrained(model)
-    return peft.PeftModel.from_pretrained(base, adapter, is_trainable=True) if adapter else base
-
-
-def log_probability(network, prompt, reply, temperature=1.0):
-    logits = network(input_ids=torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1] / temperature
-    return logits.log_softmax(-1)[range(len(reply)), reply].sum()
-
-
-def assert_same(ours, theirs, tolerance=1e-5):
-    assert ours.keys() == theirs.keys()
-    ours, theirs = (torch.cat([each[key].flatten() for key in sorted(each)]) for each in (ours, theirs))
-    assert (ours - theirs).norm() <= (0.05 if ON_GPU else tolerance) * theirs.norm()
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +97,33 @@ def test_sft_learns_only_the_replies_and_resumes_as_if_it_had_not_stopped(model,
     assert (len(losses), losses[0]) == (4, pytest.approx(on_replies, rel=0.02 if ON_GPU else 1e-4))
 
 
+def test_sft_has_no_loss_on_what_the_model_was_told_between_turns(model, tmp_path):
+    from evo2.train.worker.sft import train_sft
+
+    train_sft(job(model, tmp_path, "sft", sft={"batch": 1}), batch(tmp_path / "a", EPISODES[1:2]), lambda done: None)
+    network = load(model)
+    own = log_probability(network, EDIT, [8, 0]) + log_probability(network, [*EDIT, 8, 0, 4, 4], [9])
+    assert read_adapter(tmp_path / "a").card.losses == pytest.approx([-own.item() / 3], rel=0.02 if ON_GPU else 1e-4)
+
+
+def test_offloaded_activations_give_the_same_update(model, straight, tmp_path):
+    made = grpo(job(model, tmp_path, start=straight / "1", offload=True), batch(tmp_path / "2"))
+    assert_same(load_file(made / OPTIMISER), load_file(straight / "2" / OPTIMISER))
+
+
+def test_qlora_keeps_steps_that_bfloat16_would_lose_and_its_adapter_teaches_the_full_model(straight, tmp_path):
+    pytest.importorskip("bitsandbytes", reason="pip install 'evo2-harness[train-gpu]'")
+    model = tmp_path / "base"
+    load(save_tiny_model(model)).bfloat16().save_pretrained(model)
+    settings = {"quantize": True, "grpo": {"group": 4, "learning_rate": 1e-5}}
+    made = grpo(job(model, tmp_path, start=straight / "1", **settings), batch(tmp_path / "2"))
+    before, after = load_file(straight / "1" / WEIGHTS), load_file(made / WEIGHTS)
+    steps = torch.cat([(after[key] - before[key]).abs().flatten() for key in after])
+    assert steps.median() > 1e-6 and steps.max() < 2e-5
+    old, new = (log_probability(load(model, each).float(), EDIT, [5, 0]) for each in (straight / "1", made))
+    assert new > old
+
+
 def test_a_gradient_that_is_not_finite_makes_no_adapter(model, tmp_path):
     rows = [row.model_copy(update={"reward": 1e38 * (-1) ** at}) for at, row in enumerate(ROWS)]
     with pytest.raises(BadInput, match="not finite"):
@@ -200,6 +175,7 @@ def test_a_multi_turn_update_has_its_gradient_on_the_models_own_tokens_alone(mod
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+@pytest.mark.slow
 def test_two_processes_share_an_uneven_number_of_turns_and_make_the_same_update(model, straight, multi_turn, tmp_path):
     with TrainerProcess(episodes_job(model, tmp_path, straight, processes=2)) as trainer:
         trainer.train(batch(tmp_path / "3", EPISODES), lambda: None)
@@ -215,18 +191,17 @@ def test_two_processes_under_accelerate_make_the_same_update_as_one(model, strai
     assert_same(load_file(tmp_path / "2" / WEIGHTS), load_file(straight / "2" / WEIGHTS), 1e-3)
 
 
-def test_a_model_that_also_takes_images_is_trained_on_its_text_layers_and_served_in_process(model, tmp_path):
-    import transformers
-
+def test_a_hybrid_model_with_vision_gets_adapters_on_all_its_text_attention_and_is_served_in_process(tmp_path):
     from support.local_model import opened
 
-    text = {"vocab_size": 10, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 4, "head_dim": 16}
-    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "linear_num_value_heads": 2, "linear_num_key_heads": 2}
-    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
-    config = transformers.Qwen3_5Config(text_config=text, vision_config=vision)
-    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path / "base")
-    transformers.AutoTokenizer.from_pretrained(model).save_pretrained(tmp_path / "base")
-    made = grpo(job(tmp_path / "base", tmp_path), batch(tmp_path / "1"))
+    save_hybrid_model(tmp_path / "base")
+    made = grpo(job(tmp_path / "base", tmp_path, modules=["q_proj", "o_proj"]), batch(tmp_path / "1"))
+    trained = {
+        tuple(key.split(".")[5:8]) for key, value in load_file(made / WEIGHTS).items() if "_B" in key and value.any()
+    }
+    linear = ("in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj")
+    full = {("3", "self_attn", name) for name in ("q_proj", "o_proj")}
+    assert trained == full | {(layer, "linear_attn", name) for layer in "012" for name in linear}
     assert all(key.startswith("base_model.model.model.language_model.") for key in load_file(made / WEIGHTS))
     with opened(tmp_path / "base") as served:
         assert served.adapters().load(read_adapter(made)).startswith("1-")

@@ -17,14 +17,12 @@ from trl.trainer.utils import pad, use_adapter
 
 from evo2.core.adapters import WEIGHTS
 from evo2.core.text import Json
-from evo2.train.jobs import Segment, TrainBatch, TrainJob
-from evo2.train.worker.cpu_forward import can_share_prompts, use_cpu_forward
+from evo2.train.jobs import PADDING, TrainBatch, TrainJob, TrainRow
 from evo2.train.worker.lora_model import LoraModel
 from evo2.train.worker.microbatches import Sample, merge_equal, microbatches
 
 REFERENCE = "ref"
 """TRL's name for its frozen copy of the adapter."""
-PADDING = Segment(prompt_ids=[0], completion_ids=[0], loss_mask=[0])
 
 
 class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
@@ -35,9 +33,11 @@ class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         self._batches, self._progress, self._is_agent = batches, progress, job.stage == "episodes"
         config, self._lora = job.config.grpo, LoraModel(job, job.config.grpo.learning_rate)
         steps = config.rounds * config.steps
+        groups_each = math.ceil(job.groups / job.strategy.processes)
+        groups = groups_each * job.strategy.processes
         arguments = trl.GRPOConfig(
             **self._lora.config_arguments(steps),
-            per_device_train_batch_size=job.groups * config.group // job.config.processes,
+            per_device_train_batch_size=groups_each * config.group,
             num_generations=config.group,
             max_completion_length=job.max_tokens,
             temperature=config.temperature,
@@ -50,15 +50,12 @@ class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         )
         super().__init__(
             args=arguments,
-            train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, range(job.groups))) * steps}),
+            train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, range(groups))) * steps}),
             reward_funcs=self.trials,
             rollout_func=self._next_rollouts,
             **self._lora.trainer_arguments(lambda: self._lora.save(self._batch.to, self._batch.card, resumable=True)),
         )
-        base = self._lora.model.get_base_model()
-        self._shares_prompts = self.args.use_cpu and can_share_prompts(base)
-        if self.args.use_cpu:
-            use_cpu_forward(base, config.temperature)
+        self._lora.undo_trainer_changes(config.temperature)
         if job.kl:
             # TRL has copied the adapter as it is now, and after a resume that is no longer where GRPO began.
             now = peft.get_peft_model_state_dict(self._lora.model, save_embedding_layers=False)
@@ -78,14 +75,15 @@ class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         come from the current adapter, so no importance ratio or clipping comes into play.
         """
         rows, processes = self._batch.rows, self.accelerator.num_processes
-        segments = [(each, value) for row, value in zip(rows, self._advantages, strict=True) for each in row.segments]
+        segments = [(each, value) for row, value in zip(rows, self._advantages, strict=False) for each in row.segments]
         sampled = sum(sum(segment.loss_mask) for segment, _ in segments)
         tokens = sampled if self._is_agent else len(rows) * self.max_completion_length
         samples = [each for each in merge_equal(segments) if each.advantage or self.beta]
-        work = microbatches(samples, share_prompts=self._shares_prompts)
+        work = microbatches(samples, share_prompts=self._lora.can_share_prompts)
         work += [[Sample(PADDING, 0.0)]] * (math.ceil(max(1, len(work)) / processes) * processes - len(work))
         *earlier, last = work[self.accelerator.process_index :: processes]
-        total = 0.0
+        # DDP heeds `no_sync`, and a sharded model's adapter heeds this.
+        total, self.accelerator.sync_gradients = 0.0, False
         for done, together in enumerate(earlier, 1):
             with self.accelerator.no_sync(model):
                 loss = super().compute_loss(model, self._loss_inputs(together, tokens))
@@ -93,12 +91,14 @@ class GrpoTrainer(trl.GRPOTrainer):  # type: ignore[misc]
             total += loss.item()
             if self.accelerator.is_main_process:
                 self._progress(len(segments) * done // (len(earlier) + 1))
+        self.accelerator.sync_gradients = True
         return super().compute_loss(model, self._loss_inputs(last, tokens)) + total
 
     def _next_rollouts(self, prompts: list[str], trainer: Any) -> Json:
         """Return this process's share of the next batch. Padding stands in for an episode's many segments."""
         self._batch = next(self._batches)
         rows = self._batch.rows[self.accelerator.process_index * len(prompts) :][: len(prompts)]
+        rows += [TrainRow()] * (len(prompts) - len(rows))
         segments = [row.segments[0] if row.segments and not self._is_agent else PADDING for row in rows]
         return {
             "prompt_ids": [segment.prompt_ids for segment in segments],

@@ -7,40 +7,33 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import peft
 import torch
 import transformers
+from accelerate import PartialState
 from safetensors.torch import load_file, save_file
 
 from evo2.core.adapters import CARD, AdapterCard, read_adapter
-from evo2.core.errors import BadInput, one_line
+from evo2.core.errors import BadInput
 from evo2.core.text import Json
-from evo2.models.providers.local.chat import load_tokenizer, loading
+from evo2.models.providers.local.chat import load_tokenizer
 from evo2.train.jobs import OPTIMISER, TrainJob
-
-NOT_TEXT = r".*\b(visual|vision|audio|multi_modal|mtp).*"
+from evo2.train.worker.base_model import BaseModelLoader, add_adapter
+from evo2.train.worker.cpu_forward import can_share_prompts, use_cpu_forward
 
 
 class LoraModel:
+    """The base model with the adapter and its optimiser. Each process has the whole adapter, even if it is sharded."""
+
     def __init__(self, job: TrainJob, learning_rate: float) -> None:
-        self._job, self._on_gpu = job, torch.cuda.is_available()
-        if self._on_gpu and job.config.processes > torch.cuda.device_count():
-            raise BadInput(f"train.processes is {job.config.processes}, over the {torch.cuda.device_count()} GPUs here")
+        self._job, self._loader = job, BaseModelLoader(job.model, job.strategy)
         # Gradients shrink to denormal numbers, on which Intel's processors are many times slower.
         torch.set_flush_denormal(True)
-        transformers.set_seed(job.seed % 2**32)
         self.tokenizer = load_tokenizer(job.model, "train.model")
-        with loading(job.model, "train.model"):
-            self._config = transformers.AutoConfig.from_pretrained(job.model, trust_remote_code=False)
-        # On a CPU without bfloat16 instructions, 16 bits are slower than 32.
-        suits_cpu = self._config.dtype == torch.bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-        self._bf16 = self._on_gpu or suits_cpu
-        self.model = self._with_adapter(self._load_base())
-        for layer in self.model.modules():
-            if isinstance(layer, peft.tuners.lora.LoraLayer):
-                # PEFT would copy each input to float32, only for autocast to copy it back.
-                layer.cast_input_dtype_enabled = False
+        base = self._loader.load()
+        transformers.set_seed(job.seed % 2**32)
+        self.model = add_adapter(base, job.config, job.start)
         self._weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self._in_float32 = [weight.data for weight in self._weights.values()]
         self.optimiser = torch.optim.AdamW(self._weights.values(), lr=learning_rate, weight_decay=0, fused=True)
         self.losses: list[float] = []
         if job.start and job.resumes:
@@ -54,9 +47,7 @@ class LoraModel:
             "run_name": f"{job.logs.parent.name}-{job.stage}",
             "report_to": job.config.report_to or "none",
             "max_steps": steps,
-            "use_cpu": not self._on_gpu,
-            "bf16": self._bf16,
-            "activation_checkpointing": self._on_gpu,
+            **self._loader.config_arguments(),
             # No router is trained, and this loss would be added once for each pass, however many a batch takes.
             "router_aux_loss_coef": 0.0,
             "ddp_find_unused_parameters": False,
@@ -70,7 +61,7 @@ class LoraModel:
         }
 
     def trainer_arguments(self, on_update: Callable[[], None], rate: Callable[[int], float] = lambda done: 1) -> Json:
-        """Return arguments for a TRL trainer. Only the main process calls `on_update`. `rate` scales the step size."""
+        """Return arguments for a TRL trainer. Every process calls `on_update`. `rate` scales the step size."""
         losses, before = self.losses, len(self.losses)
 
         class Hooks(transformers.TrainerCallback):
@@ -82,8 +73,7 @@ class LoraModel:
                     if not math.isfinite(logs["loss"] + logs["grad_norm"]):
                         raise BadInput("the loss or its gradient is not finite; lower the learning_rate under `train`")
                     losses.append(logs["loss"])
-                    if state.is_world_process_zero:
-                        on_update()
+                    on_update()
 
         schedule = torch.optim.lr_scheduler.LambdaLR(self.optimiser, lambda step: rate(before + step))
         return {
@@ -93,8 +83,27 @@ class LoraModel:
             "callbacks": [Hooks()],
         }
 
+    def undo_trainer_changes(self, temperature: float = 1.0) -> None:
+        """Call this once TRL's trainer is made, to take back those of its changes to the model that do harm."""
+        # Under QLoRA it rounds the adapter to bfloat16, in which a step of 0.00001 is mostly lost.
+        for weight, data in zip(self._weights.values(), self._in_float32, strict=True):
+            weight.data = data
+        if self._loader.has_cpu_forward:
+            use_cpu_forward(self.model.get_base_model(), temperature)
+
+    @property
+    def can_share_prompts(self) -> bool:
+        """Whether several completions of one prompt can go through the model together."""
+        return self._loader.has_cpu_forward and can_share_prompts(self.model.get_base_model())
+
     def save(self, to: Path, card: AdapterCard, *, resumable: bool) -> None:
-        """Write the adapter's folder atomically, with the optimiser if it is to be `resumable`."""
+        """Write the adapter's folder atomically, with the optimiser if it is to be `resumable`.
+
+        Every process must call this, since they all take part in the probe of a sharded model. The first one writes.
+        """
+        results = {"shifts": self._shifts(card), "losses": self.losses}
+        if not PartialState().is_main_process:
+            return
         partial = to.with_name(f".partial-{os.getpid()}")
         try:
             self.model.save_pretrained(partial, save_embedding_layers=False, selected_adapters=["default"])
@@ -103,34 +112,10 @@ class LoraModel:
                 states = ((name, self.optimiser.state[weight]) for name, weight in self._weights.items())
                 tensors = {f"{name}:{key}": value for name, state in states for key, value in state.items()}
                 save_file(tensors, partial / OPTIMISER)
-            results = {"shifts": self._shifts(card), "losses": self.losses}
             (partial / CARD).write_text(card.model_copy(update=results).model_dump_json(), encoding="utf-8")
             partial.rename(to)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-
-    def _load_base(self) -> Any:
-        """Load the base model as the class that its checkpoint names, since a server expects those layer names."""
-        with loading(self._job.model, "train.model"):
-            kind = getattr(transformers, (self._config.architectures or ["-"])[0], transformers.AutoModelForCausalLM)
-            place = {"device_map": {"": int(os.environ.get("LOCAL_RANK", "0"))}} if self._on_gpu else {}
-            return kind.from_pretrained(self._job.model, dtype="bfloat16" if self._bf16 else "float32", **place)
-
-    def _with_adapter(self, base: Any) -> Any:
-        job, config = self._job, self._job.config
-        if job.start:
-            return peft.PeftModel.from_pretrained(base, job.start, is_trainable=True)
-        lora = peft.LoraConfig(
-            r=config.rank,
-            lora_alpha=2 * config.rank,
-            target_modules=config.modules or "all-linear",
-            exclude_modules=NOT_TEXT,
-            task_type="CAUSAL_LM",
-        )
-        try:
-            return peft.get_peft_model(base, lora)
-        except ValueError as error:
-            raise BadInput(f"train.modules does not fit {job.model}: {one_line(error)}") from None
 
     def _resume(self, folder: Path) -> None:
         indexes, state = {name: place for place, name in enumerate(self._weights)}, self.optimiser.state_dict()

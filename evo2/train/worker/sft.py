@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 import datasets
 import trl
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list
 
-from evo2.train.jobs import Segment, TrainBatch, TrainJob
-from evo2.train.worker.cpu_forward import IGNORED, use_cpu_forward
+from evo2.train.jobs import PADDING, Segment, TrainBatch, TrainJob
+from evo2.train.worker.cpu_forward import IGNORED
 from evo2.train.worker.lora_model import LoraModel
 
 SAVE_EVERY_S = 120
@@ -20,15 +22,22 @@ def train_sft(job: TrainJob, batch: TrainBatch, progress: Callable[[int], None])
     """Train on the batch's rows in the order given. A resumed job takes those that are left."""
     size, lora = job.config.sft.batch, LoraModel(job, job.config.sft.learning_rate)
     steps, saved = math.ceil(len(batch.rows) / size), time.monotonic()
-    left = [batch.rows[at % len(batch.rows)].segments[0] for at in range(len(lora.losses) * size, steps * size)]
+    passes = math.ceil(size / job.strategy.processes)
+    left: list[Segment] = []
+    for step in range(len(lora.losses), steps):
+        left += [batch.rows[at % len(batch.rows)].segments[0] for at in range(step * size, (step + 1) * size)]
+        left += [PADDING] * (passes * job.strategy.processes - size)
 
     def on_update() -> None:
         nonlocal saved
-        progress(done := len(lora.losses))
+        done, is_main = len(lora.losses), PartialState().is_main_process
+        if is_main:
+            progress(done)
         if done == steps:
             lora.save(batch.to, batch.card, resumable=False)
-        elif job.partial and time.monotonic() - saved > SAVE_EVERY_S:
-            older = list(job.partial.parent.glob(f"{job.partial.name}*"))
+        # All processes take part in saving, so they go by the first one's clock.
+        elif job.partial and broadcast_object_list([time.monotonic() - saved > SAVE_EVERY_S])[0]:
+            older = list(job.partial.parent.glob(f"{job.partial.name}*")) if is_main else []
             lora.save(job.partial.with_name(f"{job.partial.name}{done:08}"), batch.card, resumable=True)
             for folder in older:
                 shutil.rmtree(folder)
@@ -42,13 +51,12 @@ def train_sft(job: TrainJob, batch: TrainBatch, progress: Callable[[int], None])
     arguments = trl.SFTConfig(
         **lora.config_arguments(steps),
         per_device_train_batch_size=1,
-        gradient_accumulation_steps=size // job.config.processes,
+        gradient_accumulation_steps=passes,
         max_length=None,  # TRL's own limit would silently cut the completions off the longer prompts
         train_sampling_strategy="sequential",
     )
     trainer = trl.SFTTrainer(args=arguments, train_dataset=dataset, **lora.trainer_arguments(on_update, rate))
-    if arguments.use_cpu:
-        use_cpu_forward(lora.model.get_base_model())
+    lora.undo_trainer_changes()
     trainer.train()
 
 
