@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evo2.config.campaign import Campaign
+from evo2.config.models import ModelConfig
 from evo2.config.sandbox import SandboxConfig
 from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.formatting import dollars
@@ -18,6 +19,8 @@ from evo2.evaluate.replay_check import check_replay
 from evo2.evaluate.setup_check import SetupCheck, try_sample
 from evo2.evaluate.trial.run import DryRun
 from evo2.models import open_encoder, open_model
+from evo2.models.gpus import describe_gpus, numbers
+from evo2.models.providers.vllm.pool import keep_servers
 from evo2.sandboxes import open_backend
 from evo2.search.cost_estimate import HOW_TO_MEASURE, CostEstimate, check_budget, estimate_cost
 from evo2.search.evolver.base import EVOLVERS
@@ -26,6 +29,8 @@ from evo2.search.inputs import SearchInputs
 from evo2.search.methods import load_method
 from evo2.search.objective import load_objective
 from evo2.search.trial_cost import guessed_cost, measured_cost
+from evo2.train.checks import check_lora, grpo_trials, trained_model
+from evo2.train.student import Student
 
 
 class Check(Record):
@@ -49,9 +54,15 @@ class Checkup(Record):
 def check_campaign(campaign: Campaign | None = None) -> Checkup:
     """Check a campaign's sandbox, tasks, harness and models, and estimate its cost, with no paid call.
 
-    With no campaign, only the sandbox is checked. Raises BadInput if the campaign's files cannot be loaded; any other
-    failure is a check in the result.
+    If it sets up training, the GPUs, the trainer's memory and the server's LoRA support are checked too. A model's
+    `engine` is started. With no campaign, only the sandbox is checked. Raises BadInput if the campaign's files
+    cannot be loaded; any other failure is a check in the result.
     """
+    with keep_servers(campaign) if campaign else contextlib.nullcontext():
+        return _check_campaign(campaign)
+
+
+def _check_campaign(campaign: Campaign | None) -> Checkup:
     inputs = SearchInputs.load(campaign) if campaign else None
     checks, starts, warnings = list[Check](), list[DryRun](), list[str]()
 
@@ -88,6 +99,11 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
             tasks = [task for side in inputs.split.sides().values() for task in side]
             return try_sample(context, tasks) or "nothing to try"
 
+    def training(campaign: Campaign, section: str, config: ModelConfig) -> str:
+        plan = Student(campaign, config, section).plan
+        warnings.extend(plan.warnings)
+        return f"the {section}, by {plan.describe()}" + (f" ({numbers(plan.gpus)})" if plan.gpus else "")
+
     has_sandbox = check("sandbox", sandbox)
     if not inputs or not campaign:
         return Checkup(ok=has_sandbox, checks=checks, warnings=[], estimate=None)
@@ -108,12 +124,19 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
         "agent.teacher": campaign.agent.teacher,
         "bpe.consolidator": campaign.bpe.consolidator,
     }
-    for name, config in {**campaign.executors, **others, **campaign.helpers}.items():
-        if config:
-            hidden = HiddenPaths(inputs, config, None) if name in others else tuple
-            model = open_encoder(config) if name == "embedder" else open_model(config, name, campaign.folder, hidden)
-            with contextlib.closing(model):
-                check(name, model.check)
+    models = {name: config for name, config in (campaign.executors | others | campaign.helpers).items() if config}
+    trained, reached = trained_model(campaign), True
+    if trained or any(config.provider_name == "vllm" for config in models.values()):
+        check("gpus", describe_gpus)
+    if trained:  # before the models, so that a server is started once, with LoRA
+        check("training", lambda: training(campaign, *trained))
+    for name, config in models.items():
+        hidden = HiddenPaths(inputs, config, None) if name in others else tuple
+        model = open_encoder(config) if name == "embedder" else open_model(config, name, campaign.folder, hidden)
+        with contextlib.closing(model):
+            reached &= check(name, model.check)
+    if trained and reached and trained[1].is_server:
+        check("lora", lambda: check_lora(campaign, *trained))
 
     warnings, cost = list(dict.fromkeys([*warnings, *inputs.warnings])), None
     if starts and starts[0].started:
@@ -121,6 +144,14 @@ def check_campaign(campaign: Campaign | None = None) -> Checkup:
         per_trial = measured or guessed_cost(campaign, inputs.split.search[0], starts[0].missed)
         cost = estimate_cost(campaign, inputs.split, per_trial, campaign.search.iterations)
         checks.append(Check(name="cost", ok=True, detail=_describe(cost) + f". {HOW_TO_MEASURE}" * (not measured)))
+        if trained and campaign.train.grpo.rounds:
+            steps, trials = grpo_trials(campaign, trained[0], len(inputs.split.search))
+            tokens, usd = round(trials * per_trial.likely.tokens), trials * per_trial.likely.usd
+            detail = f"{steps:,} steps run up to {trials:,} more trials, of about {tokens:,} tokens"
+            checks.append(Check(name="grpo", ok=True, detail=detail + (f" and {dollars(usd)}" if usd else "")))
+            for cap, needed in (("tokens", tokens), ("usd", usd)):
+                if (given := getattr(campaign.budget, cap)) and given < needed:
+                    warnings.append(f"budget.{cap} may end GRPO early; raise it, or lower train.grpo.steps")
         try:
             warnings += filter(None, [check_budget(campaign, inputs.harness, inputs.split, per_trial)])
         except BadInput as error:

@@ -173,6 +173,20 @@ def trainer_gpus(at_least: int = 1) -> list[Gpu]:
     return idle if len(idle) >= at_least else [*idle, *ours, *busy][: max(at_least, len(idle + ours))]
 
 
+def describe_gpus() -> str:
+    """Say in a line which cards there are, and which of them each server has. Raises as `GpuLease.gpus` does."""
+    with _changed:
+        placed = [f"{lease.name} on {numbers(lease.gpus())}" for lease in _leases if lease.gpus()]
+        cards = [f"{gpu.index}: {gpu.name}, {gpu.free_gib:.0f} GiB free" for gpu in _cards()]
+        turns = ["servers on the same GPU take turns"] * any(lease._rivals() for lease in _leases)
+    return "; ".join([*cards, *placed, *turns]) or "no NVIDIA GPU"
+
+
+def numbers(gpus: Sequence[Gpu]) -> str:
+    """Name cards for a message, as in `GPU 0, 1`."""
+    return f"GPU {', '.join(str(gpu.index) for gpu in gpus)}"
+
+
 def gpu_environment(gpus: Sequence[Gpu]) -> dict[str, str]:
     """Return the variables that confine a process to these cards. With no cards, it is left to choose."""
     devices = ",".join(str(gpu.index) for gpu in gpus)

@@ -11,7 +11,10 @@ from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json
 from evo2.models import open_model
 from evo2.models.chat_templates import PROMPT_SETTINGS
+from evo2.models.gpus import trainer_gpus
 from evo2.models.providers.vllm.pool import SERVERS
+from evo2.train.jobs import Strategy
+from evo2.train.memory import plan_training
 
 PROBE_REPLY = (
     "The prose around the code is saved too.\n\nagent.py\n<<<<<<< SEARCH\ncode = reply\n=======\n"
@@ -46,6 +49,8 @@ class Student:
         except RequestRejected as refusal:
             raise BadInput(f"{refusal}; check {section}.params") from None
         self.card = AdapterCard(model=self.model, probe_prompt=prompt, probe_reply=reply)
+        gpus = trainer_gpus(Strategy.as_configured(campaign.train).processes)
+        self.plan = plan_training(self.model, campaign.train, self.context_tokens, gpus)
         self._check_serving(campaign, getattr(text_config, "max_position_embeddings", None))
         self.adapter = read_adapter(config.adapter) if config.adapter else None
 
@@ -103,7 +108,7 @@ class Student:
     def _check_serving(self, campaign: Campaign, trained_context: int | None) -> None:
         config, section = self._config, self.section
         with contextlib.closing(open_model(config, section, campaign.folder)) as model:
-            SERVERS.expect_training(config, section, campaign.train.rank, campaign.train.processes or 1)
+            SERVERS.expect_training(config, section, campaign.train.rank, self.plan.processes)
             served_context = model.context_tokens() if config.base_url else None
             for limit in filter(None, (trained_context, served_context)):
                 if self.context_tokens > limit:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shlex
 import threading
 
 from evo2.core.adapters import Adapter
@@ -35,8 +36,7 @@ class VllmModel(OpenAIModel):
 
     def check(self) -> str:
         command = self._server.call(lambda process: process.command)
-        gpus = ", ".join(str(gpu.index) for gpu in self._server.lease.gpus())
-        return f"{self._config.model} starts{f' on GPU {gpus}' if gpus else ''} with: {' '.join(command[3:])}"
+        return f"it starts with: {shlex.join(['vllm', *command[1:]])}"
 
     def context_tokens(self) -> int | None:
         return self._config.context_tokens or self._server.call(lambda _: OpenAIModel.context_tokens(self))

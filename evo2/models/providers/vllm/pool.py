@@ -8,6 +8,7 @@ from evo2.config.campaign import Campaign
 from evo2.config.models import ModelConfig
 from evo2.core.adapters import read_adapter
 from evo2.core.debug_log import logger
+from evo2.core.errors import BadInput
 from evo2.core.progress import Progress, ProgressCallback
 from evo2.core.records import Usage
 from evo2.models.gpus import is_crowded
@@ -77,5 +78,6 @@ def keep_servers(campaign: Campaign, on_progress: ProgressCallback | None = None
         roles = {**campaign.executors, **campaign.helpers, "bpe.consolidator": campaign.bpe.consolidator}
         for section, config in {**roles, "evolver": campaign.evolver_model}.items():
             if config and config.provider_name == "vllm":
-                SERVERS.server(config, section)
+                with contextlib.suppress(BadInput):  # a missing adapter matters only if this role is used
+                    SERVERS.server(config, section)
         yield

@@ -1,6 +1,7 @@
 """A vLLM server that is there whenever a call needs it: started, woken or restarted, in its turn on its GPUs."""
 
 import contextlib
+import math
 import os
 import shlex
 import shutil
@@ -16,7 +17,7 @@ from evo2.core.debug_log import logger
 from evo2.core.errors import BadInput, Outage, Stopped
 from evo2.core.paths import cache_dir
 from evo2.core.stopwatch import Stopwatch
-from evo2.models.gpus import GpuLease
+from evo2.models.gpus import GpuLease, numbers
 from evo2.models.providers.openai.errors import RetryableError
 from evo2.models.providers.vllm.command import Needs, serve_command, serve_environment
 from evo2.models.providers.vllm.process import VllmProcess
@@ -45,6 +46,7 @@ class VllmServer:
         self._lock = threading.Lock()
         self._is_closed = self._has_started = self._has_failed = False
         self._failed_start: tuple[float, BadInput | Outage] | None = None
+        """A call that arrives before this time gets this error, and does not wait for one more start."""
 
     def require(self, needs: Needs) -> None:
         """Add a role's needs. A server that was started without them is started again for the next call."""
@@ -106,22 +108,21 @@ class VllmServer:
                 self._lose()
             if self._process:
                 return self._process
-            if (
-                self._failed_start and self._failed_start[0] > arrived
-            ):  # the calls that waited for a start share its end
+            if self._failed_start and self._failed_start[0] > arrived:
                 raise self._failed_start[1]
             check()
             try:
                 self._process = self._start(check)
             except (BadInput, Outage) as failure:
-                self._failed_start, self._has_failed = (time.monotonic(), failure), True
+                until = math.inf if isinstance(failure, BadInput) else time.monotonic()
+                self._failed_start, self._has_failed = (until, failure), True
                 raise
             return self._process
 
     def _start(self, check: Callable[[], None]) -> VllmProcess:
         name, gpus, self._started_with = self._section, self.lease.gpus(), self._needs
         command = serve_command(self._config, name, self._started_with, gpus, self._sleepers())
-        place = f" on GPU {', '.join(str(gpu.index) for gpu in gpus)}" if gpus else ""
+        place = f" on {numbers(gpus)}" if gpus else ""
         self._log(f"Starting vLLM for {self._config.model}{place}; its output is in {self.output}")
         logger.debug("%s", shlex.join(command))
         self.output.parent.mkdir(mode=0o700, exist_ok=True)
