@@ -8,6 +8,7 @@ from evo2.config.campaign import Campaign
 from evo2.core.errors import Evo2Error
 from evo2.core.progress import Progress, ProgressCallback
 from evo2.core.records import Usage
+from evo2.models.providers.vllm.pool import SERVERS
 from evo2.service import gate, jobs
 from evo2.service.evolve import EvolveResult, evolve
 from evo2.service.fault_tracker import FaultTracker, add_note, checked_text
@@ -147,7 +148,12 @@ class Service:
 
     @contextlib.contextmanager
     def _exclusive_job(self) -> Iterator[jobs.RunningJob]:
-        with self._updating_report(), jobs.running_job(self._lineage.home) as job, self._lineage.evaluation_lock():
+        with (
+            self._updating_report(),
+            jobs.running_job(self._lineage.home) as job,
+            self._lineage.evaluation_lock(),
+            SERVERS.hold(),
+        ):
             yield job
 
     @contextlib.contextmanager
