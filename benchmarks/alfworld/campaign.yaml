@@ -12,6 +12,6 @@ agent:
   kl: 0  # a reference pass over every episode would add half as much again
   reward: {anneal_steps: 4}
 train:
-  sft: {epochs: 4, batch: 1, learning_rate: 0.001}
+  sft: {epochs: 3, batch: 1, learning_rate: 0.001}
   grpo: {rounds: 1, steps: 4, group: 4, learning_rate: 0.00005}
 sandbox: {backend: bubblewrap, workers: 20, timeout_s: 300, wall_s: 7200}
