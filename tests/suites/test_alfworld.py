@@ -1,6 +1,7 @@
 """ALFWorld on the real packages and games."""
 
 import contextlib
+import itertools
 import json
 import runpy
 import subprocess
@@ -58,6 +59,11 @@ def only_pencil(games, steps):
     )
 
 
+def pencil_plan(games):
+    with contextlib.closing(RunningGame(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
+        return running.view.plan
+
+
 def test_all_games_load_and_only_the_benchmarks_own_are_tested_on(data):
     config = TasksConfig(suite="alfworld", path=data / "alfworld/games.tar.xz")
     tasks = load_suite(config).tasks
@@ -84,39 +90,42 @@ def test_the_planner_wins_a_game_whose_whole_kitchen_it_would_search_for_minutes
     assert [each.reference for each in evo2.check_tasks(toy.campaign(tasks), repeats=1).tasks] == [[1]]
 
 
-def test_our_faster_engine_plays_as_plain_textworld_does(games):
+def test_our_faster_engine_plays_as_plain_textworld_does(games, tmp_path, monkeypatch):
+    def play():
+        with contextlib.closing(RunningGame(game)) as running:
+            views = [running.view]
+            for command in commands:
+                running.step(command)
+                views.append(running.view)
+        return [[view.text, view.commands, view.won] for view in views]
+
     (game,) = find_games(games, ["unseen"], ["clean"])
     with contextlib.closing(RunningGame(game, plan=True)) as running:
-        views, commands = (
-            [running.view],
-            ["inventory", *running.view.plan[:2], "look", "inventory", *running.view.plan[2:]],
-        )
-        for command in commands:
-            running.step(command)
-            views.append(running.view)
+        commands = ["inventory", *running.view.plan[:2], "look", "inventory", *running.view.plan[2:]]
+    monkeypatch.setenv("EVO2_CACHE", str(tmp_path))
+    compiled = play()
+    (stored,) = (tmp_path / "alfworld").iterdir()
+    inode, cached = stored.stat().st_ino, play()
+    assert stored.stat().st_ino == inode
+    stored.write_bytes(stored.read_bytes()[:100])
+    repaired = play()
     file = next(games.rglob(f"{game.id}/game.tw-pddl"))
     plain = subprocess.run([sys.executable, "-c", PLAIN, file, *commands], capture_output=True, check=True).stdout
-    assert json.loads(plain) == [[view.text, view.commands, view.won] for view in views]
-    assert views[-1].won
+    assert json.loads(plain) == compiled == cached == repaired
+    assert compiled[-1][2]
 
 
 def test_the_bpe_harness_wins_with_its_workspace_and_bad_actions_only_cost_steps(toy, games):
-    decide = runpy.run_path(TEACHER)["decide"]
+    *fetch, go, put = pencil_plan(games)
+    before, after = ["commit find pencil", "recall where is pencil"], [*fetch, "note it", "track pencil", go, put]
     bad = [
         "I would look around.",
         "<action>look</action><action>look</action>",
         "<action>fly</action>",
         "<action>note</action>",
     ]
-
-    def play(request):
-        if len(toy.server.requests) > 2 and bad:
-            return bad.pop(0)
-        is_time = "; note pencil" in request.prompt and "track pencil" not in request.prompt
-        action = "track pencil" if is_time else decide(request.prompt)[1]
-        return f"<think>Hm.</think><action>{action.upper()}</action>"
-
-    toy.server.script = play
+    good = [f"<think>Hm.</think><action>{action.upper()}</action>" for action in before + after]
+    toy.server.script = in_turn(*good[:2], *bad, *good[2:])
     result = toy.eval("harness=library:alfworld-bpe", only_pencil(games, 40))
     trace = toy.trace(result.trials[0])
     assert result.score == 1
@@ -130,6 +139,38 @@ def test_the_bpe_harness_wins_with_its_workspace_and_bad_actions_only_cost_steps
     ]
     assert len(results) == 1
     assert "held by you, picked up" in results[0]
+
+
+@pytest.mark.parametrize(("mode", "calls"), [("inline", {"recall": 1}), ("none", {})])
+def test_the_benchmarks_teacher_wins_in_one_growing_conversation(toy, games, mode, calls):
+    def teach(request):
+        texts = [
+            "# Your reply so far\n\n" * (each["role"] == "assistant") + each["content"]
+            for each in request.body["messages"]
+        ]
+        return runpy.run_path(TEACHER)["decide"]("\n\n".join(texts))
+
+    toy.server.script = teach
+    (toy.folder / "known.json").write_text(json.dumps({"priors": {"pencil": {"places": {"sofa": 2, "shelf": 1}}}}))
+    bpe = f"bpe={{mode: {mode}, experience: {toy.folder / 'known.json'}}}"
+    result = toy.eval("harness=library:alfworld-chat", only_pencil(games, 25), bpe)
+    trace = toy.trace(result.trials[0])
+    prompts, actions = [call.request["messages"] for call in trace.calls], [m["action"] for m in trace.state["moves"]]
+    assert (result.score, trace.journal.calls, len(trace.journal.found)) == (1, calls, len(calls))
+    assert ("go to shelf 1" in actions[:2]) == bool(calls)
+    assert all(later[:-2] == earlier for earlier, later in itertools.pairwise(prompts))
+
+
+def test_the_chat_harness_forgets_old_turns_when_it_overflows_and_gives_up_after_four_bad_commands(toy, games):
+    def babble(request):
+        return OVERFLOW if len(request.body["messages"]) > 4 else "babble"
+
+    toy.server.script = babble
+    trial = toy.eval("harness=library:alfworld-chat", only_pencil(games, 12)).trials[0]
+    assert (trial.outcome, trial.feedback.splitlines()[-1]) == ("finished", "4 of 4 actions were not valid.")
+    sent = [request.body["messages"] for request in toy.server.requests]
+    assert list(map(len, sent)) == [2, 4, 6, 4, 6, 4]
+    assert all(messages[:2] == sent[0] for messages in sent)
 
 
 def test_the_steps_run_out_and_the_game_stays_out_of_reach(toy, games):
@@ -152,8 +193,7 @@ def test_the_steps_run_out_and_the_game_stays_out_of_reach(toy, games):
 
 
 def test_react_wins_in_the_newer_grammar_on_an_older_game(toy, games):
-    with contextlib.closing(RunningGame(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
-        plan = [each.replace("put ", "move ").replace("in/on", "to") for each in running.view.plan]
+    plan = [each.replace("put ", "move ").replace("in/on", "to") for each in pencil_plan(games)]
     toy.server.script = in_turn(*(f"<action>{command}</action>" for command in plan))
     assert plan[-1].startswith("move")
     assert toy.eval("harness=library:alfworld-react", only_pencil(games, len(plan))).score == 1
@@ -170,8 +210,7 @@ def test_an_agent_that_fills_its_context_plays_on_and_pays_for_every_step(toy, g
 
 
 def test_a_teacher_whose_prompt_overflowed_still_teaches_only_its_valid_actions(toy, games):
-    with contextlib.closing(RunningGame(find_games(games, ["seen"], ["pick"])[0], plan=True)) as running:
-        plan = [f"<action>{command}</action>" for command in running.view.plan]
+    plan = [f"<action>{command}</action>" for command in pencil_plan(games)]
     toy.server.script = in_turn(OVERFLOW, "<action>fly</action>", *plan)
     trial = toy.eval("harness=library:alfworld-react", only_pencil(games, 20)).trials[0]
     lessons = from_episodes([read_episode(trial, toy.trace(trial), 0)], "teacher")
