@@ -29,6 +29,8 @@ class CheckpointManager:
     def prepare(self, *, has_sampled: bool, grpo_settings: Json | None = None) -> None:
         """Store the training settings, and raise BadInput if stored weights or rollouts were made with others."""
         state, student, train = self._run.state, self._student, self._context.campaign.train
+        for warning in student.plan.warnings:
+            self._context.warn(warning)
         for_weights = {
             f"{student.section}.adapter": student.adapter and student.adapter.id,
             "chat template": digest(student.card.probe_prompt),
