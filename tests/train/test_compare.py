@@ -42,7 +42,8 @@ def test_evolvers_are_set_side_by_side_and_a_second_start_pays_nothing(toy):
     assert evo2.run_compare(toy.campaign(*sets), toy.out).model_dump()["standings"] == result["standings"]
     assert len(toy.server.requests) == asked
     with pytest.raises(evo2.BadInput, match=r"made with another setting for compare\.evolvers\.weak"):
-        evo2.run_compare(toy.campaign(*sets, "compare.evolvers.weak.model=else"), toy.out)
+        evo2.run_compare(toy.campaign(*sets, "compare.evolvers.weak.model=else", "sandbox.max_calls=999"), toy.out)
+    assert evo2.read_run(toy.out).stopped == "done"
 
 
 def test_a_parent_that_was_trained_on_is_refused(toy):

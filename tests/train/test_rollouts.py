@@ -2,17 +2,22 @@
 
 import contextlib
 import json
+from collections import Counter
 
 import pytest
 
 from evo2.config.training import RewardConfig
 from evo2.core.errors import Outage
+from evo2.core.files import File
+from evo2.core.harness import Harness
 from evo2.search.context import SearchContext
 from evo2.search.inputs import SearchInputs
 from evo2.search.prompting.evolver_model import Policy
 from evo2.search.seed import score_seed
+from evo2.train.evolver.parents import add_parent
 from evo2.train.evolver.rewards import EditOutcome, RewardScorer, proposer_reward, reflector_reward
-from evo2.train.evolver.rollouts import GroupSampler
+from evo2.train.evolver.rollouts import GroupSampler, most_trials, parent_weight
+from evo2.train.records import RolloutGroup, ScoredReply, TrainStep
 from support.campaign import block, by_role, chatty
 from support.fake_openai import chat_reply, error
 from support.fake_vllm import FakeVllm
@@ -96,6 +101,44 @@ def test_the_frozen_copy_plays_the_other_role_and_the_modes_alternate(toy):
     assert outcomes(first[1]) == [("", 0), ("", 1), ("invalid_crossover", -0.2), ("malformed", -0.5)]
     assert outcomes(steps[1][0]) == [("", 1.02)] * 4
     assert "Take the code out of its fence" in toy.server.asked("proposer")[5].prompt
+
+
+def test_a_flat_group_is_replaced_by_one_on_another_parent_and_a_step_is_paid_once(toy):
+    script(toy, policy_proposer=[UNAPPLIED] * 5 + [HARMLESS])
+    sets = "tasks.split={search: 1}", "train.reward.tasks=1", "search.reflector=false", "search.pool.root_chance=1"
+    with rollouts(toy, 2, *sets, "train.grpo.batch=2", "train.grpo.resample=2") as (context, step):
+        seed = context.inputs.harness
+        for name in ("second", "third"):
+            other = Harness.from_files({**seed.files, f"{name}.txt": File(b"")})
+            add_parent(context, name, other)
+        groups = step(2)
+        assert [(group.kind, group.index) for group in groups] == [("a", index) for index in range(5)]
+        assert (sum(not group.flat for group in groups), groups[0].base != groups[1].base) == (1, True)
+        assert {node.id for node in context.tree.scored()} == {"seed", *(group.base for group in groups)}
+        assert (step(2), len(toy.server.asked("proposer"))) == (groups, 10)
+        assert sum(len(context.run.trials(node.harness)) for node in context.tree.nodes()) <= most_trials(
+            context.campaign, 1
+        )
+
+
+def test_parents_with_more_to_gain_and_fewer_flat_groups_weigh_more():
+    assert parent_weight(None, 0) > parent_weight(0.4, 0) > parent_weight(0.4, 2) > parent_weight(1, 9999) > 0
+
+
+def test_reward_tasks_that_edits_change_are_drawn_more_often(toy):
+    toy.tasks(6)
+    campaign = toy.campaign("tasks.split={search: 1}", "train.reward.tasks=1")
+    with SearchContext.open(SearchInputs.load(campaign), toy.out, "train", None) as context:
+        scorer = RewardScorer(context)
+        before = Counter(scorer.tasks(step)[0].id for step in range(1, 101))
+        first, telling = scorer.tasks(1), min(before, key=before.get)
+        samples = [ScoredReply(reward=1, changed_tasks=[telling])]
+        group = RolloutGroup(step=1, kind="a", base="seed", tasks=list(before), samples=samples)
+        step = TrainStep(number=1, round=1, policy="", frozen="", adapter=None, groups=[group] * 20)
+        context.run.save_record("step/1", step)
+        after = Counter(scorer.tasks(step)[0].id for step in range(2, 102))
+        assert (len(before), scorer.tasks(1)) == (5, first)
+        assert before[telling] <= 20 < 80 < after[telling] < 100
 
 
 def test_an_unscored_edit_leaves_its_group_and_a_general_outage_pauses(toy):
