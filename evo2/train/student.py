@@ -8,7 +8,7 @@ from evo2.config.campaign import Campaign
 from evo2.config.models import ModelConfig
 from evo2.core.adapters import PROBE, AdapterCard, read_adapter
 from evo2.core.errors import BadInput, RequestRejected
-from evo2.core.text import Json
+from evo2.core.text import Json, digest
 from evo2.models import open_model
 from evo2.models.chat_templates import PROMPT_SETTINGS
 from evo2.models.gpus import trainer_gpus
@@ -53,6 +53,18 @@ class Student:
         self.plan = plan_training(self.model, campaign.train, self.context_tokens, gpus)
         self._check_serving(campaign, getattr(text_config, "max_position_embeddings", None))
         self.adapter = read_adapter(config.adapter) if config.adapter else None
+
+    def prompt_settings(self) -> Json:
+        """Return what shapes its prompts, which must not change in a run. Older runs stored only the template."""
+        from evo2.models.providers.local import SamplingSettings
+        from evo2.models.providers.local.chat import prompt_ids
+
+        probe = self._as_served({"messages": PROBE})
+        effort = probe.pop("reasoning_effort", None)
+        return {
+            "chat template": digest(prompt_ids(self._tokenizer, SamplingSettings.read(probe))),
+            f"{self.section}.params.reasoning_effort": effort,
+        }
 
     def tokens(
         self, request: Json, reply: str, reasoning: str = "", *, tool_calls: object = None, thinks_aloud: bool = False

@@ -17,6 +17,7 @@ from evo2.models import open_model
 from evo2.models.base import ModelRequest, read_reply
 from evo2.models.providers.vllm.pool import SERVERS
 from evo2.store.run import RunStore
+from evo2.train.checks import check_lora
 from evo2.train.student import Student
 from support.campaign import by_role
 from support.chat_templates import REASONING_TEMPLATE
@@ -86,6 +87,12 @@ def test_sft_sees_each_prompt_token_for_token_as_it_is_served(toy, model):
     assert len(set(prompts)) == len(cases) - 1
     assert replies[0].text and not replies[0].reasoning
     assert replies[1].reasoning and not replies[1].text
+
+
+def test_doctor_finds_that_the_server_takes_an_adapter(toy, model):
+    use_tiny_model(toy, model, **ENGINE)
+    found = check_lora(campaign := toy.campaign(), "evolver", campaign.evolver)
+    assert found.startswith("the server takes an adapter of rank 4 on q_proj")
 
 
 def test_coevolve_survives_its_server_being_killed(toy, model):

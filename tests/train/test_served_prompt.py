@@ -5,6 +5,7 @@ import json
 import pytest
 
 from evo2.core.errors import BadInput
+from evo2.core.text import digest
 from evo2.train.student import Student
 from support.chat_templates import REASONING_TEMPLATE
 from support.fake_openai import Raw
@@ -42,6 +43,12 @@ def test_the_effort_is_the_harnesss_or_else_the_students_and_never_the_teachers(
     assert "Effort" not in text(reasoning_effort="none") + text(chat_template_kwargs={"enable_thinking": False})
     begun = [ASK, {"role": "assistant", "content": "I say: "}]
     assert text(messages=begun, continue_final_message=True).endswith("I say: |Yes.<end>")
+
+
+def test_a_run_that_was_stored_without_its_effort_has_the_same_template(toy, tiny):
+    plain, low = (student(toy, tiny[0], params=params) for params in ({}, {"reasoning_effort": "low"}))
+    stored = {"chat template": digest(plain.card.probe_prompt)}
+    assert low.prompt_settings() == stored | {"executor.params.reasoning_effort": "low"}
 
 
 def test_a_server_that_renders_the_effort_otherwise_is_refused(toy, tiny):
