@@ -1,10 +1,12 @@
 """Examples for the warm start: the replies that helped in a search, with prompts rebuilt for the student."""
 
+import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from evo2.config.campaign import Campaign
 from evo2.core.episode import Task
@@ -29,6 +31,8 @@ from evo2.train.records import ExampleKind
 DID_NOT_HELP = "later evaluation did not bear it out"
 TOO_LONG = "its prompt does not fit"
 TOO_MANY_TURNS = "it investigated more than the student may"
+
+TemplateLoader = Callable[[Path | None], PromptTemplates]
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,14 @@ class SftExamples:
     left_out: Counter[str] = field(default_factory=Counter)
     tasks: set[str] = field(default_factory=set)
     harnesses: set[str] = field(default_factory=set)
+    _load_templates: TemplateLoader = field(default_factory=lambda: functools.cache(PromptTemplates))
+    """Compiling the templates takes longer than reading a short run, so it is done once for all runs."""
 
     def read(self, run: RunStore, student: Campaign | None, barred: Collection[str] = ()) -> None:
         """Add a run's examples. With no `student`, prompts are as that run's own settings make them."""
         self.tasks |= check_source(run, barred)
         self.harnesses |= {node.harness for node in run.nodes()}
-        reader = _ExampleReader(run, student, self.left_out)
+        reader = _ExampleReader(run, student, self.left_out, self._load_templates)
         self.examples += [example for iteration in run.iterations() for example in reader.examples(iteration)]
 
 
@@ -82,7 +88,7 @@ def check_source(run: RunStore, barred: Collection[str]) -> set[str]:
 
 
 class _ExampleReader:
-    def __init__(self, run: RunStore, student: Campaign | None, left_out: Counter[str]) -> None:
+    def __init__(self, run: RunStore, student: Campaign | None, left_out: Counter[str], load: TemplateLoader) -> None:
         self._run, self._tree, self._left_out = run, Tree(run), left_out
         source = run.state.config
         self._strategies = _strategies(source, set(run.state.tasks_seen))
@@ -92,7 +98,7 @@ class _ExampleReader:
             student = source.model_copy(update={"search": search, "evolver": None})
         student = student or source
         self._campaign = source.model_copy(update={"search": student.search})
-        self._templates, self._student = PromptTemplates(student.search.prompts), student.evolver_model
+        self._templates, self._student = load(student.search.prompts), student.evolver_model
         self._tasks = [
             Task(**{**shown, "workspace": dict.fromkeys(shown["workspace"], File(b""))}, group="")
             for shown in run.state.shown_tasks
