@@ -33,7 +33,7 @@ class CheckpointManager:
             self._context.warn(warning)
         for_weights = {
             f"{student.section}.adapter": student.adapter and student.adapter.id,
-            "chat template": digest(student.card.probe_prompt),
+            **student.prompt_settings(),
             "train.model": student.model,
             **{f"train.{key}": getattr(train, key) for key in ("rank", "modules")},
         }
