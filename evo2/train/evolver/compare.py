@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from evo2.config.campaign import Campaign
-from evo2.config.models import ModelConfig
+from evo2.config.models import EvolverConfig
 from evo2.core.adapters import Adapter, read_adapter
 from evo2.core.episode import Task
 from evo2.core.errors import BadInput, Outage
@@ -35,6 +35,8 @@ from evo2.train.evolver.sft_examples import check_source
 from evo2.train.records import EvolverScore, RolloutGroup, ScoredReply
 
 PARENTS_AT_ONCE = 8
+INVESTIGATION = {"turns", "tries", "investigation_tokens"}
+"""The settings of the campaign's `evolver` that hold for all evolvers of a comparison."""
 
 
 def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None) -> None:
@@ -76,13 +78,18 @@ def compare(campaign: Campaign, out: Path, on_progress: ProgressCallback | None)
             context.run.state.parents = len(parents)
 
 
-def _evolvers(campaign: Campaign) -> dict[str, ModelConfig]:
+def _evolvers(campaign: Campaign) -> dict[str, EvolverConfig]:
     if campaign.search.edits == "adopt":
         raise BadInput("search.edits is adopt, and a comparison is of written edits; set it to write or any")
     trained = campaign.evolver_model
     if not (campaign.compare.evolvers or trained.adapter):
         raise BadInput("there is nothing to compare; give evolver.adapter, or name evolvers in compare.evolvers")
-    return campaign.compare.evolvers or {"untrained": trained.model_copy(update={"adapter": None}), "trained": trained}
+    limits = trained.model_dump(include=INVESTIGATION)
+    named = {
+        name: EvolverConfig.model_construct(**dict(config), **limits)
+        for name, config in campaign.compare.evolvers.items()
+    }
+    return named or {"untrained": trained.model_copy(update={"adapter": None}), "trained": trained}
 
 
 def _parents(campaign: Campaign, inputs: SearchInputs, adapters: Sequence[Adapter]) -> dict[str, Harness]:
@@ -124,7 +131,7 @@ def _checked_settings(
     known = dict(run.state.evolvers)
     for name, config in _evolvers(campaign).items():
         own = config.model_dump(include={"model", "command", "max_tokens", "params", "context_tokens"})
-        own |= config.model_dump(include={"turns", "tries", "investigation_tokens"}) if config.turns else {}
+        own |= config.model_dump(include=INVESTIGATION) if config.turns else {}
         shared = campaign.compare.samples, campaign.train.reward.model_dump(), campaign.search.edits, tasks
         now = digest(own, name in adapters and adapters[name].id, shared)
         if name in known and run.record_keys(f"reply/{digest(name)[:8]}"):

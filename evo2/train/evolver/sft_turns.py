@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from evo2.config.models import ModelConfig
+from evo2.config.models import EvolverConfig
 from evo2.core.harness import Harness
 from evo2.core.records import EvolverCall
 from evo2.core.text import Json, clip
@@ -35,7 +35,7 @@ class SftTurn:
 
 
 def rebuild_turns(
-    student: ModelConfig,
+    student: EvolverConfig,
     templates: PromptTemplates,
     prompt: EvolverPrompt,
     base: Harness,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evo2.config.models import ModelConfig
+from evo2.config.models import EvolverConfig
 from evo2.core.files import from_saved
 from evo2.core.harness import Harness
 from evo2.core.records import Cost, EvolverCall, Record, SavedFiles, Trial
@@ -46,7 +46,7 @@ def result_chars(room: int) -> int:
 class Transcript:
     """The turns so far of a conversation about the harness `base`."""
 
-    def __init__(self, templates: PromptTemplates, limits: ModelConfig, max_turns: int, base: Harness) -> None:
+    def __init__(self, templates: PromptTemplates, limits: EvolverConfig, max_turns: int, base: Harness) -> None:
         self._templates, self._limits, self._max_turns, self._base = templates, limits, max_turns, base
         self._briefing = ""
         self.turns: list[list[Json]] = []
