@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from evo2.config.models import ModelConfig
+from evo2.config.models import EvolverConfig, ModelConfig
 from evo2.core.adapters import PROBE, Adapter
 from evo2.core.errors import BadInput, ContextOverflow, Outage, RequestRejected, one_line
 from evo2.core.records import Cost, EvolverCall
@@ -69,7 +69,7 @@ def follow_up_messages(so_far: str, follow_up: str, room: int) -> list[Json]:
 
 
 class EvolverModel:
-    def __init__(self, context: RunContext, config: ModelConfig, model: ModelProvider) -> None:
+    def __init__(self, context: RunContext, config: EvolverConfig, model: ModelProvider) -> None:
         self._context, self.config, self._model = context, config, model
         self.policy = Policy()
         self._loaded: list[Policy] = []
