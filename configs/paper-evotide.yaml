@@ -30,7 +30,7 @@ train:
   rank: 32
   modules: [q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj]
   sft: {epochs: 2, batch: 8, learning_rate: 0.0001, min_examples: 8}
-  grpo: {rounds: 2, steps: 16, group: 8}
+  grpo: {rounds: 2, steps: 16, group: 8, resample: 0}
   reward: {tasks: 16}
 sandbox: {backend: docker, workers: 32, timeout_s: 900}
 budget: {tokens: 5000000000}
