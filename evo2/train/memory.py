@@ -25,13 +25,13 @@ ADAPTER_BYTES = 20
 """For each of an adapter's parameters, in float32: itself, its gradient, Adam's two moments and GRPO's reference."""
 QUANTIZED_BYTES = 0.52
 """For each NF4 parameter, with its share of the scales."""
-OUTPUT_BYTES = 7
+OUTPUT_BYTES = 9
 """For each token and output of a layer's projections, while that layer is recomputed and differentiated."""
-LINEAR_ATTENTION_BYTES = 64
+LINEAR_ATTENTION_BYTES = 66
 """More for each token and value channel in linear attention, with the reference kernel. The fast one takes less."""
 HEAD_TILE = (4096, 32768)
-HEAD_BYTES = 28
-"""TRL takes logits in tiles of so many tokens and words, with this much for each logit."""
+HEAD_BYTES = 8
+"""On a GPU, TRL takes logits in tiles of so many tokens and words, with this much for each logit."""
 INSTALL = "run: pip install 'evo2-harness[train-gpu]'"
 
 

@@ -4,16 +4,18 @@ import contextlib
 import weakref
 from unittest import mock
 
-import peft
 import torch
 import transformers
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from transformers.models.qwen3_5 import modeling_qwen3_5
 from trl.trainer.utils import add_fused_lm_head
 
 from evo2.train.architecture import model_class
 from evo2.train.worker.base_model import add_adapter
+
+KERNEL_TOKENS = 1024
 
 
 def paper_config(layers=64):
@@ -63,7 +65,46 @@ def save_on_host(**_):
     )
 
 
-def trace_gib(config, train, row_tokens, *, offload):
+def replayed_kernel(text, row_tokens):
+    """Return a stand-in for the linear-attention kernel that allocates what the kernel does, and takes few steps.
+
+    The kernel loops over chunks of 64 tokens, which takes over half a minute to trace for each layer. So it is traced
+    once on a short row, and its memory, which grows in step with the tokens, is scaled.
+    """
+
+    def inputs(*shape, dtype=torch.bfloat16):
+        return torch.empty(1, KERNEL_TOKENS, *shape, dtype=dtype, requires_grad=True)
+
+    heads = text.linear_num_value_heads
+    query, key = (inputs(text.linear_num_key_heads, text.linear_key_head_dim) for _ in range(2))
+    value, decay, beta = inputs(heads, text.linear_value_head_dim), inputs(heads, dtype=torch.float32), inputs(heads)
+    with PeakMemory() as memory:
+        with torch.autocast("cpu", torch.bfloat16):
+            kernel = modeling_qwen3_5.torch_chunk_gated_delta_rule
+            output, _ = kernel(query, key, value, g=decay, beta=beta, use_qk_l2norm_in_kernel=True)
+        forward_peak, saved, memory.peak = memory.peak, memory.now, 0
+        output.backward(torch.empty_like(output))
+
+    def allocate(size):
+        return torch.empty(size * row_tokens // KERNEL_TOKENS, dtype=torch.uint8)
+
+    class Kernel(torch.autograd.Function):
+        @staticmethod
+        def forward(context, *tensors):
+            allocate(forward_peak)
+            context.save_for_backward(allocate(saved), *tensors)
+            return torch.empty_like(tensors[2])
+
+        @staticmethod
+        def backward(context, _):
+            _, *tensors = context.saved_tensors
+            allocate(max(0, memory.peak - saved))
+            return tuple(map(torch.empty_like, tensors))
+
+    return lambda query, key, value, g, beta, **_: (Kernel.apply(query, key, value, g, beta), None)
+
+
+def trace_gib(config, train, row_tokens, *, offload, replay_kernel=True):
     """Return the peak memory of one pass over a row, late in a GRPO update with a reference adapter.
 
     So the gradients and Adam's moments exist already. The kernels are PyTorch's, which take more than Triton's.
@@ -72,12 +113,14 @@ def trace_gib(config, train, row_tokens, *, offload):
         base = model_class(config)._from_config(config, dtype=torch.bfloat16)
         model = add_adapter(base, train)
         model.add_adapter("ref", model.peft_config["default"])
-    assert isinstance(model, peft.PeftModel)
     add_fused_lm_head(base, outputs=("log_probs", "entropy"))
     base.activation_checkpointing_enable({"use_reentrant": False}, offload=offload)
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch("transformers.modeling_utils.save_on_cpu", save_on_host))
         stack.enter_context(FakeTensorMode())
+        if replay_kernel and config.model_type == "qwen3_5":
+            kernel = replayed_kernel(config.text_config, row_tokens)
+            stack.enter_context(mock.patch.object(modeling_qwen3_5, "torch_chunk_gated_delta_rule", kernel))
         for module in model.modules():
             for name, weight in module._parameters.items():
                 if weight is not None:

@@ -86,6 +86,9 @@ def log_probability(network, prompt, reply, temperature=1.0):
 
 
 def assert_same(ours, theirs, tolerance=1e-5):
+    """Adam's counts of steps are left out, as they are large enough to hide any difference in its moments."""
     assert ours.keys() == theirs.keys()
-    ours, theirs = (torch.cat([each[key].flatten() for key in sorted(each)]) for each in (ours, theirs))
+    ours, theirs = (
+        torch.cat([each[key].flatten() for key in sorted(each) if not key.endswith(":step")]) for each in (ours, theirs)
+    )
     assert (ours - theirs).norm() <= (0.05 if ON_GPU else tolerance) * theirs.norm()

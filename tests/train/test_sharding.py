@@ -59,7 +59,4 @@ def test_grpo_of_a_hybrid_model_with_kl_offloading_and_three_groups_of_uneven_tu
     two = train_sharded(sharded, batch(tmp_path / "b", rows), batch(tmp_path / "two", rows))
     assert_same_adapter(two, one)
     # Adam's step hides the gradient's scale, and its moments show it.
-    found, expected = (
-        {k: v for k, v in load_file(each / OPTIMISER).items() if k.endswith("avg")} for each in (two, one)
-    )
-    assert_same(found, expected, 1e-3)
+    assert_same(load_file(two / OPTIMISER), load_file(one / OPTIMISER), 1e-3)

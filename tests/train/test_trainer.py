@@ -122,6 +122,7 @@ def test_qlora_keeps_steps_that_bfloat16_would_lose_and_its_adapter_teaches_the_
     assert steps.median() > 1e-6 and steps.max() < 2e-5
     old, new = (log_probability(load(model, each).float(), EDIT, [5, 0]) for each in (straight / "1", made))
     assert new > old
+    assert read_adapter(made).card.shifts == []
 
 
 def test_a_gradient_that_is_not_finite_makes_no_adapter(model, tmp_path):
@@ -172,6 +173,17 @@ def test_a_multi_turn_update_has_its_gradient_on_the_models_own_tokens_alone(mod
     assert_same(taken, gradient(lambda segment: segment.loss_mask), 1e-3)
     with pytest.raises(AssertionError):
         assert_same(taken, gradient(lambda segment: [1] * len(segment.loss_mask)), 0.05)
+
+
+def test_merging_equal_rollouts_changes_neither_their_advantage_nor_their_kl(model, straight, tmp_path, monkeypatch):
+    from evo2.train.worker.microbatches import Sample
+
+    rows = [EPISODES[at].model_copy(update={"reward": reward}) for at, reward in [(0, 1), (0, 0), (0, 3), (1, 2)]]
+    merged = grpo(episodes_job(model, tmp_path, straight), batch(tmp_path / "merged", rows))
+    monkeypatch.setattr("evo2.train.worker.grpo.merge_equal", lambda segments: [Sample(*each) for each in segments])
+    monkeypatch.setattr("evo2.train.worker.lora_model.can_share_prompts", lambda model: False)
+    apart = grpo(episodes_job(model, tmp_path, straight), batch(tmp_path / "apart", rows))
+    assert_same(load_file(merged / OPTIMISER), load_file(apart / OPTIMISER))
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")

@@ -101,7 +101,8 @@ class LoraModel:
 
         Every process must call this, since they all take part in the probe of a sharded model. The first one writes.
         """
-        results = {"shifts": self._shifts(card), "losses": self.losses}
+        # A server has the weights in 16 bits, so it could not reproduce the shifts of a 4-bit model.
+        results = {"shifts": [] if self._job.strategy.quantize else self._shifts(card), "losses": self.losses}
         if not PartialState().is_main_process:
             return
         partial = to.with_name(f".partial-{os.getpid()}")
