@@ -1,11 +1,13 @@
 """What TRL makes of our rows: the loss and the gradient against a worked example, and resuming."""
 
 import statistics
+from contextlib import closing
 
 import pytest
 
 from evo2.core.adapters import WEIGHTS, read_adapter
 from evo2.core.errors import BadInput
+from evo2.models.gpus import Gpu, GpuLease
 from evo2.train.jobs import OPTIMISER
 from evo2.train.trainer_process import TrainerProcess
 from support.tiny_model import NEEDS, save_tiny_model
@@ -201,6 +203,21 @@ def test_two_processes_under_accelerate_make_the_same_update_as_one(model, strai
         trainer.train(batch(tmp_path / "2"), lambda: None)
     assert_same(load_file(tmp_path / "2" / OPTIMISER), load_file(straight / "2" / OPTIMISER))
     assert_same(load_file(tmp_path / "2" / WEIGHTS), load_file(straight / "2" / WEIGHTS), 1e-3)
+
+
+@pytest.mark.skipif(ON_GPU, reason="it makes up a card")
+@pytest.mark.slow
+def test_a_trainer_that_gave_up_its_card_to_a_server_goes_on_where_it_was(model, straight, tmp_path, monkeypatch):
+    card = [Gpu(0, "card", 80, 80, "GPU-test")]
+    monkeypatch.setenv("EVO2_CACHE", str(tmp_path))
+    monkeypatch.setattr("evo2.train.trainer_process.trainer_gpus", lambda at_least: card)
+    with TrainerProcess(job(model, tmp_path)) as trainer, closing(GpuLease("evolver", card, lambda: None)) as server:
+        trainer.train(batch(tmp_path / "1"), lambda: None)
+        with server.turn():
+            pass
+        trainer.train(batch(tmp_path / "2"), lambda: None)
+    assert (tmp_path / "logs/trainer.log").read_text().count("Starting grpo") == 2
+    assert_same(load_file(tmp_path / "2" / OPTIMISER), load_file(straight / "2" / OPTIMISER))
 
 
 def test_a_hybrid_model_with_vision_gets_adapters_on_all_its_text_attention_and_is_served_in_process(tmp_path):

@@ -94,7 +94,9 @@ class LoraModel:
     @property
     def can_share_prompts(self) -> bool:
         """Whether several completions of one prompt can go through the model together."""
-        return self._loader.has_cpu_forward and can_share_prompts(self.model.get_base_model())
+        # TRL gathers a metric for each row of a pass, so several processes would all need the same number of rows.
+        is_alone = self._job.strategy.processes == 1
+        return is_alone and self._loader.has_cpu_forward and can_share_prompts(self.model.get_base_model())
 
     def save(self, to: Path, card: AdapterCard, *, resumable: bool) -> None:
         """Write the adapter's folder atomically, with the optimiser if it is to be `resumable`.
