@@ -166,6 +166,26 @@ def test_the_reflector_hears_of_fixed_failures_that_the_parent_had_only_inherite
     assert "Against the nearest ancestor that has, it fixed 2 of those" in toy.server.asked("reflector")[1].prompt
 
 
+def test_a_leader_that_has_failed_nothing_runs_on_until_it_has_a_failure_to_aim_at(toy):
+    toy.tasks(12)
+    ids = [f"starter/add_{n}" for n in range(12)]
+    (toy.folder / "split.json").write_text(json.dumps({"search": ids[:10], "select": [ids[10]], "test": [ids[11]]}))
+    failed = []
+
+    def executor(request):
+        """The first edit passes its first five tasks, and no more."""
+        if " one" not in request.prompt:
+            return "("
+        failed.append(len(failed) >= 5)
+        return solution(request, right=not failed[-1])
+
+    toy.server.script = by_role(executor, [reworded("one"), reworded("two")])
+    settings = ["search.racing={first: 3, trials: 3, risk: 1}", "search.concurrency=1", "search.iterations=2"]
+    first, second = toy.search("tasks.split_file=split.json", *settings).iterations
+    assert (first.cause, second.parent) == ("SyntaxError", "1a")
+    assert "## Failed: starter/add_" in toy.server.asked("proposer")[1].prompt
+
+
 def test_proposals_spread_over_causes_and_their_aims_run_first(toy):
     toy.tasks(12)
     sides = {"search": range(10), "select": [10], "test": [11]}

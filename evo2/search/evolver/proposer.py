@@ -67,6 +67,8 @@ class Proposal:
         context, evidence = self._context, self._context.evidence
         if context.config.cost_margin:
             return ""
+        if not context.run.iteration(self._number).cause:
+            context.scorer.find_failure(self._parent)
         evidence.causes(self._parent)  # reads the traces before the lock is taken
         with context.tree.lock:
             if not (name := context.run.iteration(self._number).cause) and (causes := evidence.causes(self._parent)):

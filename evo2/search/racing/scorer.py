@@ -88,7 +88,7 @@ class Scorer:
         """How many variants have entered the race. Each one adds `_tasks_each` to the trials that may be spent."""
         self._spent = sum(state.trials for state in races + self._run.records(RaceState, "closing"))
         self._busy: set[NodeTask] = set()
-        self._lock = threading.RLock()
+        self._lock, self._finding_failure = threading.RLock(), threading.Lock()
         self._update_best()
 
     def score(self, node: Node) -> Node:
@@ -129,6 +129,19 @@ class Scorer:
         if pairs := [(node.id, task) for task in tasks if task not in self._tree.outcomes(node)]:
             self._run_trials(pairs)
             self._update_scores([])
+
+    def find_failure(self, node: Node) -> None:
+        """Run a parent that has passed every task so far, until it fails one. Its ancestors' failures go first.
+
+        Otherwise the next edit would aim at failures that earlier edits have probably fixed.
+        """
+        if not follows_leader(self._config, len(self._tasks)):
+            return
+        with self._finding_failure:
+            known = self._tree.known_outcomes(node)
+            order = sorted(self._tasks, key=lambda task: known.get(task, 0.5))
+            while min((own := self._tree.outcomes(node)).values(), default=1) == 1 and len(own) < len(order):
+                self.add_trials(node, [task for task in order if task not in own][: self._first])
 
     def close_race(self) -> None:
         """Spend the trials that are left on the closest contenders. If racing was switched off, finish everyone."""
