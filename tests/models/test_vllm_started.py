@@ -91,7 +91,8 @@ def test_sft_sees_each_prompt_token_for_token_as_it_is_served(toy, model):
 
 def test_doctor_finds_that_the_server_takes_an_adapter(toy, model):
     use_tiny_model(toy, model, **ENGINE)
-    found = check_lora(campaign := toy.campaign(), "evolver", campaign.evolver)
+    campaign = toy.campaign()
+    found = check_lora(campaign, "evolver", campaign.evolver)
     assert found.startswith("the server takes an adapter of rank 4 on q_proj")
 
 

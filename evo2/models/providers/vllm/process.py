@@ -39,7 +39,7 @@ class VllmProcess:
         with log.open("ab", buffering=0) as output:
             output.write(f"$ {shlex.join(command)}\n".encode())
             self._log_start = output.tell()
-            watch = ["/bin/sh", "-c", WATCHDOG, "watchdog", socket]
+            watch = ["/bin/sh", "-c", WATCHDOG, "watchdog", str(socket)]
             self._watchdog = subprocess.Popen(
                 watch, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
             )
