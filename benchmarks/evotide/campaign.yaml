@@ -9,6 +9,7 @@ evolver:
 tasks: {suite: starter, test_timeout_s: 3}
 search:
   adaptive_test: false
+  iterations: 6
   edits: write
   reflector: false
   builtin_strategies: false
@@ -16,9 +17,10 @@ search:
   finalists: 1
   prompts: prompts
 train:
-  rank: 8
-  sft: {epochs: 1, batch: 4, learning_rate: 0.001}
-  grpo: {rounds: 2, steps: 4, batch: 5, group: 6, resample: 0, learning_rate: 0.0003, temperature: 1}
+  rank: 16
+  sft: {epochs: 1, batch: 2, learning_rate: 0.001}
+  grpo: {rounds: 3, steps: 4, batch: 5, group: 6, resample: 0, learning_rate: 0.0002, temperature: 0.8}
   reward: {tasks: 1, pool: 2}
+compare: {samples: 2}
 sandbox: {backend: bubblewrap, workers: 4, timeout_s: 30, max_calls: 1}
 seed: 0

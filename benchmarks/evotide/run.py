@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from faults import KINDS, PRACTISED, TAUGHT, UNSEEN, write_files, write_harness
 
 import evo2
@@ -27,7 +28,7 @@ from evo2.train.records import RolloutGroup
 HERE = Path(__file__).resolve().parent
 FOLDER = Path(sys.argv[1]).resolve()
 SEEDS = (0, 1, 2)
-TEACHER_RUNS_PER_KIND = 16
+TEACHER_RUNS_PER_KIND = 32
 PARENTS_PER_KIND = 4
 """GRPO gets twice as many of each kind that the teacher never showed."""
 HELD_OUT_PER_KIND = 3
@@ -146,20 +147,23 @@ def results():
             groups[name] = {each.base: each.samples for each in run.records(RolloutGroup, f"group/{digest(name)[:8]}")}
     seeds = [seed for seed in SEEDS if len(groups[f"grpo-{seed}"]) == len(kind_of)]
 
-    def mean(name, parents, measure=lambda sample: sample.reward):
-        return fmean(measure(sample) for parent in parents for sample in groups[name][parent])
-
+    measures = {
+        "reward": lambda sample: sample.reward,
+        "share of edits that fix": lambda sample: (sample.gain or 0) > 0,
+    }
     for label, chosen in {"all": KINDS, "taught": TAUGHT, "practised": PRACTISED, "unseen": UNSEEN}.items():
         parents = [parent for parent, kind in kind_of.items() if kind in chosen]
-        gains = [{each: mean(f"grpo-{n}", [each]) - mean(f"sft-{n}", [each]) for each in parents} for n in seeds]
-        means = [fmean(each.values()) for each in gains]
-        gain = across_seeds(means, [[pair for each in gains for pair in each.items()]], (-1.5, 1.5))
-        print(f"{label}, {len(parents)} harnesses: {gain.mean:+.2f} ({gain.low:+.2f} to {gain.high:+.2f})")
-        print("  by seed:", *(f"{each:+.2f}" for each in means))
-        for stage in ("sft", "grpo"):
-            reward = fmean(mean(f"{stage}-{n}", parents) for n in seeds)
-            better = fmean(mean(f"{stage}-{n}", parents, lambda sample: (sample.gain or 0) > 0) for n in seeds)
-            print(f"  {stage}: reward {reward:+.2f}, and {better:.0%} of edits raise the score")
+        print(f"{label}: {len(parents)} harnesses")
+        for name, measure in measures.items():
+            before, after = (
+                np.array([[fmean(map(measure, groups[f"{stage}-{n}"][each])) for each in parents] for n in seeds])
+                for stage in ("sft", "grpo")
+            )
+            by_seed = (after - before).mean(axis=1)
+            pairs = [pair for row in after - before for pair in zip(parents, row, strict=True)]
+            gain = across_seeds(list(by_seed), [pairs], (-1.5, 1.5) if name == "reward" else (-1, 1))
+            print(f"  {name}: {before.mean():.2f} after SFT, {after.mean():.2f} after GRPO, a gain of", end=" ")
+            print(f"{gain.mean:+.2f} ({gain.low:+.2f} to {gain.high:+.2f}); by seed {by_seed.round(2)}")
 
 
 if __name__ == "__main__":
