@@ -80,7 +80,7 @@ def harnesses(label, kinds, copies):
 
 
 def teach(kind):
-    """Run a search of one iteration from each harness of one kind. The teacher is a script that prints the known fix."""
+    """Run a search of one iteration from each harness of one kind. The teacher only prints the known fix."""
     settings = tasks("teach")
     for folder, fix in harnesses("taught", [list(TAUGHT)[kind]], TEACHER_RUNS_PER_KIND).items():
         if not (FOLDER / "teacher" / folder.name / "report.html").exists():
@@ -124,7 +124,7 @@ def compare(seed):
 
 def search():
     """Search from a new harness of every other kind. The searches run at once, so replies are decoded in batches."""
-    settings = {"budget": {"tokens": 6000}, "bill_replayed": True, **tasks("search")}
+    settings = {"budget": {"tokens": 10_000}, "bill_replayed": True, **tasks("search")}
 
     def one(folder, adapter):
         out = FOLDER / "searches" / f"{folder.name}-{adapter or 'untrained'}"

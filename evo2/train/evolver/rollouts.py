@@ -174,9 +174,9 @@ class GroupSampler:
         context, name = self._context, group_name("frozen-reflector", index)
         for attempt in range(DIRECTIVE_TRIES):
             key = reply_key(self._step, name, attempt)
-            begun = context.run.records(EvolverCall, f"investigation/{key}") or [context.run.record(EvolverCall, key)]
+            begun = context.run.record(EvolverCall, f"investigation/{key}/0/0") or context.run.record(EvolverCall, key)
             purpose = group_name("directed", index), attempt
-            if node := context.tree[begun[0].base] if begun[0] else self._edited_parent(*purpose):
+            if node := context.tree[begun.base] if begun else self._edited_parent(*purpose):
                 sample_reply(context, prompt := context.prompt_builder.reflector(self._step, node), key, self._frozen)
                 decision = self._read_decision(node, prompt, key)
                 if isinstance(decision, Decision) and decision.action != "keep":
