@@ -108,7 +108,7 @@ class SearchComponent:
         files = {**draft.before.files, **{p: text_file(c) if isinstance(c, str) else c for p, c in changes.items()}}
         try:
             draft.harness = replace_files(draft.before, {path: file for path, file in files.items() if file})
-            draft.reasons, draft.written = [reason], True
+            draft.stated_reason, draft.written = reason, True
             return draft.admit(f"{number}{step}", parent, None)
         except EditError as error:
             raise Refused(Refusal(step=step, fault=error.fault, detail=str(error), reason=reason)) from None

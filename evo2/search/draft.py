@@ -26,7 +26,9 @@ class Draft:
     harness: Harness
     text: str = ""
     """The model's replies, as far as their actions have applied. A recovery continues from here."""
-    reasons: list[str] = field(default_factory=list)
+    stated_reason: str = ""
+    """The reason that came with the first edit. Until there is an edit, it is the latest reply's."""
+    has_tried_edit: bool = False
     adopted: list[str] = field(default_factory=list)
     written: bool = False
     """Whether it holds code that the model wrote, and not only adopted strategies."""
@@ -47,7 +49,10 @@ class Draft:
         parsed = parse_edits(reply.text, self.harness.files, may_be_reasoning=may_be_reasoning)
         actions = parsed.actions
         reason, aims = split_aims(parsed.reason, self.context.evidence_files.task_ids)
-        self.reasons, self.aims = self.reasons or ([reason] if reason else []), aims or self.aims
+        if reason and not (self.stated_reason and self.has_tried_edit):
+            self.stated_reason = reason
+        self.aims = aims or self.aims
+        self.has_tried_edit |= bool(actions) or self.has_working_edit or reply.truncated
         if self.has_working_edit and reply.text.strip() and not reply.truncated:
             if not actions or self._restates(actions):
                 return
@@ -116,7 +121,7 @@ class Draft:
         strategies = filter(None, map(self.context.library.find, self.adopted))
         fallback = [strategy.about.description for strategy in strategies]
         fallback = fallback or ([decision.directive] if decision else [])
-        return clip("\n".join(self.reasons or fallback), 4000)
+        return clip(self.stated_reason or "\n".join(fallback), 4000)
 
     def admit(self, node_id: str, base: Node, decision: Decision | None) -> Node:
         """Check the draft and add it to the tree. A duplicate raises EditError, or with `allows_repeats` is reused."""

@@ -154,6 +154,12 @@ def test_recovery(toy, replies, recovery):
     assert ("a = 1" in (toy.folder / "winner/agent.py").read_text()) == (recovery == ["continuation"])
 
 
+def test_a_variant_has_the_reason_that_came_with_its_edit(toy):
+    replies = ["I propose no edit.", append("a = (", "Set a."), "Sorry.\n" + block("a = (", "a = 1")]
+    toy.server.script = by_role(proposer=replies)
+    assert toy.search().nodes[1].reason == "Set a."
+
+
 def test_continuation_is_cut_after_the_last_edit_that_applied(toy):
     toy.server.script = by_role(proposer=[append("a = 1") + block("code = answer", "FAILED"), EXTRACT])
     toy.search()

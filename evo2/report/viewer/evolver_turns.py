@@ -10,8 +10,8 @@ from evo2.core.records import EvolverCall, ModelCall, Trace, Trial
 from evo2.models.base import content_text
 from evo2.report.viewer.turns import LINE_CHARS, Block, TurnView, episode_turns
 from evo2.search.evolver.investigation.agent import AgentResult
-from evo2.search.evolver.investigation.transcript import TurnResult
 from evo2.search.evolver.investigation.tool_calls import read_calls
+from evo2.search.evolver.investigation.transcript import TurnResult
 from evo2.store.run import RunStore
 from evo2.traces.timeline import timeline
 
