@@ -19,6 +19,7 @@ import numpy as np
 from faults import KINDS, PRACTISED, TAUGHT, UNSEEN, write_files, write_harness
 
 import evo2
+from evo2.core.harness import load_harness
 from evo2.core.text import digest
 from evo2.evaluate.stats import across_seeds
 from evo2.report.summary import summary, verdict_lines
@@ -141,7 +142,7 @@ def results():
     groups = defaultdict(dict)
     with RunStore(FOLDER / "compare") as run:
         folders = harnesses("held-out", KINDS, HELD_OUT_PER_KIND)
-        kinds = {evo2.load_harness(str(each)).digest: each.name[len("held-out-") : -2] for each in folders}
+        kinds = {load_harness(str(each)).digest: each.name[len("held-out-") : -2] for each in folders}
         kind_of = {node.id: kinds[node.harness] for node in run.nodes()}
         for name in run.state.evolvers:
             groups[name] = {each.base: each.samples for each in run.records(RolloutGroup, f"group/{digest(name)[:8]}")}
