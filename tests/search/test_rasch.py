@@ -55,6 +55,13 @@ def test_a_high_mean_on_easy_tasks_does_not_beat_a_lower_one_on_hard_tasks():
     assert (seed_score, easy + 0.05 < hard, state.leader) == (0.5, True, 2)
 
 
+def test_many_good_children_do_not_make_the_seed_harness_look_as_good():
+    children = np.random.default_rng(0).random((20, 40)) < np.linspace(0.25, 0.95, 40)
+    seed = np.where(np.arange(40) % 5 == 0, np.arange(40) >= 25, GAP)
+    expected = race([seed, *children], [None] + [0] * 20).model.expected
+    assert expected[0] < np.median(expected[1:]) - 0.08
+
+
 def test_a_child_of_a_seed_that_fails_everything_is_judged_mostly_by_its_own_tasks():
     means, _, _ = race([[0] * 64, [1] * 6 + [0] * 2 + [GAP] * 56], [None, 0]).search_scores
     assert 0.4 < means[1] < 0.75

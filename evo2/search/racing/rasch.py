@@ -15,6 +15,9 @@ MEAN_EFFECT = -0.1
 EFFECT_SPREADS = np.array([0.45, 3.0])
 EFFECT_SHARES = np.array([0.95, 0.05])
 """An edit's effect, in logits, is a mix of two normal distributions: most do little, and a few change everything."""
+SEED_SPREAD = 1.2
+"""All edits of the seed harness share an unknown effect of this size, since a weak one is improved by most of them.
+Without it, many good children would be taken as proof that the seed harness is as good."""
 UNKNOWN_SPREAD = 10.0
 MAX_STEPS = 20
 INTERVAL_Z = 1.96
@@ -80,10 +83,12 @@ def fit_rasch(
 
         effects = edges @ logits - MEAN_EFFECT
         own = 1 / (np.diag(information)[children] + paired + 0.05)
-        tied = _precision(effects + (surplus[children] + pushes) * own, own)
+        alone = _precision(effects + (surplus[children] + pushes) * own, own)
+        shared = alone * is_root[their_parents]
+        tied = np.diag(alone) - np.outer(shared, shared) / (shared.sum() + SEED_SPREAD**-2)
         fixed = among_roots + np.diag(is_root) / UNKNOWN_SPREAD**2
-        covariance = np.linalg.inv(information + fixed + edges.T * (tied + paired) @ edges)
-        step = covariance @ (surplus - fixed @ logits + edges.T @ (pushes - tied * effects))
+        covariance = np.linalg.inv(information + fixed + edges.T @ (tied + np.diag(paired)) @ edges)
+        step = covariance @ (surplus - fixed @ logits + edges.T @ (pushes - tied @ effects))
         logits = logits + step / max(1, np.abs(step).max() / 2)
         if np.abs(step).max() < 0.05:
             break
