@@ -19,6 +19,8 @@ OWN_DOUBT = 0.02**2
 """The variance of a lead on the search tasks, which the evolver has seen: this much of the lead, and a little more."""
 TASK_VARIANCE = 0.1
 """The variance of one outcome among harnesses of the same ability, until the select tasks have shown it."""
+PRIOR_TASKS = 4
+"""That variance counts for as much as this many tasks."""
 DROP_Z = 1.64
 PROBE = 0.05
 """The loss of score over which the objective's slope is measured."""
@@ -134,18 +136,19 @@ def _posterior(
     """Return the mean and covariance of the scores, after each round's outcomes of the rows that ran it.
 
     Only differences on the same task count, since the select tasks may be easier or harder than the search tasks.
+    Finalists are often near copies, so their noise is correlated, and three of them do not outvote the seed harness.
     """
-    squares, degrees = 4 * TASK_VARIANCE, 4
     information, surplus = np.zeros_like(doubt), np.zeros_like(before)
     for rows, scores in rounds:
-        paired = scores - scores.mean(axis=0)
-        squares += ((paired - paired.mean(axis=1, keepdims=True)) ** 2).sum()
-        degrees += (len(rows) - 1) * (scores.shape[1] - 1)
-        information[np.ix_(rows, rows)] += scores.shape[1] * (np.eye(len(rows)) - 1 / len(rows))
-        surplus[rows] += paired.sum(axis=1)
-    covariance = np.linalg.inv(np.linalg.inv(doubt) + information * degrees / squares)
-    means = before + covariance @ (surplus - information @ before) * degrees / squares
-    return means, covariance
+        pooled = np.hstack([each[np.isin(ran, rows)] for ran, each in rounds if set(rows) <= set(ran)])
+        centre = np.eye(len(rows)) - 1 / len(rows)
+        residuals = centre @ (pooled - pooled.mean(axis=1, keepdims=True))
+        squares = PRIOR_TASKS * TASK_VARIANCE * np.eye(len(rows)) + residuals @ residuals.T
+        precision = (PRIOR_TASKS + pooled.shape[1] - 1) * centre @ np.linalg.inv(squares) @ centre
+        information[np.ix_(rows, rows)] += scores.shape[1] * precision
+        surplus[rows] += precision @ scores.sum(axis=1)
+    covariance = np.linalg.inv(np.linalg.inv(doubt) + information)
+    return before + covariance @ (surplus - information @ before), covariance
 
 
 def _values(nodes: Sequence[Node], scores: Sequence[float], objective: Objective) -> np.ndarray:

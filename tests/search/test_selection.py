@@ -63,6 +63,16 @@ def test_the_select_tasks_unseat_a_variant_that_only_fits_the_search_tasks():
     assert winners["2a"] >= 30
 
 
+def test_copies_of_one_finalist_do_not_make_its_one_lost_task_count_more():
+    def score(side, some, tasks):
+        lost = {node.id: {"1"} if node.id != SEED else set() for node in some}
+        return [{task.id: float(task.id not in lost[node.id]) for task in tasks} for node in some]
+
+    for copies in (1, 3):
+        seed, *others = variants(0.35, *[0.5] * copies)
+        assert rank_finalists(seed, others, TASKS, score, Score(), 8).best_first[0].id == "1a"
+
+
 def test_a_clear_winner_needs_few_select_tasks_and_a_close_one_no_more_than_allowed():
     assert race(variants(0.1, 0.8), [0, 1]) == ("1a", {SEED: 4, "1a": 4})
     assert race(variants(0.5, 0.54), [1, 1], raced=11) == ("1a", {SEED: 11, "1a": 11})
