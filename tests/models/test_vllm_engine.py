@@ -18,7 +18,7 @@ from evo2.models import open_model
 from evo2.models.base import ModelRequest, read_reply
 from evo2.models.gpus import TRAINER, GpuLease, trainer_gpus
 from evo2.models.providers.vllm import command
-from evo2.models.providers.vllm.pool import SERVERS
+from evo2.models.providers.vllm.pool import SERVERS, keep_servers
 from support.adapters import stub
 from support.campaign import by_role, chatty
 from support.fake_vllm import FakeVllm
@@ -137,6 +137,18 @@ def test_a_failed_start_names_its_first_error_once_for_all_waiting_calls(start, 
     log.unlink()
 
 
+def test_a_failed_servers_output_outlasts_another_of_the_same_name_whatever_that_is(programs):
+    name = "compare.evolvers.Qwen/Qwen3-8B"
+    with contextlib.closing(open_model(ModelConfig(model="standin", engine="vllm"), name, Path())) as model:
+        say(model)
+        programs.fail_to_start("ValueError: no room")
+        with pytest.raises(BadInput, match="no room") as raised:
+            SERVERS.server(ModelConfig(model="other", engine="vllm"), name).call(print)
+    log = Path(str(raised.value).split()[-1])
+    assert "no room" in log.read_text()
+    log.unlink()
+
+
 def test_a_missing_program_names_the_extra(start, programs, monkeypatch):
     monkeypatch.setattr(command.shutil, "which", lambda *_, **__: None)
     with pytest.raises(BadInput, match=r"evo2-harness\[vllm\]"):
@@ -214,6 +226,13 @@ def test_on_one_card_two_servers_and_the_trainer_take_turns(start, programs):
     steps = [f"{each['what']} {each['model']}" for each in programs.events]
     assert steps == ["start standin", "sleep standin", "start other", "sleep other", "wake_up standin"]
     assert vacated == [4]
+
+
+def test_the_teachers_server_is_counted_before_the_executors_starts(toy, start, programs):
+    programs.cards(79)
+    with keep_servers(toy.campaign(ENGINE, "agent.teacher={model: other, engine: vllm}")):
+        say(start())
+    assert "--enable-sleep-mode" in programs.starts[0]["words"]
 
 
 def test_a_server_that_cannot_sleep_is_ended_for_anothers_turn(start, programs):

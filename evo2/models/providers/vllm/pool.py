@@ -75,8 +75,9 @@ def keep_servers(campaign: Campaign, on_progress: ProgressCallback | None = None
         on_progress(Progress("", 0, 0, None, Usage(), None, message))
 
     with SERVERS.hold(log if on_progress else None):
-        roles = {**campaign.executors, **campaign.helpers, "bpe.consolidator": campaign.bpe.consolidator}
-        for section, config in {**roles, "evolver": campaign.evolver_model}.items():
+        for_agent = {"bpe.consolidator": campaign.bpe.consolidator, "agent.teacher": campaign.agent.teacher}
+        roles = {**campaign.executors, **campaign.helpers, **for_agent, "evolver": campaign.evolver_model}
+        for section, config in roles.items():
             if config and config.provider_name == "vllm":
                 with contextlib.suppress(BadInput):  # a missing adapter matters only if this role is used
                     SERVERS.server(config, section)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import shlex
 import shutil
 import tempfile
@@ -41,7 +40,7 @@ class VllmServer:
         self._needs = self._started_with = Needs(config.context_tokens)
         self.lease = GpuLease(section, config.gpus, self._vacate)
         self.socket = Path(tempfile.mkdtemp(prefix="evo2-vllm-"), "socket")
-        self.output = cache_dir() / "logs" / f"vllm-{section}-{os.getpid()}.log"
+        self.output = cache_dir() / "logs" / f"{self.socket.parent.name}.log"
         self._process: VllmProcess | None = None
         self._lock = threading.Lock()
         self._is_closed = self._has_started = self._has_failed = False
