@@ -18,9 +18,11 @@ from evo2.train.evolver.rollouts import most_trials
 
 def trained_model(campaign: Campaign) -> tuple[str, ModelConfig] | None:
     """Return the config key and settings of the model that the campaign is set up to train, if there is one."""
-    if campaign.train == TrainConfig(report_to=campaign.train.report_to):
+    # A search reads `report_to` too, and a comparison `reward`.
+    if campaign.train == TrainConfig(report_to=campaign.train.report_to, reward=campaign.train.reward):
         return None
-    trains_agent = campaign.agent != AgentConfig()
+    # An evolver that is only the executor's stand-in has no `max_tokens`, and cannot be trained.
+    trains_agent = campaign.agent != AgentConfig() or campaign.evolver_section == "executor"
     return ("executor", campaign.executor) if trains_agent else ("evolver", campaign.evolver_model)
 
 

@@ -32,8 +32,11 @@ def checks(toy, *sets):
 
 def test_only_a_campaign_that_sets_up_training_is_checked_for_it(toy):
     assert trained_model(toy.campaign("train.report_to=[wandb]")) is None
-    assert trained_model(toy.campaign("train.rank=8"))[0] == "evolver"
-    assert trained_model(toy.campaign("train.rank=8", "agent.batch=2"))[0] == "executor"
+    assert trained_model(toy.campaign("train.reward.tasks=4")) is None
+    evolver = "evolver={model: other}"
+    assert trained_model(toy.campaign("train.rank=8", evolver))[0] == "evolver"
+    assert trained_model(toy.campaign("train.rank=8", evolver, "agent.batch=2"))[0] == "executor"
+    assert trained_model(toy.campaign("train.sft.epochs=0"))[0] == "executor"
 
 
 def test_doctor_places_starts_and_counts(toy, model, programs):
