@@ -41,3 +41,22 @@ def adapter_targets(model: Any, config: TrainConfig) -> list[str] | str:
         if hasattr(module, "in_features") and (found := re.search(r"\blinear_attn\.\w+$", name))
     }
     return [*config.modules, *sorted(linear_attention if ATTENTION & set(config.modules) else ())]
+
+
+def linear_layers(model: Any) -> dict[str, Any]:
+    """Return, by name, the linear layers that text passes through, without the output head."""
+    import torch
+
+    head = model.get_output_embeddings()
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear) and module is not head and not re.fullmatch(NOT_TEXT, name)
+    }
+
+
+def adapted_layers(model: Any, config: TrainConfig) -> dict[str, Any]:
+    """Return, by name, the linear layers that get an adapter."""
+    targets = adapter_targets(model, config)
+    suffixes = "" if isinstance(targets, str) else tuple(f".{target}" for target in targets)
+    return {name: layer for name, layer in linear_layers(model).items() if name.endswith(suffixes)}

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import tempfile
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from evo2.config.training import AgentConfig, TrainConfig
 from evo2.core.adapters import SETTINGS, WEIGHTS, read_adapter
 from evo2.core.errors import BadInput
 from evo2.models import open_model
-from evo2.train.architecture import NOT_TEXT, adapter_targets, model_class, read_config
+from evo2.train.architecture import adapted_layers, model_class, read_config
 from evo2.train.evolver.rollouts import most_trials
 
 
@@ -55,12 +54,9 @@ def _write_random_adapter(folder: Path, model: str, config: TrainConfig) -> list
     shape = read_config(model)
     with torch.device("meta"):
         network = model_class(shape)(shape)
-    targets, first = adapter_targets(network, config), dict[str, tuple[str, torch.nn.Linear]]()
-    suffixes = "" if isinstance(targets, str) else tuple(f".{target}" for target in targets)
-    for name, layer in network.named_modules():
-        is_adapted = name.endswith(suffixes) and not re.fullmatch(NOT_TEXT, name)
-        if is_adapted and isinstance(layer, torch.nn.Linear) and layer is not network.get_output_embeddings():
-            first.setdefault(name.rpartition(".")[2], (name, layer))
+    first = dict[str, tuple[str, torch.nn.Linear]]()
+    for name, layer in adapted_layers(network, config).items():
+        first.setdefault(name.rpartition(".")[2], (name, layer))
     if not first:
         raise BadInput(f"{model} has none of the layers in train.modules; leave that out to adapt every linear layer")
     weights, generator = {}, torch.Generator().manual_seed(0)

@@ -15,7 +15,7 @@ import psutil
 from evo2.config.training import TrainConfig
 from evo2.core.errors import BadInput
 from evo2.models.gpus import Gpu
-from evo2.train.architecture import NOT_TEXT, adapter_targets, model_class, read_config
+from evo2.train.architecture import NOT_TEXT, adapted_layers, linear_layers, model_class, read_config
 from evo2.train.jobs import Strategy
 
 GIB = 2**30
@@ -60,17 +60,13 @@ class ModelSize:
         shape = read_config(model)
         with loading(model, "train.model"), torch.device("meta"):
             network = model_class(shape)(shape)
-        text, targets = shape.get_text_config(), adapter_targets(network, config)
+        text, adapted = shape.get_text_config(), adapted_layers(network, config).values()
         modules = {name: module for name, module in network.named_modules() if not re.fullmatch(NOT_TEXT, name)}
         layers = [module for module in modules.values() if isinstance(module, GradientCheckpointingLayer)] or [network]
-        head = network.get_output_embeddings()
-        linear = {name: m for name, m in modules.items() if isinstance(m, torch.nn.Linear) and m is not head}
-        suffixes = "" if isinstance(targets, str) else tuple(f".{target}" for target in targets)
-        adapted = [module for name, module in linear.items() if name.endswith(suffixes)]
         outside = _count(network) - sum(map(_count, layers))
         return cls(
             parameters=_count(network),
-            quantizable=sum(map(_count, linear.values())),
+            quantizable=sum(map(_count, linear_layers(network).values())),
             gathered=outside + 2 * max(map(_count, layers)),
             adapter=config.rank * sum(module.in_features + module.out_features for module in adapted),
             vocabulary=text.vocab_size,

@@ -13,6 +13,7 @@ from evo2.models import open_model
 from evo2.models.chat_templates import PROMPT_SETTINGS
 from evo2.models.gpus import trainer_gpus
 from evo2.models.providers.vllm.pool import SERVERS
+from evo2.train.architecture import read_config
 from evo2.train.jobs import Strategy
 from evo2.train.memory import plan_training
 
@@ -33,16 +34,13 @@ class Student:
     def __init__(self, campaign: Campaign, config: ModelConfig, section: str) -> None:
         """`section` is the model's key in the campaign. Raises BadInput if it cannot be trained as configured."""
         _check_settings(campaign, config, section)
-        import transformers
-
-        from evo2.models.providers.local.chat import load_tokenizer, loading
+        from evo2.models.providers.local.chat import load_tokenizer
 
         self._config, self.section = config, section
         self._teacher_params = campaign.agent.teacher.params if campaign.agent.teacher else {}
         self.model = campaign.train.model or str(config.model)
         self._tokenizer = load_tokenizer(self.model, "train.model")
-        with loading(self.model, "train.model"):
-            text_config = transformers.AutoConfig.from_pretrained(self.model, trust_remote_code=False).get_text_config()
+        text_config = read_config(self.model).get_text_config()
         self.context_tokens, self.max_tokens = config.context_tokens or 0, config.max_tokens or 0
         try:
             prompt, reply = self.tokens({"messages": PROBE}, PROBE_REPLY)
