@@ -111,6 +111,7 @@ LENGTHS = ["--set=evolver={model: ./weights, context_tokens: 4096, max_tokens: 5
 NEEDS = {
     "local": [*SEARCH, "--set=executor={model: ./weights}"],
     "train": ["train", "campaign.yaml", "run", "--out", "other", *LENGTHS],
+    "vllm": ["search", "campaign.yaml", "--out", "served", "--set=executor={model: ./weights, engine: vllm}"],
     "swebench": [*SEARCH, "--set=tasks.suite=swebench"],
     "memory": [*SEARCH, "--set=tasks.suite=locomo"],
     "alfworld": [*SEARCH, "--set=tasks.suite=alfworld"],
@@ -130,7 +131,7 @@ print(json.dumps({name: [each.exit_code, each.output or repr(each.exception)] fo
 
 
 def test_a_missing_extra_is_one_line_that_names_its_install_command(home, toy):
-    assert NEEDS.keys() == PROJECT["project"]["optional-dependencies"].keys() - {"dev"}
+    assert NEEDS.keys() == PROJECT["project"]["optional-dependencies"].keys() - {"dev", "train-gpu"}  # it needs a GPU
     toy.tasks(8)
     toy.eval("tasks.ids=[starter/add_0]")
     toy.server.requests.clear()
