@@ -54,15 +54,16 @@ def main(config: str, out: Path, folder: Path) -> None:
         verdict, test = run.state.verdict, run.state.split.test
         if not verdict:
             sys.exit("the run has no verdict yet, so the control was not run")
-        winner = task_scores(trial for trial in run.trials(Tree(run)[verdict.winner].harness) if trial.task in test)
+        trials = [trial for trial in run.trials(Tree(run)[verdict.winner].harness) if trial.task in test]
     harness = out.with_name(f"{out.name}-control-harness").resolve()
     strategies = write_control(evo2.load_campaign(config), harness)
     campaign = evo2.load_campaign(config, [f"harness={harness}", f"replay_from=[{out.resolve()}]"])
     control = task_scores(evo2.run_eval(campaign, out.with_name(f"{out.name}-control"), split="test").trials)
     rows = map(json.loads, Path(str(campaign.tasks.path)).read_text().splitlines())
-    gain = paired_gain(control, winner, {row["id"]: row["group"] for row in rows}, campaign.seed)
+    gain = paired_gain(control, task_scores(trials), {row["id"]: row["group"] for row in rows}, campaign.seed)
     result = {
         "verdict": verdict.model_dump(),
+        "passed_with_no_model_call": sum(trial.score == 1 and not trial.calls for trial in trials),
         "control": strategies,
         "control_scores": control,
         "winner_over_control": vars(gain),
