@@ -10,18 +10,16 @@ evolver:
   command: python3 ../mailbox_evolver.py /tmp/evo2-mailbox
   context_tokens: 100000
   timeout_s: 20000
-  tries: 3
+  tries: 4
 tasks:
   suite: jsonl
   path: tasks.jsonl
-  split: {search: 24, select: 20, test: 48}
+  split: {search: 24, select: 20, test: 56}
 search:
+  goal: The model and the tests share two CPU cores. Keep a task under about 3,000 tokens and 15 seconds of test runs.
   adaptive_test: false
   iterations: 12
   variants: 12
-  concurrency: 2
+  concurrency: 3
   finalists: 2
-  token_price: 0.01
-  racing: {first: 6, trials: 12}
-  pool: {rule: score, root_chance: 0}
-sandbox: {backend: bubblewrap, workers: 8, max_calls: 6, wall_s: 20000}
+sandbox: {backend: bubblewrap, workers: 24, max_calls: 6, wall_s: 20000}
