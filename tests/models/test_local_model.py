@@ -91,7 +91,7 @@ def test_only_the_new_end_of_a_prompt_is_read(tiny, model):
         for prompt in (SHARED + "a", SHARED + "b", SHARED + "b"):
             assert texts(model, prompt, 1) == [tiny.expected(prompt, 1)]
     tail = len("b") + 1 + len("assistant: ")
-    assert read == [len("user: " + SHARED) + tail, tail, 1]
+    assert read == [len("user: " + SHARED) + tail, tail]  # the repeated prompt is not read at all
 
 
 @pytest.mark.parametrize(("kind", "more"), [("Mistral", {"sliding_window": 8}), ("Bloom", {})])
@@ -174,13 +174,16 @@ def called(arguments):
         {"n": 0},
         {"stop": 7},
         {"messages": [{"role": "stranger", "content": "Hello"}]},
-        {"messages": called("{")},
         {"messages": called("[" * 100_000)},
     ],
 )
 def test_a_bad_request_is_the_senders_fault(model, fields):
     with pytest.raises(RequestRejected):
         ask(model, **fields)
+
+
+def test_a_tool_call_whose_arguments_are_not_json_has_none_as_in_vllm(model):
+    assert texts(model, messages=called("{")) == texts(model, messages=called("{}"))
 
 
 def test_half_a_surrogate_pair_in_a_tool_call_is_replaced(model):
