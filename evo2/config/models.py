@@ -30,6 +30,11 @@ def _check_url(url: str) -> str:
 ServerUrl = Annotated[str, AfterValidator(_check_url)]
 
 
+def flag_names(words: list[str]) -> set[str]:
+    """Return the words of a command line as vLLM reads its flags: with dashes, and without any `=value`."""
+    return {word.partition("=")[0].replace("_", "-") for word in words}
+
+
 class PriceConfig(Section):
     """Dollars per million tokens."""
 
@@ -80,7 +85,7 @@ class ModelConfig(Section):
         words = shlex.split(text or "")
         if words and not words[0].startswith("-"):
             raise ValueError("must be flags of `vllm serve`, such as --max-num-seqs 64")
-        for flag in {word.partition("=")[0].replace("_", "-") for word in words}.intersection(OWN_ENGINE_FLAGS):
+        for flag in flag_names(words).intersection(OWN_ENGINE_FLAGS):
             raise ValueError(f"Evo2 sets {flag} itself; leave it out, or start the server yourself and give base_url")
         return text
 

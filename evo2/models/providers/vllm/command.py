@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from evo2.config.models import ModelConfig
+from evo2.config.models import ModelConfig, flag_names
 from evo2.core.errors import BadInput, one_line
 from evo2.models.gpus import SLEEPING_GIB, Gpu, gpu_environment
 from evo2.models.providers.vllm.parsers import parser_flags
@@ -49,7 +49,7 @@ def find_vllm(section: str) -> str:
 def serve_command(config: ModelConfig, section: str, needs: Needs, gpus: Sequence[Gpu], sleepers: int) -> list[str]:
     """Return the command, without an address. `sleepers` is how many others may take turns on the server's cards."""
     program, own = find_vllm(section), shlex.split(config.engine_args or "")
-    named = {word.partition("=")[0].replace("_", "-") for word in own}
+    named = flag_names(own)
     flags: dict[str, object] = {"--disable-uvicorn-access-log": None, **_parsers(config, section, named)}
     if "--tool-call-parser" in {*flags, *named}:
         flags["--enable-auto-tool-choice"] = None
