@@ -19,7 +19,7 @@ search:
 train:
   rank: 16
   sft: {epochs: 1, batch: 2, learning_rate: 0.001}
-  grpo: {rounds: 3, steps: 4, batch: 5, group: 6, resample: 0, learning_rate: 0.0002, temperature: 0.8}
+  grpo: {rounds: 3, steps: 20, batch: 6, group: 8, resample: 0, learning_rate: 0.0002, temperature: 1.0}
   reward: {tasks: 1, pool: 2}
 compare: {samples: 2}
 sandbox: {backend: bubblewrap, workers: 4, timeout_s: 30, max_calls: 1}

@@ -1,6 +1,6 @@
 """Train SmolLM2-135M as an evolver on a CPU, and judge it on held-out harnesses. Each stage resumes.
 
-Usage: run.py FOLDER [STAGE ...], of: teach:KIND sft:SEED grpo:SEED compare:SEED search results
+Usage: run.py FOLDER [STAGE ...], of: teach sft:SEED grpo:SEED compare search results
 
 The measure was fixed before any held-out harness was shown to a model. It is the mean reward of SFT + GRPO less that of
 SFT, paired by harness, over all held-out harnesses and the three training seeds.
@@ -30,9 +30,8 @@ HERE = Path(__file__).resolve().parent
 FOLDER = Path(sys.argv[1]).resolve()
 SEEDS = (0, 1, 2)
 TEACHER_RUNS_PER_KIND = 32
-PARENTS_PER_KIND = 4
-"""GRPO gets twice as many of each kind that the teacher never showed."""
-HELD_OUT_PER_KIND = 3
+PARENTS_PER_KIND = 15
+HELD_OUT_PER_KIND = 8
 STRICT = [
     'reply = ask(task["instruction"])',
     'before, code, after = reply.split("```")',
@@ -80,10 +79,10 @@ def harnesses(label, kinds, copies):
     return {folder: write_harness(folder, kind, held_out=label.startswith("held")) for folder, kind in folders.items()}
 
 
-def teach(kind):
-    """Run a search of one iteration from each harness of one kind. The teacher only prints the known fix."""
+def teach():
+    """Run a search of one iteration from each harness of a taught kind. The teacher only prints the known fix."""
     settings = tasks("teach")
-    for folder, fix in harnesses("taught", [list(TAUGHT)[kind]], TEACHER_RUNS_PER_KIND).items():
+    for folder, fix in harnesses("taught", TAUGHT, TEACHER_RUNS_PER_KIND).items():
         if not (FOLDER / "teacher" / folder.name / "report.html").exists():
             evolver = {"command": shlex.join(["printf", "%s", fix])}
             teacher = campaign(harness=folder, evolver=evolver, search__iterations=1, **settings)
@@ -103,8 +102,7 @@ def sft(seed):
 def grpo(seed):
     ids = tasks("train")["tasks__ids"]
     assert set(ids) <= set(screen(seed, tasks__ids=ids)), "with this random seed the executor fails a reward task"
-    first, *parents = harnesses("parents", TAUGHT, PARENTS_PER_KIND)
-    parents += harnesses("parents", PRACTISED, 2 * PARENTS_PER_KIND)
+    first, *parents = harnesses("parents", TAUGHT | PRACTISED, PARENTS_PER_KIND)
     settings = {"evolver__adapter": FOLDER / f"sft-{seed}", "train__sft__epochs": 0, "search__pool__root_chance": 1}
     train(seed, "grpo", harness=first, train__parents=parents, **settings)
 
@@ -113,9 +111,8 @@ def evolver(adapter):
     return {**campaign().evolver.model_dump(exclude_defaults=True), "adapter": adapter and FOLDER / adapter}
 
 
-def compare(seed):
-    """Add this training seed's two evolvers to the comparison."""
-    names = [f"{stage}-{each}" for each in SEEDS[: seed + 1] for stage in ("sft", "grpo")]
+def compare():
+    names = [f"{stage}-{seed}" for seed in SEEDS for stage in ("sft", "grpo")]
     parents = list(harnesses("held-out", KINDS, HELD_OUT_PER_KIND))
     evolvers = {name: evolver(name) for name in names}
     settings = {"harness": parents[0], "compare__evolvers": evolvers, "compare__parents": parents}
@@ -124,17 +121,21 @@ def compare(seed):
 
 
 def search():
-    """Search from a new harness of every other kind. The searches run at once, so replies are decoded in batches."""
+    """Search from a new harness of each kind. Several searches run at once, so replies are decoded in batches."""
     settings = {"budget": {"tokens": 10_000}, "bill_replayed": True, **tasks("search")}
+    folders = harnesses("held-for-search", KINDS, 1)
 
     def one(folder, adapter):
         out = FOLDER / "searches" / f"{folder.name}-{adapter or 'untrained'}"
         result = evo2.run_search(campaign(harness=folder, evolver=evolver(adapter), **settings), out)
         print(out.name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
+        return result
 
-    folders = harnesses("held-for-search", list(KINDS)[::2], 1)
-    with ThreadPoolExecutor(2 * len(folders)) as pool:
-        list(pool.map(lambda pair: one(*pair), [(each, adapter) for each in folders for adapter in (None, "grpo-0")]))
+    for adapter in (None, "grpo-0"):
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(one, folders, [adapter] * len(folders)))
+        shown, tokens = sum(each.verdict.shown for each in found), fmean(each.usage.tokens for each in found)
+        print(f"{adapter or 'untrained'}: {shown} of {len(found)} searches show a gain, for {tokens:,.0f} tokens each")
 
 
 def results():
@@ -146,18 +147,18 @@ def results():
         kind_of = {node.id: kinds[node.harness] for node in run.nodes()}
         for name in run.state.evolvers:
             groups[name] = {each.base: each.samples for each in run.records(RolloutGroup, f"group/{digest(name)[:8]}")}
-    seeds = [seed for seed in SEEDS if len(groups[f"grpo-{seed}"]) == len(kind_of)]
 
     measures = {
         "reward": lambda sample: sample.reward,
         "share of edits that fix": lambda sample: (sample.gain or 0) > 0,
     }
-    for label, chosen in {"all": KINDS, "taught": TAUGHT, "practised": PRACTISED, "unseen": UNSEEN}.items():
+    classes = {"all": KINDS, "taught": TAUGHT, "practised": PRACTISED, "unseen": UNSEEN}
+    for label, chosen in (classes | {kind: [kind] for kind in KINDS}).items():
         parents = [parent for parent, kind in kind_of.items() if kind in chosen]
         print(f"{label}: {len(parents)} harnesses")
         for name, measure in measures.items():
             before, after = (
-                np.array([[fmean(map(measure, groups[f"{stage}-{n}"][each])) for each in parents] for n in seeds])
+                np.array([[fmean(map(measure, groups[f"{stage}-{n}"][each])) for each in parents] for n in SEEDS])
                 for stage in ("sft", "grpo")
             )
             by_seed = (after - before).mean(axis=1)
@@ -169,8 +170,8 @@ def results():
 
 if __name__ == "__main__":
     stages = {stage.__name__: stage for stage in (teach, sft, grpo, compare, search, results)}
-    by_seed = [f"{name}:{seed}" for seed in SEEDS for name in ("sft", "grpo", "compare")]
-    for name in sys.argv[2:] or [*(f"teach:{kind}" for kind in range(len(TAUGHT))), *by_seed, "search", "results"]:
+    by_seed = [f"{name}:{seed}" for seed in SEEDS for name in ("sft", "grpo")]
+    for name in sys.argv[2:] or ["teach", *by_seed, "compare", "search", "results"]:
         stage, *seed = name.split(":")
         began = sum(os.times()[:4])
         stages[stage](*map(int, seed))

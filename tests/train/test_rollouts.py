@@ -53,7 +53,7 @@ def outcomes(group):
 def test_each_fault_of_an_edit_has_its_penalty(toy):
     edits = {
         ("", 1): GOOD,
-        ("", 0): HARMLESS,
+        ("", -0.1): HARMLESS,
         ("malformed", -0.5): "```diff\n-code = reply\n+code = reply[1:]\n```",
         ("unapplied", -0.4): UNAPPLIED,
         ("unstartable", -0.3): block("task = load_task()", "task = load_task("),
@@ -121,8 +121,23 @@ def test_a_flat_group_is_replaced_by_one_on_another_parent_and_a_step_is_paid_on
         )
 
 
-def test_parents_with_more_to_gain_and_fewer_flat_groups_weigh_more():
-    assert parent_weight(None, 0) > parent_weight(0.4, 0) > parent_weight(0.4, 2) > parent_weight(1, 9999) > 0
+def test_parents_weigh_more_with_more_to_gain_and_if_their_last_edits_differed_in_gain():
+    def group(*samples):
+        return RolloutGroup(step=1, kind="a", base="seed", samples=list(samples))
+
+    refused = ScoredReply(reward=-0.5, fault="malformed")
+    mixed, alike = group(refused, ScoredReply(reward=1, gain=1)), group(refused, ScoredReply(reward=0, gain=0))
+    weights = [parent_weight(0.4, groups) for groups in ([alike, mixed], [], [mixed, alike], [alike, alike])]
+    assert weights == sorted(set(weights), reverse=True)
+    assert parent_weight(None, []) > parent_weight(0.4, []) > parent_weight(1, [alike] * 9999) > 0
+
+
+@pytest.mark.parametrize(
+    ("gain", "fails_all", "reward"), [(0, False, 0.02), (0, True, -0.1), (-0.05, True, -0.1), (-0.5, True, -0.5)]
+)
+def test_breaking_a_weak_harness_never_earns_more_than_leaving_it(gain, fails_all, reward):
+    outcome = EditOutcome(gain=gain, touched=["agent.py"], fails_all=fails_all)
+    assert proposer_reward(RewardConfig(), outcome, "Fix agent.py", ["agent.py"]) == reward
 
 
 def test_reward_tasks_that_edits_change_are_drawn_more_often(toy):

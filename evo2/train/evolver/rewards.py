@@ -33,6 +33,7 @@ class EditOutcome:
     ran: bool = False
     touched: Collection[str] = ()
     changed_tasks: Sequence[str] = ()
+    fails_all: bool = False
 
 
 def penalty(config: RewardConfig, fault: str) -> float:
@@ -47,7 +48,8 @@ def proposer_reward(config: RewardConfig, outcome: EditOutcome, directive: str, 
     words = {word.strip(".") for word in re.findall(r"[\w./+@-]+", directive)}
     named = [path for path in {*files, *outcome.touched} if not words.isdisjoint([path, path.rpartition("/")[2]])]
     bonus = fmean(1 if path in outcome.touched else -1 for path in named) if named else 0
-    return outcome.gain + config.named_files * bonus
+    # Breaking a harness that already fails loses nothing, and GRPO would learn to do that to escape `no_op`.
+    return min(outcome.gain, -config.no_op) if outcome.fails_all else outcome.gain + config.named_files * bonus
 
 
 def reflector_reward(outcome: EditOutcome) -> float | None:
@@ -144,4 +146,5 @@ class RewardScorer:
         if coverage.trials and not (gain or coverage.other_calls or coverage.other_answers):
             return EditOutcome("no_op")
         changed = [task for task, score in new_scores.items() if score != old_scores[task]]
-        return EditOutcome(None, gain, coverage.ran == "yes", list(changes_between(*files)), changed)
+        touched, fails_all = list(changes_between(*files)), not any(new_scores.values())
+        return EditOutcome(None, gain, coverage.ran == "yes", touched, changed, fails_all)

@@ -3,7 +3,6 @@
 Every part finds its own result in the run folder if it has one, so an interrupted step is simply run again.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -25,6 +24,8 @@ DIRECTIVE_TRIES = 4
 POOL_DRAWS = 50
 PARENT_CANDIDATES = 8
 MIN_HEADROOM = 0.05
+REVISIT = 3
+"""A parent whose last edits differed in gain weighs this many times as much as a new one."""
 
 Subject = tuple[Node, Decision | None]
 
@@ -50,9 +51,15 @@ def most_trials(campaign: Campaign, search_tasks: int) -> int:
     return grpo.batch * (rewards + variants * search_tasks + tries) * campaign.tasks.repeats
 
 
-def parent_weight(score: float | None, flat_groups: int) -> float:
-    """Weigh a parent by the score that it has left to gain, halved for each of its groups that was flat."""
-    return max(MIN_HEADROOM, 1 - (score or 0)) * 0.5 ** min(flat_groups, 20)
+def parent_weight(score: float | None, groups: Sequence[RolloutGroup]) -> float:
+    """Weigh a parent by the score that it has left to gain, and by whether the edits in its `groups` differed in gain.
+
+    Penalties alone keep a group from being flat, but they teach only the format.
+    """
+    factor = 1.0
+    for group in groups[-20:]:
+        factor = REVISIT if len({sample.gain or 0 for sample in group.samples}) > 1 else min(1, factor) / REVISIT
+    return max(MIN_HEADROOM, 1 - (score or 0)) * factor
 
 
 def score_edits(
@@ -153,11 +160,11 @@ class GroupSampler:
 
     def _promising_parent(self, index: int, taken: Sequence[Subject]) -> Node:
         """Of several draws from the pool, favour those on which edits are likely to earn different rewards."""
-        groups = self._context.run.records(RolloutGroup, "group")
-        flat = Counter(group.base for group in groups if group.kind == "a" and group.flat)
+        groups = sorted(self._context.run.records(RolloutGroup, "group"), key=lambda group: group.step)
         drawn = [self._parent("parent", index, n) for n in range(PARENT_CANDIDATES)]
         drawn = [node for node in drawn if all(node.id != other.id for other, _ in taken)] or drawn
-        weights = [parent_weight(node.score, flat[node.id]) for node in drawn]
+        own = [[group for group in groups if (group.kind, group.base) == ("a", node.id)] for node in drawn]
+        weights = [parent_weight(node.score, each) for node, each in zip(drawn, own, strict=True)]
         return self._context.rng("train", self._step, "parent", index).choices(drawn, weights)[0]
 
     def _edited_parent(self, *purpose: object) -> Node | None:
