@@ -64,12 +64,16 @@ class Generation:
             return int(logits.argmax())
         probs = torch.softmax(logits / settings.temperature, dim=-1)
         if settings.top_p == 1 and settings.top_k <= 0:
-            return int(torch.multinomial(probs, 1, generator=self._random))
+            return self._draw(probs)
         probs, tokens = (part[: settings.top_k if settings.top_k > 0 else None] for part in probs.sort(-1, True))
         kept = probs.cumsum(-1) - probs < settings.top_p * probs.sum()
         kept[0] = True  # a tiny top_p rounds to zero
-        probs = probs * kept
-        return int(tokens[torch.multinomial(probs, 1, generator=self._random)])
+        return int(tokens[self._draw(probs * kept)])
+
+    def _draw(self, weights: torch.Tensor) -> int:
+        """`torch.multinomial` draws a number for every token, which takes a fifth of a small model's time."""
+        totals, point = weights.cumsum(0, dtype=torch.double), torch.rand(1, dtype=torch.double, generator=self._random)
+        return int(torch.searchsorted(totals, (1 - point) * totals[-1]))
 
     def _decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
