@@ -85,6 +85,8 @@ class ModelConfig(Section):
         words = shlex.split(text or "")
         if words and not words[0].startswith("-"):
             raise ValueError("must be flags of `vllm serve`, such as --max-num-seqs 64")
+        if "--hf-token" in flag_names(words):
+            raise ValueError("must not hold a token, since settings are stored and printed; set HF_TOKEN instead")
         for flag in flag_names(words).intersection(OWN_ENGINE_FLAGS):
             raise ValueError(f"Evo2 sets {flag} itself; leave it out, or start the server yourself and give base_url")
         return text
