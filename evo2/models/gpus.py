@@ -163,14 +163,15 @@ def visible_gpus() -> list[Gpu]:
 
 
 def trainer_gpus(at_least: int = 1) -> list[Gpu]:
-    """Return the idle cards that no server holds. If they are too few, add our servers' cards, and then busy ones."""
+    """Return the idle cards that no server holds, and then our servers' cards. If they are too few, add busy ones."""
     with _changed:
         servers = Counter(gpu.index for lease in _leases if lease.name != TRAINER for gpu in lease.gpus())
         cards = [replace(gpu, free_gib=gpu.free_gib - SLEEPING_GIB * servers[gpu.index]) for gpu in _cards()]
         ours = [gpu for gpu in cards if servers[gpu.index]]
         idle = [gpu for gpu in cards if gpu.is_idle and gpu not in ours and not _is_taken(gpu)]
     busy = sorted((gpu for gpu in cards if gpu not in idle + ours), key=lambda gpu: -gpu.free_gib)
-    return idle if len(idle) >= at_least else [*idle, *ours, *busy][: max(at_least, len(idle + ours))]
+    by_memory = [gpu for part in (idle, ours) for gpu in sorted(part, key=lambda gpu: -gpu.free_gib)]
+    return [*by_memory, *busy][: max(at_least, len(by_memory))]
 
 
 def describe_gpus() -> str:

@@ -118,12 +118,13 @@ class TrainingPlan:
         )
 
 
-def plan_training(model: str, config: TrainConfig, row_tokens: int, gpus: Sequence[Gpu]) -> TrainingPlan:
+def plan_training(model: str, config: TrainConfig, row_tokens: int, cards: Sequence[Gpu]) -> TrainingPlan:
     """Choose what `config` leaves open: 16 bits before 4, then the fewest cards, then the least copying.
 
-    Raises BadInput if nothing fits, unless `config` leaves no choice, which is then tried with a warning.
+    `cards` are taken from the first on. Raises BadInput if nothing fits, unless `config` leaves no choice, which is
+    then tried with a warning.
     """
-    size, cards = ModelSize.read(model, config), sorted(gpus, key=lambda gpu: -gpu.free_gib)
+    size = ModelSize.read(model, config)
     if not cards:
         return _plan_for_cpu(size, Strategy.as_configured(config), row_tokens)
     if (wanted := Strategy.as_configured(config).processes) > len(cards):
@@ -134,7 +135,7 @@ def plan_training(model: str, config: TrainConfig, row_tokens: int, gpus: Sequen
     ]
     plan = next(filter(_fits, plans), None)
     if plan is None:
-        plan = min(plans, key=lambda each: each.gib / max(each.gpus[-1].free_gib, 1))
+        plan = min(plans, key=lambda each: each.gib / max(1, min(gpu.free_gib for gpu in each.gpus)))
         problem = f"{model} does not fit the trainer's GPUs, even as {plan.describe()}"
         if None in (config.processes, config.quantize, config.offload):
             raise BadInput(f"{problem}; lower context_tokens or train.rank, or free more GPUs")

@@ -49,11 +49,10 @@ def test_the_trainer_avoids_the_card_of_a_server_that_the_user_started(programs)
     assert numbers(trainer_gpus(2)) == [1, 2]
 
 
-def test_a_trainer_that_needs_more_cards_than_are_left_shares_the_servers(programs, lease):
-    programs.cards(79, 79)
+def test_the_trainer_is_offered_the_servers_cards_after_the_idle_ones(programs, lease):
+    programs.cards(73, 74, 79, 20)
     lease()
-    assert numbers(trainer_gpus()) == [0]
-    assert [(card.index, card.free_gib) for card in trainer_gpus(2)] == [(0, 79), (1, 76)]
+    assert [(card.index, card.free_gib) for card in trainer_gpus()] == [(1, 74), (0, 73), (2, 76)]
 
 
 def test_the_cards_of_another_evo2_command_are_left_to_it_even_while_its_servers_sleep(programs, lease, tmp_path):

@@ -56,9 +56,9 @@ def test_the_papers_model_is_counted_with_adapters_on_its_linear_attention(paper
         ([79, 79], 16384, {"offload": False}, Strategy(2, shard=True)),
         ([79, 79], 16384, {"processes": 2}, Strategy(2, offload=True)),
         ([79, 79], 4096, {"shard": True}, Strategy(2, shard=True)),
-        ([79, 79], 32768, {}, Strategy(2, shard=True, offload=True)),
         ([47] * 8, 16384, {}, Strategy(4, shard=True, offload=True)),
         ([47] * 8, 16384, {"shard": False}, Strategy(quantize=True, offload=True)),
+        ([79, 76], 32768, {}, Strategy(2, shard=True, offload=True)),
         ([47], 8192, {}, Strategy(quantize=True)),
     ],
 )
@@ -89,12 +89,12 @@ def test_the_trainer_starts_on_the_cards_of_its_plan(installed, tmp_path, monkey
         raise OSError(command[command.index("--num_processes") + 1], env["CUDA_VISIBLE_DEVICES"])
 
     monkeypatch.setenv("EVO2_CACHE", str(tmp_path))
-    monkeypatch.setattr(trainer_process, "trainer_gpus", lambda at_least: cards(20, 79, 79, 72))
+    monkeypatch.setattr(trainer_process, "trainer_gpus", lambda at_least: cards(79, 79, 72, 20))
     monkeypatch.setattr(trainer_process.subprocess, "Popen", start)
     long_rows = job("paper", tmp_path).model_copy(update={"row_tokens": 32768})
     with pytest.raises(OSError) as started, trainer_process.TrainerProcess(long_rows) as trainer:
         trainer.train(batch(tmp_path / "1"), lambda: None)
-    assert started.value.args == ("2", "1,2")
+    assert started.value.args == ("2", "0,1")
     assert "shard=True" in (tmp_path / "logs/trainer.log").read_text()
 
 
