@@ -18,6 +18,7 @@ from evo2.evaluate.evaluator import task_scores
 from evo2.evaluate.inputs import RunInputs
 from evo2.evaluate.run import score_tasks
 from evo2.models.prices import Prices
+from evo2.models.providers.vllm.pool import SERVERS
 from evo2.report.result import SearchResult, read_result
 from evo2.report.viewer.page import write_report
 from evo2.search.inputs import SearchInputs
@@ -99,7 +100,8 @@ class StudyRunner:
         out.mkdir(parents=True, exist_ok=True)
         (out / MARKER).touch()
         for suite, arm in product(study.file.suites, study.arms):
-            check_search(study.campaign(suite, first, arm.sets), self._search_folder(suite, arm, first))
+            SERVERS.keep_only(campaign := study.campaign(suite, first, arm.sets))
+            check_search(campaign, self._search_folder(suite, arm, first))
 
     def search_all(self) -> None:
         """Run the searches one random seed at a time, so that a study which is cut short has whole comparisons."""
@@ -117,6 +119,7 @@ class StudyRunner:
             campaign = campaign.model_copy(
                 update={"replay_from": replay_from, "bill_replayed": True, "search": whole_test}
             )
+            SERVERS.keep_only(campaign)
             search(campaign, folder, self._on_progress, rivals)
             with RunStore(folder) as run:
                 write_report(run)
@@ -150,6 +153,7 @@ class StudyRunner:
             limits = campaign.sandbox.times(tries_of(harness)) if harness.digest in self._controls else campaign.sandbox
             changes = {"budget": BudgetConfig(), "replay_from": replay_from, "sandbox": limits}
             inputs = RunInputs(campaign.model_copy(update=changes), harness, self._inputs[suite].suite)
+            SERVERS.keep_only(campaign)
             score_tasks(inputs, tasks, folder, "eval", self._on_progress)
             trials = stored([folder])
         self._tests[key] = HeldOutScores(task_scores(trials), groups, fmean(trial.tokens for trial in trials))

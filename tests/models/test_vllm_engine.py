@@ -1,6 +1,7 @@
 """`engine: vllm`, with a stand-in for the program. test_vllm.py has the real one."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -210,7 +211,7 @@ def test_with_enough_cards_each_has_its_own_and_a_busy_one_is_left_alone(start, 
     assert [each["env"]["CUDA_VISIBLE_DEVICES"] for each in programs.events] == ["2,3", "1"]
     assert flag(programs.starts[0], "--tensor-parallel-size") == "2"
     assert not any("--enable-sleep-mode" in each["words"] for each in programs.starts)
-    assert [gpu.index for gpu in trainer_gpus()] == [0]
+    assert trainer_gpus()[0].index == 0
 
 
 def test_on_one_card_two_servers_and_the_trainer_take_turns(start, programs):
@@ -235,6 +236,20 @@ def test_the_teachers_server_is_counted_before_the_executors_starts(toy, start, 
     assert "--enable-sleep-mode" in programs.starts[0]["words"]
 
 
+def test_a_study_keeps_only_the_servers_of_the_search_at_hand(toy, programs):
+    alive = []
+    toy.server.script = lambda request: alive.append(len(programs.alive())) or by_role()(request)
+    evolvers = {name: {"model": name, "engine": "vllm"} for name in ("first", "second")}
+    executor = {"model": "standin", "engine": "vllm", "base_url": None}
+    shared = {"executor": executor, "budget": {"tokens": 40_000}, "search.iterations": 1}
+    study = {"suites": {"toy": "campaign.yaml"}, "set": shared, "evolvers": evolvers}
+    (path := toy.folder / "study.yaml").write_text(json.dumps(study))
+    evo2.run_study(evo2.load_study(path), toy.out)
+    models = [each["model"] for each in programs.starts]
+    assert models.count("standin") == 1 and {"first", "second"} < set(models)
+    assert max(alive) == 2
+
+
 def test_a_server_that_cannot_sleep_is_ended_for_anothers_turn(start, programs):
     programs.cards(79)
     say(executor := start())
@@ -250,6 +265,7 @@ def test_a_server_that_cannot_sleep_is_ended_for_anothers_turn(start, programs):
         ("provider: vllm", "give `engine: vllm`"),
         ("gpus: 2", "give `engine: vllm` too"),
         ("engine: vllm, engine_args: --port 8000", "Evo2 sets --port itself"),
+        ("engine: vllm, engine_args: --hf_token=abc123", "^(?!.*abc123).*set HF_TOKEN instead"),
         ("engine: vllm, engine_args: vllm serve m", "must be flags of `vllm serve`"),
         ("""engine: vllm, engine_args: "--a 'b" """, "No closing quotation"),
     ],

@@ -44,10 +44,18 @@ class ServerPool:
         """Return the model's server, which will meet this role's needs too. Call it while the pool is held."""
         rank = read_adapter(config.adapter).rank if config.adapter else 0
         with self._lock:
-            if (key := (config.model, config.gpus, config.engine_args)) not in self._servers:
+            if (key := _key(config)) not in self._servers:
                 self._servers[key] = VllmServer(config, section, self._log, self._sleepers)
             self._servers[key].require(Needs(config.context_tokens, rank))
             return self._servers[key]
+
+    def keep_only(self, campaign: Campaign) -> None:
+        """Between runs, end the servers that this campaign has no role for, so that their cards and memory are free."""
+        needed = set(map(_key, _roles(campaign).values()))
+        with self._lock:
+            # An open model holds the pool too, and may be another thread's.
+            for key in self._servers.keys() - needed if len(self._holders) == 1 else ():
+                self._servers.pop(key).close()
 
     def expect_training(self, config: ModelConfig, section: str, rank: int, gpus: int) -> None:
         """Have this model's server start with LoRA, and every server be ready to share cards with the trainer."""
@@ -75,10 +83,17 @@ def keep_servers(campaign: Campaign, on_progress: ProgressCallback | None = None
         on_progress(Progress("", 0, 0, None, Usage(), None, message))
 
     with SERVERS.hold(log if on_progress else None):
-        for_agent = {"bpe.consolidator": campaign.bpe.consolidator, "agent.teacher": campaign.agent.teacher}
-        roles = {**campaign.executors, **campaign.helpers, **for_agent, "evolver": campaign.evolver_model}
-        for section, config in roles.items():
-            if config and config.provider_name == "vllm":
-                with contextlib.suppress(BadInput):  # a missing adapter matters only if this role is used
-                    SERVERS.server(config, section)
+        for section, config in _roles(campaign).items():
+            with contextlib.suppress(BadInput):  # a missing adapter matters only if this role is used
+                SERVERS.server(config, section)
         yield
+
+
+def _roles(campaign: Campaign) -> dict[str, ModelConfig]:
+    for_agent = {"bpe.consolidator": campaign.bpe.consolidator, "agent.teacher": campaign.agent.teacher}
+    roles = {**campaign.executors, **campaign.helpers, **for_agent, "evolver": campaign.evolver_model}
+    return {section: config for section, config in roles.items() if config and config.provider_name == "vllm"}
+
+
+def _key(config: ModelConfig) -> object:
+    return config.model, config.gpus, config.engine_args
