@@ -139,9 +139,9 @@ class Gateway:
                     check_sendable(request, executor.config)
                 raise CacheMiss(request, sorted(self.warnings))
             optional = optional_fields(agent, route, executor)
-            call = call or executor.call(
-                key, request, relay if agent.is_stream else None, self.server_wait, optional, native
-            )
+            # Training needs every sampled token's id, which only a whole reply is sure to hold.
+            on_chunk = relay if agent.is_stream and not request.get("return_token_ids") else None
+            call = call or executor.call(key, request, on_chunk, self.server_wait, optional, native)
         except RequestRejected as refusal:
             self._record(number, ModelCall(key=key.exact, request=request, response=error_body(refusal)), began, other)
             self._note_refusal(refusal)

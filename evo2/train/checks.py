@@ -4,6 +4,7 @@ import contextlib
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from evo2.config.campaign import Campaign
 from evo2.config.models import ModelConfig
@@ -26,15 +27,21 @@ def trained_model(campaign: Campaign) -> tuple[str, ModelConfig] | None:
 
 
 def check_lora(campaign: Campaign, section: str, config: ModelConfig) -> str:
-    """Load a random adapter of the training's rank and layers on the server. Raises BadInput unless it takes effect."""
+    """Load random adapters of the training's rank on the server. Raises BadInput unless each takes effect.
+
+    A server may skip one kind of block, such as linear attention, so each kind gets an adapter of its own.
+    """
+    blocks = _first_layers(campaign.train.model or str(config.model), campaign.train)
     with (
         # A server of the user's own may see the campaign's files and no others.
         tempfile.TemporaryDirectory(prefix=".probe-", dir=campaign.folder if config.base_url else None) as scratch,
         contextlib.closing(open_model(config, section, campaign.folder)) as model,
     ):
-        kinds = _write_random_adapter(Path(scratch), campaign.train.model or str(config.model), campaign.train)
         adapters = model.adapters()
-        adapters.unload(adapters.load(read_adapter(Path(scratch))))
+        for block, layers in blocks.items():
+            _write_random_adapter(folder := Path(scratch, block), layers, campaign.train.rank)
+            adapters.unload(adapters.load(read_adapter(folder)))
+    kinds = [_kind(name) for layers in blocks.values() for name in layers]
     return f"the server takes an adapter of rank {campaign.train.rank} on {', '.join(kinds)}"
 
 
@@ -46,24 +53,35 @@ def grpo_trials(campaign: Campaign, section: str, search_tasks: int) -> tuple[in
     return steps, steps * each
 
 
-def _write_random_adapter(folder: Path, model: str, config: TrainConfig) -> list[str]:
-    """Adapt the first layer of each kind that training would, and return the kinds."""
+def _kind(module: str) -> str:
+    return module.rpartition(".")[2]
+
+
+def _first_layers(model: str, config: TrainConfig) -> dict[str, dict[str, Any]]:
+    """Return the first layer of each kind that training would adapt, by its kind of block and its name."""
     import torch
-    from safetensors.torch import save_file
 
     shape = read_config(model)
     with torch.device("meta"):
         network = model_class(shape)(shape)
-    first = dict[str, tuple[str, torch.nn.Linear]]()
+    blocks = dict[str, dict[str, Any]]()
     for name, layer in adapted_layers(network, config).items():
-        first.setdefault(name.rpartition(".")[2], (name, layer))
-    if not first:
+        if all(_kind(name) != _kind(known) for layers in blocks.values() for known in layers):
+            blocks.setdefault(_kind(name.rpartition(".")[0]), {})[name] = layer
+    if not blocks:
         raise BadInput(f"{model} has none of the layers in train.modules; leave that out to adapt every linear layer")
+    return blocks
+
+
+def _write_random_adapter(folder: Path, layers: dict[str, Any], rank: int) -> None:
+    import torch
+    from safetensors.torch import save_file
+
     weights, generator = {}, torch.Generator().manual_seed(0)
-    for name, layer in first.values():
-        for part, size in {"A": (config.rank, layer.in_features), "B": (layer.out_features, config.rank)}.items():
+    for name, layer in layers.items():
+        for part, size in {"A": (rank, layer.in_features), "B": (layer.out_features, rank)}.items():
             weights[f"base_model.model.{name}.lora_{part}.weight"] = 0.02 * torch.randn(size, generator=generator)
+    folder.mkdir()
     save_file(weights, folder / WEIGHTS)
-    settings = {"peft_type": "LORA", "r": config.rank, "lora_alpha": config.rank, "target_modules": list(first)}
+    settings = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": list(map(_kind, layers))}
     (folder / SETTINGS).write_text(json.dumps(settings), encoding="utf-8")
-    return list(first)

@@ -14,6 +14,7 @@ PLAIN_SAMPLING = {
     "repetition_penalty": 1,
     "presence_penalty": 0,
     "frequency_penalty": 0,
+    "seed": None,  # a fixed one would make a group's samples all alike
     "return_token_ids": True,
 }
 """The gradient assumes plain sampling, and a setting that is not sent would come from the model's own defaults."""

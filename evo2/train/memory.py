@@ -14,7 +14,7 @@ import psutil
 
 from evo2.config.training import TrainConfig
 from evo2.core.errors import BadInput
-from evo2.models.gpus import Gpu
+from evo2.models.gpus import Gpu, trainer_gpus, visible_gpus
 from evo2.train.architecture import NOT_TEXT, adapted_layers, linear_layers, model_class, read_config
 from evo2.train.jobs import Strategy
 
@@ -33,6 +33,9 @@ HEAD_TILE = (4096, 32768)
 HEAD_BYTES = 8
 """On a GPU, TRL takes logits in tiles of so many tokens and words, with this much for each logit."""
 INSTALL = "run: pip install 'evo2-harness[train-gpu]'"
+NO_CUDA = (
+    "PyTorch cannot use this machine's GPUs, so only the CPU can train; install a CUDA build that suits the driver"
+)
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,12 @@ class TrainingPlan:
         )
 
 
+def usable_gpus(config: TrainConfig) -> list[Gpu]:
+    """Return the cards that the trainer may take, which are none if its PyTorch cannot use them."""
+    cards = trainer_gpus(Strategy.as_configured(config).processes)
+    return cards if cards and _has_cuda() else []
+
+
 def plan_training(model: str, config: TrainConfig, row_tokens: int, cards: Sequence[Gpu]) -> TrainingPlan:
     """Choose what `config` leaves open: 16 bits before 4, then the fewest cards, then the least copying.
 
@@ -171,9 +180,20 @@ def _fits(plan: TrainingPlan) -> bool:
 def _plan_for_cpu(size: ModelSize, strategy: Strategy, row_tokens: int) -> TrainingPlan:
     gib = (4 * size.parameters + ADAPTER_BYTES * size.adapter) / GIB
     plan, memory = TrainingPlan(strategy, [], gib, row_tokens), psutil.virtual_memory().total / GIB
-    if gib > memory:
+    has_cards = bool(visible_gpus())
+    if has_cards and gib > memory:
+        raise BadInput(NO_CUDA)
+    if has_cards:
+        plan.warnings.append(NO_CUDA)
+    elif gib > memory:
         plan.warnings.append(f"no NVIDIA GPU was found, and the model may not fit this machine's {memory:.0f} GiB")
     return plan
+
+
+def _has_cuda() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def _count(module: Any) -> int:

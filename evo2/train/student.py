@@ -11,11 +11,9 @@ from evo2.core.errors import BadInput, RequestRejected
 from evo2.core.text import Json, digest
 from evo2.models import open_model
 from evo2.models.chat_templates import PROMPT_SETTINGS
-from evo2.models.gpus import trainer_gpus
 from evo2.models.providers.vllm.pool import SERVERS
 from evo2.train.architecture import read_config
-from evo2.train.jobs import Strategy
-from evo2.train.memory import plan_training
+from evo2.train.memory import plan_training, usable_gpus
 
 PROBE_REPLY = (
     "The prose around the code is saved too.\n\nagent.py\n<<<<<<< SEARCH\ncode = reply\n=======\n"
@@ -47,8 +45,7 @@ class Student:
         except RequestRejected as refusal:
             raise BadInput(f"{refusal}; check {section}.params") from None
         self.card = AdapterCard(model=self.model, probe_prompt=prompt, probe_reply=reply)
-        gpus = trainer_gpus(Strategy.as_configured(campaign.train).processes)
-        self.plan = plan_training(self.model, campaign.train, self.context_tokens, gpus)
+        self.plan = plan_training(self.model, campaign.train, self.context_tokens, usable_gpus(campaign.train))
         self._check_serving(campaign, getattr(text_config, "max_position_embeddings", None))
         self.adapter = read_adapter(config.adapter) if config.adapter else None
 

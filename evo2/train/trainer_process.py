@@ -20,9 +20,9 @@ from evo2.core.errors import BadInput, Outage, one_line
 from evo2.core.locks import lock_file
 from evo2.core.paths import own_python_env, write_atomically
 from evo2.evaluate.tracker_processes import tracker_defaults
-from evo2.models.gpus import TRAINER, Gpu, GpuLease, gpu_environment, trainer_gpus
+from evo2.models.gpus import TRAINER, Gpu, GpuLease, gpu_environment
 from evo2.train.jobs import ALIVE, JOB, PROGRESS, STOP, Strategy, TrainBatch, TrainJob, batch_path
-from evo2.train.memory import plan_training
+from evo2.train.memory import plan_training, usable_gpus
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
 """Without these, glibc hands each row's activations back to the kernel, and faults them in again for the next."""
@@ -38,7 +38,7 @@ class TrainerProcess:
     def __init__(self, job: TrainJob) -> None:
         """Raises BadInput if the model fits no cards here."""
         strategy = Strategy.as_configured(job.config)
-        self._gpus: Sequence[Gpu] = trainer_gpus(strategy.processes)
+        self._gpus: Sequence[Gpu] = usable_gpus(job.config)
         if self._gpus:
             plan = plan_training(job.model, job.config, job.row_tokens or job.max_tokens, self._gpus)
             strategy, self._gpus = plan.strategy, plan.gpus

@@ -22,8 +22,11 @@ from evo2.models.budget import Budget
 from evo2.models.replay import CachedModel
 from evo2.sandboxes.requests import LimitPassed
 from evo2.store.replies import StoredReplies
+from evo2.train.agent.grpo import segments_of
+from evo2.train.grpo import PLAIN_SAMPLING
 from support.campaign import solution
 from support.fake_openai import FakeOpenAI, Raw, chat_reply, error
+from support.fake_vllm import FakeVllm
 
 KEY = "made-up-key-0123456789"
 MESSAGES = [{"role": "user", "content": "Hello"}]
@@ -212,6 +215,16 @@ def test_a_stream_arrives_live_and_replays_the_same_streamed_or_whole(client, se
     assert [streamed(client, seen.set), streamed(client), whole(client)] == [EXPECTED] * 3
     assert live == [True]
     assert [request.body["tools"] for request in server.requests] == [TOOLS]
+
+
+def test_an_agent_that_streams_leaves_its_token_ids_for_training(trial, server):
+    server.script = FakeVllm(lambda request: "Hi")
+    gateway, sent = trial(), []
+    gateway._executor.forced = PLAIN_SAMPLING
+    assert post(gateway, sent.append, stream=True, seed=7) == (200, streams.DONE)
+    assert streams.assemble(streams.parse(sent))["choices"][0]["message"]["content"] == "Hi"
+    assert [each.completion_ids for each in segments_of(gateway.calls, "standin", 100)] == [[5, 0]]
+    assert server.requests[0].body.get("seed") is None
 
 
 def test_a_whole_reply_replays_as_a_stream(client, server):

@@ -247,7 +247,7 @@ def test_a_study_keeps_only_the_servers_of_the_search_at_hand(toy, programs):
     evo2.run_study(evo2.load_study(path), toy.out)
     models = [each["model"] for each in programs.starts]
     assert models.count("standin") == 1 and {"first", "second"} < set(models)
-    assert max(alive) == 2
+    assert max(alive) == 2 * 3  # each server has three processes
 
 
 def test_a_server_that_cannot_sleep_is_ended_for_anothers_turn(start, programs):

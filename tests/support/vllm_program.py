@@ -24,6 +24,7 @@ class FakePrograms:
         self._write("vllm", f'exec "{sys.executable}" -ISP "{__file__}" "{self.folder}" {server.server_port} "$@"')
         self.cards()
         monkeypatch.setenv("PATH", f"{self.folder}:{os.environ['PATH']}")
+        monkeypatch.setattr("evo2.train.memory._has_cuda", lambda: True)
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     def cards(self, *free_gib):

@@ -28,7 +28,9 @@ WON = [
         (1, WON, 1, 75, 10 + 0.9 + 0.25 * 5 / 7 - 0.2),
         (1, WON, 1, 150, 10.7),
         (1, WON, 1, 300, 10.7),
-        (0, WON, 0, 0, 0.5 * 5 / 7 - 0.1),
+        # A failure counts as long as the limit, so giving up at once earns nothing extra.
+        (0, WON, 0, 0, 0.5 * 5 / 70 - 0.1),
+        (0, WON[:1], 0, 0, 0.5 / 70),
         # 69 repeats cost as much as 10, and invalid actions have no cap.
         (0, ["look"] * 70, 0, 0, 0.5 / 70 - 1),
         (0, [""] * 70, 70, 0, -1 - 7),

@@ -1,8 +1,11 @@
 """`evo2 doctor` on a campaign that trains."""
 
+from pathlib import Path
+
 import pytest
 
 import evo2
+from evo2.core.adapters import SETTINGS
 from evo2.train.checks import trained_model
 from support.fake_openai import error
 from support.fake_vllm import FakeVllm
@@ -61,3 +64,10 @@ def test_doctor_fails_a_card_with_no_room_and_a_server_without_lora(toy, model, 
     assert found["training"].startswith("FAIL") and "does not fit" in found["training"]
     assert found["lora"].startswith("FAIL") and "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1" in found["lora"]
     assert not list(toy.folder.glob(".probe-*"))
+
+
+def test_doctor_fails_a_server_that_adapts_only_some_kinds_of_block(toy, model, programs):
+    use_tiny_model(toy, model, base_url=toy.server.url)
+    toy.server.script.shift = lambda folder, place: 0.5 * ("q_proj" in Path(folder, SETTINGS).read_text())
+    found, _ = checks(toy)
+    assert found["lora"].startswith("FAIL") and "mlp, but it changes nothing" in found["lora"]

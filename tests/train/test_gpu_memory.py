@@ -1,5 +1,7 @@
 """How the trainer is fitted to the cards, and that the reckoning covers a trace."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from evo2.config.training import TrainConfig
@@ -77,6 +79,15 @@ def test_what_fits_nowhere_is_refused_unless_the_settings_leave_no_choice(instal
     assert "does not fit" in warning
 
 
+def test_a_large_model_is_refused_if_pytorch_cannot_use_the_cards(installed, monkeypatch):
+    monkeypatch.setattr("evo2.models.gpus.visible_gpus", lambda: cards(79))
+    monkeypatch.setattr(memory, "visible_gpus", lambda: cards(79))
+    monkeypatch.setattr(memory, "_has_cuda", lambda: False)
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * memory.GIB))
+    with pytest.raises(BadInput, match="PyTorch cannot use this machine's GPUs"):
+        plan_training("paper", PAPER, 4096, memory.usable_gpus(PAPER))
+
+
 def test_missing_packages_are_named(installed):
     installed.clear()
     assert ["linear attention" in each and "[train-gpu]" in each for each in plan([79]).warnings] == [True]
@@ -89,7 +100,7 @@ def test_the_trainer_starts_on_the_cards_of_its_plan(installed, tmp_path, monkey
         raise OSError(command[command.index("--num_processes") + 1], env["CUDA_VISIBLE_DEVICES"])
 
     monkeypatch.setenv("EVO2_CACHE", str(tmp_path))
-    monkeypatch.setattr(trainer_process, "trainer_gpus", lambda at_least: cards(79, 79, 72, 20))
+    monkeypatch.setattr(trainer_process, "usable_gpus", lambda config: cards(79, 79, 72, 20))
     monkeypatch.setattr(trainer_process.subprocess, "Popen", start)
     long_rows = job("paper", tmp_path).model_copy(update={"row_tokens": 32768})
     with pytest.raises(OSError) as started, trainer_process.TrainerProcess(long_rows) as trainer:

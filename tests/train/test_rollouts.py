@@ -62,7 +62,7 @@ def test_each_fault_of_an_edit_has_its_penalty(toy):
         ("forbidden", -0.5): block("", "x", "../grader.py"),
     }
     script(toy, policy_proposer=list(edits.values()), policy_reflector=[KEPT])
-    evolver = {"model": "e", "base_url": toy.server.url, "params": {"top_p": 0.5}}
+    evolver = {"model": "e", "base_url": toy.server.url, "params": {"top_p": 0.5, "seed": 7}}
     with rollouts(toy, len(edits), f"evolver={json.dumps(evolver)}") as (context, step):
         proposer, reflector = step(1)
         assert 1 in [node.score for node in context.tree.nodes()]
@@ -70,7 +70,7 @@ def test_each_fault_of_an_edit_has_its_penalty(toy):
     assert [sample.fault for sample in proposer.samples if not sample.is_trainable] == ["truncated"]
     assert (proposer.flat, reflector.flat, outcomes(reflector)) == (False, True, [("", 0)] * 8)
     asked = toy.server.asked("proposer")
-    assert len(asked) == 8
+    assert [each.body.get("seed") for each in asked] == [None] * 8
     assert {(each.prompt, each.body["top_p"], each.body["repetition_penalty"]) for each in asked} == {
         (asked[0].prompt, 1, 1)
     }

@@ -210,7 +210,7 @@ def test_two_processes_under_accelerate_make_the_same_update_as_one(model, strai
 def test_a_trainer_that_gave_up_its_card_to_a_server_goes_on_where_it_was(model, straight, tmp_path, monkeypatch):
     card = [Gpu(0, "card", 80, 80, "GPU-test")]
     monkeypatch.setenv("EVO2_CACHE", str(tmp_path))
-    monkeypatch.setattr("evo2.train.trainer_process.trainer_gpus", lambda at_least: card)
+    monkeypatch.setattr("evo2.train.trainer_process.usable_gpus", lambda config: card)
     with TrainerProcess(job(model, tmp_path)) as trainer, closing(GpuLease("evolver", card, lambda: None)) as server:
         trainer.train(batch(tmp_path / "1"), lambda: None)
         with server.turn():

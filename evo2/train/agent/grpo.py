@@ -27,9 +27,11 @@ def reward(weights: AgentRewardConfig, score: float, moves: Sequence[AgentStep],
     actions = [move.action.lower() for move in moves]
     verbs = {found[0] for action in actions if (found := re.search(r"[^\s\[]+", action))}
     repeats = sum(one == other for one, other in pairwise("".join(action.split()) for action in actions))
+    # Or in a group that all fail, the episode that gave up first would seem the most diverse.
+    length = max(1, len(moves), 0 if score else limit)
     return (
         score * (weights.solved + weights.speed * max(0, 1 - len(moves) / limit))
-        + diversity_weight(weights, updates) * len(verbs) / max(1, len(moves))
+        + diversity_weight(weights, updates) * len(verbs) / length
         - weights.repeat * min(repeats, weights.max_repeats)
         - weights.invalid * sum(not move.valid for move in moves)
     )
@@ -43,7 +45,7 @@ def segments_of(calls: Sequence[ModelCall], model: str, context_tokens: int) -> 
             continue
         prompt, completion = call.response.get("prompt_token_ids"), call.response["choices"][0].get("token_ids")
         if not prompt or completion is None:
-            raise BadInput("the executor's server gave no token ids, which GRPO needs; use vLLM, and do not stream")
+            raise BadInput("the executor's server gave no token ids, which GRPO needs; use vLLM")
         if completion and len(prompt) + len(completion) <= context_tokens:
             turns.append((prompt, completion))
     return join_turns(turns)

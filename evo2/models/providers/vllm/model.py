@@ -77,7 +77,8 @@ class VllmModel(OpenAIModel):
             return self._chat.send(seeded, route)
 
         # Each start of vLLM would otherwise draw the same random numbers, whatever the campaign's random seed.
-        seeded = dataclasses.replace(request, body={"seed": request.seed, **request.body}) if request.seed else request
+        lacks_seed = request.seed and request.body.get("seed") is None
+        seeded = dataclasses.replace(request, body={**request.body, "seed": request.seed}) if lacks_seed else request
         return self._server.call(send, check, route.server_wait, failures=(RetryableError,))
 
     def _restore(self, process: VllmProcess, name: str) -> None:
