@@ -38,6 +38,8 @@ class BaseRun:
         """Read the base run's trials on these tasks. Raises BadInput if they cannot be compared."""
         if folder.resolve() == out.resolve():
             raise BadInput("--against and --out are the same folder; give the change an --out of its own")
+        if (groups := len({task.group for task in tasks})) < FEWEST_GROUPS:
+            raise BadInput(f"{groups} unrelated tasks can never show a fall; compare on {FEWEST_GROUPS} or more")
         with RunStore(folder) as run, run.db.transaction():
             state = run.state
             if state.kind != "eval" or state.identity["command"] not in ("eval", "grade"):
@@ -48,8 +50,7 @@ class BaseRun:
             shared = {task.id for task in tasks if task.id in listed and cards[task.id].fingerprint == task.fingerprint}
             if not shared:
                 raise BadInput(f"{folder} ran none of these tasks, or they have changed; run the base harness on them")
-            left = len({task.group for task in tasks if task.id in shared})
-            if left < FEWEST_GROUPS <= len({task.group for task in tasks}):
+            if len({task.group for task in tasks if task.id in shared}) < FEWEST_GROUPS:
                 raise BadInput(
                     f"{folder} ran only {len(shared)} of these tasks as they are now, which is too few to show a fall; "
                     "run the base harness on them"
@@ -103,12 +104,9 @@ def _fingerprints(run: RunStore, trials: Sequence[Trial]) -> set[str]:
 
 
 def _warnings(folder: Path, tasks: Sequence[Task], shared: set[str]) -> list[str]:
-    warnings = []
-    if others := [task.id for task in tasks if task.id not in shared]:
-        warnings.append(
-            f"{len(others)} tasks are not compared, since {folder} did not run them or they have changed, "
-            f"such as {one_line(others[0], 80)}"
-        )
-    if (groups := len({task.group for task in tasks if task.id in shared})) < FEWEST_GROUPS:
-        warnings.append(f"{groups} unrelated tasks are too few to show any difference; compare on more")
-    return warnings
+    if not (others := [task.id for task in tasks if task.id not in shared]):
+        return []
+    return [
+        f"{len(others)} tasks are not compared, since {folder} did not run them or they have changed, "
+        f"such as {one_line(others[0], 80)}"
+    ]

@@ -19,6 +19,7 @@ BREAK_SEVEN = AGENT.replace("code = reply", 'code = reply if "add_7" in reply el
 
 @pytest.fixture
 def base(toy):
+    toy.tasks(7)
     toy.server.script = by_role(executor=solution)
     toy.eval(out=toy.folder / "base")
     toy.server.requests.clear()
@@ -52,11 +53,11 @@ def test_a_fall_exits_1_with_no_paid_call_and_its_fix_is_better(toy):
 
 
 def test_only_unchanged_tasks_are_compared(toy, base):
-    rows = [toy_task(0), {**toy_task(1), "tests": "assert False"}, toy_task(2), toy_task(9)]
+    rows = [toy_task(0), {**toy_task(1), "tests": "assert False"}, *map(toy_task, [2, 3, 4, 5, 6, 9])]
     (toy.folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     result = evo2.run_eval(toy.campaign(), toy.out, against=base)
-    assert (result.score, result.against.tasks, result.against.gain, result.against.result) == (0.75, 2, 0, "unclear")
-    assert [warning[:24] for warning in result.warnings] == ["2 tasks are not compared", "2 unrelated tasks are to"]
+    assert (result.score, result.against.tasks, result.against.gain, result.against.result) == (7 / 8, 6, 0, "unclear")
+    assert [warning[:24] for warning in result.warnings] == ["2 tasks are not compared"]
 
 
 def test_a_budget_that_ends_first_is_no_pass(toy, base):
@@ -72,17 +73,16 @@ def test_a_base_that_cannot_be_compared_is_refused_before_anything_is_made(toy, 
         evo2.run_eval(toy.campaign(), base, against=base)
     with pytest.raises(evo2.BadInput, match="not a run folder"):
         evo2.run_eval(toy.campaign(), toy.out, against=toy.folder / "typo")
-    toy.tasks(8)
-    with pytest.raises(evo2.BadInput, match="ran only 4 of these tasks"):
-        evo2.run_eval(toy.campaign(), toy.out, against=base)
-    (toy.folder / "tasks.jsonl").write_text(json.dumps(toy_task(9)))
-    with pytest.raises(evo2.BadInput, match="ran none of these tasks"):
-        evo2.run_eval(toy.campaign(), toy.out, against=base)
+    refusals = {"5 unrelated tasks can never": range(5), "ran only 4 of": range(3, 9), "ran none of": range(7, 13)}
+    for message, numbers in refusals.items():
+        (toy.folder / "tasks.jsonl").write_text("\n".join(json.dumps(toy_task(number)) for number in numbers))
+        with pytest.raises(evo2.BadInput, match=message):
+            evo2.run_eval(toy.campaign(), toy.out, against=base)
     assert (toy.out.exists(), toy.server.requests) == (False, [])
 
 
 def test_a_new_version_of_the_model_is_named(toy):
-    toy.tasks(1)
+    toy.tasks(6)
     toy.server.script = lambda request: chat_reply(solution(request)) | {"system_fingerprint": "old"}
     toy.eval(out=toy.folder / "base")
     toy.server.script = lambda request: chat_reply(solution(request)) | {"system_fingerprint": "new"}
@@ -104,7 +104,7 @@ def test_a_task_id_stays_text_in_the_markdown(task):
 def test_a_base_run_whose_tasks_had_the_internet_can_be_compared(toy, monkeypatch):
     monkeypatch.setattr("evo2.sandboxes.task_needs._is_online", lambda tasks, config: True)
     monkeypatch.setattr("evo2.sandboxes.task_needs.HOST_PROXIES", ())
-    toy.tasks(1)
+    toy.tasks(6)
     toy.server.script = lambda request: "pass"
     assert "public internet" in toy.eval(out=toy.folder / "base").protocol
     assert evo2.run_eval(toy.campaign(), toy.out, against=toy.folder / "base").against.result == "unclear"
