@@ -241,6 +241,8 @@ class Node(Record):
     """Whether the new code ran."""
     spent: Usage = Usage()
     """The campaign's bill when this variant had been scored."""
+    rejected: bool = False
+    """It lost to the seed harness on the select tasks, and the search went on. It cannot lead again."""
 
     @property
     def interval(self) -> str:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from statistics import fmean
 
+from evo2.core.episode import Task
 from evo2.core.records import SEED, Cost, Node, Usage
 from evo2.search.context import SearchContext
 from evo2.search.objective import BUILT_IN
@@ -53,22 +54,22 @@ class BudgetReserve:
             if tasks < first and len(entrants) > 1:
                 return self.for_finals(entrants[:-1])
             tasks = max(tasks, first)
-        return self._cost(entrants, tasks) + self.for_test(entrants)
+        return self._cost(entrants, tasks, self._context.split.select) + self.for_test(entrants)
 
     def for_test(self, entrants: Sequence[Node]) -> Usage:
         """Estimate the test trials, if the most expensive of these variants wins."""
-        priciest = sorted(entrants, key=lambda node: -self._cost([node], 1).tokens)
-        return self._cost(
-            priciest[: 1 if self._context.config.report == "winner" else 2], len(self._context.split.test)
-        )
+        test = self._context.split.test
+        priciest = sorted(entrants, key=lambda node: -self._cost([node], len(test), test).tokens)
+        return self._cost(priciest[: 1 if self._context.config.report == "winner" else 2], len(test), test)
 
-    def _cost(self, variants: Sequence[Node], tasks: float) -> Usage:
-        """Estimate the trials of these variants and the seed harness, on so many tasks."""
+    def _cost(self, variants: Sequence[Node], tasks: float, side: Sequence[Task] = ()) -> Usage:
+        """Estimate the trials of these variants and the seed harness on so many tasks, less those run on the `side`."""
         if not variants:
             return Usage()
         tree, spent = self._context.tree, self._context.budget.spent()
         nodes = [tree[SEED], *(tree[node.id] for node in variants)]
         tokens = usd = 0.0
+        left = [max(0, tasks - self._tasks_run(node, side)) for node in nodes]
         for place, node in enumerate(nodes):
             own, earlier = (
                 self._calls(node.id, node.tasks),
@@ -81,7 +82,7 @@ class BudgetReserve:
             there = fmean([tree.tokens(node).get(task, 0) for task in common] or [0])
             scale = (
                 MARGIN
-                * tasks
+                * left[place]
                 / max(1, len(common))
                 * (node.tokens_per_task / there if node.tokens_per_task and there else 1)
             )
@@ -89,8 +90,12 @@ class BudgetReserve:
             usd += scale * sum(cost.usd for cost in new)
         # Time goes with paid tokens, or with trials if nothing has been paid for.
         trials = sum(node.tasks or len(self._context.split.search) for node in tree.scored())
-        share = tokens / max(1, spent.tokens) if spent.executor_tokens else len(nodes) * tasks / trials
+        share = tokens / max(1, spent.tokens) if spent.executor_tokens else sum(left) / trials
         return Usage(executor_tokens=round(tokens), usd=usd, seconds=spent.seconds * share)
+
+    def _tasks_run(self, node: Node, side: Sequence[Task]) -> int:
+        trials = self._context.run.trials(node.harness) if side else []
+        return len({trial.task for trial in trials if trial.score is not None} & {task.id for task in side})
 
     def _load_calls(self, node_id: str, tasks: int | None) -> dict[str, dict[str, Cost]]:
         """Return the cost of each of a variant's calls, by task and key. A new count of `tasks` reads them again."""

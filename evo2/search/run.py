@@ -22,7 +22,7 @@ from evo2.search.reserve import BudgetReserve
 from evo2.search.seed import check_budget_is_enough, score_seed
 from evo2.search.verdict_step import has_tasks_left, run_test
 from evo2.search.weighted_sample import stored_weights
-from evo2.search.winner import ranking_settings, select_winner
+from evo2.search.winner import ranking_settings, reject_finalists, select_winner
 from evo2.store.run import DATABASE, RunStore
 from evo2.store.state import Ending
 
@@ -65,8 +65,12 @@ def _run_steps(context: SearchContext, iterate: Iterate) -> tuple[str, str]:
     try:
         check_budget_is_enough(context)
         score_seed(context, whole=False)
-        stopped, because = _iterate(context, iterate, reserve)
-        ranking = select_winner(context, reserve)
+        while True:
+            stopped, because = _iterate(context, iterate, reserve)
+            ranking = select_winner(context, reserve)
+            # If the seed harness wins, what was held back for the test is free for more iterations.
+            if not (stopped == "budget" and context.split.test and reject_finalists(context, ranking)):
+                break
         run_test(context, ranking)
     except BudgetReached as cap:
         if because:

@@ -8,7 +8,7 @@ import numpy as np
 
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node
-from evo2.search.objective import Objective
+from evo2.search.objective import Cheapness, Objective
 
 FIRST_ROUND = 4
 """The select tasks of a race's first round. Each later round doubles the total."""
@@ -55,6 +55,7 @@ def finalists(nodes: Sequence[Node], count: int, objective: Objective) -> list[N
     """Return the best variants that have beaten the seed harness, `nodes[0]`. Ties among them go to the cheaper."""
     seed, is_race = nodes[0], nodes[0].expected is not None
     scored = (node for node in nodes[1:] if (node.expected if is_race else node.score) is not None)
+    scored = (node for node in scored if not node.rejected)
     objective = objective.relative_to(lambda: standing(seed)) if seed.id == SEED else objective
     values = [
         (round(objective.value(_discounted(node, seed)) - objective.value(standing(seed)), 9), node) for node in scored
@@ -107,6 +108,8 @@ def rank_finalists(
 def _race(nodes: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, objective: Objective) -> Ranking:
     """Start from what the search expects of each, correct that by rounds of tasks, and drop those clearly behind."""
     before = np.array([_discounted(node, nodes[0]).score or 0 for node in nodes])
+    if isinstance(objective, Cheapness):  # a lead earns nothing there, so doubting it could only harm a variant
+        before = np.minimum(before, before[0])
     leads = np.abs(before - before[0])
     doubt = DOUBT * np.minimum.outer(leads, leads) + OWN_DOUBT * np.eye(len(nodes))
     rounds, alive, done = list[tuple[list[int], np.ndarray]](), list(range(len(nodes))), 0

@@ -61,6 +61,19 @@ def select_winner(context: SearchContext, reserve: BudgetReserve) -> Ranking:
     return rank_finalists(tree[SEED], entrants, select, score, context.objective, done)
 
 
+def reject_finalists(context: SearchContext, ranking: Ranking) -> bool:
+    """If there were finalists and the seed harness beat them, bar them from leading, and return True."""
+    winner, *losers = ranking.best_first
+    if winner.id != SEED or not losers:
+        return False
+    context.log(f"The seed harness beat {', '.join(node.id for node in losers)}, so the search goes on")
+    with context.tree.lock, context.run.db.transaction():
+        for node in losers:
+            context.tree.save(context.tree[node.id].model_copy(update={"rejected": True}))
+        context.run.state.finals = Finalists()
+    return True
+
+
 def _choose_finalists(context: SearchContext, reserve: BudgetReserve) -> None:
     """Store as many finalists as the budget can judge, unless what they were chosen by is unchanged."""
     state, tree, config, controls = context.run.state, context.tree, context.config, context.tree.controls()

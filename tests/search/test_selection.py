@@ -57,6 +57,12 @@ def test_under_the_cost_objective_a_cheaper_tie_leads_and_wins():
     assert (leader(nodes, cost).id, race(nodes, [1, 1], objective=cost)[0]) == ("1a", "1a")
 
 
+def test_under_the_cost_objective_a_lead_in_score_does_a_cheaper_variant_no_harm():
+    cost = Cheapness(SearchConfig(objective="cost"))
+    tied, ahead = (variants(0.5, expected, tokens_per_task=[1000, 100]) for expected in (0.5, 0.6))
+    assert all(race(tied, [0.5, 0.5], n, 16, cost) == race(ahead, [0.5, 0.5], n, 16, cost) for n in range(20))
+
+
 def test_the_select_tasks_unseat_a_variant_that_only_fits_the_search_tasks():
     nodes = variants(0.3, 0.9, 0.55)
     winners = Counter(race(nodes, [0.3, 0.3, 0.55], seed)[0] for seed in range(40))
