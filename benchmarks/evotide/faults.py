@@ -31,6 +31,18 @@ WRITES = (
     ['{out} = open({path}, "w")', "{out}.write({code})"],
     ['with open({path}, "w") as {out}:', "    {out}.write({code})"],
 )
+NEW_EXTRACTS = (
+    ['{block} = {reply}.rsplit("```", 1)[0]', '{code} = {block}.rpartition("```python")[2]'],
+    ['{block} = {reply}.replace("```python", "```")', '{code} = {block}.split("```", 2)[1]'],
+)
+NEW_TIDIES = ([], ["{code} = {code}.rstrip()"])
+NEW_PATHS = ('{path} = min(task["files"])', '{path} = "./" + "solution.py"')
+NEW_WRITES = (
+    ['open({path}, "w", newline="").write({code})'],
+    ['{out} = open({path}, "w", encoding="utf-8")', 'print({code}, end="", file={out})'],
+)
+FORMS = {False: (EXTRACTS, TIDIES, PATHS, WRITES), True: (NEW_EXTRACTS, NEW_TIDIES, NEW_PATHS, NEW_WRITES)}
+"""The lines that training has, and new ones, which it never has under any names."""
 NAMES = {
     "reply": ("reply answer response output message raw generated prediction", "said completion returned spoken"),
     "block": ("block part piece rest tail section fenced inner", "chunk segment portion fragment"),
@@ -89,14 +101,15 @@ def write_files(folder, lines):
         (folder / name).write_text(text)
 
 
-def write_harness(folder, kind, *, held_out):
+def write_harness(folder, kind, *, held_out, new_forms):
     """Write the harness that the folder's name draws, and return the edit that undoes its fault."""
     rng, (pattern, change) = random.Random(folder.name), KINDS[kind]
+    extracts, tidies, paths, writes = FORMS[new_forms]
     while True:
         names = {key: rng.choice(options[held_out].split()) for key, options in NAMES.items()}
-        lines = [*rng.choice(EXTRACTS), *rng.choice(TIDIES)]
-        lines.insert(rng.randrange(len(lines) + 1), rng.choice(PATHS))
-        lines = ['{reply} = ask(task["instruction"])', *lines, *rng.choice(WRITES)]
+        lines = [*rng.choice(extracts), *rng.choice(tidies)]
+        lines.insert(rng.randrange(len(lines) + 1), rng.choice(paths))
+        lines = ['{reply} = ask(task["instruction"])', *lines, *rng.choice(writes)]
         if places := [(at, found) for at, line in enumerate(lines) for found in re.finditer(pattern, line)]:
             break
     at, found = rng.choice(places)

@@ -1,16 +1,15 @@
 """Train SmolLM2-135M as an evolver on a CPU, and judge it on held-out harnesses. Each stage resumes.
 
-Usage: run.py FOLDER [STAGE ...], of: teach sft:SEED grpo:SEED compare search results
+Usage: run.py FOLDER [STAGE ...], of: teach sft:SEED long:SEED grpo:SEED compare:SEED search results
 
 The measure was fixed before any held-out harness was shown to a model. It is the mean reward of SFT + GRPO less that of
-SFT, paired by harness, over all held-out harnesses and the three training seeds.
+SFT, paired by harness, over the `held-out` harnesses and the three training seeds.
 """
 
 import json
 import os
 import shlex
 import sys
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
@@ -29,9 +28,12 @@ from evo2.train.records import RolloutGroup
 HERE = Path(__file__).resolve().parent
 FOLDER = Path(sys.argv[1]).resolve()
 SEEDS = (0, 1, 2)
+STAGES = ("sft", "long", "grpo")
 TEACHER_RUNS_PER_KIND = 32
 PARENTS_PER_KIND = 15
-HELD_OUT_PER_KIND = 8
+HELD_OUT_PER_KIND = {"held-out": 8, "held-new": 3}
+"""The first have new names, and the second new forms of line too."""
+LONG_SFT_EPOCHS = 3
 STRICT = [
     'reply = ask(task["instruction"])',
     'before, code, after = reply.split("```")',
@@ -76,7 +78,8 @@ def tasks(use):
 def harnesses(label, kinds, copies):
     """Write harnesses, and return the edit that fixes each, by its folder."""
     folders = {FOLDER / label / f"{label}-{kind}-{copy}": kind for copy in range(copies) for kind in kinds}
-    return {folder: write_harness(folder, kind, held_out=label.startswith("held")) for folder, kind in folders.items()}
+    options = {"held_out": label.startswith("held"), "new_forms": label == "held-new"}
+    return {folder: write_harness(folder, kind, **options) for folder, kind in folders.items()}
 
 
 def teach():
@@ -95,8 +98,13 @@ def train(seed, name, **settings):
     print(summary(evo2.run_train(settings, FOLDER / f"{name}-{seed}", on_progress=show)))
 
 
-def sft(seed):
-    train(seed, "sft", harness=FOLDER / "strict", train__runs=[FOLDER / "teacher/*"], train__grpo__rounds=0)
+def sft(seed, name="sft", **settings):
+    train(seed, name, harness=FOLDER / "strict", train__runs=[FOLDER / "teacher/*"], train__grpo__rounds=0, **settings)
+
+
+def long(seed):
+    """A control: would more SFT have done as well as GRPO?"""
+    sft(seed, "long", train__sft__epochs=LONG_SFT_EPOCHS)
 
 
 def grpo(seed):
@@ -111,13 +119,16 @@ def evolver(adapter):
     return {**campaign().evolver.model_dump(exclude_defaults=True), "adapter": adapter and FOLDER / adapter}
 
 
-def compare():
-    names = [f"{stage}-{seed}" for seed in SEEDS for stage in ("sft", "grpo")]
-    parents = list(harnesses("held-out", KINDS, HELD_OUT_PER_KIND))
-    evolvers = {name: evolver(name) for name in names}
+def held_out():
+    return [folder for label, copies in HELD_OUT_PER_KIND.items() for folder in harnesses(label, KINDS, copies)]
+
+
+def compare(seed):
+    """Have this training seed's evolvers edit every held-out harness."""
+    evolvers, parents = {stage: evolver(f"{stage}-{seed}") for stage in STAGES}, held_out()
     settings = {"harness": parents[0], "compare__evolvers": evolvers, "compare__parents": parents}
     settings = campaign(train__reward__tasks=2, **settings, **tasks("compare"))
-    print(summary(evo2.run_compare(settings, FOLDER / "compare", on_progress=show)))
+    print(summary(evo2.run_compare(settings, FOLDER / f"compare-{seed}", on_progress=show)))
 
 
 def search():
@@ -131,47 +142,54 @@ def search():
         print(out.name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
         return result
 
-    for adapter in (None, "grpo-0"):
+    for adapter in (None, "sft-0", "grpo-0"):
         with ThreadPoolExecutor(8) as pool:
             found = list(pool.map(one, folders, [adapter] * len(folders)))
         shown, tokens = sum(each.verdict.shown for each in found), fmean(each.usage.tokens for each in found)
         print(f"{adapter or 'untrained'}: {shown} of {len(found)} searches show a gain, for {tokens:,.0f} tokens each")
 
 
-def results():
-    """Print the comparison by class of fault, with an interval over both the harnesses and the training seeds."""
-    groups = defaultdict(dict)
-    with RunStore(FOLDER / "compare") as run:
-        folders = harnesses("held-out", KINDS, HELD_OUT_PER_KIND)
-        kinds = {load_harness(str(each)).digest: each.name[len("held-out-") : -2] for each in folders}
-        kind_of = {node.id: kinds[node.harness] for node in run.nodes()}
-        for name in run.state.evolvers:
-            groups[name] = {each.base: each.samples for each in run.records(RolloutGroup, f"group/{digest(name)[:8]}")}
+def rewards(seed, stage):
+    """Return the replies of one evolver, by the name of the held-out harness."""
+    names = {load_harness(str(each)).digest: each.name for each in held_out()}
+    with RunStore(FOLDER / f"compare-{seed}") as run:
+        name_of = {node.id: names[node.harness] for node in run.nodes()}
+        return {name_of[each.base]: each.samples for each in run.records(RolloutGroup, f"group/{digest(stage)[:8]}")}
 
-    measures = {
-        "reward": lambda sample: sample.reward,
-        "share of edits that fix": lambda sample: (sample.gain or 0) > 0,
-    }
+
+def results():
+    """Print the comparison by class of fault, with intervals over both the harnesses and the training seeds."""
+    samples = {stage: [rewards(seed, stage) for seed in SEEDS] for stage in STAGES}
+
+    def means(stage, parents, measure):
+        return np.array([[fmean(map(measure, by_name[each])) for each in parents] for by_name in samples[stage]])
+
+    def gain(differences, groups):
+        pairs = [pair for row in differences for pair in zip(groups, row, strict=True)]
+        found = across_seeds(list(differences.mean(axis=1)), [pairs], (-1.5, 1.5))
+        return f"{found.mean:+.2f} ({found.low:+.2f} to {found.high:+.2f})"
+
+    def kind_of(name):
+        return name.split("-", 2)[2].rpartition("-")[0]
+
     classes = {"all": KINDS, "taught": TAUGHT, "practised": PRACTISED, "unseen": UNSEEN}
-    for label, chosen in (classes | {kind: [kind] for kind in KINDS}).items():
-        parents = [parent for parent, kind in kind_of.items() if kind in chosen]
-        print(f"{label}: {len(parents)} harnesses")
-        for name, measure in measures.items():
-            before, after = (
-                np.array([[fmean(map(measure, groups[f"{stage}-{n}"][each])) for each in parents] for n in SEEDS])
-                for stage in ("sft", "grpo")
-            )
-            by_seed = (after - before).mean(axis=1)
-            pairs = [pair for row in after - before for pair in zip(parents, row, strict=True)]
-            gain = across_seeds(list(by_seed), [pairs], (-1.5, 1.5) if name == "reward" else (-1, 1))
-            print(f"  {name}: {before.mean():.2f} after SFT, {after.mean():.2f} after GRPO, a gain of", end=" ")
-            print(f"{gain.mean:+.2f} ({gain.low:+.2f} to {gain.high:+.2f}); by seed {by_seed.round(2)}")
+    for label in HELD_OUT_PER_KIND:
+        for title, kinds in (classes | {kind: [kind] for kind in KINDS}).items():
+            parents = [name for name in samples["sft"][0] if name.startswith(label) and kind_of(name) in kinds]
+            fixes = (f"{each} {means(each, parents, lambda s: (s.gain or 0) > 0).mean():.0%}" for each in STAGES)
+            print(f"{label}, {title}: {len(parents)} harnesses. Edits that fix:", ", ".join(fixes))
+            reward = {stage: means(stage, parents, lambda sample: sample.reward) for stage in STAGES}
+            for stage in STAGES[:-1] if title in classes else ():
+                change = reward["grpo"] - reward[stage]
+                print(f"  Reward {reward[stage].mean():.2f} after {stage}, {reward['grpo'].mean():.2f} after grpo:")
+                print(f"    {gain(change, parents)}; by seed {change.mean(axis=1).round(2)}")
+                print(f"    {gain(change, list(map(kind_of, parents)))} if each kind counts as one draw")
 
 
 if __name__ == "__main__":
-    stages = {stage.__name__: stage for stage in (teach, sft, grpo, compare, search, results)}
-    by_seed = [f"{name}:{seed}" for seed in SEEDS for name in ("sft", "grpo")]
-    for name in sys.argv[2:] or ["teach", *by_seed, "compare", "search", "results"]:
+    stages = {stage.__name__: stage for stage in (teach, sft, long, grpo, compare, search, results)}
+    by_seed = [f"{name}:{seed}" for seed in SEEDS for name in (*STAGES, "compare")]
+    for name in sys.argv[2:] or ["teach", *by_seed, "search", "results"]:
         stage, *seed = name.split(":")
         began = sum(os.times()[:4])
         stages[stage](*map(int, seed))
