@@ -14,12 +14,12 @@ from worlds import WORLDS, Meter
 RANDOM_DRAWS = 10
 
 
-def measure(world, system, overrides):
+def measure(world, system, overrides, with_test):
     """Return one system's result at each of the world's budgets."""
     if system in SETTINGS:
         results = run_gepa(world, **SETTINGS[system])
     else:
-        results = [run_evo2(world, budget, overrides) for budget in world.budgets]
+        results = [run_evo2(world, budget, overrides, with_test=with_test) for budget in world.budgets]
     for result in results:
         pick = result.pop("pick")
         result |= {"gain": world.gain(pick), "verdict": verdict_tokens(world, pick, replay=system not in SETTINGS)}
@@ -80,6 +80,8 @@ def report(budgets, found):
         for key, name in (("tokens", "tokens spent"), ("edits", "edits tried"), ("verdict", "the verdict's tokens")):
             row(f"{system}: {name}", [f"{value:,.0f}" for value in column(system, key).mean(axis=0)])
     for system in ours:
+        row(f"{system}: gains shown", [f"{value:.0%}" for value in column(system, "shown").mean(axis=0)])
+    for system in ours:
         print(f"\nWhere {system}'s tokens go, over all budgets, and how many times fewer than in full evaluation:")
         profiles = [result["profile"] for results in found[system] for result in results]
         totals = {kind: sum((Counter(each[kind]) for each in profiles), Counter()) for kind in profiles[0]}
@@ -103,6 +105,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--systems", nargs="+", default=["evo2", *SETTINGS], help="any name but GEPA's runs Evo2")
     parser.add_argument("--set", action="append", default=[], help="a setting of Evo2's, as key.path=value")
+    parser.add_argument("--with-test", action="store_true", help="Evo2's budget must pay for its verdict too")
     args = parser.parse_args()
     if not args.world.startswith("recorded") and not args.data:
         parser.error(f"the world '{args.world}' needs --data")
@@ -112,7 +115,7 @@ def main():
         world = WORLDS[args.world](seed, args.data)
         for system, results in found.items():
             if not (path := folder / f"{system}.{seed}.json").exists():
-                path.write_text(json.dumps(measure(world, system, args.set)))
+                path.write_text(json.dumps(measure(world, system, args.set, args.with_test)))
             results.append(json.loads(path.read_text()))
     report(WORLDS[args.world].budgets, found)
 

@@ -104,10 +104,11 @@ class Variants(dict):
         return self[commit]
 
 
-def run_evo2(world, budget, overrides=()):
-    """Search with no test tasks, so that `budget` goes to finding and selecting. Return the pick and its bill."""
+def run_evo2(world, budget, overrides=(), *, with_test=False):
+    """Search, and return the pick and its bill. Unless it is `with_test`, `budget` goes to finding and selecting."""
     trials, variants = Trials(world), Variants()
-    tasks = [Task(task, task, task) for task in world.search + world.select]
+    split = {"search": world.search, "select": world.select, "test": world.held_out[: world.test_tasks * with_test]}
+    tasks = [Task(task, task, task) for side in split.values() for task in side]
     suite = SimpleNamespace(protocol="a world", tasks=tasks, play=None)
     backend = mock.NonCallableMock(spec=evo2.SandboxBackend, caps=dict, expect=list)
     backend.name = "none"
@@ -130,7 +131,7 @@ def run_evo2(world, budget, overrides=()):
         (folder / "agent").mkdir()
         (folder / "agent" / FILE).write_text(json.dumps(world.start))
         (folder / "agent/harness.toml").write_text('command = "true"')
-        (folder / "split.json").write_text(json.dumps({"search": world.search, "select": world.select}))
+        (folder / "split.json").write_text(json.dumps(split))
         settings = {
             "harness": "./agent",
             "executor": {"model": "world", "context_tokens": 8000},
@@ -148,6 +149,7 @@ def run_evo2(world, budget, overrides=()):
         "pick": harnesses[result.best],
         "tokens": trials.bill.total(),
         "edits": len(result.nodes) - 1,
+        "shown": result.verdict.shown,
         "kept": depth(result.nodes, result.best),
         "profile": profile(world, trials, result.nodes, harnesses),
     }

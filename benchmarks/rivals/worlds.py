@@ -133,6 +133,9 @@ class Simulated(World):
     """An episode is billed in this many parts, each of which stands for about six calls."""
     AIM = 3
     """How many more times its effect a useful edit has on the failures that it was written from."""
+    SHARES = (0.4, 0.35, 0.25)
+    """Of useless, harmful and useful edits."""
+    LOSS, GAIN = 0.5, 0.35
 
     def __init__(self, seed, data):
         self.seed, (self.ids, self.logits, self.costs) = seed, self._load(data)
@@ -156,8 +159,8 @@ class Simulated(World):
 
     def _edit(self, number):
         rng, count = np.random.default_rng([self.seed, number]), len(self.ids)
-        is_prompt, sign = rng.random() < 0.8, rng.choice([0, -1, 1], p=[0.4, 0.35, 0.25])
-        effect = sign * rng.exponential(0.5 if sign < 0 else 0.35)
+        is_prompt, sign = rng.random() < 0.8, rng.choice([0, -1, 1], p=self.SHARES)
+        effect = sign * rng.exponential(self.LOSS if sign < 0 else self.GAIN)
         shifts = effect * 6 * rng.dirichlet(np.ones(6))[self.kinds] + rng.normal(0, 0.2, count)
         if is_prompt:
             return Edit(True, effect, shifts, np.zeros(count))
@@ -210,7 +213,20 @@ class Unaimed(Simulated):
     AIM = 0
 
 
-WORLDS = {"recorded": Recorded, "recorded-weak": RecordedWeak, "simulated": Simulated, "unaimed": Unaimed}
+class Harsh(Simulated):
+    """The same, with effects that are far from racing's prior, and that nothing was tuned on."""
+
+    SHARES = (0.3, 0.6, 0.1)
+    LOSS, GAIN = 1.2, 0.8
+
+
+WORLDS = {
+    "recorded": Recorded,
+    "recorded-weak": RecordedWeak,
+    "simulated": Simulated,
+    "unaimed": Unaimed,
+    "harsh": Harsh,
+}
 
 
 class Meter:
