@@ -142,7 +142,7 @@ def search():
         print(out.name, *verdict_lines(result.verdict), f"{result.usage.tokens:,} tokens", flush=True)
         return result
 
-    for adapter in (None, "sft-0", "grpo-0"):
+    for adapter in (None, *(f"{stage}-{seed}" for seed in SEEDS for stage in ("sft", "grpo"))):
         with ThreadPoolExecutor(8) as pool:
             found = list(pool.map(one, folders, [adapter] * len(folders)))
         shown, tokens = sum(each.verdict.shown for each in found), fmean(each.usage.tokens for each in found)
