@@ -35,6 +35,7 @@ def test_a_tiny_model_goes_through_sft_interleaved_steps_and_a_search(toy):
     result = evo2.run_train(toy.campaign(*sets), toy.out, on_progress=note_promotion)
     training, steps = result.training, result.training.steps
     assert result.stopped == "done"
+    assert not any("sent other requests" in warning for warning in result.warnings)
     assert training.warm_start.examples == {"a": 2, "b": 1, "reflect": 2}
     assert training.warm_start.losses[-1] < training.warm_start.losses[0] / 2
     assert [[group.kind for group in step.groups] for step in steps] == [["a", "reflect"], ["b", "reflect"]] * 2
@@ -76,7 +77,9 @@ def test_a_tiny_model_goes_through_sft_interleaved_steps_and_a_search(toy):
     assert (again.training, again.usage.tokens) == (training, result.usage.tokens)
 
     moved = shutil.move(toy.out, toy.folder / "moved")
-    found = toy.search(f"evolver.adapter={moved}", "search.iterations=2", out=toy.folder / "trained")
+    # The student begins with the fix only about one time in three.
+    many = ("search.iterations=24", "search.recoveries=0")
+    found = toy.search(f"evolver.adapter={moved}", *many, out=toy.folder / "trained")
     assert found.verdict.gain == 1
     with RunStore(found.run) as run:
         assert {each.adapter for each in run.exchanges()} == {list(seen)[-1]}

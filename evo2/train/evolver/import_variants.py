@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from evo2.core.records import Node
+from evo2.core.records import SEED, Node
 from evo2.evaluate import limits
 from evo2.search.context import SearchContext
 from evo2.search.inputs import note_seen
@@ -54,6 +54,8 @@ def _import_run(context: SearchContext, source: RunStore, prefix: str) -> bool:
             for trial in theirs.trials(node):
                 unbilled = trial.model_copy(update={"replayed_calls": 0, "replayed_tokens": 0})
                 run.save_trial(unbilled, source.trace(trial))
+            if copy.id == SEED:  # the replies stay in the other run, so a dry run here would miss them all
+                run.state.self_divergence = source.state.self_divergence or 0
             tree.forget_outcomes([copy])
             scores = node.model_dump(include={"score", "exact", "tasks", "tokens_per_task"})
             copy = tree.save(copy.model_copy(update=scores))
