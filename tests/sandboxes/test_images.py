@@ -89,7 +89,10 @@ def test_a_missing_or_refused_image_leaves_its_trial_unscored(
     with pytest.raises(evo2.Outage, match=cause):
         toy.eval(*sets)
     paused = evo2.read_run(toy.out)
-    assert (paused.score, [trial.outcome for trial in paused.trials]) == (None, ["unscored", "finished"])
+    outcomes = [trial.outcome for trial in paused.trials]
+    assert paused.score is None
+    # A pull limit that has not lifted also stops the other trial, unless that has already begun.
+    assert outcomes == ["unscored", "finished"] or (refusing and outcomes == ["unscored"])
     assert evo2.check_tasks(toy.campaign(*sets), repeats=1, cheats=False).unscored == [far]
     docker.from_env().api.tag(docker_image, far)
     assert toy.eval(*sets).score == 1

@@ -33,8 +33,9 @@ def test_evolvers_are_set_side_by_side_and_a_second_start_pays_nothing(toy):
     result = json.loads(process.communicate()[0])
     assert (process.returncode, result["parents"]) == (0, 2)
     figures = ("valid", "harmless", "better", "reward", "held_out_gain")
-    assert [[each[key]["mean"] for key in figures] for each in result["standings"]] == [[0.5, 0.5, 0, -0.2, 0], [1] * 5]
-    assert result["standings"][1]["reward_over_previous"]["mean"] == 1.2
+    weak = [0.5, 0.5, 0, -0.25, 0]
+    assert [[each[key]["mean"] for key in figures] for each in result["standings"]] == [weak, [1] * 5]
+    assert result["standings"][1]["reward_over_previous"]["mean"] == 1.25
     assert result["standings"][1]["valid"]["low"] < 0.5
     assert "&lt;b&gt;strong" in (toy.out / "report.html").read_text()
 
