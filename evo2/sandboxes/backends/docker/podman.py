@@ -51,8 +51,9 @@ class PodmanService:
         (folder := Path(f"/tmp/evo2-{uuid.uuid4().hex}")).symlink_to(target)
         self.address, quiet = f"unix://{folder}/socket", subprocess.DEVNULL
         command = ["/bin/sh", "-c", SERVE, program, str(folder), str(target)]
+        # When a container runs out of memory, Podman's monitor leaves a file named `oom` in its working folder.
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True, cwd=target
         )
         deadline = time.monotonic() + START_TIMEOUT_S
         while not (folder / "socket").exists():
