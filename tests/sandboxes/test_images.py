@@ -82,17 +82,15 @@ def test_a_missing_or_refused_image_leaves_its_trial_unscored(
 ):
     monkeypatch.setattr(image_fetcher, "PULL_LIMIT_WAIT_S", 0)
     registry.refusing, far = refusing, f"127.0.0.1:{registry.server_port}/images:{uuid.uuid4().hex}"
-    rows = [{"id": image, "instruction": "Wait.", "command": "true", "image": image} for image in (far, docker_image)]
+    # A pull limit that has not lifted stops the trials that have not begun, so the other one runs first.
+    rows = [{"id": image, "instruction": "Wait.", "command": "true", "image": image} for image in (docker_image, far)]
     (toy.folder / "own.json").write_text(json.dumps(rows))
     toy.harness(command="true")
-    sets = ["tasks={suite: jsonl, path: own.json}", "sandbox.backend=docker"]
+    sets = ["tasks={suite: jsonl, path: own.json}", "sandbox.backend=docker", "sandbox.workers=1"]
     with pytest.raises(evo2.Outage, match=cause):
         toy.eval(*sets)
     paused = evo2.read_run(toy.out)
-    outcomes = [trial.outcome for trial in paused.trials]
-    assert paused.score is None
-    # A pull limit that has not lifted also stops the other trial, unless that has already begun.
-    assert outcomes == ["unscored", "finished"] or (refusing and outcomes == ["unscored"])
+    assert (paused.score, [trial.outcome for trial in paused.trials]) == (None, ["finished", "unscored"])
     assert evo2.check_tasks(toy.campaign(*sets), repeats=1, cheats=False).unscored == [far]
     docker.from_env().api.tag(docker_image, far)
     assert toy.eval(*sets).score == 1
