@@ -99,27 +99,43 @@ def test_functional_results_are_compared_on_the_host(toy):
     assert [trial.score for trial in trials] == [1] + [0] * 6
 
 
-def test_exits_and_slow_imports_count_as_they_do_for_the_official_checker(toy):
-    spend = "import time\nwhile time.process_time() < 0.7: pass\n"
+SPEND = "def spend(s):\n    import time\n    s += time.process_time()\n    while time.process_time() < s: pass\n"
+PRINTS_TWO = {"public_test_cases": '[{"input": "", "output": "2"}]', "private_test_cases": "", "metadata": "{}"}
+
+
+def grade_programs(toy, programs):
+    """Each has half a second to print 2."""
+    tasks = write_rows(toy, *(row(question_id=number, **PRINTS_TWO) for number in range(len(programs))))
+    answers = {f"lcb/{number}": SPEND + code for number, code in enumerate(programs)}
+    trials = grade(toy, tasks.replace("3}", "0.5}"), answers)
+    return {code: trials[name] for code, name in zip(programs, answers, strict=True)}
+
+
+def test_exits_count_as_they_do_for_the_official_checker(toy):
     programs = {
         "print(2); sys.exit(1)": 1,
         "print(2); exit('done')": 1,
         "print(2); quit()": 0,
         "import os; print(2, flush=True); os._exit(0)": 0,
         "print(2); 1 / 0": 0,
-        f"{spend}print(2)": 0,
     }
-    cases = {"public_test_cases": '[{"input": "", "output": "2"}]', "private_test_cases": "", "metadata": "{}"}
-    tasks = write_rows(
-        toy, *(row(question_id=number, **cases) for number in range(len(programs))), row(question_id="f")
+    assert {code: trial.score for code, trial in grade_programs(toy, programs).items()} == programs
+
+
+def test_loading_an_answer_and_calling_it_are_timed_apart(toy):
+    answer = f"{SPEND}spend(0.4)\ndef pair(a, b):\n    spend(0.4)\n    return a, b"
+    assert grade(toy, write_rows(toy, row()).replace("3}", "0.5}"), {"lcb/1": answer})["lcb/1"].score == 1
+
+
+def test_processor_time_decides_whether_the_kernels_timer_is_early_or_late(toy):
+    early = "import signal; signal.setitimer(signal.ITIMER_PROF, 0.01); spend(0.4); print(2)"
+    late = "import signal; signal.setitimer(signal.ITIMER_PROF, 9); spend(0.6); print(2)"
+    in_a_thread = "import threading; threading.Thread(target=lambda: (spend(0.6), print(2))).start()"
+    slow = ["spend(0.6); print(2)", late, in_a_thread]
+    feedback = {code: trial.feedback for code, trial in grade_programs(toy, [early, *slow]).items()}
+    assert feedback == {early: ""} | dict.fromkeys(
+        slow, "the solution ran past its limit of 0.5 s on a visible example"
     )
-    answers = {f"lcb/{number}": code for number, code in enumerate(programs)}
-    answers["lcb/f"] = (
-        f"{spend.replace('0.7', '0.4')}def pair(a, b):\n    while time.process_time() < 0.8: pass\n    return a, b"
-    )
-    trials = grade(toy, tasks.replace("3}", "0.5}"), answers)
-    assert [trials[name].score for name in answers] == [*programs.values(), 1]
-    assert trials["lcb/5"].feedback == "the solution ran past its limit of 0.5 s on a visible example"
 
 
 def test_a_harness_can_run_the_visible_examples(toy):
