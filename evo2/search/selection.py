@@ -8,7 +8,7 @@ import numpy as np
 
 from evo2.core.episode import Task
 from evo2.core.records import SEED, Node
-from evo2.search.objective import Cheapness, Objective
+from evo2.search.objective import Objective
 
 FIRST_ROUND = 4
 """The select tasks of a race's first round. Each later round doubles the total."""
@@ -108,8 +108,10 @@ def rank_finalists(
 def _race(nodes: Sequence[Node], tasks: Sequence[Task], score: ScoreOnSplit, objective: Objective) -> Ranking:
     """Start from what the search expects of each, correct that by rounds of tasks, and drop those clearly behind."""
     before = np.array([_discounted(node, nodes[0]).score or 0 for node in nodes])
-    if isinstance(objective, Cheapness):  # a lead earns nothing there, so doubting it could only harm a variant
-        before = np.minimum(before, before[0])
+    # A lead that earns nothing, as under the cost objective, is dropped, since doubting it could only harm a variant.
+    level = np.minimum(before, before[0])
+    earns = _values(nodes, before.tolist(), objective) > _values(nodes, level.tolist(), objective)
+    before = np.where(earns, before, level)
     leads = np.abs(before - before[0])
     doubt = DOUBT * np.minimum.outer(leads, leads) + OWN_DOUBT * np.eye(len(nodes))
     rounds, alive, done = list[tuple[list[int], np.ndarray]](), list(range(len(nodes))), 0
