@@ -14,7 +14,7 @@ from evo2.search.strategies.library import StrategyLibrary, load_strategies
 from evo2.search.strategies.strategy import Strategy, StrategyInfo, read_strategies, write_strategy
 from evo2.search.tree import Tree
 from evo2.store.run import RunStore
-from support.campaign import chatty, solution, tool_call_reply
+from support.campaign import EXTRACT, KEEP, append, by_role, chatty, decide, solution, tool_call_reply
 from support.fake_openai import error
 from support.memory_data import TALK, conversation, embedding, use
 
@@ -178,6 +178,16 @@ def test_only_strategies_that_were_written_for_this_kind_of_harness_are_offered(
         offers = StrategyLibrary([*STRATEGIES.values(), own], tree, run).offers(node, [], 100, adoptable_only=False)
     written_for = {name for name, each in STRATEGIES.items() if each.about.base == f"library:{base}"}
     assert {offer.name for offer in offers} == {"mine", *written_for}
+
+
+def test_a_near_copy_of_another_branchs_edit_can_still_get_that_edit(toy):
+    nine = append("\n".join(f"step_{number} = 1" for number in range(9)))
+    proposer = [f"{EXTRACT}\n{nine}", nine, "adopt 1a"]
+    toy.server.script = by_role(proposer=proposer, reflector=[KEEP, decide("crossover", "Take it.", "1a")])
+    result = toy.search("search.iterations=2", "search.pool.root_chance=1", "search.recoveries=0")
+    assert "Already in this harness" not in toy.server.asked("reflector")[1].prompt
+    # With the missing line it is 1a, so the merge took place.
+    assert "the same harness as 1a" in result.iterations[1].refusal.detail
 
 
 def test_the_extract_seed_is_the_raw_seed_with_that_strategy():

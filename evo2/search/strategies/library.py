@@ -92,15 +92,21 @@ class StrategyLibrary:
 
     def has(self, node: Node, strategy: Strategy) -> bool:
         in_lineage = any(strategy.name in (each.id, each.donor, *each.adopted) for each in self._tree.ancestry(node.id))
-        # A variant's own line may have been undone since, so for those the source alone decides.
-        return strategy.is_in(self._tree.harness(node).files) or (in_lineage and strategy.name in self._given)
+        files, is_given = self._tree.harness(node).files, strategy.name in self._given
+        if in_lineage:  # a variant's own edit may have been undone since, so for those the source alone decides
+            return is_given or strategy.is_in(files)
+        return self._holds(files, strategy)
+
+    def _holds(self, files: Files, strategy: Strategy) -> bool:
+        """Variants often write near copies of each other's edits, and the few lines that differ may be the gain."""
+        return strategy.is_in(files) if strategy.name in self._given else strategy.is_in(files, share=1)
 
     def adopt(self, name: str, files: Files) -> Files:
         strategy = self.find(name)
         if not strategy:
             known = [each.name for each in self.strategies()]
             raise EditError("unapplied", f"the library has no strategy '{name}'; {suggest(name, known)}")
-        if strategy.is_in(files):
+        if self._holds(files, strategy):
             raise EditError("no_op", f"the harness already has {name}")
         merged = merge(files, strategy.before, strategy.after)
         if merged is None:

@@ -18,7 +18,7 @@ from evo2.core.text import read_bytes, read_text
 MANIFEST = "strategy.toml"
 PATCH = "change.patch"
 PRESENT = 0.8
-"""A harness has a strategy when it holds this share of the lines that the patch adds."""
+"""A harness that may have been edited since it got a strategy holds this share of the lines that the patch adds."""
 RELATED = 0.5
 """A harness derives from a shipped one when it holds this share of its lines. Unrelated ones share up to a third."""
 
@@ -47,13 +47,13 @@ class Strategy:
     after: Files
     patch: bytes
 
-    def is_in(self, files: Files) -> bool:
+    def is_in(self, files: Files, share: float = PRESENT) -> bool:
         changed = changes_between(self.before, self.after)
         added = _lines(self.after, changed) - _lines(self.before, changed)
         if not added:
             return not (_lines(self.before, changed) - _lines(self.after, changed)) & _lines(files, changed)
         # A file that is as it was before the patch cannot have received it, and a large harness is mostly such files.
-        return len(added & _lines(files, changes_between(self.before, files))) >= PRESENT * len(added)
+        return len(added & _lines(files, changes_between(self.before, files))) >= share * len(added)
 
     def suits(self, files: Files) -> bool:
         """False if it was written for a shipped harness that these files do not derive from."""
