@@ -88,8 +88,13 @@ def _run_until_stopped(context: SearchContext, method: Method, reserve: BudgetRe
 def _has_room(context: SearchContext, running: int) -> bool:
     """Tell whether another iteration may start. By default a few run, and more while workers would stand idle."""
     config, evaluator, workers = context.config, context.evaluator, context.campaign.sandbox.workers
-    if config.concurrency or workers == 1 or running < min(AT_ONCE, workers):
-        return running < (config.concurrency or min(AT_ONCE, workers))
+    if config.concurrency or workers == 1:
+        return running < (config.concurrency or 1)
+    # The first edit is made alone. Side by side, every Proposer would fix the seed harness's plainest fault.
+    if len(context.tree.scored()) == 1 and not any(each.done for each in context.run.iterations()):
+        return False
+    if running < min(AT_ONCE, workers):
+        return True
     coming = (running - evaluator.batches) * first_tasks(config)
     return evaluator.queued - evaluator.finished + coming < workers and running < config.iterations // GENERATIONS
 

@@ -200,13 +200,22 @@ def test_each_trial_runs_its_own_variant_while_iterations_run_at_once(toy):
     assert len(result.nodes) == 5
 
 
+def test_the_first_edit_is_scored_before_others_begin(toy):
+    toy.server.script = by_role(proposer=[EXTRACT, append("import os"), append("import re")])
+    toy.search("search.iterations=3", "search.concurrency=null", "sandbox.workers=4")
+    first, *later = (request.prompt for request in toy.server.asked("proposer"))
+    assert "Save only the fenced code" not in first
+    assert [("Save only the fenced code. => 100%" in prompt) for prompt in later] == [True, True]
+
+
 def test_more_iterations_start_while_slow_trials_leave_workers_idle(toy):
-    count, fourth = iter(range(1, 99)), threading.Event()
+    count, fourth = iter(range(99)), threading.Event()
 
     def proposer(request):
         if (number := next(count)) == 4:
             fourth.set()
-        return block('task["instruction"]', f'task["instruction"] + " slow {number}"') if number <= 3 else "No edit."
+        edit = block('task["instruction"]', f'task["instruction"] + " slow {number}"')
+        return edit if number in (1, 2, 3) else "No edit."
 
     def executor(request):
         return solution(request, right="slow" in request.prompt and fourth.wait(30))
