@@ -112,10 +112,10 @@ class Draft:
         check_definitions(self.before.files, self.harness.files)
         if leak := context.guard.find(self.before.files, self.harness.files):
             raise EditError("leak", leak)
-        starts = context.evaluator.dry_runs(self.harness, context.split.search[:START_TASKS])
-        if not any(start.started for start in starts) and starts[0].trial:
-            said = clip(starts[0].output.strip(), 1500)
-            raise EditError("unstartable", f"the edited harness does not start: {starts[0].trial.note}\n{said}")
+        starts = (context.evaluator.dry_runs(self.harness, [task])[0] for task in context.split.search[:START_TASKS])
+        if not (first := next(starts)).started and first.trial and not any(start.started for start in starts):
+            said = clip(first.output.strip(), 1500)
+            raise EditError("unstartable", f"the edited harness does not start: {first.trial.note}\n{said}")
 
     def reason(self, decision: Decision | None) -> str:
         strategies = filter(None, map(self.context.library.find, self.adopted))
