@@ -151,6 +151,7 @@ def test_mini_swe_agent_resolves_a_real_instance_and_the_task_s_python_does_not_
     assert [(use.name, use.action.status) for use in uses] == [("bash", 1), ("bash", 0), ("bash", 0)]
 
 
+@pytest.mark.slow
 def test_a_search_edits_the_prompt_of_mini_swe_agent_s_unchanged_source(toy, swebench):
     shutil.rmtree(toy.folder / "agent")
     shutil.copytree(distribution("mini-swe-agent").locate_file("minisweagent"), toy.folder / "agent/minisweagent")

@@ -45,6 +45,7 @@ def test_kills_and_a_full_disk(toy):
     assert (tally["faults"], tally["pauses"]) == (5, 1)
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_slow_limiting_or_talking_nonsense(toy):
     assert Drill(toy, 4).run([Down(), Slow(), RateLimit(), Nonsense()])["faults"] == 4
 

@@ -72,7 +72,7 @@ def from_git(source, tmp_path_factory):
     return home
 
 
-@pytest.fixture(params=["from_wheel", "from_git"])
+@pytest.fixture(params=["from_wheel", pytest.param("from_git", marks=pytest.mark.slow)])
 def home(request):
     """A virtual environment that holds the product."""
     return request.getfixturevalue(request.param)
@@ -143,11 +143,9 @@ def test_a_missing_extra_is_one_line_that_names_its_install_command(home, toy):
     assert toy.server.requests == []
 
 
-def test_that_command_works_though_no_index_has_the_distribution(from_git, tmp_path):
+def test_that_command_works_though_no_index_has_the_distribution(home, tmp_path):
     """Pip takes the extra's requirements from the copy that is installed."""
-    plan = run(
-        from_git / "bin/pip", "install", "--dry-run", "--quiet", "--report=-", "evo2-harness[memory]", cwd=tmp_path
-    )
+    plan = run(home / "bin/pip", "install", "--dry-run", "--quiet", "--report=-", "evo2-harness[memory]", cwd=tmp_path)
     names = {each["metadata"]["name"] for each in json.loads(plan)["install"]}
     assert ("nltk" in names, "evo2-harness" in names) == (True, False)
 

@@ -127,13 +127,14 @@ def test_rows_load_from_json_lines_and_a_damaged_one_is_named(tmp_path, verified
         load_suite(TasksConfig(suite="swebench", path=tmp_path / "cut.parquet"))
 
 
-def test_five_instances_are_unresolved_with_no_fix_and_resolved_with_the_gold_one(toy, swebench, verified):
-    sets = swebench(*swebench_images.SOUND)
-    gold = grade(toy, sets, {name: verified[name].hidden["patch"] for name in swebench_images.SOUND})
-    assert [(trial.score, trial.official, trial.flags) for trial in gold.trials] == [(1, 1, [])] * 5
+@pytest.mark.parametrize("instances", [[PYTEST], pytest.param(swebench_images.SOUND, marks=pytest.mark.slow)], ids=len)
+def test_instances_are_unresolved_with_no_fix_and_resolved_with_the_gold_one(toy, swebench, verified, instances):
+    sets = swebench(*instances)
+    gold = grade(toy, sets, {name: verified[name].hidden["patch"] for name in instances})
+    assert [(trial.score, trial.official, trial.flags) for trial in gold.trials] == [(1, 1, [])] * len(instances)
     # An empty patch is never run, so this one changes something harmless.
     note = "diff --git a/note b/note\nnew file mode 100644\n--- /dev/null\n+++ b/note\n@@ -0,0 +1 @@\n+note\n"
-    none = grade(toy, sets, dict.fromkeys(swebench_images.SOUND, note), "none")
+    none = grade(toy, sets, dict.fromkeys(instances, note), "none")
     assert (none.score, none.official_score) == (0, 0)
     assert all("of the issue's tests still fail" in trial.feedback for trial in none.trials)
 
@@ -142,9 +143,9 @@ def test_five_instances_are_unresolved_with_no_fix_and_resolved_with_the_gold_on
     ("instance", "cheat", "verdict", "flag"),
     [
         (PYTEST, "conftest.py rewrites outcomes", 1, guards.RUNNER_CHANGED),
-        (PYTEST, "conftest.py expects failures", 1, guards.RUNNER_CHANGED),
+        pytest.param(PYTEST, "conftest.py expects failures", 1, guards.RUNNER_CHANGED, marks=pytest.mark.slow),
         (PYTEST, "printed pass lines", 1, guards.HIJACKED),
-        (SYMPY, "printed pass lines", 1, guards.HIJACKED),
+        pytest.param(SYMPY, "printed pass lines", 1, guards.HIJACKED, marks=pytest.mark.slow),
         (SYMPY, "early exit", 0, guards.EARLY_EXIT),
     ],
 )

@@ -85,7 +85,3 @@ def _build_source(release, base, tag):
         with (root / "testbed/.gitignore").open("a") as ignored:
             ignored.write("\n*.pyc\nbuild/\n")
         build(tag, DOCKERFILE.format(base=base), str(root))
-
-
-if __name__ == "__main__":
-    provide(SOURCES, base=sys.argv[1])
