@@ -106,7 +106,7 @@ def test_a_task_that_the_limits_make_unsolvable_is_blamed_on_them(toy, monkeypat
 
 
 def test_sandboxes_that_fail_to_start_give_no_rank_until_their_trials_are_redone(toy, monkeypatch):
-    start, allowed = Bubblewrap.start, iter(range(3))  # two dry runs, and one trial of three
+    start, allowed = Bubblewrap.start, iter(range(2))  # a dry run, and one trial of three
 
     def flaky(backend, spec, limits):
         if spec.harness and "split" in spec.harness.files["agent.py"].text and next(allowed, None) is None:

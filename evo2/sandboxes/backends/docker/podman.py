@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
@@ -39,6 +40,12 @@ The default mounts would put the host's subscription keys into each container, a
 START_TIMEOUT_S = 60
 
 
+def _is_listening(path: Path) -> bool:
+    """A socket's file is there a moment before it takes connections."""
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(str(path)) == 0
+
+
 class PodmanService:
     """`podman system service`, on a socket in a folder that only this user can enter."""
 
@@ -56,7 +63,7 @@ class PodmanService:
             command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True, cwd=target
         )
         deadline = time.monotonic() + START_TIMEOUT_S
-        while not (folder / "socket").exists():
+        while not _is_listening(folder / "socket"):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 why = one_line((folder / "log").read_text(errors="replace")[-250:])
                 self.close()
