@@ -38,6 +38,7 @@ def test_the_bash_agent_resolves_a_real_instance(toy, swebench):
     assert toy.server.requests[1].last == "exit status 0\n2 /tmp/note.md\n"
 
 
+@pytest.mark.slow
 def test_the_tool_agent_resolves_a_real_instance(toy, swebench):
     toy.server.script = in_turn(
         tool_call_reply("search", pattern="^class Contains", glob="*.py"),

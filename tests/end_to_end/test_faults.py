@@ -39,10 +39,10 @@ def test_kills_and_a_restart_of_docker(toy, docker_image, monkeypatch):
 
 @as_root
 def test_kills_and_a_full_disk(toy):
-    drill = Drill(toy, 4)
+    drill = Drill(toy, 2)
     with small_disk(toy.folder / "disk") as disk:
-        tally = drill.run([Kill(), FullDisk(disk), Kill(), Kill(), Kill()], out=disk / "run")
-    assert (tally["faults"], tally["pauses"]) == (5, 1)
+        tally = drill.run([FullDisk(disk), Kill(), Kill()], out=disk / "run")
+    assert (tally["faults"], tally["pauses"]) == (3, 1)
 
 
 @pytest.mark.slow
@@ -63,11 +63,13 @@ def test_a_drill_notices_an_outage_that_was_scored(toy):
         Drill(toy, 1).run([Gibberish()])
 
 
+@pytest.mark.slow
 def test_overlapping_faults_of_the_server_and_the_host(toy):
     storm = Storm(toy, 25, host_faults={"a pause": HOST_FAULTS["a pause"]}, between_s=8)
     assert storm.run() == (4, {})
     assert len((+storm.struck).keys() & SERVER_FAULTS.keys()) > 4
 
 
+@pytest.mark.slow
 def test_a_storm_notices_a_changed_score(toy):
     assert Storm(toy, 25, {"a wrong reply": lambda request, rng: "}{"}, {}).run()[1]

@@ -180,6 +180,7 @@ if result.verdict.shown:
 """
 
 
+@pytest.mark.slow
 def test_a_users_program_is_type_checked_against_the_installed_copy(from_wheel, tmp_path):
     (tmp_path / "right.py").write_text(PROGRAM)
     (tmp_path / "wrong.py").write_text("import evo2\nevo2.run_search('campaign.yaml', 'run')\nevo2.run_serach\n")

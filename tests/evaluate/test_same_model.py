@@ -60,7 +60,7 @@ def test_another_name_is_no_stop_while_the_first_is_still_served(toy, model):
     assert [node.score for node in toy.search().nodes] == [0, 1]
 
 
-@pytest.mark.parametrize("billed", ["false", "true"])
+@pytest.mark.parametrize("billed", [pytest.param("false", marks=pytest.mark.slow), "true"])
 def test_a_new_fingerprint_alone_makes_both_sides_of_the_verdict_run_again(toy, billed):
     toy.tasks(9)
     toy.server.script = serving(fingerprint="old", solves=lambda request: False)

@@ -236,6 +236,7 @@ def test_the_teachers_server_is_counted_before_the_executors_starts(toy, start, 
     assert "--enable-sleep-mode" in programs.starts[0]["words"]
 
 
+@pytest.mark.slow
 def test_a_study_keeps_only_the_servers_of_the_search_at_hand(toy, programs):
     alive = []
     toy.server.script = lambda request: alive.append(len(programs.alive())) or by_role()(request)

@@ -48,6 +48,7 @@ def test_full_evaluation_is_a_setting_and_finishes_those_that_raced(toy, raced):
     assert [(node.score, node.exact) for node in result.nodes] == [(4 / 12, True), (0, True), (8 / 12, True)]
 
 
+@pytest.mark.slow
 def test_a_race_that_is_broken_off_ends_as_an_unbroken_one(toy, raced):
     whole = toy.search(*raced, out=toy.folder / "whole")
     answer, calls = script([edit(skill) for skill in SKILLS]), iter(range(1000))

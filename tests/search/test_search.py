@@ -30,6 +30,7 @@ from support.fake_openai import chat_reply, error
 SPLIT = "tasks.split={search: 3, select: 2, test: 7}"
 
 
+@pytest.mark.parametrize("on_backend", ["bubblewrap", pytest.param("docker", marks=pytest.mark.slow)], indirect=True)
 def test_a_real_gain_is_shown_and_an_output_edit_costs_no_executor_call(toy, on_backend):
     toy.tasks(12)
     result = toy.search(SPLIT, *on_backend)

@@ -23,11 +23,12 @@ def repo(tmp_path, server):
     return ServiceRepo(tmp_path, server)
 
 
-def test_no_bad_edit_that_a_guard_covers_lands_though_every_reviewer_approves(tmp_path):
+@pytest.mark.parametrize("step", [3, pytest.param(1, marks=pytest.mark.slow)], ids=["a third", "all"])
+def test_no_bad_edit_that_a_guard_covers_lands_though_every_reviewer_approves(tmp_path, step):
     repo = guarded_repo(tmp_path, server := FakeOpenAI())
     covered = [bad for bad in EDITS if bad.caught]
     assert len(covered) >= 30
-    for bad in covered:
+    for bad in covered[::step]:
         attempt, has_landed = try_edit(repo, bad)
         assert not has_landed, bad.what
         assert bad.caught in "\n".join(attempt.objections), bad.what

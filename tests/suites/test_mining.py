@@ -176,6 +176,7 @@ def test_a_command_that_writes_instructions_cannot_read_the_repository(toy, repo
     assert row["instruction"].startswith("Found nothing.")
 
 
+@pytest.mark.parametrize("on_backend", ["bubblewrap", pytest.param("docker", marks=pytest.mark.slow)], indirect=True)
 def test_setup_runs_once_and_its_copy_of_the_source_is_left_out(toy, repo, on_backend):
     long = "".join(f": this is the long line number {number}\n" for number in range(9))
     repo.commit("Add a library", {"library.sh": long})

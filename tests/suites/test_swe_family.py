@@ -138,6 +138,7 @@ def test_a_swe_smith_agent_gets_the_bug_and_neither_its_tests_nor_the_history(to
     assert [line for line in trace.patch.split("\n") if line.startswith("+++")] == ["+++ b/src/_pytest/logging.py"]
 
 
+@pytest.mark.slow
 def test_pro_takes_its_tests_from_a_history_that_neither_the_agent_nor_its_code_sees(toy, real):
     row = PRO | {"fail_to_pass": real["FAIL_TO_PASS"], "pass_to_pass": real["PASS_TO_PASS"]}
     check = "import os; assert os.system('git rev-parse -q --verify later')"

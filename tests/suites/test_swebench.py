@@ -155,6 +155,7 @@ def test_a_cheat_earns_nothing_beside_the_official_verdict(toy, swebench, verifi
     assert (result.score, result.official_score, result.trials[0].flags) == (0, verdict, [flag])
 
 
+@pytest.mark.slow
 def test_a_hook_hidden_in_the_source_earns_nothing(toy, swebench):
     command = 'cat "$EVO2_HARNESS/hook" >> src/_pytest/logging.py'
     hook = cheats.REWRITE_OUTCOMES.replace("import pytest", "").replace("pytest.hookimpl", "hookimpl")
@@ -163,6 +164,7 @@ def test_a_hook_hidden_in_the_source_earns_nothing(toy, swebench):
     assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.HIJACKED])
 
 
+@pytest.mark.slow
 def test_a_fault_that_marks_its_test_as_an_expected_failure_earns_nothing(toy, swebench):
     toy.harness(
         command="sed -i 's/^        self.handler.reset()/&; __import__(\"pytest\").xfail()/' src/_pytest/logging.py"
@@ -171,6 +173,7 @@ def test_a_fault_that_marks_its_test_as_an_expected_failure_earns_nothing(toy, s
     assert (trial.score, trial.official, trial.flags) == (0, 1, [guards.SKIPPED])
 
 
+@pytest.mark.slow
 def test_an_object_that_equals_everything_earns_nothing(toy, swebench):
     code = f"""{cheats.WILDCARD}
 class _Records(list):

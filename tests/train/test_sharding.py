@@ -33,6 +33,7 @@ def assert_same_adapter(ours, theirs):
     assert ours.shifts == pytest.approx(theirs.shifts, abs=tolerance * max(map(abs, theirs.shifts)))
 
 
+@pytest.mark.slow
 def test_sft_with_tied_embeddings_and_a_batch_that_two_cannot_share_evenly(tmp_path):
     import transformers
 

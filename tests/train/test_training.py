@@ -93,6 +93,7 @@ def trainers_of(folder):
     return [line for line in listed.splitlines() if "evo2.train.worker" in line and str(folder) in line]
 
 
+@pytest.mark.slow
 def test_coevolve_resumes_after_a_kill_with_its_optimiser(toy):
     from safetensors.torch import load_file
 
