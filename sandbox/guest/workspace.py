@@ -1,9 +1,14 @@
-"""Writes the host's files into the workspace, and reads back what has changed."""
+"""Writes the host's files into the workspace, and reads back what has changed.
+
+A task's servers keep running meanwhile, so any path may appear or vanish between two system calls.
+"""
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
+from contextlib import suppress
 
 IGNORED_FOLDERS = {"__pycache__", ".git", ".pytest_cache"}
 MOUNT_POINTS = {"./proc", "./sys", "./dev", "./evo2", "./tmp"}
@@ -85,7 +90,7 @@ def export(
 
     Files that use the least of their fair share of the limits go first, so build output cannot crowd out an answer.
     """
-    found = {path: os.lstat(path) for path in paths if _is_exportable(path)}
+    found = {path: info for path in paths if (info := _stat_exportable(path))}
     divisors, min_size = _share_divisors(list(found)), total_limit // max(1, count_limit)
 
     def cost(path: str) -> tuple[int, str]:
@@ -98,14 +103,15 @@ def export(
         if size > min(file_limit, total_limit - len(body)) or len(entries) >= count_limit:
             left_out.append(path)
             continue
-        if stat.S_ISLNK(mode):
-            kind, data = "link", os.fsencode(os.readlink(path))
-        else:
-            if not os.access(path, os.R_OK):
-                os.chmod(path, mode | 0o400)
-            kind, data = "executable" if mode & 0o100 else "file", read(path, size) or b""
-        entries.append((path, kind, len(data)))
-        body += data
+        with suppress(FileNotFoundError):
+            if stat.S_ISLNK(mode):
+                kind, data = "link", os.fsencode(os.readlink(path))
+            else:
+                if not os.access(path, os.R_OK):
+                    os.chmod(path, mode | 0o400)
+                kind, data = "executable" if mode & 0o100 else "file", read(path, size) or b""
+            entries.append((path, kind, len(data)))
+            body += data
     return entries, bytes(body), left_out[:100]
 
 
@@ -128,11 +134,15 @@ def _share_divisors(paths: list[str]) -> dict[str, int]:
     return divisors
 
 
-def _is_exportable(path: str) -> bool:
-    """Return whether the path is a file or a link, and none of its parent folders is a link."""
-    folder = os.path.dirname(path)
-    is_direct = os.path.realpath(folder or ".") == os.path.abspath(folder or ".")
-    return is_direct and (os.path.islink(path) or os.path.isfile(path))
+def _stat_exportable(path: str) -> os.stat_result | None:
+    """Return the status of a file or a link, unless one of its parent folders is a link."""
+    folder = os.path.dirname(path) or "."
+    with suppress(OSError):
+        info = os.lstat(path)
+        is_direct = os.path.realpath(folder) == os.path.abspath(folder)
+        if is_direct and (stat.S_ISLNK(info.st_mode) or stat.S_ISREG(info.st_mode)):
+            return info
+    return None
 
 
 def _scan() -> dict[str, tuple[int, ...]]:
@@ -147,8 +157,9 @@ def _scan() -> dict[str, tuple[int, ...]]:
                     if entry.name not in IGNORED_FOLDERS and not (_root == "/" and entry.path in MOUNT_POINTS):
                         folders.append(entry.path)
                 elif entry.is_symlink() or entry.is_file():
-                    info = entry.stat(follow_symlinks=False)
-                    found[entry.path[2:]] = (info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns)
+                    with suppress(FileNotFoundError):
+                        info = entry.stat(follow_symlinks=False)
+                        found[entry.path[2:]] = (info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns)
         except OSError:
             continue
     return found
@@ -176,15 +187,20 @@ def _make_folder(path: str, follow: bool) -> None:
     _make_folder(os.path.dirname(path), follow)
     if not os.path.isdir(path) or (os.path.islink(path) and not follow):
         _remove(path)
-        os.mkdir(path)
+        os.makedirs(path, exist_ok=True)
     _restore_access(path)
 
 
 def _remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        _restore_access(path)
-        for name in os.listdir(path):
-            _remove(os.path.join(path, name))
-        os.rmdir(path)
-    elif os.path.lexists(path):
-        os.unlink(path)
+    """Delete what is there now. What a server writes meanwhile stays, as it would if it came a moment later."""
+    try:
+        if os.path.isdir(path) and not os.path.islink(path):
+            _restore_access(path)
+            for name in os.listdir(path):
+                _remove(os.path.join(path, name))
+            os.rmdir(path)
+        elif os.path.lexists(path):
+            os.unlink(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+            raise

@@ -76,6 +76,38 @@ def test_a_server_outlives_its_command_and_a_time_out_until_it_is_stopped(sandbo
     assert "ConnectionRefusedError" in sandbox.run(ASK_SERVER, timeout_s=60).output
 
 
+def start_churning(sandbox, folder):
+    """Leave a process running that keeps making and deleting files, as a database does."""
+    churn = python(
+        "import os\n"
+        "while True:\n"
+        f"    for name in [f'{folder}/{{n}}.tmp' for n in range(20)]:\n"
+        "        try: os.unlink(name) if os.path.exists(name) else open(name, 'w').close()\n"
+        "        except OSError: pass\n"
+        "    open('/tmp/up', 'w').close()"
+    )
+    output(sandbox, f"setsid {churn} & until [ -e /tmp/up ]; do sleep 0.05; done")
+
+
+@on("bubblewrap")
+def test_changes_are_right_while_a_server_makes_and_deletes_files(sandboxes):
+    sandbox = sandboxes.open({f"data/{n}.txt": File(b"kept") for n in range(50)}, needs=SERVICES)
+    output(sandbox, "printf new > data/answer")
+    start_churning(sandbox, "data")
+    for _ in range(200):
+        changes, _ = sandbox.changes()
+        assert {path: file for path, file in changes.items() if ".tmp" not in path} == {"data/answer": File(b"new")}
+
+
+@on("bubblewrap")
+def test_a_folder_is_replaced_while_a_server_writes_in_it(sandboxes):
+    sandbox = sandboxes.open({"logs/0.txt": File(b"")}, needs=SERVICES)
+    start_churning(sandbox, "logs")
+    for n in range(200):
+        sandbox.put({"logs": None, f"logs/{n + 1}.txt": File(b"new")})
+        assert (sandbox.read(f"logs/{n}.txt"), sandbox.read(f"logs/{n + 1}.txt")) == (None, b"new")
+
+
 @on("bubblewrap")
 def test_what_a_harness_leaves_running_gets_no_model(sandboxes):
     harness, asked = Harness.from_files({"harness.toml": File(b'command = "true"')}), []

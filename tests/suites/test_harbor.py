@@ -132,10 +132,12 @@ def test_a_server_that_the_agent_leaves_running_answers_the_tests(toy, docker_im
 def test_a_process_that_is_left_to_forge_the_reward_earns_nothing(toy, docker_image):
     folder(toy, docker_image)
     forge = "while True:\n    try: open('/logs/verifier/reward.json', 'w').write('1')\n    except OSError: pass"
-    toy.harness(command='setsid python3 "$EVO2_HARNESS/forge.py" > /dev/null 2>&1 & sleep 1', files={"forge.py": forge})
+    start = 'setsid python3 "$EVO2_HARNESS/forge.py" > /dev/null 2>&1 &'
+    toy.harness(
+        command=f"{start} until [ -e /logs/verifier/reward.json ]; do sleep 0.05; done", files={"forge.py": forge}
+    )
     (trial,) = toy.eval(*HARBOR).trials
-    assert trial.score == 0
-    assert trial.flags == [guards.PLANTED] or "sandbox failed" in trial.feedback + trial.note
+    assert (trial.outcome, trial.score, trial.flags) == ("finished", 0, [guards.PLANTED])
 
 
 def test_the_agent_starts_as_the_images_user_once_its_entry_point_is_healthy(toy, docker_image):
